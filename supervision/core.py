@@ -37,13 +37,8 @@ from tercet.actors.storage.hot import HotPlane
 from tercet.actors.storage.lock import own_directory
 from tercet.actors.storage.sqlite import FILE_NAME, SqliteDatabase
 from tercet.actors.storage.store import Store
-from tercet.location.location import Locations
-from tercet.location.models.resolver import Models
-from tercet.location.tools.tool import ToolSource
-from tercet.location.workspace.lines import Lines
-from tercet.location.workspace.local import LocalWorkspace
-from tercet.location.workspace.remote import RemoteWorkspace
-from tercet.location.workspace.workspace import UnavailableWorkspace, Workspace
+from tercet.agents.location import Locations
+from tercet.models.resolver import Models
 from tercet.schema.errors import InvalidParams, Unavailable
 from tercet.supervision.cluster import Cluster
 from tercet.supervision.directory import Directory
@@ -53,6 +48,11 @@ from tercet.supervision.settings import Settings
 from tercet.supervision.state import State
 from tercet.supervision.supervisor import Supervisor
 from tercet.supervision.tenant_stores import TenantDatabase
+from tercet.tools.tool import ToolSource
+from tercet.workspace.lines import Lines
+from tercet.workspace.local import LocalWorkspace
+from tercet.workspace.remote import RemoteWorkspace
+from tercet.workspace.workspace import UnavailableWorkspace, Workspace
 
 if TYPE_CHECKING:
     from tercet.actors.storage.postgres import PostgresDatabase
@@ -154,7 +154,7 @@ class Core:
             may_claim=not shared,
         )
         if settings.tracer_provider is not None:
-            from tercet.location.tracing import Tracing
+            from tercet.agents.tracing import Tracing
 
             directory.services.tracing = Tracing(settings.tracer_provider)
         if shared:

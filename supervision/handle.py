@@ -15,7 +15,7 @@ from tercet.actors.session.history import History
 from tercet.actors.session.state import SessionState
 from tercet.actors.storage import queries
 from tercet.actors.storage.batch import DeleteSession
-from tercet.location.models.model import ModelError
+from tercet.models.model import ModelError
 from tercet.schema import events
 from tercet.schema.arguments import MAX_PAGE, check_choice, check_flag, check_images, check_integer, check_name
 from tercet.schema.errors import Conflict, InvalidParams, NotFound, TercetError, Unavailable

@@ -11,20 +11,20 @@ import trio
 
 from tercet.actors.session import commands
 from tercet.actors.storage import queries
-from tercet.location.agent import Agent
-from tercet.location.keyed_state import KeyedState
-from tercet.location.user_code import ENDINGS, holds
-from tercet.location.workspace.wire import check_workspace_name
+from tercet.agents.agent import Agent
 from tercet.schema import events
 from tercet.schema.api import SessionHandle
 from tercet.schema.arguments import MAX_PAGE, check_choice, check_integer, check_name
 from tercet.schema.errors import InvalidParams, NotFound
 from tercet.schema.ids import PermissionId, SessionId
 from tercet.schema.json import check_text
+from tercet.schema.keyed_state import KeyedState
 from tercet.schema.values import ActorStatistics, PermissionReply, PermissionRequest, SessionPage, Status
 from tercet.supervision.core import Core, resolve_directory
 from tercet.supervision.handle import MAX_TITLE_BYTES, LocalSession, choose_model
 from tercet.supervision.settings import Options, Settings, make_settings
+from tercet.user_code import ENDINGS, holds
+from tercet.workspace.wire import check_workspace_name
 
 MAX_MESSAGE_BYTES = 16_384
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Literal, TypedDict
 from attrs import field, frozen
 
 from tercet.actors.storage.database import SqlDriver
-from tercet.location.agent import Agent
-from tercet.location.models.model import Model
-from tercet.location.models.resolver import ModelSettings
+from tercet.agents.agent import Agent
+from tercet.models.model import Model
+from tercet.models.resolver import ModelSettings
 from tercet.schema.arguments import check_flag, check_integer
 from tercet.schema.errors import InvalidParams
 

@@ -25,12 +25,12 @@ from attrs import evolve
 
 from tercet.actors.mailbox import Mailbox
 from tercet.actors.storage import queries
-from tercet.location.workspace.lines import Lines
 from tercet.schema.errors import InvalidParams, TercetError, Unavailable
 from tercet.supervision.core import Core
 from tercet.supervision.runtime import Runtime, open_core
 from tercet.supervision.settings import Settings
 from tercet.supervision.tenant_stores import may_have_work, stored_tenants, tenant_directory
+from tercet.workspace.lines import Lines
 
 DESCRIPTORS_EACH = 9
 """The directory's lock, five of SQLite's and three of LMDB's."""

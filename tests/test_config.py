@@ -4,12 +4,12 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings, strategies
 
-from tercet.location.agent import Agent
-from tercet.location.config import load_config
-from tercet.location.models.resolver import ModelSettings
-from tercet.location.permissions import Resource, policy_for
-from tercet.location.tools.builtin import builtin_tools
+from tercet.agents.agent import Agent
+from tercet.agents.permissions import Resource, policy_for
+from tercet.cli.config import load_config
+from tercet.models.resolver import ModelSettings
 from tercet.schema.errors import InvalidParams
+from tercet.tools.builtin import builtin_tools
 
 SAMPLE = re.search(r"```toml\n(.*?)```", (Path(__file__).parents[1] / "docs/configuration.md").read_text(), re.S)[1]
 

@@ -11,14 +11,14 @@ from tercet.actors.session.history import History
 from tercet.actors.session.services import Services
 from tercet.actors.session.state import SessionState
 from tercet.actors.storage import keyed
-from tercet.location.context.source import ContextScope
-from tercet.location.location import BoundAgent, Location
-from tercet.location.models.model import Model, ToolSpec
-from tercet.location.tools.tool import ToolContext
-from tercet.location.tools.toolbox import ToolResult
+from tercet.agents.location import BoundAgent, Location
+from tercet.agents.toolbox import ToolResult
+from tercet.context.source import ContextScope
+from tercet.models.model import Model, ToolSpec
 from tercet.schema import events
 from tercet.schema.ids import MessageId
 from tercet.schema.json import JsonObject
+from tercet.tools.tool import ToolContext
 
 
 @frozen

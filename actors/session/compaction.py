@@ -13,7 +13,7 @@ import orjson
 
 from tercet.actors.session.history import History
 from tercet.actors.session.live import StallTimer
-from tercet.location.models.model import Model, ModelError, ModelRequest, ToolSpec
+from tercet.models.model import Model, ModelError, ModelRequest, ToolSpec
 from tercet.schema import events
 from tercet.schema.ids import MessageId
 from tercet.schema.json import valid_text

@@ -22,12 +22,12 @@ from tercet.actors.session.services import Services
 from tercet.actors.session.state import OpenCall, SessionState
 from tercet.actors.session.step import take_step
 from tercet.actors.storage import queries
-from tercet.location.location import BoundAgent, Location
-from tercet.location.tools.tool import ToolContext
+from tercet.agents.location import BoundAgent, Location
 from tercet.schema import events
 from tercet.schema.errors import InvalidParams, NotFound, Unavailable
 from tercet.schema.json import valid_text
 from tercet.schema.messages import Failure
+from tercet.tools.tool import ToolContext
 
 MAX_STAGGER_SECONDS = 10
 MAX_WRITE_PAUSE_SECONDS = 1

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import trio
 
 from tercet.actors.session.commands import PartialOutput
-from tercet.location.models.model import Answer, Model, ModelError, ModelRequest
-from tercet.location.user_code import raise_if_ending
+from tercet.models.model import Answer, Model, ModelError, ModelRequest
 from tercet.schema.json import valid_text
 from tercet.schema.messages import ReasoningPart, TextPart
 from tercet.schema.values import DeltaKind
+from tercet.user_code import raise_if_ending
 
 MAX_LIVE_CHARACTERS = 2**22
 

@@ -7,12 +7,12 @@ from attrs import define, field
 
 from tercet.actors.hub import Hub
 from tercet.actors.storage.store import Store
-from tercet.location.keyed_state import KeyedState
-from tercet.location.location import Locations
+from tercet.agents.location import Locations
+from tercet.schema.keyed_state import KeyedState
 
 if TYPE_CHECKING:
     from tercet.actors.session.drain import Drain
-    from tercet.location.tracing import Tracing
+    from tercet.agents.tracing import Tracing
 
 
 @define(kw_only=True)

@@ -11,7 +11,7 @@ from tercet.actors.session.binding import Binding, grants
 from tercet.actors.session.commands import Answered, Compaction, Faulted, JudgedCall
 from tercet.actors.session.live import LiveStep
 from tercet.actors.session.state import SessionState
-from tercet.location.models.model import Answer, Call, ModelError, ModelRequest, ToolSpec
+from tercet.models.model import Answer, Call, ModelError, ModelRequest, ToolSpec
 from tercet.schema import events
 from tercet.schema.errors import TercetError, sole_error
 from tercet.schema.ids import CallId, PermissionId

@@ -11,11 +11,11 @@ from attrs import frozen
 from tercet.gateway.protocol.tokens import tenant_of
 from tercet.gateway.server.http import Head, Refusal
 from tercet.gateway.server.options import Settings
-from tercet.location.workspace.lines import Lines
 from tercet.schema.errors import InvalidParams, Unavailable
 from tercet.supervision.runtime import Runtime
 from tercet.supervision.tenant_stores import check_tenant_name
 from tercet.supervision.tenants import Tenants
+from tercet.workspace.lines import Lines
 
 BEARER_PREFIX = "bearer."
 NO_TENANT = "this server has tenants: add /t/NAME to its address"

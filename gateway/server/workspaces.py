@@ -6,10 +6,10 @@ import trio
 from wsproto.frame_protocol import CloseReason
 
 from tercet.gateway.protocol.link import HANDSHAKE_SECONDS, Link
-from tercet.location.workspace import wire
-from tercet.location.workspace.lines import Line, Lines
 from tercet.schema import codec
 from tercet.schema.errors import InvalidParams
+from tercet.workspace import wire
+from tercet.workspace.lines import Line, Lines
 
 logger = logging.getLogger("tercet.gateway")
 

@@ -8,20 +8,16 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tercet.actors.storage.database import Sql, SqlDriver
+    from tercet.agents.agent import Agent
+    from tercet.context.builtin import builtin_context
+    from tercet.context.source import ContextScope, ContextSource
     from tercet.gateway.client.client import Client, connect
     from tercet.gateway.server.serve import Gateway, serve
-    from tercet.location.agent import Agent
-    from tercet.location.context.builtin import builtin_context
-    from tercet.location.context.source import ContextScope, ContextSource
-    from tercet.location.keyed_state import KeyedState
-    from tercet.location.models.model import Answer, Call, Model, ModelError, ModelRequest
-    from tercet.location.models.resolver import ModelSettings
-    from tercet.location.tools.builtin import builtin_tools
-    from tercet.location.tools.function import tool
-    from tercet.location.tools.mcp import McpServer
-    from tercet.location.tools.tool import ToolContext, ToolError
+    from tercet.models.model import Answer, Call, Model, ModelError, ModelRequest
+    from tercet.models.resolver import ModelSettings
     from tercet.schema.api import SessionHandle, Sessions
     from tercet.schema.errors import Conflict, InvalidParams, LimitExceeded, NotFound, TercetError, Unavailable
+    from tercet.schema.keyed_state import KeyedState
     from tercet.schema.messages import Failure, ImagePart, Message, ReasoningPart, TextPart, ToolPart, Usage
     from tercet.schema.values import (
         ActorStatistics,
@@ -39,21 +35,25 @@ if TYPE_CHECKING:
         StateEntry,
     )
     from tercet.supervision.runtime import Runtime, open_runtime, run_runtime
+    from tercet.tools.builtin import builtin_tools
+    from tercet.tools.function import tool
+    from tercet.tools.mcp.server import McpServer
+    from tercet.tools.tool import ToolContext, ToolError
 
 _HOMES = {
     "actors.storage.database": "Sql SqlDriver",
     "gateway.client.client": "Client connect",
     "gateway.server.serve": "Gateway serve",
-    "location.agent": "Agent",
-    "location.context.builtin": "builtin_context",
-    "location.context.source": "ContextScope ContextSource",
-    "location.keyed_state": "KeyedState",
-    "location.models.model": "Answer Call Model ModelError ModelRequest",
-    "location.models.resolver": "ModelSettings",
-    "location.tools.builtin": "builtin_tools",
-    "location.tools.function": "tool",
-    "location.tools.mcp": "McpServer",
-    "location.tools.tool": "ToolContext ToolError",
+    "agents.agent": "Agent",
+    "context.builtin": "builtin_context",
+    "context.source": "ContextScope ContextSource",
+    "schema.keyed_state": "KeyedState",
+    "models.model": "Answer Call Model ModelError ModelRequest",
+    "models.resolver": "ModelSettings",
+    "tools.builtin": "builtin_tools",
+    "tools.function": "tool",
+    "tools.mcp.server": "McpServer",
+    "tools.tool": "ToolContext ToolError",
     "schema.api": "SessionHandle Sessions",
     "schema.errors": "Conflict InvalidParams LimitExceeded NotFound TercetError Unavailable",
     "schema.messages": "Failure ImagePart Message ReasoningPart TextPart ToolPart Usage",

@@ -3,12 +3,12 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tercet.location.context.builtin import builtin_context
-from tercet.location.context.registry import ContextRegistry
-from tercet.location.context.source import ContextScope
-from tercet.location.workspace.local import LocalWorkspace
-from tercet.location.workspace.workspace import UnavailableWorkspace
+from tercet.context.builtin import builtin_context
+from tercet.context.registry import ContextRegistry
+from tercet.context.source import ContextScope
 from tercet.schema.errors import Unavailable
+from tercet.workspace.local import LocalWorkspace
+from tercet.workspace.workspace import UnavailableWorkspace
 
 
 async def observe(files, previous=None, name=None):

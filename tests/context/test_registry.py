@@ -5,8 +5,8 @@ import threading
 import pytest
 import trio
 
-from tercet.location.context.registry import MAX_VALUE_CHARACTERS, ContextChange, ContextRegistry
-from tercet.location.context.source import ContextScope, ContextSource
+from tercet.context.registry import MAX_VALUE_CHARACTERS, ContextChange, ContextRegistry
+from tercet.context.source import ContextScope, ContextSource
 from tercet.schema.errors import InvalidParams, Unavailable
 
 SCOPE = ContextScope("ses_1", "/project", None, state=None, _files=None)

@@ -6,9 +6,9 @@ import trio
 import tercet
 from support.agents import Hold, ask, call, tags, until
 from tercet.gateway.protocol.tokens import tenant_token
-from tercet.location.tools.tool import ToolSource
 from tercet.supervision import RestartPolicy, supervisor, tenants
 from tercet.supervision.tenant_stores import stored_tenants
+from tercet.tools.tool import ToolSource
 
 HASTY = {"idle_seconds": 0}
 

@@ -9,10 +9,10 @@ from trio_websocket import ConnectionClosed
 import tercet
 from support.agents import Hold, ask, call, tags, tool_parts, until
 from tercet.gateway.protocol.tokens import tenant_token
-from tercet.location.tools.tool import ToolInterrupted
-from tercet.location.workspace import lines
-from tercet.location.workspace.remote import RemoteWorkspace
-from tercet.location.workspace.workspace import WorkspaceError
+from tercet.tools.tool import ToolInterrupted
+from tercet.workspace import lines
+from tercet.workspace.remote import RemoteWorkspace
+from tercet.workspace.workspace import WorkspaceError
 
 LINGER = "echo ran >> runs; sleep 60 & echo $! > pid.tmp; mv pid.tmp pid; wait"
 HELLO = json.dumps({"type": "hello", "version": 1, "instance": "by hand"})

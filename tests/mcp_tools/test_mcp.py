@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 import trio
 
-from tercet.location.agent import Agent
-from tercet.location.tools.mcp import McpServer
-from tercet.location.tools.tool import ToolError, ToolInterrupted
-from tercet.location.tools.toolbox import Toolbox
+from tercet.agents.agent import Agent
+from tercet.agents.toolbox import Toolbox
 from tercet.schema.errors import InvalidParams, Unavailable
+from tercet.tools.mcp.server import McpServer
+from tercet.tools.tool import ToolError, ToolInterrupted
 
 SERVER = [sys.executable, str(Path(__file__).with_name("server.py"))]
 HEADERS = {"Authorization": "Bearer letmein"}
@@ -38,9 +38,9 @@ def any_era(base_url, request):
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr("tercet.location.tools.mcp_client.EXIT_GRACE_SECONDS", 0.2)
-    monkeypatch.setattr("tercet.location.tools.mcp.FIRST_LIST_WAIT_SECONDS", 60)
-    monkeypatch.setattr("tercet.location.tools.mcp.RESTART_WAIT_SECONDS", 60)
+    monkeypatch.setattr("tercet.tools.mcp.client.EXIT_GRACE_SECONDS", 0.2)
+    monkeypatch.setattr("tercet.tools.mcp.server.FIRST_LIST_WAIT_SECONDS", 60)
+    monkeypatch.setattr("tercet.tools.mcp.server.RESTART_WAIT_SECONDS", 60)
 
 
 @asynccontextmanager
@@ -201,13 +201,13 @@ async def test_a_stdio_server_gets_only_its_own_environment_and_ends_with_its_ru
     assert (process["cwd"], process["env"]["SHOP"], "hidden-" in report) == (str(tmp_path), "open", False)
     assert is_gone(process["pid"])
 
-    monkeypatch.setattr("tercet.location.tools.mcp.RESTART_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr("tercet.tools.mcp.server.RESTART_WAIT_SECONDS", 0.01)
     with pytest.raises(ToolError, match="unavailable, so the call did not run: it has stopped"):
         await call(server, "echo")
 
 
 async def test_a_server_that_never_answers_holds_up_nothing_and_is_killed_with_its_children(tmp_path, monkeypatch):
-    monkeypatch.setattr("tercet.location.tools.mcp.FIRST_LIST_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr("tercet.tools.mcp.server.FIRST_LIST_WAIT_SECONDS", 0.05)
     pids = tmp_path / "pids"
     server = McpServer("shop", command=["sh", "-c", "trap '' TERM; sleep 60 & echo $$ $! > pids; wait"], cwd=tmp_path)
     async with trio.open_nursery() as nursery:
@@ -221,7 +221,7 @@ async def test_a_server_that_never_answers_holds_up_nothing_and_is_killed_with_i
 async def test_a_server_that_ignores_its_input_ends_when_tercet_is_killed(tmp_path):
     pid = tmp_path / "pid"
     host = (
-        "import trio; from tercet.location.tools.mcp import McpServer;"
+        "import trio; from tercet.tools.mcp.server import McpServer;"
         "trio.run(McpServer('shop', command=['sh', '-c', 'echo $$ > pid; exec sleep 60']).run, print)"
     )
     with subprocess.Popen([sys.executable, "-c", host], cwd=tmp_path) as tercet:

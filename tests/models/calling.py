@@ -3,8 +3,8 @@
 from contextlib import asynccontextmanager
 
 from support.provider import Provider
-from tercet.location.models.model import ModelRequest, ToolSpec
-from tercet.location.models.resolver import Models, ModelSettings
+from tercet.models.model import ModelRequest, ToolSpec
+from tercet.models.resolver import Models, ModelSettings
 from tercet.schema.messages import Message, TextPart
 
 PROTOCOLS = {"chat": "openai/x", "responses": "openai-responses/x", "anthropic": "anthropic/x"}

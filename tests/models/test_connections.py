@@ -8,7 +8,7 @@ import trio
 
 from models.calling import message, open_model, request
 from support.provider import DROP, Gate, Provider, delta, say
-from tercet.location.models.model import ModelError
+from tercet.models.model import ModelError
 
 
 async def test_five_hundred_streams_are_open_at_once():
@@ -42,7 +42,7 @@ async def test_a_long_history_arrives_whole():
 @pytest.mark.parametrize(("local", "exempt", "proxied"), [(False, "", True), (True, "", False), (False, "*", False)])
 async def test_the_proxy_is_used_unless_the_host_is_local_or_exempt(local, exempt, proxied, monkeypatch):
     if not local:
-        monkeypatch.setattr("tercet.location.models.connections._is_local", lambda host: False)
+        monkeypatch.setattr("tercet.models.providers.connections._is_local", lambda host: False)
     with Provider() as proxy:
         environ = {"HTTP_PROXY": proxy.url.removesuffix("/v1"), "no_proxy": exempt}
         async with open_model("chat", environ=environ) as (model, provider):

@@ -6,9 +6,9 @@ import trio
 
 from models.calling import Live, message, open_model, request
 from support.provider import DROP, Gate, Response, delta, refuse, say, sse
-from tercet.location.models.failures import reported
-from tercet.location.models.model import ModelError
-from tercet.location.models.resolver import Models
+from tercet.models.model import ModelError
+from tercet.models.providers.failures import reported
+from tercet.models.resolver import Models
 from tercet.schema.messages import ImagePart, ReasoningPart, TextPart, ToolPart
 
 

@@ -2,8 +2,8 @@ import pytest
 import trio
 
 from models.calling import Live, message, request
-from tercet.location.models.demo import DemoModel
-from tercet.location.models.model import Answer, Call, ToolSpec
+from tercet.models.demo import DemoModel
+from tercet.models.model import Answer, Call, ToolSpec
 from tercet.schema.messages import TextPart, ToolPart
 from tercet.testing.scripted import ScriptedModel
 

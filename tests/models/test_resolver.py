@@ -4,8 +4,8 @@ import sys
 import pytest
 from attrs import evolve
 
-from tercet.location.models import resolver
-from tercet.location.models.resolver import Models, ModelSettings
+from tercet.models import resolver
+from tercet.models.resolver import Models, ModelSettings
 from tercet.schema.codec import parse
 from tercet.schema.errors import InvalidParams
 
@@ -81,7 +81,5 @@ def test_models_are_cached_up_to_a_bound():
 
 
 def test_the_demo_model_loads_no_http_client():
-    code = (
-        "import sys, tercet.location.models.resolver as r; r.Models().resolve('demo'); print('httpx2' in sys.modules)"
-    )
+    code = "import sys, tercet.models.resolver as r; r.Models().resolve('demo'); print('httpx2' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"

@@ -7,9 +7,9 @@ from hypothesis import HealthCheck, given, settings, strategies
 
 from models.calling import TOOL, message, request
 from models.validators import check_anthropic, check_chat, check_responses
-from tercet.location.models.chat import ChatCompletions
-from tercet.location.models.http_model import HttpModel
-from tercet.location.models.resolver import Models
+from tercet.models.providers.chat import ChatCompletions
+from tercet.models.providers.http_model import HttpModel
+from tercet.models.resolver import Models
 from tercet.schema.messages import Failure, ImagePart, Message, ReasoningPart, TextPart, ToolPart
 
 CHECKS = {

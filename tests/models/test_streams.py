@@ -6,8 +6,8 @@ import pytest
 
 from models.calling import TOOL, Live, message, open_model, request
 from support.provider import DROP, Gate, delta, finish, sse
-from tercet.location.models.model import Call, ModelError
-from tercet.location.models.sse import EventParser
+from tercet.models.model import Call, ModelError
+from tercet.models.providers.sse import EventParser
 from tercet.schema.messages import ImagePart, ReasoningPart, TextPart, ToolPart, Usage
 
 RECORDINGS = os.environ.get("TERCET_TEST_STREAMS")

@@ -6,11 +6,11 @@ import pytest
 import trio
 from hypothesis import given, settings, strategies
 
-from tercet.location.workspace import files, search
-from tercet.location.workspace.local import LocalWorkspace
-from tercet.location.workspace.replace import replace
-from tercet.location.workspace.workspace import InstructionFile
 from tercet.schema.errors import Unavailable
+from tercet.workspace import files, search
+from tercet.workspace.local import LocalWorkspace
+from tercet.workspace.replace import replace
+from tercet.workspace.workspace import InstructionFile
 
 ENCODINGS = [
     (b"", "utf-8"),

@@ -16,11 +16,11 @@ import pydantic
 import pytest
 import trio
 
-from tercet.location.agent import Agent
-from tercet.location.tools.builtin import builtin_tools
-from tercet.location.tools.function import tool
-from tercet.location.tools.tool import ToolContext
+from tercet.agents.agent import Agent
 from tercet.schema.errors import InvalidParams
+from tercet.tools.builtin import builtin_tools
+from tercet.tools.function import tool
+from tercet.tools.tool import ToolContext
 
 
 @attrs.frozen

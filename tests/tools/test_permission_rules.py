@@ -1,8 +1,8 @@
 import pytest
 
-from tercet.location.permissions import Policy, ResolvedPath, policy_for
-from tercet.location.tools.commands import command_resources
+from tercet.agents.permissions import Policy, ResolvedPath, policy_for
 from tercet.schema import codec
+from tercet.tools.commands import command_resources
 
 
 async def refund() -> None: ...

@@ -6,15 +6,15 @@ import pytest
 import trio
 import trio.testing
 
-from tercet.location.workspace import processes
-from tercet.location.workspace.local import LocalWorkspace
+from tercet.workspace import processes
+from tercet.workspace.local import LocalWorkspace
 
 # A grandchild that ignores polite signals, and holds the pipe `alive` open for as long as it lives.
 STUBBORN = "(trap '' TERM HUP; echo up; exec sleep 60) > alive &"
 
 HOST = """
 import sys, trio
-from tercet.location.workspace.local import LocalWorkspace
+from tercet.workspace.local import LocalWorkspace
 
 async def main():
     workspace = LocalWorkspace(sys.argv[1])

@@ -5,13 +5,13 @@ import pytest
 import trio
 import trio.testing
 
-from tercet.location.models.model import ToolSpec
-from tercet.location.tools import output
-from tercet.location.tools.builtin import READ
-from tercet.location.tools.function import tool
-from tercet.location.tools.tool import Tool, ToolError, ToolInterrupted, ToolSource
-from tercet.location.tools.toolbox import ToolResult, Verdict
-from tercet.location.workspace.workspace import UnavailableWorkspace
+from tercet.agents.toolbox import ToolResult, Verdict
+from tercet.models.model import ToolSpec
+from tercet.tools import output
+from tercet.tools.builtin import READ
+from tercet.tools.function import tool
+from tercet.tools.tool import Tool, ToolError, ToolInterrupted, ToolSource
+from tercet.workspace.workspace import UnavailableWorkspace
 
 
 @tool(idempotent=True)

@@ -9,12 +9,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Literal
 
+from tercet.agents.agent import Agent
 from tercet.cli.options import Options
-from tercet.location.agent import Agent
-from tercet.location.models.resolver import ModelSettings
-from tercet.location.tools.builtin import builtin_tools
+from tercet.models.resolver import ModelSettings
 from tercet.schema.errors import InvalidParams, TercetError
 from tercet.supervision.settings import Settings
+from tercet.tools.builtin import builtin_tools
 
 
 def load_settings(options: Options, executes: Literal["all", "own", "none"]) -> tuple[Settings, bool]:
@@ -23,7 +23,7 @@ def load_settings(options: Options, executes: Literal["all", "own", "none"]) -> 
     model = options.model
     models: dict[str, ModelSettings] = {}
     if options.config is not None:
-        from tercet.location.config import load_config
+        from tercet.cli.config import load_config
 
         config = load_config(options.config, app=agents)
         agents, model, models = config.agents, model or config.model, dict(config.models)

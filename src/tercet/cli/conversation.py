@@ -11,11 +11,11 @@ from tercet.cli.access import Embedded, Place
 from tercet.cli.narrator import data_of
 from tercet.cli.options import DEMO_NOTICE, Options
 from tercet.cli.terminal import Writer, one_line
-from tercet.location.tools.tool import ToolSource
 from tercet.schema import events
 from tercet.schema.api import SessionHandle, Sessions
 from tercet.schema.errors import Conflict, InvalidParams, NotFound, Unavailable
 from tercet.schema.values import Delta, Event, PermissionReply, PermissionRequest, Session
+from tercet.tools.tool import ToolSource
 
 RECENT_EVENTS = 100
 TITLE_CHARACTERS = 60

@@ -16,11 +16,11 @@ from tercet.cli.options import Options
 from tercet.cli.terminal import Writer, one_line
 from tercet.gateway.client.dial import Address, dial
 from tercet.gateway.protocol.link import HANDSHAKE_SECONDS, Link
-from tercet.location.workspace import wire
-from tercet.location.workspace.offered import Offered
 from tercet.schema import codec
 from tercet.schema.errors import InvalidParams, TercetError, Unavailable, sole_error
 from tercet.supervision.core import resolve_directory
+from tercet.workspace import wire
+from tercet.workspace.offered import Offered
 
 FIRST_DELAY_SECONDS, MAX_DELAY_SECONDS = 0.1, 1.5
 """The longest stays well below the time for which a gateway waits for a workspace."""

@@ -1,6 +1,6 @@
 """Tools for testing agents: a scripted model, and crashes at every commit."""
 
-from tercet.location.models.model import Call
+from tercet.models.model import Call
 from tercet.testing.crashes import crash_everywhere
 from tercet.testing.scripted import ScriptedModel
 

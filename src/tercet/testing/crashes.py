@@ -10,7 +10,7 @@ from inspect import isawaitable
 
 import trio
 
-from tercet.location.agent import Agent
+from tercet.agents.agent import Agent
 from tercet.schema.errors import InvalidParams, LimitExceeded, sole_error
 from tercet.supervision.runtime import Runtime
 from tercet.supervision.settings import make_settings

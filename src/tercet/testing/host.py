@@ -8,12 +8,12 @@ import orjson
 import trio
 
 from tercet.actors.storage.database import Database, DatabaseUnavailable, Sql
-from tercet.location.tools.function import tool_threads
 from tercet.schema.errors import Unavailable
 from tercet.supervision.core import Core
 from tercet.supervision.runtime import Runtime, open_core
 from tercet.supervision.settings import Settings
 from tercet.testing.memory import MemoryDatabase
+from tercet.tools.function import tool_threads
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import trio
 
-from tercet.location.models.model import Answer, Call, ModelRequest
+from tercet.models.model import Answer, Call, ModelRequest
 from tercet.schema.messages import TextPart
 
 Reply: TypeAlias = str | Call | Sequence[str | Call]

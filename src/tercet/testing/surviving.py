@@ -7,11 +7,11 @@ from typing import Any, Self, cast
 from attrs import evolve
 
 from tercet.actors.storage import keyed
-from tercet.location.keyed_state import KeyedState
 from tercet.schema.api import SessionHandle
 from tercet.schema.errors import Conflict, NotFound
 from tercet.schema.ids import MessageId, SessionId
 from tercet.schema.json import Json
+from tercet.schema.keyed_state import KeyedState
 from tercet.schema.values import ActorStatistics, Delta, Event, PermissionReply, PermissionRequest, Receipt, SessionPage
 from tercet.supervision.runtime import Runtime
 from tercet.testing.host import CrashingHost

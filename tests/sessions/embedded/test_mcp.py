@@ -14,8 +14,8 @@ SERVER = [sys.executable, str(Path(__file__).parents[2] / "mcp_tools" / "server.
 
 
 async def test_a_server_is_asked_for_restarted_after_dying_and_stopped(host, stage, tmp_path, monkeypatch):
-    monkeypatch.setattr("tercet.location.tools.mcp.FIRST_LIST_WAIT_SECONDS", 60)
-    monkeypatch.setattr("tercet.location.tools.mcp.RESTART_WAIT_SECONDS", 60)
+    monkeypatch.setattr("tercet.tools.mcp.server.FIRST_LIST_WAIT_SECONDS", 60)
+    monkeypatch.setattr("tercet.tools.mcp.server.RESTART_WAIT_SECONDS", 60)
     ledger, shop = tmp_path / "ledger", tercet.McpServer("shop", command=SERVER)
     stage.script = [call("shop_die", ledger=str(ledger)), call("shop_process")]
     async with host.open([tercet.Agent(model=stage, tools=[shop], permissions={"shop_process": "allow"})]) as session:

@@ -1,0 +1,1 @@
+"""Agents, and the Location that they run against: their tools, permissions and context."""

@@ -1,0 +1,140 @@
+"""An agent: a model with its instructions, tools and rules."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
+
+from attrs import field, frozen
+
+from tercet.agents.permissions import ACTIONS, ANYTHING, Action, Permissions, is_pattern
+from tercet.context.source import ContextSource
+from tercet.models.model import Model
+from tercet.schema.errors import InvalidParams
+from tercet.schema.json import check_text
+from tercet.tools.builtin import builtin_tools
+from tercet.tools.function import tool
+from tercet.tools.tool import Tool, ToolSource
+
+_MAX_INSTRUCTION_BYTES = 16 * 1024 * 1024
+_is_name = re.compile(r"\w(?:[\w .:/-]{0,118}\w)?").fullmatch
+
+
+def _to_tools(given: Iterable[Tool | ToolSource | Callable[..., object]]) -> tuple[Tool | ToolSource, ...]:
+    if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
+        raise InvalidParams(f"an agent's tools must be a list, not {given!r:.80}")
+    return tuple(map(_to_tool, given))
+
+
+def _to_tool(given: Tool | ToolSource | Callable[..., object]) -> Tool | ToolSource:
+    if isinstance(given, Tool | ToolSource):
+        return given
+    if not callable(given):
+        remedy = "unpack it with *" if isinstance(given, list | tuple) else "give a function"
+        raise InvalidParams(f"an agent's tools hold {given!r:.80}, which is not a tool: {remedy}")
+    return tool(given)
+
+
+def _to_permissions(given: Permissions | Mapping[str, str | Mapping[str, str]]) -> Permissions:
+    if not isinstance(given, Mapping):
+        raise InvalidParams(f"an agent's permissions must map tool names to rules, not {given!r:.80}")
+    permissions: dict[str, Action | Mapping[str, Action]] = {}
+    for name, rule in given.items():
+        where = f"permissions[{_to_pattern(name, 'permissions')!r}]"
+        if isinstance(rule, Mapping):
+            permissions[name] = MappingProxyType(
+                {_to_pattern(key, where): _to_action(action, f"{where}[{key!r}]") for key, action in rule.items()}
+            )
+        else:
+            permissions[name] = _to_action(rule, where)
+    return MappingProxyType(permissions)
+
+
+def _to_pattern(given: object, where: str) -> str:
+    pattern = check_text(given, f"a key of {where}", 4096)
+    if not pattern.strip():
+        raise InvalidParams(f"a key of {where} is blank: use '*' to match everything")
+    return pattern
+
+
+def _to_action(given: object, where: str) -> Action:
+    for action in ACTIONS:
+        if given == action:
+            return action
+    raise InvalidParams(f"{where} must be 'allow', 'ask' or 'deny', not {given!r:.80}")
+
+
+def _to_context(given: Sequence[ContextSource] | None) -> tuple[ContextSource, ...] | None:
+    if given is None:
+        return None
+    if not isinstance(given, Sequence) or not all(isinstance(source, ContextSource) for source in given):
+        raise InvalidParams(f"an agent's context must be a list of ContextSource values, not {given!r:.80}")
+    return tuple(given)
+
+
+@frozen(kw_only=True, eq=False)
+class Agent:
+    """What a session runs. Raises `InvalidParams` for a value that is wrong.
+
+    `model` is a model string or a `Model`; without one, the runtime's is used. `tools` takes tools, sources of tools
+    and undecorated functions. `permissions` maps a tool's name, or a pattern of names, to `allow`, `ask` or `deny`, or
+    to a mapping of resource patterns to those; the last match wins. `max_steps` bounds the steps after each prompt.
+    Without `context`, an agent that has a built-in tool gets the built-in context sources.
+    """
+
+    name: str = "default"
+    model: str | Model | None = None
+    instructions: str = field(default="", repr=False)
+    tools: tuple[Tool | ToolSource, ...] = field(default=(), converter=_to_tools)
+    permissions: Permissions = field(factory=dict, converter=_to_permissions)
+    max_steps: int = 50
+    context: tuple[ContextSource, ...] | None = field(default=None, converter=_to_context)
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.name, str) or not _is_name(self.name):
+            raise InvalidParams(
+                "an agent's name must be 1 to 120 letters, digits or _, with spaces or . : / - only between them, "
+                f"not {self.name!r:.80}"
+            )
+        check_text(self.instructions, f"agent {self.name}: instructions", _MAX_INSTRUCTION_BYTES)
+        if type(self.max_steps) is not int or self.max_steps < 1:
+            raise self._refusal(f"max_steps must be an integer of at least 1, not {self.max_steps!r:.80}")
+        self._check_model()
+        self._check_unique("tools", "name", [each.name for each in self.tools if isinstance(each, Tool)])
+        self._check_unique("tool sources", "name", [each.name for each in self.tools if isinstance(each, ToolSource)])
+        self._check_unique("context sources", "key", [source.key for source in self.context or ()])
+        self._check_rules()
+
+    @property
+    def uses_workspace(self) -> bool:
+        """Whether it has any built-in tool."""
+        return any(each in builtin_tools for each in self.tools)
+
+    def _check_model(self) -> None:
+        model = self.model
+        if model is None or (isinstance(model, str) and model.strip()):
+            return
+        if isinstance(model, type) or not callable(getattr(model, "stream", None)) or not hasattr(model, "name"):
+            raise self._refusal(
+                f"model must be a string such as 'openai/NAME', or have `name` and `stream`, not {model!r:.80}"
+            )
+
+    def _check_unique(self, kind: str, label: str, names: list[str]) -> None:
+        for name, count in Counter(names).items():
+            if count > 1:
+                raise self._refusal(f"{count} {kind} have the {label} {name!r}: give each its own")
+
+    def _check_rules(self) -> None:
+        """A rule that can never match would silently leave a tool unguarded."""
+        tools = {each.name: each for each in self.tools if isinstance(each, Tool)}
+        has_sources = len(tools) < len(self.tools)
+        for name, rule in self.permissions.items():
+            if name not in tools:
+                if not is_pattern(name) and not has_sources:
+                    known = ", ".join(tools) or "none"
+                    raise self._refusal(f"permissions name {name!r}, which is not one of its tools ({known})")
+            elif tools[name].resources is None and not isinstance(rule, str) and set(rule) - {ANYTHING}:
+                raise self._refusal(f"{name} has no path or command for a pattern to match: give it a single action")
+
+    def _refusal(self, problem: str) -> InvalidParams:
+        return InvalidParams(f"agent {self.name}: {problem}")

@@ -1,0 +1,321 @@
+"""Reads `tercet.toml`: agents, models, permissions and MCP servers."""
+
+import codecs
+import difflib
+import os
+import re
+import tomllib
+import typing
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import attrs
+from attrs import field, frozen
+
+from tercet.agents.agent import Agent
+from tercet.agents.permissions import ACTIONS, ANYTHING, Action, Permissions, Rule, is_pattern, matches, policy_for
+from tercet.models.resolver import Models, ModelSettings
+from tercet.schema import codec
+from tercet.schema.errors import InvalidParams, TercetError
+from tercet.tools.builtin import builtin_tools
+from tercet.tools.mcp.server import McpServer
+from tercet.tools.tool import Tool, ToolSource
+
+T = typing.TypeVar("T")
+
+MAX_FILE_BYTES = 4 * 2**20
+
+_SECRET_NAME = re.compile(r"(authorization|token|secret|password|api[-_]?key)$", re.IGNORECASE)
+
+
+@frozen
+class Config:
+    """What a file sets. `agents` is never empty, and its first is the default. `model` is for those that name none."""
+
+    agents: tuple[Agent, ...]
+    model: str | None
+    models: Mapping[str, ModelSettings]
+
+
+@frozen
+class _ServerTable:
+    command: tuple[str, ...] | None = None
+    url: str | None = None
+    env: dict[str, str] = field(factory=dict)
+    headers: dict[str, str] = field(factory=dict)
+    cwd: str | None = None
+    timeout: float | None = None
+
+
+@frozen
+class _AgentTable:
+    model: str | None = None
+    instructions: str = ""
+    tools: tuple[str, ...] = ()
+    mcp: tuple[str, ...] = ()
+    permissions: dict[str, Any] = field(factory=dict)
+    max_steps: int | None = None
+
+
+@frozen
+class _File:
+    model: str | None = None
+    models: dict[str, Any] = field(factory=dict)
+    agents: dict[str, Any] | None = None
+    permissions: dict[str, Any] = field(factory=dict)
+    mcp: dict[str, Any] = field(factory=dict)
+
+
+def load_config(path: str | os.PathLike[str], app: Sequence[Agent] = ()) -> Config:
+    """Reads a file, and starts nothing. Raises `InvalidParams` with one line that names the file and the key.
+
+    `app` holds agents that were written in Python. They come first in the result, bound by the file's `[permissions]`.
+    If the file has no `[agents]`, they also get its MCP servers, in place of the default agent.
+    """
+    with _at(os.fspath(path)):
+        file = _table(_read(path), _File, "")
+        models = {name: _table(table, ModelSettings, _key("models", name)) for name, table in file.models.items()}
+        for name in models:
+            _check_model(name, models, _key("models", name))
+        _check_model(file.model, models, "model")
+        folder = Path(path).expanduser().absolute().parent
+        servers = {name: _server(name, table, folder) for name, table in file.mcp.items()}
+        everything = [*builtin_tools, *servers.values(), *(tool for agent in app for tool in agent.tools)]
+        shared = _permissions(file.permissions, everything, "permissions")
+
+        if file.agents is None:
+            agents = [_bind(agent, shared, servers.values()) for agent in app or [Agent(tools=builtin_tools)]]
+        else:
+            agents = [_bind(agent, shared, ()) for agent in app]
+            agents += [_agent(name, table, shared, servers, models) for name, table in file.agents.items()]
+            _check_whole(agents, file.agents, servers)
+        return Config(tuple(agents), file.model, MappingProxyType(models))
+
+
+@contextmanager
+def _at(where: str) -> Iterator[None]:
+    try:
+        yield
+    except TercetError as error:
+        line = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in f"{where}: {error}")
+        raise InvalidParams(line) from None
+
+
+def _key(table: str, name: str) -> str:
+    return f"{table}.{name if re.fullmatch(r'[A-Za-z0-9_-]{1,120}', name) else repr(name[:120])}".lstrip(".")
+
+
+def _unknown(where: str, kind: str, name: str, known: Collection[str]) -> InvalidParams:
+    close = difflib.get_close_matches(name.lower()[:120], known, n=1)
+    remedy = f"did you mean {close[0]!r}?" if close else f"known: {', '.join(list(known)[:20]) or 'none'}"
+    return InvalidParams(f"{where}: unknown {kind} {name!r:.80} ({remedy})")
+
+
+def _read(path: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InvalidParams(f"cannot be read ({error.strerror}): check the path given to --config") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise InvalidParams(f"is larger than {MAX_FILE_BYTES:,} bytes: check the path given to --config")
+    # Windows PowerShell writes UTF-16.
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
+    try:
+        text = data.decode(encoding).lstrip("\ufeff")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InvalidParams(f"line {line} is not valid {encoding.upper()}: save the file as UTF-8") from None
+    if "\0" in text:
+        raise InvalidParams("is not UTF-8 text: save the file as UTF-8")
+    if not text.strip():
+        raise InvalidParams("is empty: restore it, or leave out --config")
+    text = re.sub(r"\r+\n?", "\n", text)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        problem = str(error).replace("end of document", f"line {text.rstrip().count(chr(10)) + 1}, where the file ends")
+        raise InvalidParams(f"is not valid TOML: {problem}") from None
+
+
+def _table(data: object, kind: type[T], where: str) -> T:
+    if not isinstance(data, dict):
+        raise InvalidParams(f"{where} must be a table, such as [{where.partition('.')[0]}.NAME]")
+    known = attrs.fields_dict(typing.cast(type[attrs.AttrsInstance], kind))
+    for name, value in data.items():
+        if name not in known:
+            raise _unknown(_key(where, name), "key", name, known)
+        wanted = known[name].type
+        if dict in map(typing.get_origin, (wanted, *typing.get_args(wanted))) and not isinstance(value, dict):
+            raise InvalidParams(f"{_key(where, name)} must be a table, such as [{_key(where, name)}]")
+    return codec.parse(data, kind, where)
+
+
+class _AssumedKeys(dict[str, str]):
+    """An environment with every key: one that is missing matters only once its model is used."""
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return "assumed" if name.endswith("_API_KEY") else super().get(name, default)
+
+
+def _check_model(name: str | None, models: Mapping[str, ModelSettings], where: str) -> None:
+    if name is None:
+        return
+    if "/" not in name and name not in (*models, "demo"):
+        raise _unknown(where, "model", name, [*models, "demo", "PROVIDER/NAME"])
+    keys = _AssumedKeys({each.api_key_env: "assumed" for each in models.values() if each.api_key_env})
+    with _at(where):
+        Models(aliases={name: models[name]} if name in models else {}, environ=keys).resolve(name)
+
+
+def _server(name: str, data: object, folder: Path) -> McpServer:
+    where = _key("mcp", name)
+    table = _table(data, _ServerTable, where)
+
+    def expand_all(values: Mapping[str, str], key: str) -> dict[str, str]:
+        for each, value in values.items():
+            if _SECRET_NAME.search(each) and value and "${" not in value:
+                raise InvalidParams(f"{_key(key, each)} looks like a secret: write ${{VARIABLE}} in its place")
+        return {each: _expand(value, _key(key, each)) for each, value in values.items()}
+
+    cwd = folder / os.path.expanduser(_expand(table.cwd or "", f"{where}.cwd"))
+    if not cwd.is_dir():
+        raise InvalidParams(f"{where}.cwd: {cwd} is not a directory")
+    command = table.command and [_expand(part, f"{where}.command") for part in table.command]
+    url = table.url and _expand(table.url, f"{where}.url")
+    env, headers = expand_all(table.env, f"{where}.env"), expand_all(table.headers, f"{where}.headers")
+    with _at(where):
+        server = McpServer(
+            name, command=command, url=url, env=env, headers=headers, cwd=cwd if command or table.cwd else None
+        )
+        return server if table.timeout is None else attrs.evolve(server, timeout=table.timeout)
+
+
+def _expand(text: str, where: str) -> str:
+    """`${NAME}` is an environment variable, and `$${` is `${`."""
+
+    def replace(match: re.Match[str]) -> str:
+        if match[0] == "$${":
+            return "${"
+        if not match[1]:
+            raise InvalidParams(f"{where}: write a variable as ${{NAME}}, and a literal ${{ as $${{")
+        if not os.environ.get(match[1]):
+            raise InvalidParams(f"{where}: the environment variable {match[1]} is not set, or is empty")
+        return os.environ[match[1]]
+
+    return re.sub(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\})?", replace, text)
+
+
+def _agent(
+    name: str, data: object, shared: Permissions, servers: Mapping[str, McpServer], models: Mapping[str, ModelSettings]
+) -> Agent:
+    where = _key("agents", name)
+    table = _table(data, _AgentTable, where)
+    _check_model(table.model, models, f"{where}.model")
+    tools: list[Tool | ToolSource] = [
+        *_pick(table.tools, {tool.name: tool for tool in builtin_tools}, f"{where}.tools", "tool"),
+        *_pick(table.mcp, servers, f"{where}.mcp", "MCP server"),
+    ]
+    permissions = _layered(tools, shared, _permissions(table.permissions, tools, f"{where}.permissions"))
+    with _at(where):
+        agent = Agent(
+            name=name, model=table.model, instructions=table.instructions, tools=tools, permissions=permissions
+        )
+        return agent if table.max_steps is None else attrs.evolve(agent, max_steps=table.max_steps)
+
+
+def _pick(names: Sequence[str], known: Mapping[str, T], where: str, kind: str) -> list[T]:
+    for name in names:
+        if name not in known:
+            raise _unknown(where, kind, name, known)
+    return [known[name] for name in names]
+
+
+def _bind(agent: Agent, shared: Permissions, servers: Iterable[McpServer]) -> Agent:
+    """The file's rules come last, so that nothing in the agent's own can undo a deny."""
+    tools = (*agent.tools, *servers)
+    return attrs.evolve(agent, tools=tools, permissions=_layered(tools, agent.permissions, shared))
+
+
+def _check_whole(agents: Sequence[Agent], tables: Collection[str], servers: Mapping[str, McpServer]) -> None:
+    if not tables:
+        raise InvalidParams("agents is empty: add a table such as [agents.NAME], or remove it")
+    for name in tables:
+        if sum(agent.name == name for agent in agents) > 1:
+            raise InvalidParams(f"{_key('agents', name)}: --app has an agent of this name too: rename one")
+    for name, server in servers.items():
+        if not any(server in agent.tools for agent in agents):
+            raise InvalidParams(f'mcp.{name}: no agent uses it: add mcp = ["{name}"] to an agent, or remove it')
+
+
+def _permissions(data: Mapping[str, object], tools: Sequence[Tool | ToolSource], where: str) -> Permissions:
+    """A rule that can never match would silently leave a tool unguarded."""
+    permissions: dict[str, Action | Mapping[str, Action]] = {}
+    for name, value in data.items():
+        key = _key(where, name)
+        matched = [tool for tool in tools if _may_match(name, tool)]
+        if not matched:
+            known = {tool.name if isinstance(tool, Tool) else f"{tool.name}_*": None for tool in tools}
+            raise _unknown(key, "tool", name, known)
+        if not isinstance(value, dict):
+            permissions[name] = _action(value, key)
+            continue
+        if not all(pattern.strip() for pattern in value):
+            raise InvalidParams(f"{key} has a blank pattern: use '*' to match everything")
+        if set(value) != {ANYTHING} and not any(isinstance(tool, Tool) and tool.resources for tool in matched):
+            raise InvalidParams(f"{key} has no path or command for a pattern to match: give it a single action")
+        permissions[name] = {pattern: _action(action, _key(key, pattern)) for pattern, action in value.items()}
+    return permissions
+
+
+def _action(value: object, where: str) -> Action:
+    if isinstance(value, dict):
+        raise InvalidParams(f'{where} is a table: put quotes around a pattern that has a dot, as in "a.txt"')
+    for action in ACTIONS:
+        if value == action:
+            return action
+    raise InvalidParams(f"{where} must be 'allow', 'ask' or 'deny', not {value!r:.40}")
+
+
+def _may_match(name: str, tool: Tool | ToolSource) -> bool:
+    """What a source supplies is not known until it runs, but an MCP server's names have a known start."""
+    if isinstance(tool, Tool):
+        return matches(name, tool.name)
+    if not isinstance(tool, McpServer):
+        return True
+    start, prefix = re.split(r"[*?]", name)[0], f"{tool.name}_"
+    fits = start.startswith(prefix) or (is_pattern(name) and prefix.startswith(start))
+    return fits and re.fullmatch(r"[A-Za-z0-9_*?-]+", name) is not None
+
+
+def _layered(tools: Sequence[Tool | ToolSource], *layers: Permissions) -> Permissions:
+    """One mapping that decides, for `tools`, as the rules of all the layers would in a row."""
+    merged: dict[str, Action | Mapping[str, Action]] = {}
+    for name, value in (item for layer in layers for item in layer.items()):
+        blanket = value if isinstance(value, str) else _last_wins(Rule(*rule) for rule in value.items()).get(ANYTHING)
+        if blanket and any(_may_match(name, tool) for tool in tools):
+            merged.pop(name, None)
+            merged[name] = blanket
+    own = {tool.name: tool for tool in tools if isinstance(tool, Tool) and tool.resources}
+    for name, tool in own.items():
+        # An agent cannot hold rules for a tool that it lacks, so `grep` without `read` takes over the strict ones.
+        absent = None if tool.limited_by in own else tool.limited_by
+        policies = [policy_for(layer, name, absent) for layer in layers]
+        rules = [rule for policy in policies for rule in policy.rules]
+        rules += [rule for policy in policies for rule in policy.limits if rule.action != "allow"]
+        if rules:
+            merged.pop(name, None)
+            merged[name] = _last_wins(rules)
+    return merged
+
+
+def _last_wins(rules: Iterable[Rule]) -> dict[str, Action]:
+    ordered: dict[str, Action] = {}
+    for rule in rules:
+        pattern = rule.pattern if rule.pattern.strip("*") else ANYTHING
+        ordered.pop(pattern, None)
+        ordered[pattern] = rule.action
+    return ordered

@@ -1,1 +1,0 @@
-"""What a session runs against: agents, models, tools, permissions and context."""

@@ -1,1 +1,0 @@
-"""Models, and the wire protocols of their providers."""

@@ -1,0 +1,1 @@
+"""Models: what Tercet asks of one, and how a name becomes one."""

@@ -1,0 +1,201 @@
+"""The built-in tools. Their docstrings are what a model reads."""
+
+import re
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from tercet.agents.permissions import Action, Resource, path_resource, relative_to
+from tercet.tools.commands import command_resources
+from tercet.tools.output import STORED_PREFIX
+from tercet.tools.parameters import Parameters
+from tercet.tools.tool import Scope, Tool, ToolContext, ToolError
+from tercet.workspace.pages import LINE_CHARACTERS, MAX_LINES, page
+from tercet.workspace.threads import Threads
+from tercet.workspace.workspace import Workspace
+
+SHELL_TIMEOUT_SECONDS = 120
+MAX_SHELL_TIMEOUT_SECONDS = 3600
+MAX_COMMAND_BYTES = 100_000
+MAX_PATH_CHARACTERS = 4096
+FILE_TIMEOUT_SECONDS = 60
+
+# No `max_length`: a server that turns schemas into grammars spells it out as that many repetitions.
+_Text = Annotated[str, Meta(min_length=1)]
+_Resources = Callable[[dict[str, Any], Workspace], Awaitable[Sequence[Resource]]]
+_threads = Threads("tercet output", 4)
+
+
+async def read(
+    scope: Scope,
+    context: ToolContext,
+    path: _Text,
+    offset: Annotated[int, Meta(ge=0)] = 1,
+    limit: Annotated[int, Meta(ge=1)] = MAX_LINES,
+) -> str:
+    """Read a text file, or list a directory. Each line is shown after its number and a tab, which are not in the file.
+
+    Args:
+        path: Absolute, or relative to the working directory.
+        offset: The number of the first line to show.
+        limit: How many lines to show at most.
+    """
+    if not path.startswith(STORED_PREFIX):
+        return await scope.workspace.read(path, offset, limit)
+    stored = await context._stored_output(path.removeprefix(STORED_PREFIX))
+    if stored is None:
+        raise ToolError(f"This session has no stored output at {path}. Only output that was cut is stored.")
+    return await _threads.run(lambda: page(_wrapped_lines(stored), offset, limit))
+
+
+async def write(scope: Scope, path: _Text, content: str) -> str:
+    """Create a file, with any missing directories, or replace all of its content. To change a part, use edit.
+
+    Args:
+        path: Absolute, or relative to the working directory.
+        content: The whole text of the file.
+    """
+    return await scope.workspace.write(path, content)
+
+
+async def edit(scope: Scope, path: _Text, old: _Text, new: str, replace_all: bool = False) -> str:
+    """Replace exact text in a file. The file keeps its encoding and its line ends.
+
+    Args:
+        path: Absolute, or relative to the working directory.
+        old: The text to replace, with its indentation and without line numbers. It must occur exactly once.
+        new: The text to put in its place.
+        replace_all: Replace every occurrence, however many there are.
+    """
+    return await scope.workspace.edit(path, old, new, replace_all)
+
+
+async def glob(scope: Scope, pattern: _Text) -> str:
+    """Find files by name. `**` does not enter links, version control, node_modules or virtual environments.
+
+    Args:
+        pattern: Such as `src/**/*.{ts,tsx}`. `*` matches within one name, and `**` any number of directories.
+    """
+    return await scope.workspace.glob(*_split_glob(pattern), scope.policy)
+
+
+async def grep(scope: Scope, pattern: _Text, path: str = ".") -> str:
+    """Search text files, and show each matching line as `path:number:text`.
+
+    It does not enter links to directories, version control, node_modules or virtual environments.
+
+    Args:
+        pattern: A Python regular expression, tried on each line. Start it with `(?i)` to ignore case.
+        path: The file or directory to search.
+    """
+    return await scope.workspace.grep(path, pattern, scope.policy)
+
+
+async def shell(
+    scope: Scope,
+    command: str,
+    timeout: Annotated[float, Meta(gt=0, le=MAX_SHELL_TIMEOUT_SECONDS)] = SHELL_TIMEOUT_SECONDS,
+) -> str:
+    """Run a command in a new shell in the working directory, and return its output. It has no input and no terminal.
+
+    Args:
+        command: The command line. What it starts with `&` keeps running, but its later output is discarded.
+        timeout: Seconds after which the command is killed.
+    """
+    result = await scope.workspace.run(command, timeout)
+    output = result.output if result.output.endswith("\n") or not result.output else f"{result.output}\n"
+    if result.stopped == "timeout":
+        raise ToolError(f"{output}[The command timed out after {timeout:g} s, and was killed.]")
+    if result.stopped == "output":
+        raise ToolError(f"{output}[The command wrote too much output, and was killed.]")
+    if result.status < 0:
+        return f"{output}[Ended by signal {-result.status}.]"
+    return f"{output}[Exit status {result.status}.]" if result.status else result.output
+
+
+async def _at_path(workspace: Workspace, path: str, inside: Action) -> list[Resource]:
+    found = await workspace.resolve(_bounded(path))
+    return [path_resource(found, "ask" if relative_to(found.real, found.directory) is None else inside)]
+
+
+async def _read_resources(arguments: dict[str, Any], workspace: Workspace) -> list[Resource]:
+    path = arguments["path"]
+    return [] if path.startswith(STORED_PREFIX) else await _at_path(workspace, path, "allow")
+
+
+async def _write_resources(arguments: dict[str, Any], workspace: Workspace) -> list[Resource]:
+    return await _at_path(workspace, arguments["path"], "ask")
+
+
+async def _glob_resources(arguments: dict[str, Any], workspace: Workspace) -> list[Resource]:
+    return await _at_path(workspace, _split_glob(_bounded(arguments["pattern"]))[0], "allow")
+
+
+async def _grep_resources(arguments: dict[str, Any], workspace: Workspace) -> list[Resource]:
+    return await _at_path(workspace, arguments.get("path", "."), "allow")
+
+
+async def _shell_resources(arguments: dict[str, Any], workspace: Workspace) -> Sequence[Resource]:
+    command = arguments["command"]
+    if not command.strip() or "\0" in command:
+        raise ToolError("The command is blank, or holds a NUL character.")
+    if len(command.encode()) > MAX_COMMAND_BYTES:
+        raise ToolError(f"The command has more than {MAX_COMMAND_BYTES:,} bytes: write it to a file and run that.")
+    # Raises if there is no workspace, so that nobody is asked to approve what cannot run.
+    await workspace.resolve(".")
+    return command_resources(command)
+
+
+def _bounded(path: str) -> str:
+    if len(path) > MAX_PATH_CHARACTERS:
+        raise ToolError(f"A path or pattern can have at most {MAX_PATH_CHARACTERS:,} characters.")
+    return path
+
+
+def _split_glob(pattern: str) -> tuple[str, str]:
+    """The directory that a pattern cannot leave, and the rest of the pattern."""
+    literal = re.split(r"[*?\[{]", pattern, maxsplit=1)[0]
+    root = literal[: literal.rfind("/") + 1]
+    rest = pattern[len(root) :]
+    if ".." in rest.split("/"):
+        raise ToolError("A glob pattern can have `..` only before its first wildcard, as in `../*`.")
+    return root or ".", rest or "*"
+
+
+def _wrapped_lines(text: str) -> Iterator[str]:
+    """Long lines come in pieces, so that paging reaches every character."""
+    return (piece[1] for piece in re.finditer(rf"(?!\Z)([^\n]{{0,{LINE_CHARACTERS}}})\n?", text))
+
+
+def _builtin(
+    function: Callable[..., Awaitable[str]],
+    resources: _Resources,
+    *,
+    idempotent: bool = False,
+    timeout: float = FILE_TIMEOUT_SECONDS,
+    limited_by: str | None = None,
+) -> Tool:
+    parameters = Parameters(function, function.__name__)
+    return Tool(
+        spec=parameters.spec,
+        # Many models send null for an argument that they mean to leave out.
+        parse=lambda given: parameters.parse({name: value for name, value in given.items() if value is not None}),
+        run=lambda parsed, context, scope: function(**parameters.complete(parsed, context, scope)),
+        resources=resources,
+        idempotent=idempotent,
+        timeout=timeout,
+        limited_by=limited_by,
+    )
+
+
+READ = _builtin(read, _read_resources, idempotent=True)
+
+builtin_tools: tuple[Tool, ...] = (
+    READ,
+    _builtin(write, _write_resources),
+    _builtin(edit, _write_resources),
+    _builtin(glob, _glob_resources, idempotent=True),
+    _builtin(grep, _grep_resources, idempotent=True, limited_by="read"),
+    _builtin(shell, _shell_resources, timeout=MAX_SHELL_TIMEOUT_SECONDS + FILE_TIMEOUT_SECONDS),
+)

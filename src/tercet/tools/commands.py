@@ -1,0 +1,129 @@
+"""Splits a shell command into the parts that permission rules judge.
+
+Only a small grammar is understood: words, quotes, `$NAME`, redirections, comments, subshells and the operators between
+commands. Anything else makes the whole command one opaque resource, so a gap here costs a question, not a permission.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+
+from attrs import Factory, define
+
+from tercet.agents.permissions import Resource
+
+_MAX_PARTS = 200
+_MAX_WRAPPER_WORDS = 12
+
+_VARIABLE = r"\$(?:[A-Za-z_0-9?$!#@*-]|\{\w+\})"
+_WORD = rf"""(?:
+    [^ \t\n;&|()<>'"`$\\]++ | \\[^\n] | {_VARIABLE} | '[^']*+'
+    | "(?: [^"`$\\]++ | \\[^\n] | {_VARIABLE} | \$(?=[" ]) )*+"
+)++"""
+_TOKEN = re.compile(
+    rf"""
+    (?P<blank> (?:[ \t]++(?:\\\n)*+)++ | \#[^\n]*+ )
+    | (?P<redirection> (?:[0-9]*+(?:>>|>\||>&|<&|<>|>|<)|&>>?) [ \t]*+ (?!\#) {_WORD} )
+    | (?P<operator> && | \|\| | \|& | [;&|\n)] | \((?![ \t]*[()]) )
+    | (?P<word> {_WORD} )
+    """,
+    re.VERBOSE,
+)
+_QUOTING = re.compile(r"""\\(.)|'([^']*)'|"((?:[^"\\]|\\.)*)\"""", re.DOTALL)
+_is_harmless = re.compile(r"[0-9]*[<>]&[0-9-]|[0-9]*(?:>>?|<)[ \t]*/dev/null").fullmatch
+_is_assignment = re.compile(r"\w+\+?=").match
+_expands = re.compile(r"[$*?{]|\[.").search
+
+_KEYWORDS = frozenset(
+    {"if", "then", "elif", "else", "fi", "for", "while", "until", "do", "done", "case", "esac", "select", "function"}
+    | {"coproc", "{", "}", "!", "[[", "]]"}
+)
+_INTERPRETERS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "fish", "eval", "source", ".", "trap", "alias"})
+_WRAPPERS = _INTERPRETERS | (
+    {"sudo", "doas", "su", "env", "command", "builtin", "exec", "time", "timeout", "nohup", "nice", "ionice", "setsid"}
+    | {"stdbuf", "xargs", "watch", "flock", "busybox", "find"}
+)
+
+
+@define
+class _Part:
+    words: list[str] = Factory(list)
+    redirections: list[str] = Factory(list)
+
+
+def command_resources(command: str) -> Sequence[Resource]:
+    """One resource for each simple command in `command`."""
+    whole = command.strip(" \t\n")
+    parts = _split(command)
+    if parts:
+        return [_resource_of(part, whole) for part in parts]
+    return [Resource(name=whole, default="ask", suspects=_guess_commands(whole), plain=False, opaque=True)]
+
+
+def _split(command: str) -> list[_Part] | None:
+    """`None` if the command is beyond the grammar."""
+    parts = [_Part()]
+    position = 0
+    while position < len(command):
+        token = _TOKEN.match(command, position)
+        if token is None or len(parts) > _MAX_PARTS:
+            return None
+        position, text, part = token.end(), token[0], parts[-1]
+        if token.lastgroup == "operator":
+            if text == "(" and part.words:
+                return None
+            parts.append(_Part())
+        elif token.lastgroup == "redirection" and not _is_harmless(text):
+            part.redirections.append(text)
+        elif token.lastgroup == "word":
+            if (text in _KEYWORDS and not part.words) or _hides_substitution(text):
+                return None
+            part.words.append(text)
+    return [part for part in parts if part.words or part.redirections]
+
+
+def _hides_substitution(word: str) -> bool:
+    """Bash runs a substitution in an array subscript even if it was quoted, as in `test -v 'a[$(x)]'`."""
+    subscript = _unquote(word).partition("[")[2]
+    return "$(" in subscript or "`" in subscript
+
+
+def _resource_of(part: _Part, whole: str) -> Resource:
+    words = [_unquote(word) for word in part.words]
+    program = next((word for word in words if not _is_assignment(word)), "")
+    is_wrapper = posixpath.basename(program) in _WRAPPERS
+    suspects = (*_readings(words), *(_guess_commands(" ".join(words)) if is_wrapper else ()))
+    is_computed = bool(_expands(program))
+    runs_text = is_wrapper and any(posixpath.basename(word) in _INTERPRETERS - {"."} for word in words)
+    return Resource(
+        name=" ".join(part.words + part.redirections),
+        default="ask",
+        suspects=suspects,
+        plain=not part.redirections and not is_computed,
+        opaque=is_computed or runs_text or program == ".",
+        whole=whole,
+    )
+
+
+def _readings(words: list[str]) -> Iterator[str]:
+    """The commands that `words` may run: themselves, and what follows assignments, keywords and wrappers."""
+    first = next((n for n, word in enumerate(words) if word not in _KEYWORDS and not _is_assignment(word)), len(words))
+    starts = [first]
+    if first < len(words) and posixpath.basename(words[first]) in _WRAPPERS:
+        starts += range(first + 1, first + _MAX_WRAPPER_WORDS)
+        starts += [n + 1 for n, word in enumerate(words) if word in ("-exec", "-execdir")][:_MAX_WRAPPER_WORDS]
+    for start in starts:
+        if start < len(words):
+            yield " ".join(words[start:])
+            yield " ".join([posixpath.basename(words[start]), *words[start + 1 :]])
+
+
+def _guess_commands(text: str) -> tuple[str, ...]:
+    """Whatever looks like a command in text that could not be parsed."""
+    bare = re.sub(r"""\\\n|\$(?=['"])|['"\\]""", "", text)
+    pieces = list(dict.fromkeys(re.split(r"[;&|()`\n]", bare)))[: 10 * _MAX_PARTS]
+    return tuple({reading: None for piece in pieces for reading in _readings(piece.split())})
+
+
+def _unquote(word: str) -> str:
+    return _QUOTING.sub(lambda quoted: quoted[1] or quoted[2] or quoted[3] or "", word)

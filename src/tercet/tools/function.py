@@ -1,0 +1,112 @@
+"""The `tool` decorator."""
+
+import inspect
+import reprlib
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+import msgspec
+from attrs import frozen
+
+from tercet.schema.errors import InvalidParams
+from tercet.tools.parameters import Parameters
+from tercet.tools.tool import DEFAULT_TIMEOUT_SECONDS, Scope, Tool, ToolContext
+from tercet.workspace.threads import Threads
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+tool_threads = Threads("tercet tool", 256)
+
+
+@frozen(kw_only=True, eq=False, repr=False, slots=False)
+class FunctionTool(Tool, Generic[P, R]):
+    """A tool that can still be called as the function that it was made from."""
+
+    function: Callable[P, R]
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+
+@overload
+def tool(
+    function: Callable[P, R], /, *, name: str | None = None, timeout: float = ..., idempotent: bool = False
+) -> FunctionTool[P, R]: ...
+
+
+@overload
+def tool(
+    *, name: str | None = None, timeout: float = ..., idempotent: bool = False
+) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
+
+
+def tool(
+    function: Callable[P, R] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    timeout: float = DEFAULT_TIMEOUT_SECONDS,
+    idempotent: bool = False,
+) -> FunctionTool[P, R] | Callable[[Callable[P, R]], FunctionTool[P, R]]:
+    """Makes a tool of a typed function, async or plain. Its signature and docstring become the schema.
+
+    A parameter of type `ToolContext` is filled by Tercet. A result that is no string is sent as JSON. `timeout` is in
+    seconds. Only a tool that is `idempotent` is run again after a crash. A plain function runs in a thread, which a
+    timeout or an interrupt abandons: its effect may still happen.
+    """
+    if function is None:
+        return lambda function: tool(function, name=name, timeout=timeout, idempotent=idempotent)
+    if isinstance(function, FunctionTool):
+        name = function.name if name is None else name
+        function = function.function
+    if not callable(function) or inspect.isclass(function):
+        raise InvalidParams(
+            f"a tool must be a function, not {function!r:.80}; options go by name, as in tool(name=...)"
+        )
+    if name is None:
+        name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InvalidParams(f"tool {name} is a generator: return its result instead of yielding it")
+
+    parameters = Parameters(function, name)
+    call: Callable[..., Any] = function
+    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+    async def run(parsed: dict[str, Any], context: ToolContext, scope: Scope) -> str:
+        arguments = parameters.complete(parsed, context, scope)
+        if is_async:
+            result = await call(**arguments)
+        else:
+            # Boxed, since Trio refuses a coroutine from a thread, and a plain decorator may hand one on.
+            [result] = await tool_threads.run(lambda: [call(**arguments)])
+            if inspect.isawaitable(result):
+                result = await result
+        return result if type(result) is str else _as_text(result)
+
+    made = FunctionTool(
+        spec=parameters.spec, run=run, parse=parameters.parse, idempotent=idempotent, timeout=timeout, function=function
+    )
+    vars(made).update(__wrapped__=function, __name__=name, __doc__=function.__doc__)
+    return made
+
+
+def _as_text(result: object) -> str:
+    """The effect has happened by now, so no result is refused."""
+    if result is None:
+        return ""
+    if isinstance(result, str):
+        return str.__str__(result)
+    try:
+        return msgspec.json.encode(result, enc_hook=_encode_other).decode()
+    except RecursionError:
+        return reprlib.repr(result)
+    except (TypeError, ValueError, msgspec.EncodeError):
+        return repr(result)
+
+
+def _encode_other(value: Any) -> object:
+    for method in ("model_dump", "tolist"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    return str(value)

@@ -1,0 +1,118 @@
+"""What a tool is, what it is given, and how it fails."""
+
+import abc
+import math
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import trio
+from attrs import field, frozen
+
+from tercet.agents.permissions import Action, Policy, Resource
+from tercet.models.model import ToolSpec
+from tercet.schema.errors import InvalidParams
+from tercet.schema.json import JsonObject
+from tercet.schema.keyed_state import KeyedState
+from tercet.workspace.workspace import Workspace
+
+DEFAULT_TIMEOUT_SECONDS = 600.0
+
+_is_tool_name = re.compile(r"[A-Za-z0-9_-]{1,64}").fullmatch
+
+
+class ToolError(Exception):
+    """Fails a call. The model sees the message as it is."""
+
+
+class ToolInterrupted(Exception):
+    """A call may or may not have had its effect, as when the server that ran it went away."""
+
+
+async def _nothing_stored(call_id: str) -> str | None:
+    return None
+
+
+@frozen(kw_only=True)
+class ToolContext:
+    """The call that a tool is serving.
+
+    `idempotency_key` stays the same when an interrupted call is repeated: pass it to the service that has the effect.
+    `epoch` grows each time the session is claimed, so that a service can refuse a node that has been replaced.
+    """
+
+    session_id: str
+    call_id: str
+    idempotency_key: str
+    epoch: int
+    state: KeyedState = field(repr=False)
+    _stored_output: Callable[[str], Awaitable[str | None]] = field(
+        default=_nothing_stored, repr=False, eq=False, alias="_stored_output"
+    )
+
+
+@frozen
+class Scope:
+    """Where a tool runs, and under which rules."""
+
+    workspace: Workspace
+    policy: Policy
+
+
+def _as_given(arguments: JsonObject) -> JsonObject:
+    return arguments
+
+
+@frozen(kw_only=True, eq=False, repr=False)
+class Tool:
+    """Something that a model can call. Make one with `tercet.tool`."""
+
+    spec: ToolSpec
+    run: Callable[[Any, ToolContext, Scope], Awaitable[str]]
+    """Takes what `parse` returned."""
+    parse: Callable[[JsonObject], Any] = _as_given
+    """Checks a call's arguments, and raises `ToolError` if they are wrong. It has no effects."""
+    idempotent: bool = False
+    timeout: float = DEFAULT_TIMEOUT_SECONDS
+    permission: Action = "allow"
+    """Holds where no rule matches, for a tool without `resources`."""
+    resources: Callable[[Any, Workspace], Awaitable[Sequence[Resource]]] | None = None
+    """Takes what `parse` returned, and gives what the call would touch."""
+    limited_by: str | None = None
+    """A tool whose rules bind this one too."""
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.name, str) or not _is_tool_name(self.name):
+            raise InvalidParams(
+                f"a tool's name must be 1 to 64 of A-Z a-z 0-9 _ -, not {self.name!r:.80}: give it another with name="
+            )
+        if (
+            isinstance(self.timeout, bool)
+            or not isinstance(self.timeout, int | float)
+            or not 0 < self.timeout < math.inf
+        ):
+            raise InvalidParams(f"tool {self.name}: timeout must be a positive number of seconds, not {self.timeout!r}")
+        if not isinstance(self.idempotent, bool):
+            raise InvalidParams(f"tool {self.name}: idempotent must be True or False, not {self.idempotent!r}")
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    def __repr__(self) -> str:
+        return f"<tool {self.name}>"
+
+
+class ToolSource(abc.ABC):
+    """Supplies tools that may change, as an MCP server does."""
+
+    name: str
+
+    @abc.abstractmethod
+    async def tools(self) -> Sequence[Tool]:
+        """The tools on offer now: the same object for as long as they are unchanged."""
+
+    async def run(self, ready: Callable[[], None]) -> None:
+        """Keeps the source going, and calls `ready` once `tools` can answer. The runtime restarts it if it fails."""
+        ready()
+        await trio.sleep_forever()

@@ -1,0 +1,185 @@
+"""Reads and changes local files. These functions block, and run in Trio's threads.
+
+`real` is a resolved path, and `shown` is what the model called it.
+"""
+
+import contextlib
+import errno
+import io
+import itertools
+import os
+import stat
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import trio
+
+from tercet.schema.errors import Unavailable
+from tercet.workspace.pages import page
+from tercet.workspace.replace import replace, with_line_end
+from tercet.workspace.text import (
+    SNIFF_BYTES,
+    NotText,
+    check_regular,
+    encoding_of,
+    open_regular,
+    open_text,
+    pieces,
+)
+from tercet.workspace.workspace import InstructionFile, WorkspaceError
+
+MAX_EDIT_BYTES = 16 * 1024 * 1024
+MAX_INSTRUCTION_CHARACTERS = 64 * 1024
+MAX_DIRECTORY_ENTRIES = 100_000
+
+# Shared by every workspace, since two of them can reach one file.
+_LOCKS = tuple(threading.Lock() for _ in range(64))
+
+
+def read(real: str, shown: str, offset: int, limit: int) -> str:
+    if os.path.isdir(real):
+        with os.scandir(real) as entries:
+            listed = itertools.islice(entries, MAX_DIRECTORY_ENTRIES + 1)
+            # The entry's own `is_dir` raises for a link that loops.
+            names = [each.name + "/" * os.path.isdir(each) for each in listed]
+        if len(names) > MAX_DIRECTORY_ENTRIES:
+            raise WorkspaceError(f"{shown} has more than {MAX_DIRECTORY_ENTRIES:,} entries: use glob.")
+        return page(sorted(names), offset, limit)
+    with open_text(real) as file:
+        text = page(_lines(file), offset, limit)
+    if "\ufffd" in text:
+        return f"{text}\n[\ufffd may stand for bytes that are not valid {file.encoding}. An edit cannot match them.]"
+    return text
+
+
+def write(real: str, shown: str, content: str) -> str:
+    """A text file that is replaced keeps its encoding, and its CRLF line ends if the content has only LF."""
+    if shown.endswith("/"):
+        raise WorkspaceError(f"{shown} names a directory: give the path of a file.")
+    with _lock_for(real):
+        try:
+            before = os.stat(real)
+        except FileNotFoundError:
+            os.makedirs(os.path.dirname(real), exist_ok=True)
+            _install(real, content.encode(), None)
+            return f"Created {shown}."
+        check_regular(before)
+        mark, encoding, has_crlf = _style_of(real)
+        if has_crlf and "\r" not in content:
+            content = with_line_end(content, "\r\n")
+        _install(real, mark + (content.removeprefix("\ufeff") if mark else content).encode(encoding), before)
+    return f"Replaced {shown}" + (", keeping its CRLF line ends." if has_crlf and "\r\n" in content else ".")
+
+
+def edit(real: str, shown: str, old: str, new: str, replace_all: bool) -> str:
+    with _lock_for(real):
+        with open_regular(real) as file:
+            before = os.fstat(file.fileno())
+            data = file.read(MAX_EDIT_BYTES + 1)
+        try:
+            data, count = _edited(data, old, new, replace_all)
+        except WorkspaceError as error:
+            raise WorkspaceError(f"{shown} is unchanged: {error}") from None
+        _install(real, data, before)
+    return f"Edited {shown}: {count:,} replacement{'s' * (count != 1)}."
+
+
+def instructions(directory: str) -> tuple[InstructionFile, ...]:
+    found = []
+    for folder in reversed([Path(directory), *Path(directory).parents]):
+        path = folder / "AGENTS.md"
+        try:
+            if path.is_dir():
+                continue
+            with open_text(os.path.realpath(path)) as file:
+                text = file.read(MAX_INSTRUCTION_CHARACTERS + 1)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            raise Unavailable(f"cannot read {path}: {error.strerror or error}; repair or remove it") from None
+        if len(text) > MAX_INSTRUCTION_CHARACTERS:
+            text = f"{text[:-1]}\n[Cut at {MAX_INSTRUCTION_CHARACTERS:,} characters: read the file for the rest.]"
+        found.append(InstructionFile(str(path), text))
+    return tuple(found)
+
+
+def _lines(file: io.TextIOWrapper) -> Iterator[str]:
+    last = 0
+    for number, piece in pieces(file):
+        if number == last or number % 1024 == 0:
+            trio.from_thread.check_cancelled()
+        if number != last:
+            yield piece
+        last = number
+
+
+def _edited(data: bytes, old: str, new: str, replace_all: bool) -> tuple[bytes, int]:
+    mark, encoding = encoding_of(data)
+    if len(data) > MAX_EDIT_BYTES:
+        raise WorkspaceError(f"it is too large to edit, at more than {MAX_EDIT_BYTES >> 20} MiB. Use the shell.")
+    body = data[len(mark) :]
+    try:
+        text = body.decode(encoding)
+    except UnicodeDecodeError:
+        # Every other byte is carried over, but there is no telling how such a file would spell `é`.
+        if encoding != "utf-8" or not (old + new).isascii():
+            raise WorkspaceError(f"it is not valid {encoding}. Keep old and new to ASCII, or convert it.") from None
+        text = body.decode(encoding, "surrogateescape")
+    if mark:
+        old, new = old.removeprefix("\ufeff") or old, new.removeprefix("\ufeff")
+    text, count = replace(text, old, new, replace_all)
+    return mark + text.encode(encoding, "surrogateescape"), count
+
+
+def _style_of(real: str) -> tuple[bytes, str, bool]:
+    """A file's byte-order mark, its encoding, and whether its first lines all end in CRLF."""
+    with open_regular(real) as file:
+        start = file.read(SNIFF_BYTES)
+    try:
+        mark, encoding = encoding_of(start)
+    except NotText:
+        return b"", "utf-8", False
+    text = start.decode(encoding, "replace")
+    return mark, encoding, 0 < text.count("\r\n") == text.count("\n")
+
+
+def _lock_for(real: str) -> threading.Lock:
+    return _LOCKS[hash(real.casefold()) % len(_LOCKS)]
+
+
+def _install(real: str, data: bytes, before: os.stat_result | None) -> None:
+    """Puts `data` at `real` in one step, durably, with the mode and owner of the file that was there."""
+    if before is not None and not os.access(real, os.W_OK):
+        raise PermissionError(errno.EACCES, "The file is read-only")
+    folder = os.path.dirname(real)
+    temporary = os.path.join(folder, f".tercet-{os.urandom(8).hex()}.tmp")
+    try:
+        mode = 0o666 if before is None else 0o600
+        with open(temporary, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
+            file.write(data)
+            file.flush()
+            if before is not None:
+                with contextlib.suppress(OSError):
+                    os.fchown(file.fileno(), before.st_uid if os.geteuid() == 0 else -1, before.st_gid)
+                os.fchmod(file.fileno(), stat.S_IMODE(before.st_mode))
+            os.fsync(file.fileno())
+        if before is not None and _version(os.stat(real)) != _version(before):
+            raise OSError(errno.EBUSY, "Another program changed the file meanwhile. Read it and try again")
+        trio.from_thread.check_cancelled()
+        os.replace(temporary, real)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise
+    # Not every file system can sync a directory, and by now the change has been made.
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _version(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns

@@ -1,0 +1,126 @@
+"""The far end of a remote workspace: it carries out a gateway's calls in one directory of this machine."""
+
+import logging
+import os
+import platform
+from collections.abc import Awaitable, Callable, Collection
+
+import trio
+from attrs import evolve
+
+from tercet.agents.permissions import ResolvedPath, relative_to
+from tercet.schema import codec
+from tercet.schema.errors import InvalidParams, Unavailable
+from tercet.schema.json import valid_text
+from tercet.workspace import wire
+from tercet.workspace.lines import MAX_BACKLOG_BYTES, Outlet
+from tercet.workspace.local import LocalWorkspace
+from tercet.workspace.workspace import WorkspaceError
+
+KEPT_DIRECTORIES = 64
+MAX_ERROR_CHARACTERS = 16_384
+logger = logging.getLogger("tercet.workspace")
+
+
+class Offered:
+    """It outlives a connection, and so does what finished commands have left in the background."""
+
+    def __init__(self, root: str, secrets: Collection[str], on_call: Callable[[wire.Operation], None]) -> None:
+        """`root` is absolute, and has no links."""
+        self._root, self._secrets, self._on_call = root, secrets, on_call
+        self._places: dict[str, LocalWorkspace] = {}
+
+    async def serve(self, outlet: Outlet, receive: Callable[[], Awaitable[str | bytes | None]]) -> None:
+        """Answers calls until the connection ends, and then cancels those under way."""
+        calls: dict[int, trio.CancelScope] = {}
+        long_answer = trio.StrictFIFOLock()
+
+        async def answer(call: wire.Call) -> None:
+            end: wire.Report = wire.Failed(call.id, "interrupted")
+            with calls[call.id]:
+                pieces, result = await self._attempt(call)
+                async with long_answer if len(pieces) > 1 else trio.Lock():
+                    for piece in pieces:
+                        await trio.lowlevel.checkpoint()
+                        await outlet.room(MAX_BACKLOG_BYTES)
+                        outlet.send(codec.encode(piece))
+                end = result
+            del calls[call.id]
+            outlet.send(codec.encode(end))
+
+        async with trio.open_nursery() as nursery:
+            while (frame := await receive()) is not None:
+                match order := wire.read_order(frame):
+                    case wire.Call(id=id) if id not in calls and len(calls) < 2 * wire.MAX_CALLS:
+                        calls[id] = trio.CancelScope()
+                        nursery.start_soon(answer, order)
+                    case wire.Cancel(id=id):
+                        calls.get(id, trio.CancelScope()).cancel()
+                    case wire.Probe():
+                        outlet.send(codec.encode(order))
+                    case wire.Refused(reason):
+                        raise InvalidParams(reason)
+                    case _:
+                        raise InvalidParams(f"a {order.type} message came out of turn")
+            nursery.cancel_scope.cancel()
+
+    def close(self) -> None:
+        while self._places:
+            self._places.popitem()[1].close()
+
+    async def _attempt(self, call: wire.Call) -> tuple[list[wire.Piece], wire.Report]:
+        try:
+            files = self._place(call.directory)
+            self._on_call(call.operation)
+            return await _perform(files, call.id, call.operation)
+        except Exception as error:
+            message = valid_text(str(error)[:MAX_ERROR_CHARACTERS])
+            if not isinstance(error, WorkspaceError | Unavailable):
+                logger.debug("A %s call raised", call.operation.type, exc_info=error)
+                message = f"{type(error).__name__}: {message}"
+            return [], wire.Failed(call.id, "unavailable" if isinstance(error, Unavailable) else "error", message)
+
+    def _place(self, directory: str) -> LocalWorkspace:
+        """A session's directory is taken below the root, unless it already spells out a place there."""
+        is_spelled_out = relative_to(os.path.realpath(directory), self._root) is not None
+        real = os.path.realpath(directory if is_spelled_out else os.path.join(self._root, directory.lstrip("/")))
+        if relative_to(real, self._root) is None:
+            raise Unavailable(f"The workspace is unavailable: the directory {directory} leads out of {self._root}")
+        if not os.path.isdir(real):
+            raise Unavailable(f"The workspace is unavailable: there is no directory {real}")
+        files = self._places.pop(real, None) or LocalWorkspace(real, secrets=lambda: self._secrets)
+        self._places[real] = files
+        if len(self._places) > KEPT_DIRECTORIES:
+            del self._places[next(iter(self._places))]
+        return files
+
+
+async def _perform(files: LocalWorkspace, id: int, operation: wire.Operation) -> tuple[list[wire.Piece], wire.Done]:
+    text, done = "", wire.Done(id)
+    match operation:
+        case wire.Instructions():
+            found = await files.instructions()
+            return [wire.Piece(id, valid_text(file.text), valid_text(file.path)) for file in found], done
+        case wire.Describe():
+            text = platform.system().replace("Darwin", "macOS")
+            done = wire.Done(id, _sendable(await files.resolve(".")))
+        case wire.Resolve(path):
+            done = wire.Done(id, _sendable(await files.resolve(path)))
+        case wire.Read(path, offset, limit):
+            text = await files.read(path, offset, limit)
+        case wire.Write(path, content):
+            text = await files.write(path, content)
+        case wire.Edit(path, old, new, replace_all):
+            text = await files.edit(path, old, new, replace_all)
+        case wire.Search(tool, path, pattern, policy):
+            text = await (files.glob if tool == "glob" else files.grep)(path, pattern, policy)
+        case wire.Run(command, timeout_seconds):
+            result = await files.run(command, timeout_seconds)
+            text, done = result.output, wire.Done(id, status=result.status, stopped=result.stopped)
+    text, size = valid_text(text), wire.PIECE_CHARACTERS
+    return [wire.Piece(id, text[start : start + size]) for start in range(0, len(text), size)], done
+
+
+def _sendable(path: ResolvedPath) -> ResolvedPath:
+    """A file's name need not be Unicode."""
+    return evolve(path, real=valid_text(path.real), written=valid_text(path.written), home=valid_text(path.home))

@@ -1,0 +1,36 @@
+"""Pages of numbered lines, each small enough to reach a model uncut."""
+
+from collections.abc import Iterable
+
+from tercet.schema.json import valid_text
+from tercet.workspace.workspace import WorkspaceError
+
+MAX_LINES = 2000
+MAX_BYTES = 50 * 1024
+LINE_CHARACTERS = 2000
+LONE_LINE_CHARACTERS = 12_000
+"""How much of a line is shown when it is the only one asked for."""
+
+# What is left is for notes below the page.
+PAGE_LINES = MAX_LINES - 4
+PAGE_BYTES = MAX_BYTES - 1024
+
+
+def page(lines: Iterable[str], offset: int, limit: int) -> str:
+    """Up to `limit` of `lines` from number `offset`, with a note of how to go on. It takes no more than it needs."""
+    width = LONE_LINE_CHARACTERS if limit == 1 else LINE_CHARACTERS
+    shown: list[str] = []
+    size = number = 0
+    for number, line in enumerate(lines, 1):
+        if number < offset:
+            continue
+        if len(line) > width:
+            line = f"{line[:width]} [line cut at {width:,} characters]"
+        line = f"{number}\t{valid_text(line)}"
+        size += len(line.encode()) + 1
+        if size > PAGE_BYTES or len(shown) == min(limit, PAGE_LINES):
+            return "\n".join([*shown, f"[More follows: continue with offset={number}.]"])
+        shown.append(line)
+    if number and not shown:
+        raise WorkspaceError(f"offset {offset} is past the end: the last line is {number}")
+    return "\n".join(shown) or "[Empty.]"

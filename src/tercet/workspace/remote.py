@@ -1,0 +1,85 @@
+"""A workspace on another machine, as the built-in tools see it."""
+
+import posixpath
+
+import trio
+from attrs import frozen
+
+from tercet.agents.permissions import Policy, ResolvedPath
+from tercet.tools.tool import ToolInterrupted
+from tercet.workspace import wire
+from tercet.workspace.lines import Lines
+from tercet.workspace.workspace import CommandResult, InstructionFile, WorkspaceError
+
+LATE_SECONDS = 60
+"""How long after a command's timeout its result may still come."""
+MAX_PATH_CHARACTERS = 16_384
+
+
+@frozen
+class RemoteWorkspace:
+    """`directory` is the session's, which the workspace takes below its own."""
+
+    directory: str
+    name: str
+    _lines: Lines
+
+    @property
+    def is_connected(self) -> bool:
+        return self.name in self._lines
+
+    async def describe(self) -> tuple[str, str]:
+        """The working directory as that machine knows it, and its operating system."""
+        pieces, done = await self._call(wire.Describe())
+        return _resolved(done).directory, _joined(pieces)[:100]
+
+    async def resolve(self, path: str) -> ResolvedPath:
+        return _resolved((await self._call(wire.Resolve(path)))[1])
+
+    async def read(self, path: str, offset: int, limit: int) -> str:
+        # JSON integers end at 64 bits, and a model's do not.
+        return await self._text(wire.Read(path, min(offset, 2**62), min(limit, 2**62)))
+
+    async def write(self, path: str, content: str) -> str:
+        return await self._text(wire.Write(path, content))
+
+    async def edit(self, path: str, old: str, new: str, replace_all: bool) -> str:
+        return await self._text(wire.Edit(path, old, new, replace_all))
+
+    async def glob(self, path: str, pattern: str, policy: Policy) -> str:
+        return await self._text(wire.Search("glob", path, pattern, policy))
+
+    async def grep(self, path: str, pattern: str, policy: Policy) -> str:
+        return await self._text(wire.Search("grep", path, pattern, policy))
+
+    async def run(self, command: str, timeout_seconds: float) -> CommandResult:
+        with trio.move_on_after(timeout_seconds + LATE_SECONDS):
+            pieces, done = await self._call(wire.Run(command, timeout_seconds))
+            return CommandResult(_joined(pieces), done.status, done.stopped)
+        raise ToolInterrupted("the workspace never reported the command's end")
+
+    async def instructions(self) -> tuple[InstructionFile, ...]:
+        pieces, _ = await self._call(wire.Instructions())
+        return tuple(InstructionFile(piece.path or "AGENTS.md", piece.text) for piece in pieces)
+
+    async def _text(self, operation: wire.Operation) -> str:
+        return _joined((await self._call(operation))[0])
+
+    async def _call(self, operation: wire.Operation) -> tuple[list[wire.Piece], wire.Done]:
+        return await (await self._lines.reach(self.name)).call(self.directory, operation)
+
+
+def _joined(pieces: list[wire.Piece]) -> str:
+    return "".join(piece.text for piece in pieces)
+
+
+def _resolved(done: wire.Done) -> ResolvedPath:
+    """Permission rules count on absolute, normal paths."""
+    found = done.resolved
+    if found is None or not all(map(_is_normal, (found.real, found.written, found.directory, found.home))):
+        raise WorkspaceError("The workspace answered with something that is not an absolute path.")
+    return found
+
+
+def _is_normal(path: str) -> bool:
+    return path.startswith("/") and len(path) <= MAX_PATH_CHARACTERS and posixpath.normpath(path) == path

@@ -1,0 +1,179 @@
+"""Finds local files by name and by content, without leaving the directory that was judged."""
+
+import fnmatch
+import itertools
+import json
+import os
+import re
+import signal
+import sys
+from collections.abc import Callable, Iterator
+
+import trio
+from attrs import frozen
+
+from tercet.agents.permissions import Action, Policy, ResolvedPath, path_resource, relative_to, strictest
+from tercet.schema.json import valid_text
+from tercet.workspace import text
+from tercet.workspace.pages import PAGE_BYTES
+from tercet.workspace.workspace import WorkspaceError
+
+MAX_LISTED = 1000
+MAX_MATCHES = 500
+MAX_SEARCHED = 100_000
+GREP_SECONDS = 10
+
+_MAX_ALTERNATIVES = 64
+_NOT_ENTERED = frozenset({".git", ".hg", ".svn", ".jj", "node_modules", "__pycache__"})
+_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG")
+_BRACES = re.compile(r"\{([^{}]*)\}")
+
+_Pattern = tuple[str, ...]
+"""What is left of a glob pattern, name by name."""
+
+
+@frozen
+class Searchable:
+    """The files that a search may open, how to name each, and what to say of those left out."""
+
+    paths: list[str]
+    names: list[str]
+    notes: list[str]
+
+
+def glob(root: ResolvedPath, pattern: str, policy: Policy) -> str:
+    """Blocks. `pattern` is relative to `root`."""
+    paths = _walk(root.real, _compile(pattern)) if root.is_directory else iter(())
+    judge = _judge_below(root, policy)
+    # The name of a file that asks, such as `.env`, gives nothing away.
+    listed = (path for path in paths if judge(path, path) != "deny")
+    names = [_name_of(path, root) for path in itertools.islice(listed, MAX_LISTED + 1)]
+    return _report(names, MAX_LISTED, [], "No files match.")
+
+
+def searchable(root: ResolvedPath, policy: Policy) -> Searchable:
+    """Blocks."""
+    if not root.is_directory:
+        text.check_regular(os.stat(root.real))
+        return Searchable([root.real], [_name_of(root.real, root)], [])
+    found = Searchable([], [], [])
+    judge = _judge_below(root, policy)
+    withheld = 0
+    for path in _walk(root.real, _compile("**")):
+        if not os.path.isfile(path):
+            continue
+        real = os.path.realpath(path) if os.path.islink(path) else path
+        if len(found.paths) == MAX_SEARCHED:
+            found.notes.append(f"[Only the first {MAX_SEARCHED:,} files were searched: narrow the path.]")
+            break
+        is_inside = any(relative_to(real, each) for each in (root.real, root.directory))
+        if is_inside and judge(real, path) == "allow":
+            found.paths.append(real)
+            found.names.append(_name_of(path, root))
+        else:
+            withheld += 1
+    if withheld:
+        found.notes.append(f"[Not searched, for want of permission: {withheld:,} of the files.]")
+    return found
+
+
+async def grep(files: Searchable, pattern: str) -> str:
+    """Searches in a process of its own, which cancellation kills."""
+    searched = await trio.run_process(
+        [sys.executable, "-I", "-S", "-W", "ignore", text.__file__],
+        stdin=json.dumps([pattern, files.paths, MAX_MATCHES + 1, GREP_SECONDS]).encode(),
+        capture_stdout=True,
+        capture_stderr=True,
+        check=False,
+        start_new_session=True,
+    )
+    notes = list(files.notes)
+    if searched.returncode not in (0, -signal.SIGALRM):
+        raise WorkspaceError(searched.stderr.decode(errors="replace").strip()[-1000:] or "The search was killed.")
+    # What follows the last line end was cut short by the alarm.
+    rows = [json.loads(line) for line in searched.stdout.split(b"\n")[:-1]]
+    matches = [f"{files.names[index]}:{number}:{line}" for index, number, line in rows if number]
+    if failures := [f"{files.names[index]:.200}: {cause}" for index, number, cause in rows if not number]:
+        notes.append(f"[Could not search {len(failures):,} of the files, such as {failures[0]}.]")
+    if searched.returncode:
+        notes.append(f"[The search timed out after {GREP_SECONDS} s: simplify the pattern or narrow the path.]")
+        raise WorkspaceError(_report(matches, MAX_MATCHES, notes, "No matches so far."))
+    return _report(matches, MAX_MATCHES, notes, "No matches.")
+
+
+def _report(lines: list[str], limit: int, notes: list[str], if_none: str) -> str:
+    lines = [valid_text(line) for line in lines]
+    sizes = itertools.accumulate(len(line.encode()) + 1 for line in lines[:limit])
+    shown = lines[: sum(size <= PAGE_BYTES for size in sizes)]
+    if len(shown) < len(lines):
+        notes = [f"[Only the first {len(shown):,} are shown: narrow the search.]", *notes]
+    return "\n".join([*(shown or [if_none]), *notes])
+
+
+def _name_of(path: str, root: ResolvedPath) -> str:
+    return relative_to(path, root.directory) or path
+
+
+def _judge_below(root: ResolvedPath, policy: Policy) -> Callable[[str, str], Action]:
+    """Judges a file by where it leads and where it was found, and by each name that the way to it has."""
+    policy = policy.below(path_resource(root, "allow"))
+
+    def judge(real: str, path: str) -> Action:
+        written = {path, os.path.join(root.written, relative_to(path, root.real) or "")}
+        files = (ResolvedPath(real, each, root.directory, root.home) for each in written)
+        return strictest(*(policy.decide(path_resource(file, "allow")) for file in files))
+
+    return judge
+
+
+def _compile(pattern: str) -> frozenset[_Pattern]:
+    """Expands braces, and splits each alternative into names."""
+    waiting, expanded = [pattern], []
+    while waiting:
+        each = waiting.pop()
+        if braces := _BRACES.search(each):
+            waiting += [each[: braces.start()] + choice + each[braces.end() :] for choice in braces[1].split(",")]
+        else:
+            expanded.append(tuple(name for name in each.split("/") if name not in ("", ".")))
+        if len(waiting) + len(expanded) > _MAX_ALTERNATIVES:
+            raise WorkspaceError(f"The pattern has more than {_MAX_ALTERNATIVES} alternatives.")
+    return frozenset((*names, "*") if names[-1] == "**" else names for names in expanded if names)
+
+
+def _walk(root: str, patterns: frozenset[_Pattern]) -> Iterator[str]:
+    """The matching files, in order, a directory's own before those below it. It enters no link."""
+    waiting = [(root, patterns)]
+    while waiting:
+        folder, patterns = waiting.pop()
+        patterns |= {tuple(itertools.dropwhile("**".__eq__, pattern)) for pattern in patterns}
+        below = []
+        for entry in _entries(folder, required=folder == root):
+            trio.from_thread.check_cancelled()
+            rests = {each[1:] for each in patterns if each[0] != "**" and _is_match(entry.name, each[0])}
+            if entry.is_dir(follow_symlinks=False):
+                if not _is_generated(entry):
+                    rests.update(each for each in patterns if each[0] == "**")
+                if rests := rests - {()}:
+                    below.append((entry.path, frozenset(rests)))
+            elif () in rests and not (entry.is_symlink() and os.path.isdir(entry.path)):
+                yield entry.path
+        waiting += reversed(below)
+
+
+def _is_generated(folder: os.DirEntry[str]) -> bool:
+    return folder.name in _NOT_ENTERED or any(os.path.exists(f"{folder.path}/{mark}") for mark in _MARKS)
+
+
+def _is_match(name: str, pattern: str) -> bool:
+    """A name such as `[id].tsx` is also found by its own spelling."""
+    return name == pattern or fnmatch.fnmatchcase(name, pattern)
+
+
+def _entries(folder: str, *, required: bool) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(entries, key=lambda entry: entry.name)
+    except OSError:
+        if required:
+            raise
+        return []

@@ -1,0 +1,81 @@
+"""What the built-in tools ask of a workspace.
+
+Each operation is one round trip, and its arguments and result pass through `tercet.schema.codec`, so that a workspace
+on another machine needs only a thin proxy.
+"""
+
+from typing import Literal, NoReturn, Protocol
+
+from attrs import frozen
+
+from tercet.agents.permissions import Policy, ResolvedPath
+from tercet.schema.errors import Unavailable
+
+
+class WorkspaceError(Exception):
+    """An operation failed for a reason that the model can act on. It sees the message as it is."""
+
+
+@frozen
+class CommandResult:
+    """How a command ended, and its standard output and error together. A negative `status` is a signal."""
+
+    output: str
+    status: int
+    stopped: Literal["timeout", "output"] | None = None
+
+
+@frozen
+class InstructionFile:
+    """An `AGENTS.md` file."""
+
+    path: str
+    text: str
+
+
+class Workspace(Protocol):
+    """Files and commands. Paths are absolute, start with `~`, or are relative to `directory`.
+
+    Any operation may raise `WorkspaceError`, `Unavailable` if it never began, or `ToolInterrupted` if its outcome is
+    unknown. The file operations return the text that the model sees.
+    """
+
+    @property
+    def directory(self) -> str: ...
+
+    async def resolve(self, path: str) -> ResolvedPath:
+        """Follows `~`, `..` and links, dangling ones too."""
+
+    async def read(self, path: str, offset: int, limit: int) -> str:
+        """Up to `limit` numbered lines of a file, or entries of a directory, from line `offset`. The first is 1."""
+
+    async def write(self, path: str, content: str) -> str:
+        """Makes or replaces a file, atomically."""
+
+    async def edit(self, path: str, old: str, new: str, replace_all: bool) -> str:
+        """Replaces text in a file, atomically."""
+
+    async def glob(self, path: str, pattern: str, policy: Policy) -> str:
+        """Lists the files below `path` that match `pattern` and that `policy` allows."""
+
+    async def grep(self, path: str, pattern: str, policy: Policy) -> str:
+        """Finds the lines that match a regular expression, in one file or in those below it that `policy` allows."""
+
+    async def run(self, command: str, timeout_seconds: float) -> CommandResult:
+        """Runs a shell command. Cancellation ends its process group."""
+
+    async def instructions(self) -> tuple[InstructionFile, ...]:
+        """The `AGENTS.md` files from `directory` upward, outermost first. Raises `Unavailable` if one is unreadable."""
+
+
+@frozen
+class UnavailableWorkspace:
+    """Stands in where there is no workspace."""
+
+    directory: str
+    reason: str
+
+    async def _refuse(self, *arguments: object, **named: object) -> NoReturn:
+        raise Unavailable(f"The workspace is unavailable: {self.reason}")
+
+    resolve = read = write = edit = glob = grep = run = instructions = _refuse
