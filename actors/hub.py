@@ -11,9 +11,9 @@ from typing import TypeAlias
 
 import trio
 
-from tercet.actors.session.change import Change
-from tercet.actors.session.commands import PartialOutput
 from tercet.actors.session.live import LiveStep
+from tercet.actors.session.machine.commands import PartialOutput
+from tercet.actors.session.machine.fold import Change
 from tercet.actors.storage import projections, queries
 from tercet.actors.storage.store import Store
 from tercet.schema import events

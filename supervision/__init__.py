@@ -1,6 +1,6 @@
 """Supervisors, which start actors in order, restart them when they crash and stop them in reverse."""
 
-from tercet.supervision.keyed import KeyedSupervisor
+from tercet.supervision.keyed_supervisor import KeyedSupervisor
 from tercet.supervision.restarts import RestartPolicy, TooManyRestarts
 from tercet.supervision.supervisor import Supervisor
 

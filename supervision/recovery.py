@@ -13,7 +13,7 @@ from attrs import frozen
 from tercet.actors.mailbox import Mailbox
 from tercet.actors.storage import queries
 from tercet.schema.errors import Unavailable
-from tercet.supervision.directory import Directory
+from tercet.supervision.sessions import Directory
 
 PAGE = 64
 PAGE_TIMEOUT_SECONDS = 5

@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Collection
 from attrs import frozen
 
 from tercet.actors.session import compaction
-from tercet.actors.session.commands import Compaction, Plan
 from tercet.actors.session.history import History
+from tercet.actors.session.machine.commands import Compaction, Plan
+from tercet.actors.session.machine.state import SessionState
 from tercet.actors.session.services import Services
-from tercet.actors.session.state import SessionState
-from tercet.actors.storage import keyed
+from tercet.actors.storage import keyed_state
 from tercet.agents.location import BoundAgent, Location
 from tercet.agents.toolbox import ToolResult
 from tercet.context.source import ContextScope
@@ -99,5 +99,5 @@ def run_tool(
 
 def grants(services: Services, state: SessionState, tool: str) -> Collection[str]:
     """The resources that `always` has allowed for a tool in this session's Location."""
-    key = keyed.grants_key(state.workspace, state.directory, tool)
-    return services.store.entry_nowait(keyed.GRANTS_NAMESPACE, key, optional=True).value or ()
+    key = keyed_state.grants_key(state.workspace, state.directory, tool)
+    return services.store.entry_nowait(keyed_state.GRANTS_NAMESPACE, key, optional=True).value or ()

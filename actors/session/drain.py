@@ -15,11 +15,11 @@ import trio
 from attrs import frozen
 
 from tercet.actors.request import Reply
-from tercet.actors.session import commands
 from tercet.actors.session.binding import Binding, bind, grants, run_tool
 from tercet.actors.session.history import History
+from tercet.actors.session.machine import commands
+from tercet.actors.session.machine.state import OpenCall, SessionState
 from tercet.actors.session.services import Services
-from tercet.actors.session.state import OpenCall, SessionState
 from tercet.actors.session.step import take_step
 from tercet.actors.storage import queries
 from tercet.agents.location import BoundAgent, Location

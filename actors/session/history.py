@@ -2,8 +2,8 @@
 
 import trio
 
-from tercet.actors.session.change import COMPACTION_PART, CONTEXT_PART
-from tercet.actors.session.state import SessionState
+from tercet.actors.session.machine.fold import COMPACTION_PART, CONTEXT_PART
+from tercet.actors.session.machine.state import SessionState
 from tercet.actors.storage import queries
 from tercet.actors.storage.store import Store
 from tercet.schema import events

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import trio
 
-from tercet.actors.session.commands import PartialOutput
+from tercet.actors.session.machine.commands import PartialOutput
 from tercet.models.model import Answer, Model, ModelError, ModelRequest
 from tercet.schema.json import valid_text
 from tercet.schema.messages import ReasoningPart, TextPart

@@ -8,9 +8,9 @@ from attrs import evolve
 
 from tercet.actors.session import compaction
 from tercet.actors.session.binding import Binding, grants
-from tercet.actors.session.commands import Answered, Compaction, Faulted, JudgedCall
 from tercet.actors.session.live import LiveStep
-from tercet.actors.session.state import SessionState
+from tercet.actors.session.machine.commands import Answered, Compaction, Faulted, JudgedCall
+from tercet.actors.session.machine.state import SessionState
 from tercet.models.model import Answer, Call, ModelError, ModelRequest, ToolSpec
 from tercet.schema import events
 from tercet.schema.errors import TercetError, sole_error

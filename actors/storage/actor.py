@@ -14,18 +14,18 @@ from attrs import frozen
 
 from tercet.actors.mailbox import Mailbox
 from tercet.actors.request import Request
-from tercet.actors.session import commands
-from tercet.actors.session.change import Change
+from tercet.actors.session.machine import commands
+from tercet.actors.session.machine.fold import Change
 from tercet.actors.statistics import Statistics
 from tercet.actors.storage.batch import Batch, Operation
-from tercet.actors.storage.copies import Copies
-from tercet.actors.storage.database import Database, DatabaseUnavailable, Sql, one
-from tercet.actors.storage.renewal import Renewal
-from tercet.actors.storage.worker import in_thread
+from tercet.actors.storage.cache.copies import Copies
+from tercet.actors.storage.engines.database import Database, DatabaseUnavailable, Sql, one
+from tercet.actors.storage.engines.worker import in_thread
+from tercet.actors.storage.leases.renewal import Renewal
 from tercet.schema.events import Record, timestamp
 
 if TYPE_CHECKING:
-    from tercet.actors.storage.postgres import PostgresDatabase
+    from tercet.actors.storage.engines.postgres import PostgresDatabase
 
 MAX_BATCH = 256
 logger = logging.getLogger("tercet.storage")

@@ -11,12 +11,13 @@ import orjson
 from attrs import frozen
 
 from tercet.actors.request import Request
-from tercet.actors.session import commands, rules
-from tercet.actors.session.change import Change
-from tercet.actors.session.state import SessionState
-from tercet.actors.storage import keyed, lease, queries
-from tercet.actors.storage.database import Sql, select_in
-from tercet.actors.storage.hot import Entry
+from tercet.actors.session.machine import commands, rules
+from tercet.actors.session.machine.fold import Change
+from tercet.actors.session.machine.state import SessionState
+from tercet.actors.storage import keyed_state, queries
+from tercet.actors.storage.cache.hot import Entry
+from tercet.actors.storage.engines.database import Sql, select_in
+from tercet.actors.storage.leases import lease
 from tercet.actors.storage.projections import SESSION_TABLES, Rows
 from tercet.schema import codec
 from tercet.schema.errors import TercetError
@@ -110,7 +111,7 @@ class Batch:
         self.rows = Rows()
 
     def put_state(self, namespace: str, key: str, value: str | None, if_version: int | None) -> int:
-        version, entry = keyed.put(self.sql, namespace, key, value, if_version)
+        version, entry = keyed_state.put(self.sql, namespace, key, value, if_version)
         self.entries.append(entry)
         return version
 
@@ -171,24 +172,26 @@ class Batch:
                     self.rows.add_output(state, result.data.call_id, result.whole)
         if state.step is not None and state.step.model != self.last_model:
             self.last_model = state.step.model
-            self._remember(keyed.MODELS_NAMESPACE, keyed.RECENT_MODELS_KEY, (state.step.model,), RECENT_MODELS)
+            self._remember(
+                keyed_state.MODELS_NAMESPACE, keyed_state.RECENT_MODELS_KEY, (state.step.model,), RECENT_MODELS
+            )
         return state
 
     def _answer_permission(self, change: Change, command: commands.AnswerPermission) -> SessionState:
         state = change.state
         call = rules.asking(state, command.id)
-        key = keyed.grants_key(state.workspace, state.directory, state.part(call.id).name)
+        key = keyed_state.grants_key(state.workspace, state.directory, state.part(call.id).name)
         rules.answer_permission(change, command)
         self.keep(change)
         if command.answer == "always":
-            self._remember(keyed.GRANTS_NAMESPACE, key, call.resources, MAX_GRANTS)
+            self._remember(keyed_state.GRANTS_NAMESPACE, key, call.resources, MAX_GRANTS)
         return state
 
     def _remember(self, namespace: str, key: str, items: tuple[str, ...], limit: int) -> None:
         """Moves `items` to the front of a stored list."""
         if self._node is not None:
-            keyed.lock(self.sql)
-        known = keyed.get(self.sql, namespace, key).value or []
+            keyed_state.lock(self.sql)
+        known = keyed_state.get(self.sql, namespace, key).value or []
         latest = list(dict.fromkeys([*items, *known]))[:limit]
         if latest != known:
             self.put_state(namespace, key, orjson.dumps(latest).decode(), None)

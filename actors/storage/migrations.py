@@ -1,6 +1,6 @@
 """The stored schema. A released migration is never edited: a change is a new entry at the end."""
 
-from tercet.actors.storage.database import Database, Dialect, Sql
+from tercet.actors.storage.engines.database import Database, Dialect, Sql
 from tercet.schema.errors import NotFound, Unavailable
 from tercet.schema.events import timestamp
 

@@ -2,9 +2,9 @@
 
 import orjson
 
-from tercet.actors.session.change import Change
-from tercet.actors.session.state import Pending, SessionState
-from tercet.actors.storage.database import Sql, SqlValue, insert
+from tercet.actors.session.machine.fold import Change
+from tercet.actors.session.machine.state import Pending, SessionState
+from tercet.actors.storage.engines.database import Sql, SqlValue, insert
 from tercet.schema import codec, events
 from tercet.schema.events import Record
 

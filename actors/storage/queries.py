@@ -5,11 +5,11 @@ from typing import TypeVar
 
 import orjson
 
-from tercet.actors.session.change import user_message
-from tercet.actors.session.commands import Admission
-from tercet.actors.session.state import Pending, SessionState
-from tercet.actors.storage import lease
-from tercet.actors.storage.database import Row, Sql, SqlValue, one, select_in
+from tercet.actors.session.machine.commands import Admission
+from tercet.actors.session.machine.fold import user_message
+from tercet.actors.session.machine.state import Pending, SessionState
+from tercet.actors.storage.engines.database import Row, Sql, SqlValue, one, select_in
+from tercet.actors.storage.leases import lease
 from tercet.actors.storage.projections import FINAL_ANSWER, STOPPED, WENT_IDLE
 from tercet.schema import codec, events
 from tercet.schema.errors import NotFound

@@ -8,11 +8,11 @@ import trio
 
 from tercet.actors.mailbox import Address
 from tercet.actors.request import Reply, Request
-from tercet.actors.session.state import SessionState
-from tercet.actors.storage import keyed, queries
-from tercet.actors.storage.copies import Copies
-from tercet.actors.storage.database import Database, DatabaseUnavailable, Sql
-from tercet.actors.storage.hot import Untrusted
+from tercet.actors.session.machine.state import SessionState
+from tercet.actors.storage import keyed_state, queries
+from tercet.actors.storage.cache.copies import Copies
+from tercet.actors.storage.cache.hot import Untrusted
+from tercet.actors.storage.engines.database import Database, DatabaseUnavailable, Sql
 from tercet.schema.errors import Unavailable
 from tercet.schema.values import StateEntry
 
@@ -69,14 +69,14 @@ class Store:
         An `optional` entry reads as absent where the alternative is to block on a database server.
         """
         try:
-            stored = self._copies.hot.get("state", keyed.hot_key(namespace, key))
+            stored = self._copies.hot.get("state", keyed_state.hot_key(namespace, key))
         except Untrusted:
             self._check_open()
             if optional and self.shared:
-                return keyed.ABSENT
-            return self.database.read_nowait(lambda sql: keyed.get(sql, namespace, key))
+                return keyed_state.ABSENT
+            return self.database.read_nowait(lambda sql: keyed_state.get(sql, namespace, key))
         if stored is None:
-            return keyed.ABSENT
+            return keyed_state.ABSENT
         version, value = orjson.loads(stored)
         return StateEntry(value=value, version=version)
 

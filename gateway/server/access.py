@@ -11,10 +11,10 @@ from attrs import frozen
 from tercet.gateway.protocol.tokens import tenant_of
 from tercet.gateway.server.http import Head, Refusal
 from tercet.gateway.server.options import Settings
+from tercet.runtime.runtime import Runtime
+from tercet.runtime.tenant_stores import check_tenant_name
+from tercet.runtime.tenants import Tenants
 from tercet.schema.errors import InvalidParams, Unavailable
-from tercet.supervision.runtime import Runtime
-from tercet.supervision.tenant_stores import check_tenant_name
-from tercet.supervision.tenants import Tenants
 from tercet.workspace.lines import Lines
 
 BEARER_PREFIX = "bearer."

@@ -4,10 +4,10 @@ import base64
 
 from tercet.gateway.protocol import maintenance
 from tercet.gateway.server.table import Context, Table
+from tercet.runtime.maintenance import LocalMaintenance
 from tercet.schema.errors import InvalidParams, Unavailable
 from tercet.schema.json import check_text
 from tercet.schema.maintenance import CheckPage, ExportPage, PrunePage, check_log_size
-from tercet.supervision.maintenance import LocalMaintenance
 
 MAINTENANCE = Table()
 

@@ -10,8 +10,8 @@ from prometheus_client.registry import Collector
 from tercet.actors.hub import Subscription
 from tercet.gateway.server.door import Door
 from tercet.gateway.server.http import Response
-from tercet.supervision.runtime import Runtime
-from tercet.supervision.tenants import Tenants
+from tercet.runtime.runtime import Runtime
+from tercet.runtime.tenants import Tenants
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 BATCH_BOUNDS = (1, 2, 4, 8, 16, 32, 64, 128, 256)

@@ -15,8 +15,8 @@ from tercet.gateway.server.http import Exchange, Head, Refusal, Response
 from tercet.gateway.server.options import Settings
 from tercet.gateway.server.static import console_files
 from tercet.gateway.server.workspaces import attend_workspace
+from tercet.runtime.runtime import Runtime
 from tercet.schema.errors import InvalidParams
-from tercet.supervision.runtime import Runtime
 from tercet.workspace.wire import MAX_REPORT_BYTES, check_workspace_name
 
 _PREFLIGHT = {

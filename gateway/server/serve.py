@@ -11,17 +11,17 @@ import orjson
 import trio
 from attrs import field, frozen
 
-from tercet.actors.storage import keyed
+from tercet.actors.storage import keyed_state
 from tercet.actors.storage.batch import SetState
 from tercet.actors.storage.store import Store
 from tercet.gateway.server.access import Access
 from tercet.gateway.server.door import Door
 from tercet.gateway.server.options import Options, Settings, load_tls, make_settings
 from tercet.gateway.server.routes import Routes
+from tercet.runtime.runtime import Runtime
+from tercet.runtime.tenants import Tenants
 from tercet.schema.errors import Conflict, InvalidParams, Unavailable, sole_error
 from tercet.schema.json import JsonObject, valid_text
-from tercet.supervision.runtime import Runtime
-from tercet.supervision.tenants import Tenants
 
 ACTOR_NAME = "gateway"
 ADDRESS_KEY, GENERATED_TOKEN_KEY = "gateway", "gateway.token"
@@ -109,12 +109,12 @@ async def _listen(settings: Settings) -> list[trio.SocketListener]:
 
 async def _generated_token(store: Store) -> str:
     """The token that the first node to need one made. It is kept apart, so that a chosen token is never reused."""
-    entry = await store.read(keyed.get, keyed.PRIVATE_NAMESPACE, GENERATED_TOKEN_KEY)
+    entry = await store.read(keyed_state.get, keyed_state.PRIVATE_NAMESPACE, GENERATED_TOKEN_KEY)
     if entry.version:
         return str(entry.value)
     token = secrets.token_hex(24)
     try:
-        await store.write(SetState(keyed.PRIVATE_NAMESPACE, GENERATED_TOKEN_KEY, f'"{token}"', 0))
+        await store.write(SetState(keyed_state.PRIVATE_NAMESPACE, GENERATED_TOKEN_KEY, f'"{token}"', 0))
     except Conflict:
         return await _generated_token(store)
     return token
@@ -127,7 +127,7 @@ async def _store_address(store: Store, url: str, token: str, settings: Settings,
         address["has_tenants"] = True
     if settings.certificate is not None:
         address["certificate"] = valid_text(str(await trio.Path(settings.certificate).absolute()))
-    await store.write(SetState(keyed.PRIVATE_NAMESPACE, ADDRESS_KEY, orjson.dumps(address).decode(), None))
+    await store.write(SetState(keyed_state.PRIVATE_NAMESPACE, ADDRESS_KEY, orjson.dumps(address).decode(), None))
 
 
 def _authority(host: str, port: int) -> str:

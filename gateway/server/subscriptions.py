@@ -5,18 +5,18 @@ from contextlib import ExitStack
 import trio
 
 from tercet.actors.hub import Notice, Subscription
-from tercet.actors.storage.database import DatabaseUnavailable
+from tercet.actors.storage.engines.database import DatabaseUnavailable
 from tercet.gateway.protocol import rpc
 from tercet.gateway.protocol.link import Link
 from tercet.gateway.protocol.shapes import Ended
 from tercet.gateway.server.options import Settings
+from tercet.runtime.handle import LocalSession
 from tercet.schema import codec
 from tercet.schema.arguments import check_name
 from tercet.schema.errors import LimitExceeded, TercetError
 from tercet.schema.events import Record
 from tercet.schema.messages import Failure
 from tercet.schema.values import Delta, Synced
-from tercet.supervision.handle import LocalSession
 
 MAX_NAME_BYTES = 128
 CONCURRENT_PAGES = 4

@@ -11,8 +11,8 @@ import trio
 from attrs import field, frozen
 
 from tercet.gateway.server.subscriptions import Subscriptions
-from tercet.supervision.handle import LocalSession
-from tercet.supervision.runtime import Runtime
+from tercet.runtime.handle import LocalSession
+from tercet.runtime.runtime import Runtime
 
 Kind: TypeAlias = Literal["read", "write", "prompt", "subscription", "wait", "work"]
 """How a request is ordered, counted and ended.

@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tercet.actors.storage.database import Sql, SqlDriver
+    from tercet.actors.storage.engines.database import Sql, SqlDriver
     from tercet.agents.agent import Agent
     from tercet.context.builtin import builtin_context
     from tercet.context.source import ContextScope, ContextSource
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tercet.gateway.server.serve import Gateway, serve
     from tercet.models.model import Answer, Call, Model, ModelError, ModelRequest
     from tercet.models.resolver import ModelSettings
+    from tercet.runtime.runtime import Runtime, open_runtime, run_runtime
     from tercet.schema.api import SessionHandle, Sessions
     from tercet.schema.errors import Conflict, InvalidParams, LimitExceeded, NotFound, TercetError, Unavailable
     from tercet.schema.keyed_state import KeyedState
@@ -34,14 +35,13 @@ if TYPE_CHECKING:
         SessionPage,
         StateEntry,
     )
-    from tercet.supervision.runtime import Runtime, open_runtime, run_runtime
     from tercet.tools.builtin import builtin_tools
     from tercet.tools.function import tool
     from tercet.tools.mcp.server import McpServer
     from tercet.tools.tool import ToolContext, ToolError
 
 _HOMES = {
-    "actors.storage.database": "Sql SqlDriver",
+    "actors.storage.engines.database": "Sql SqlDriver",
     "gateway.client.client": "Client connect",
     "gateway.server.serve": "Gateway serve",
     "agents.agent": "Agent",
@@ -59,7 +59,7 @@ _HOMES = {
     "schema.messages": "Failure ImagePart Message ReasoningPart TextPart ToolPart Usage",
     "schema.values": "ActorStatistics Delta Event EventPage MessagePage Outcome OutputPage PendingInput "
     "PermissionRequest Receipt Session SessionPage StateEntry",
-    "supervision.runtime": "Runtime open_runtime run_runtime",
+    "runtime.runtime": "Runtime open_runtime run_runtime",
 }
 
 __all__ = [

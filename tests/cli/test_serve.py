@@ -15,7 +15,7 @@ from support.provider import call
 from tercet.cli import access, commands
 from tercet.cli.options import Options
 from tercet.gateway.server import options
-from tercet.supervision.settings import Settings
+from tercet.runtime.settings import Settings
 
 
 def start_holding(server, provider, scripted):

@@ -8,11 +8,11 @@ import trio
 from trio_websocket import ConnectionClosed
 
 import tercet
-from tercet.actors.storage import keyed
+from tercet.actors.storage import keyed_state
 
 
 async def stored_address(runtime):
-    return (await runtime._core.services.store.read(keyed.get, keyed.PRIVATE_NAMESPACE, "gateway")).value
+    return (await runtime._core.services.store.read(keyed_state.get, keyed_state.PRIVATE_NAMESPACE, "gateway")).value
 
 
 @pytest.fixture

@@ -12,10 +12,10 @@ from support.agents import Stage
 from tercet.cli.workspace import Dialler
 from tercet.gateway.client.dial import Address
 from tercet.gateway.server.serve import run_gateway
+from tercet.runtime import tenants
+from tercet.runtime.runtime import open_settings
+from tercet.runtime.settings import Settings
 from tercet.schema.errors import sole_error
-from tercet.supervision import tenants
-from tercet.supervision.runtime import open_settings
-from tercet.supervision.settings import Settings
 from tercet.tools.builtin import builtin_tools
 
 TOKEN = "test-token"

@@ -6,8 +6,9 @@ import trio
 import tercet
 from support.agents import Hold, ask, call, tags, until
 from tercet.gateway.protocol.tokens import tenant_token
-from tercet.supervision import RestartPolicy, supervisor, tenants
-from tercet.supervision.tenant_stores import stored_tenants
+from tercet.runtime import tenants
+from tercet.runtime.tenant_stores import stored_tenants
+from tercet.supervision import RestartPolicy, supervisor
 from tercet.tools.tool import ToolSource
 
 HASTY = {"idle_seconds": 0}

@@ -10,11 +10,11 @@ from attrs import evolve
 from simulation.world import TIMED_FAULTS, CrashPoint, Injected
 from support.invariants import STALE_MARK
 from tercet import Failure, TercetError
-from tercet.actors.session import commands
-from tercet.actors.storage.database import DatabaseUnavailable
-from tercet.supervision.core import Core
+from tercet.actors.session.machine import commands
+from tercet.actors.storage.engines.database import DatabaseUnavailable
+from tercet.runtime.core import Core
+from tercet.runtime.runtime import open_core
 from tercet.supervision.restarts import TooManyRestarts
-from tercet.supervision.runtime import open_core
 
 LONGEST_COMMIT_SECONDS = 0.02
 LONGEST_OUTAGE_SECONDS = 2

@@ -19,8 +19,8 @@ from simulation.process import run_host
 from simulation.world import CrashPoint, Injected, World
 from support.invariants import Violation, violations
 from support.ledger import Ledger, Log, read_log
-from tercet.actors.storage.check import problems
-from tercet.supervision.settings import Settings
+from tercet.actors.storage.upkeep.check import problems
+from tercet.runtime.settings import Settings
 from tercet.testing.memory import MemoryDatabase
 
 LOAD_SECONDS = 60

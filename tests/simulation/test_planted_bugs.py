@@ -5,10 +5,11 @@ from attrs import evolve
 
 from simulation.run import simulate
 from tercet.actors import hub
-from tercet.actors.session import change, commands, rules
+from tercet.actors.session.machine import commands, fold, rules
 from tercet.actors.storage import queries
+from tercet.runtime import core
 from tercet.schema import events
-from tercet.supervision import core, directory
+from tercet.supervision import sessions
 
 MAX_SEEDS = 100
 
@@ -22,7 +23,7 @@ def alter_events(patch, kind, **changes):
     def emit(original, self, data, *rest):
         original(self, evolve(data, **changes) if isinstance(data, kind) else data, *rest)
 
-    wrap(patch, change.Change, "emit", emit)
+    wrap(patch, fold.Change, "emit", emit)
 
 
 def recovery_reruns_started_calls(patch):
@@ -53,7 +54,7 @@ def nothing_sweeps(patch):
 
 
 def an_interrupt_holds_nothing(patch):
-    patch.setattr(change, "_set_held", lambda *_: None)
+    patch.setattr(fold, "_set_held", lambda *_: None)
 
 
 def approval_is_not_awaited(patch):
@@ -89,7 +90,7 @@ def an_event_is_delivered_twice(patch):
 
 
 def an_unheard_commit_is_ignored(patch):
-    patch.setattr(directory.Directory, "missed", lambda *_: None)
+    patch.setattr(sessions.Directory, "missed", lambda *_: None)
 
 
 def a_projection_is_not_written(patch):
@@ -106,7 +107,7 @@ def a_sequence_number_is_skipped(patch):
         self.state.seq += isinstance(data, events.StepRecovered)
         original(self, data, *rest)
 
-    wrap(patch, change.Change, "emit", emit)
+    wrap(patch, fold.Change, "emit", emit)
 
 
 @pytest.mark.parametrize(

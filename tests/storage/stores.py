@@ -8,7 +8,7 @@ from pathlib import Path
 import trio
 
 import tercet
-from tercet.supervision.maintenance import LocalMaintenance
+from tercet.runtime.maintenance import LocalMaintenance
 from tercet.testing import Call, ScriptedModel
 
 FORMAT = Path(__file__).parent / "format"

@@ -6,11 +6,11 @@ import trio
 
 import tercet
 from storage.stores import ask, problems
-from tercet.actors.storage.backup import backup
+from tercet.actors.storage.upkeep.backup import backup
 
 
 async def test_a_copy_made_under_load_has_all_that_was_acknowledged(place, elsewhere, monkeypatch):
-    monkeypatch.setattr("tercet.actors.storage.backup.PAGES_AT_ONCE", 1)
+    monkeypatch.setattr("tercet.actors.storage.upkeep.backup.PAGES_AT_ONCE", 1)
     acknowledged = []
 
     async def write():

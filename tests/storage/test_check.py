@@ -3,7 +3,7 @@ import trio
 
 import tercet
 from storage.stores import ask, pages, problems, upkeep
-from tercet.actors.storage import check
+from tercet.actors.storage.upkeep import check
 
 HISTORY = "session_id = 'ses_history'"
 DAMAGE = [
@@ -81,7 +81,7 @@ async def test_damage_that_only_the_engine_can_see_is_found(place, monkeypatch, 
     else:
         content[(page - 1) * 4096 : page * 4096] = bytes(4096)
     place.file.write_bytes(content)
-    monkeypatch.setattr("tercet.actors.storage.sqlite.CHECKED_AT_OPEN_BYTES", 0)
+    monkeypatch.setattr("tercet.actors.storage.engines.sqlite.CHECKED_AT_OPEN_BYTES", 0)
     async with tercet.open_runtime(place.data) as runtime:
         assert (await problems(runtime))[0].startswith("the database")
 

@@ -54,7 +54,7 @@ async def write_lock(place, runtime):
 
 @pytest.fixture(params=[full_disk, write_lock])
 def fault(request, monkeypatch):
-    monkeypatch.setattr("tercet.actors.storage.sqlite.BUSY_TIMEOUT_SECONDS", 0.02)
+    monkeypatch.setattr("tercet.actors.storage.engines.sqlite.BUSY_TIMEOUT_SECONDS", 0.02)
     return request.param
 
 
@@ -145,7 +145,7 @@ async def test_reading_the_stores_files_in_its_process_does_not_let_another_prog
 
 
 async def test_a_log_that_has_been_replaced_is_noticed(place, monkeypatch):
-    monkeypatch.setattr("tercet.actors.storage.sqlite_files.COMPARE_SECONDS", 0)
+    monkeypatch.setattr("tercet.actors.storage.engines.sqlite_files.COMPARE_SECONDS", 0)
     async with place.open() as runtime:
         (place.data / "other").touch()
         (place.data / "other").replace(place.data / "tercet.sqlite3-wal")

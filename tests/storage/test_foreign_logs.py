@@ -7,7 +7,7 @@ import pytest
 
 import tercet
 from storage.stores import FORMAT, ask, parse, problems, unparse, upkeep
-from tercet.actors.storage import log_format, replay
+from tercet.actors.storage.upkeep import log_format, replay
 
 LOG = (FORMAT / "ses_history.jsonl").read_bytes()
 LINES = parse(LOG)

@@ -6,7 +6,7 @@ from attrs import frozen
 
 import tercet
 from storage.stores import ask, problems
-from tercet.actors.session import commands
+from tercet.actors.session.machine import commands
 from tercet.actors.storage.actor import MAX_BATCH
 from tercet.actors.storage.batch import Operation, SetState
 from tercet.schema import events

@@ -8,8 +8,8 @@ import pytest
 import trio
 
 from storage.stores import ask
-from tercet.actors.storage import hot
-from tercet.actors.storage.hot import HotPlane, Untrusted
+from tercet.actors.storage.cache import hot
+from tercet.actors.storage.cache.hot import HotPlane, Untrusted
 
 
 def in_place(change):
@@ -128,7 +128,7 @@ async def test_a_map_that_fails_fails_no_write_and_is_rebuilt_once_it_can_be(pla
     def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr("tercet.actors.storage.copies.REBUILD_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr("tercet.actors.storage.cache.copies.REBUILD_PAUSE_SECONDS", 0.01)
     with monkeypatch.context() as broken:
         broken.setattr(target, fail)
         async with place.open() as runtime:

@@ -6,7 +6,7 @@ import trio
 import tercet
 from storage.stores import Place
 from tercet.actors.storage import migrations
-from tercet.actors.storage.sqlite import SqliteDatabase
+from tercet.actors.storage.engines.sqlite import SqliteDatabase
 
 SCHEMA = {
     "sqlite": "SELECT sql FROM sqlite_master WHERE sql IS NOT NULL",

@@ -9,7 +9,7 @@ import trio
 
 import tercet
 from storage.stores import ask
-from tercet.actors.storage.lock import StoreInUse, own_directory
+from tercet.actors.storage.leases.lock import StoreInUse, own_directory
 
 
 async def test_a_second_runtime_is_refused_before_it_writes_anything(place, autojump_clock):

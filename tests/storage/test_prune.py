@@ -4,7 +4,7 @@ import pytest
 
 import tercet
 from storage.stores import ask, pages, problems, upkeep
-from tercet.supervision import maintenance
+from tercet.runtime import maintenance
 
 FAR_OFF = "2999-01-01T00:00:00Z"
 

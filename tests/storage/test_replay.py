@@ -5,7 +5,7 @@ import trio
 
 import tercet
 from storage.stores import FORMAT, LONG_OUTPUT, ask, export, parse, problems, unparse, until_status, upkeep
-from tercet.actors.storage import log_format
+from tercet.actors.storage.upkeep import log_format
 
 LOG = (FORMAT / "ses_history.jsonl").read_bytes()
 

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, TypeAlias
 import trio
 from attrs import evolve, field, frozen
 
-from tercet.actors.storage import keyed
-from tercet.actors.storage.lock import StoreInUse, own_directory
+from tercet.actors.storage import keyed_state
+from tercet.actors.storage.engines.sqlite import FILE_NAME
+from tercet.actors.storage.leases.lock import StoreInUse, own_directory
 from tercet.actors.storage.migrations import NoStore
-from tercet.actors.storage.sqlite import FILE_NAME
 from tercet.cli.options import Options
 from tercet.cli.terminal import Writer
 from tercet.schema import codec
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     import ssl
 
     from tercet.gateway.client.client import Client
-    from tercet.supervision.core import Core
-    from tercet.supervision.runtime import Runtime
+    from tercet.runtime.core import Core
+    from tercet.runtime.runtime import Runtime
 
 OWNER_WAIT_SECONDS = 5
 RETRY_SECONDS = 0.1
@@ -63,7 +63,7 @@ class Embedded:
 
     @property
     def maintenance(self) -> Maintenance:
-        from tercet.supervision.maintenance import LocalMaintenance
+        from tercet.runtime.maintenance import LocalMaintenance
 
         return LocalMaintenance(self.sessions)
 
@@ -141,7 +141,7 @@ def check_tenant_option(options: Options) -> None:
 
 
 def has_tenants(data: Path) -> bool:
-    from tercet.supervision.tenant_stores import stored_tenants
+    from tercet.runtime.tenant_stores import stored_tenants
 
     with contextlib.suppress(OSError):
         return bool(stored_tenants(data))
@@ -203,8 +203,8 @@ async def _reach_store(stack: AsyncExitStack, options: Options, executes: bool, 
 
 async def _embed(stack: AsyncExitStack, options: Options, executes: bool, creates: bool) -> Embedded:
     from tercet.cli.agents import load_settings
-    from tercet.supervision.core import Core
-    from tercet.supervision.runtime import open_core
+    from tercet.runtime.core import Core
+    from tercet.runtime.runtime import open_core
 
     if options.workspace is not None:
         raise InvalidParams("--workspace needs a server for the workspace to dial in to: start `tercet serve`")
@@ -267,7 +267,7 @@ def _read_only(data: Path) -> contextlib.closing[sqlite3.Connection]:
 def _read_address(data: Path) -> _Address | None:
     try:
         with _read_only(data) as store:
-            entry = keyed.get(store, keyed.PRIVATE_NAMESPACE, "gateway")
+            entry = keyed_state.get(store, keyed_state.PRIVATE_NAMESPACE, "gateway")
     except sqlite3.Error:
         return None
     return codec.load(entry.value, _Address) if entry.version else None

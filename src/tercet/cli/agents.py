@@ -12,8 +12,8 @@ from typing import Literal
 from tercet.agents.agent import Agent
 from tercet.cli.options import Options
 from tercet.models.resolver import ModelSettings
+from tercet.runtime.settings import Settings
 from tercet.schema.errors import InvalidParams, TercetError
-from tercet.supervision.settings import Settings
 from tercet.tools.builtin import builtin_tools
 
 

@@ -90,7 +90,7 @@ def token(**shared: Any) -> None:
     """Print the token that reaches TENANT and nothing else. It lasts until the server's own token changes."""
     from tercet.cli.access import operator_token
     from tercet.gateway.protocol.tokens import tenant_token
-    from tercet.supervision.tenant_stores import check_tenant_name
+    from tercet.runtime.tenant_stores import check_tenant_name
 
     tenant = check_tenant_name(shared["tenant"])
     click.echo(tenant_token(operator_token(_options(shared)), tenant))

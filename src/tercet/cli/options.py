@@ -46,7 +46,7 @@ class Options:
     @property
     def data_path(self) -> Path:
         """The directory of the store that the command is about."""
-        from tercet.supervision.tenant_stores import tenant_directory
+        from tercet.runtime.tenant_stores import tenant_directory
 
         return self.root_path if self.tenant is None else tenant_directory(self.root_path, self.tenant)
 
@@ -73,7 +73,7 @@ class Options:
         return platformdirs.user_data_path("tercet")
 
     def url_of_tenant(self, url: str) -> str:
-        from tercet.supervision.tenant_stores import check_tenant_name
+        from tercet.runtime.tenant_stores import check_tenant_name
 
         if self.tenant is None:
             return url

@@ -16,10 +16,10 @@ from tercet.cli.agents import load_settings
 from tercet.cli.options import DEMO_NOTICE, Options
 from tercet.cli.terminal import Writer
 from tercet.gateway.server import options, serve
+from tercet.runtime.runtime import Runtime, open_settings
+from tercet.runtime.settings import Settings
+from tercet.runtime.tenants import Tenants, current_tenant, host_settings
 from tercet.schema.errors import Unavailable
-from tercet.supervision.runtime import Runtime, open_settings
-from tercet.supervision.settings import Settings
-from tercet.supervision.tenants import Tenants, current_tenant, host_settings
 
 logger = logging.getLogger("tercet.serve")
 

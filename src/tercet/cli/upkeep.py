@@ -9,8 +9,8 @@ from pathlib import Path
 import orjson
 import trio
 
-from tercet.actors.storage.backup import backup
-from tercet.actors.storage.log_format import read_log
+from tercet.actors.storage.upkeep.backup import backup
+from tercet.actors.storage.upkeep.log_format import read_log
 from tercet.cli.access import check_tenant_option, has_store, open_place
 from tercet.cli.options import Options
 from tercet.cli.progress import Progress

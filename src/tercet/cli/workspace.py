@@ -16,9 +16,9 @@ from tercet.cli.options import Options
 from tercet.cli.terminal import Writer, one_line
 from tercet.gateway.client.dial import Address, dial
 from tercet.gateway.protocol.link import HANDSHAKE_SECONDS, Link
+from tercet.runtime.core import resolve_directory
 from tercet.schema import codec
 from tercet.schema.errors import InvalidParams, TercetError, Unavailable, sole_error
-from tercet.supervision.core import resolve_directory
 from tercet.workspace import wire
 from tercet.workspace.offered import Offered
 

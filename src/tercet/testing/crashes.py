@@ -11,9 +11,9 @@ from inspect import isawaitable
 import trio
 
 from tercet.agents.agent import Agent
+from tercet.runtime.runtime import Runtime
+from tercet.runtime.settings import make_settings
 from tercet.schema.errors import InvalidParams, LimitExceeded, sole_error
-from tercet.supervision.runtime import Runtime
-from tercet.supervision.settings import make_settings
 from tercet.testing.host import CrashingHost
 from tercet.testing.surviving import SurvivingRuntime
 

@@ -7,11 +7,11 @@ from typing import TypeVar
 import orjson
 import trio
 
-from tercet.actors.storage.database import Database, DatabaseUnavailable, Sql
+from tercet.actors.storage.engines.database import Database, DatabaseUnavailable, Sql
+from tercet.runtime.core import Core
+from tercet.runtime.runtime import Runtime, open_core
+from tercet.runtime.settings import Settings
 from tercet.schema.errors import Unavailable
-from tercet.supervision.core import Core
-from tercet.supervision.runtime import Runtime, open_core
-from tercet.supervision.settings import Settings
 from tercet.testing.memory import MemoryDatabase
 from tercet.tools.function import tool_threads
 

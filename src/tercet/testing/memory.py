@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from tercet.actors.storage.database import Dialect, Sql
+from tercet.actors.storage.engines.database import Dialect, Sql
 
 T = TypeVar("T")
 

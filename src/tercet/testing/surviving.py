@@ -6,14 +6,14 @@ from typing import Any, Self, cast
 
 from attrs import evolve
 
-from tercet.actors.storage import keyed
+from tercet.actors.storage import keyed_state
+from tercet.runtime.runtime import Runtime
 from tercet.schema.api import SessionHandle
 from tercet.schema.errors import Conflict, NotFound
 from tercet.schema.ids import MessageId, SessionId
 from tercet.schema.json import Json
 from tercet.schema.keyed_state import KeyedState
 from tercet.schema.values import ActorStatistics, Delta, Event, PermissionReply, PermissionRequest, Receipt, SessionPage
-from tercet.supervision.runtime import Runtime
 from tercet.testing.host import CrashingHost
 
 
@@ -108,7 +108,7 @@ class _State:
         self._host = host
 
     def get(self, namespace: str, key: str) -> Json:
-        return self._host.database.read_nowait(lambda sql: keyed.get(sql, namespace, key)).value
+        return self._host.database.read_nowait(lambda sql: keyed_state.get(sql, namespace, key)).value
 
     def __getattr__(self, name: str) -> Callable[..., Awaitable[object]]:
         getattr(KeyedState, name)

@@ -8,7 +8,7 @@ import trio
 
 import tercet
 from support.agents import Hold, Stage, ask, call, data_of, tags, until
-from tercet.actors.session import commands
+from tercet.actors.session.machine import commands
 from tercet.actors.storage.batch import DeleteSession
 from tercet.schema.events import Created
 

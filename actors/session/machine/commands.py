@@ -1,0 +1,198 @@
+"""What can be asked of one session. The storage actor answers each by the rules, inside its transaction."""
+
+from collections.abc import Container
+from typing import Literal, TypeAlias, TypeVar
+
+from attrs import frozen
+
+from tercet.actors.request import Request
+from tercet.actors.session.machine.state import SessionState
+from tercet.schema import events
+from tercet.schema.errors import Conflict
+from tercet.schema.messages import Failure, ReasoningPart, TextPart
+from tercet.schema.values import PermissionReply, Receipt
+
+T = TypeVar("T")
+
+
+class Stale(Conflict):
+    """An execution write named an epoch that has passed."""
+
+
+@frozen
+class Command(Request[T]):
+    session_id: str
+
+
+@frozen
+class Create(Command[SessionState]):
+    data: events.Created
+
+
+@frozen
+class Update(Command[SessionState]):
+    """`data.model` applies to a pinned session only if it pins too."""
+
+    data: events.Updated
+
+
+@frozen
+class Admit(Command[Receipt]):
+    """`chosen` says that the caller chose the id, so that it may be in use.
+
+    `agents` are all that could ever execute the session, where that is known.
+    """
+
+    data: events.PromptAdmitted
+    chosen: bool
+    max_pending: int
+    agents: Container[str] | None = None
+
+
+@frozen
+class Admission:
+    """The earlier use of a message id. `data` is absent if that was not an input."""
+
+    session_id: str
+    seq: int
+    data: events.PromptAdmitted | None
+
+
+@frozen
+class CancelInput(Command[bool]):
+    """Answers whether the input was pending."""
+
+    id: str
+
+
+@frozen
+class Resume(Command[SessionState]):
+    agents: Container[str] | None = None
+
+
+@frozen
+class PartialOutput:
+    message_id: str
+    parts: tuple[TextPart | ReasoningPart, ...]
+
+
+@frozen
+class Interrupt(Command[SessionState | None]):
+    """Answers `None` if there was no work. With `relayed`, it only carries out another node's request."""
+
+    partial: PartialOutput | None = None
+    drop_pending: bool = False
+    relayed: bool = False
+
+
+@frozen
+class AnswerPermission(Command[SessionState]):
+    id: str
+    answer: PermissionReply
+    message: str | None
+
+
+@frozen
+class Abandon(Command[None]):
+    """Fails a session whose actor keeps crashing."""
+
+    error: Failure
+
+
+@frozen
+class Compaction:
+    """A summary that extends the one at `previous_seq`, and the baseline of the Context Epoch that it starts."""
+
+    previous_seq: int
+    data: events.CompactionEnded
+    context: events.ContextUpdated | None
+
+
+@frozen
+class Compact(Command[None]):
+    """Needs no claim: a summary covers only settled messages, which never change."""
+
+    log_id: str
+    compaction: Compaction
+
+
+@frozen
+class Plan:
+    """All that the next step needs, if there is one. It is void if the agent or the pinned model has changed."""
+
+    agent: str
+    pinned_model: str | None
+    model: str
+    max_steps: int
+    message_id: str
+    context: events.ContextUpdated | None
+
+
+@frozen
+class Claim:
+    """`rerunnable` are the started calls whose tools are still declared idempotent."""
+
+    log_id: str
+    max_recoveries: int
+    rerunnable: frozenset[str]
+
+
+@frozen
+class JudgedCall:
+    data: events.ToolCalled
+    action: Literal["allow", "ask", "fail"]
+    error: str = ""
+    permission_id: str = ""
+    resources: tuple[str, ...] = ()
+
+
+@frozen
+class Answered:
+    """`data.final` is true exactly if there are no calls or the step was the last allowed."""
+
+    data: events.StepEnded
+    calls: tuple[JudgedCall, ...]
+
+
+@frozen
+class Faulted:
+    """With no `retry_seconds`, the drain fails."""
+
+    data: events.StepFailed
+    retry_seconds: float | None
+
+
+@frozen
+class CallResult:
+    data: events.ToolSucceeded | events.ToolFailed
+    whole: str | None
+
+
+@frozen
+class Settled:
+    results: tuple[CallResult, ...]
+
+
+@frozen
+class Failed:
+    """The drain cannot start a step."""
+
+    error: Failure
+
+
+Report: TypeAlias = Claim | Answered | Faulted | Settled | Compaction | Failed | None
+
+
+@frozen
+class Execute(Command[SessionState]):
+    """A drain's write: it records `report`, then starts whatever comes next, unless `proceed` is false.
+
+    Sending the same `write_id` again changes nothing, so a drain can repeat a write whose outcome it never heard.
+    """
+
+    owner: str
+    epoch: int
+    write_id: int
+    report: Report
+    plan: Plan | None
+    proceed: bool

@@ -1,0 +1,328 @@
+"""The fold: what each event does to a session's state and projections.
+
+Live commands and replay both go through `Change.emit`, so projections cannot drift from the log. An event that does
+not fit the state raises `LookupError`, which only a foreign or damaged log can cause.
+"""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
+
+import orjson
+from attrs import evolve
+
+from tercet.actors.session.machine.state import InheritedKey, OpenCall, OpenStep, Pending, SessionState
+from tercet.schema import events
+from tercet.schema.ids import EventId
+from tercet.schema.json import JsonObject
+from tercet.schema.messages import Failure, Message, Part, TextPart, ToolPart, Usage
+
+InputState: TypeAlias = Literal["pending", "held", "promoted", "cancelled"]
+
+CONTEXT_PART, COMPACTION_PART = "context", "compaction"
+MAX_INHERITED_KEYS = 256
+MAX_KEPT_PROMPT = 8192
+MAX_TAIL = 32
+
+
+class Change:
+    """One command's events, and the rows that they change. It works on a copy, so a refusal leaves no trace."""
+
+    __slots__ = (
+        "admitted",
+        "asked",
+        "events",
+        "foreign",
+        "inputs",
+        "messages",
+        "now",
+        "replied",
+        "state",
+        "stopped",
+        "wake",
+    )
+
+    def __init__(self, state: SessionState, now: str, *, foreign: bool = False) -> None:
+        self.state = state.copy()
+        self.now = now
+        self.foreign = foreign
+        """Another node holds the claim, and its lease has not expired."""
+        self.wake = False
+        self.stopped = False
+        """Whatever ran under an earlier epoch is to be cancelled."""
+        self.events: list[tuple[int, str, str, events.EventData]] = []
+        self.messages: dict[int, Message] = {}
+        self.admitted: list[Pending] = []
+        self.inputs: list[tuple[Pending, InputState, int | None]] = []
+        """Each later change of an input's state, with the sequence number of a promotion."""
+        self.asked: list[tuple[int, str, str]] = []
+        self.replied: list[tuple[str, str]] = []
+
+    def emit(self, data: events.EventData, id: str | None = None) -> None:
+        state = self.state
+        state.seq += 1
+        state.updated_at = self.now
+        self.events.append((state.seq, id or EventId.create(), self.now, data))
+        _FOLDS[type(data)](self, state, data)
+
+
+def user_message(seq: int, prompt: events.PromptAdmitted) -> Message:
+    return Message(prompt.id, seq, "user", (TextPart(prompt.text), *prompt.images), prompt.synthetic)
+
+
+def fingerprint(name: str, arguments: JsonObject) -> str:
+    return hashlib.blake2b(orjson.dumps([name, arguments], option=orjson.OPT_SORT_KEYS), digest_size=16).hexdigest()
+
+
+def _created(change: Change, state: SessionState, data: events.Created) -> None:
+    if state.seq != 1:
+        raise LookupError("only the first event may be session.created")
+    state.tail_after = 0
+    state.log_id, state.created_at = change.events[-1][1], change.now
+    state.title, state.agent, state.model, state.model_pinned = data.title, data.agent, data.model, data.model_pinned
+    state.directory, state.workspace = data.directory, data.workspace
+
+
+def _updated(change: Change, state: SessionState, data: events.Updated) -> None:
+    state.title = state.title if data.title is None else data.title
+    if data.agent and (state.step or state.calls):
+        state.step_agent = state.step_agent or state.agent
+    state.agent = data.agent or state.agent
+    if data.model is not None:
+        state.model, state.model_pinned = data.model, data.model_pinned
+
+
+def _status(change: Change, state: SessionState, data: events.StatusChanged) -> None:
+    state.status, state.error = data.status, data.error
+    if data.stopped:
+        state.continuing, state.retries, state.awaited = False, 0, ()
+        _set_held(change, lambda pending: pending.held or pending.admitted_seq <= data.held_through)
+    elif data.resumed:
+        state.continuing = state.unanswered
+        _set_held(change, lambda _: False)
+
+
+def _set_held(change: Change, is_held: Callable[[Pending], bool]) -> None:
+    updated = []
+    for pending in change.state.pending:
+        held = is_held(pending)
+        if held != pending.held:
+            change.inputs.append((pending, "held" if held else "pending", None))
+        updated.append(evolve(pending, held=held))
+    change.state.pending = tuple(updated)
+
+
+def _admitted(change: Change, state: SessionState, data: events.PromptAdmitted) -> None:
+    small = len(data.text) <= MAX_KEPT_PROMPT and not data.images and len(state.pending) < 8
+    pending = Pending(data.id, data.delivery, state.seq, data.held, data.synthetic, data if small else None)
+    state.pending += (pending,)
+    state.pending_from = state.pending[0].admitted_seq
+    change.admitted.append(pending)
+
+
+def _promoted(change: Change, state: SessionState, data: events.PromptPromoted) -> None:
+    pending = _take_pending(state, data.id)
+    change.inputs.append((pending, "promoted", state.seq))
+    if pending.prompt is None:
+        state.tail, state.tail_after = (), state.seq
+    else:
+        _extend_tail(state, user_message(state.seq, pending.prompt))
+    state.unanswered = state.continuing = True
+    state.awaited = (*state.awaited[-7:], (pending.id, state.seq))
+    if not pending.synthetic:
+        state.steps = state.recoveries = 0
+
+
+def _cancelled(change: Change, state: SessionState, data: events.PromptCancelled) -> None:
+    change.inputs.append((_take_pending(state, data.id), "cancelled", None))
+
+
+def _take_pending(state: SessionState, id: str) -> Pending:
+    for index, pending in enumerate(state.pending):
+        if pending.id == id:
+            state.pending = state.pending[:index] + state.pending[index + 1 :]
+            state.pending_from = state.pending[0].admitted_seq if state.pending else 0
+            return pending
+    raise LookupError(f"{id} is not a pending input")
+
+
+def _step_started(change: Change, state: SessionState, data: events.StepStarted) -> None:
+    # Only a foreign log leaves work open behind a newer step. It is superseded: settled, and never reopened.
+    for call in state.calls:
+        if call.permission_id:
+            change.replied.append((call.permission_id, "withdrawn"))
+        _settle(change, call.id, "failed", None, events.TOOL_INTERRUPTED)
+    state.step = OpenStep(data.message_id, data.model, state.seq, data.last)
+    state.steps += 1
+    state.step_agent = None
+    state.epoch = max(state.epoch, data.epoch)
+    state.model = data.model
+
+
+def _step_ended(change: Change, state: SessionState, data: events.StepEnded) -> None:
+    state.message = _close_step(change, data.message_id, data.parts, data.finish, None, data.usage)
+    state.retries = 0
+    if data.usage:
+        state.usage += data.usage
+    if data.final:
+        state.unanswered = state.continuing = False
+        state.recoveries, state.inherited_keys, state.awaited = 0, (), ()
+
+
+def _step_stopped(change: Change, state: SessionState, data: events.StepFailed | events.StepInterrupted) -> None:
+    _close_step(change, data.message_id, data.parts, None, data.error, None)
+
+
+def _close_step(
+    change: Change, id: str, parts: tuple[Part, ...], finish: str | None, error: Failure | None, usage: Usage | None
+) -> Message:
+    state = change.state
+    if state.step is None or state.step.message_id != id:
+        raise LookupError(f"{id} is not the open step")
+    message = Message(id, state.seq, "assistant", parts, False, finish, error, usage, state.step.model)
+    if state.tail_after is not None:
+        state.tail_after = started_seq = max(state.tail_after, state.step.started_seq)
+        state.tail = tuple([kept for kept in state.tail if kept.seq > started_seq])
+    state.step, state.message_seq = None, state.seq
+    _put_message(change, message)
+    return message
+
+
+def _recovered(change: Change, state: SessionState, data: events.StepRecovered) -> None:
+    state.recoveries, state.recovered_step = data.attempt, data.message_id
+
+
+def _retry_scheduled(change: Change, state: SessionState, data: events.RetryScheduled) -> None:
+    state.retries = data.attempt
+    state.steps = max(state.steps - 1, 0)
+
+
+def _called(change: Change, state: SessionState, data: events.ToolCalled) -> None:
+    if state.message is None:
+        raise LookupError("a call must follow the end of its step")
+    part = ToolPart(data.call_id, data.name, data.arguments, "pending", None, None, data.opaque)
+    parts = state.message.parts
+    _set_parts(change, state.message, (*parts[: data.position], part, *parts[data.position :]))
+    state.calls += (OpenCall(data.call_id, "ready", data.idempotency_key or data.call_id, data.idempotent),)
+
+
+def _tool_started(change: Change, state: SessionState, data: events.ToolStarted) -> None:
+    call = state.call(data.call_id)
+    _set_call(state, OpenCall(call.id, "running", call.idempotency_key, call.idempotent))
+    _set_part(change, call.id, "running", None, None)
+    # Only now is an inherited key spent: a repeat that is rejected must leave it for the next.
+    if state.inherited_keys:
+        state.inherited_keys = tuple(kept for kept in state.inherited_keys if kept.key != call.idempotency_key)
+
+
+def _succeeded(change: Change, state: SessionState, data: events.ToolSucceeded) -> None:
+    _settle(change, data.call_id, "succeeded", data.output, None)
+
+
+def _tool_failed(change: Change, state: SessionState, data: events.ToolFailed) -> None:
+    if data.unknown:
+        part = state.part(data.call_id)
+        inherited = InheritedKey(fingerprint(part.name, part.arguments), state.call(data.call_id).idempotency_key)
+        state.inherited_keys = (*state.inherited_keys, inherited)[-MAX_INHERITED_KEYS:]
+    _settle(change, data.call_id, "failed", None, data.error)
+
+
+def _tool_retried(change: Change, state: SessionState, data: events.ToolRetried) -> None:
+    state.recoveries = data.attempt
+
+
+def _asked(change: Change, state: SessionState, data: events.PermissionAsked) -> None:
+    _set_call(state, evolve(state.call(data.call_id), status="asking", permission_id=data.id, resources=data.resources))
+    change.asked.append((state.seq, data.id, change.now))
+
+
+def _replied(change: Change, state: SessionState, data: events.PermissionReplied) -> None:
+    _set_call(state, evolve(state.call(data.call_id), status="ready", permission_id=None, resources=()))
+    change.replied.append((data.id, data.reply))
+
+
+def _set_call(state: SessionState, call: OpenCall) -> None:
+    state.calls = tuple([call if other.id == call.id else other for other in state.calls])
+
+
+def _settle(
+    change: Change, call_id: str, status: Literal["succeeded", "failed"], output: str | None, error: str | None
+) -> None:
+    settled = change.state.call(call_id)
+    change.state.calls = tuple([call for call in change.state.calls if call is not settled])
+    _set_part(change, call_id, status, output, error)
+
+
+def _set_part(
+    change: Change,
+    call_id: str,
+    status: Literal["running", "succeeded", "failed"],
+    output: str | None,
+    error: str | None,
+) -> None:
+    old, message = change.state.part(call_id), change.state.message
+    assert message is not None
+    new = ToolPart(call_id, old.name, old.arguments, status, output, error, old.opaque)
+    _set_parts(change, message, tuple([new if part is old else part for part in message.parts]))
+
+
+def _set_parts(change: Change, old: Message, parts: tuple[Part, ...]) -> None:
+    message = Message(old.id, old.seq, "assistant", parts, False, old.finish, None, old.usage, old.model)
+    change.state.message = message
+    _put_message(change, message)
+
+
+def _put_message(change: Change, message: Message) -> None:
+    change.messages[message.seq] = message
+    _extend_tail(change.state, message)
+
+
+def _extend_tail(state: SessionState, message: Message) -> None:
+    if message.seq < state.seq:
+        state.tail = tuple([message if kept.seq == message.seq else kept for kept in state.tail])
+    elif state.tail_after is None or len(state.tail) >= MAX_TAIL:
+        state.tail, state.tail_after = (message,), state.seq - 1
+    else:
+        state.tail += (message,)
+
+
+def _context_updated(change: Change, state: SessionState, data: events.ContextUpdated) -> None:
+    state.context_seq = state.seq
+    if data.baseline is not None:
+        state.baseline_seq = state.seq
+    if data.message_id and data.text:
+        _put_message(change, Message(data.message_id, state.seq, "system", (TextPart(data.text, CONTEXT_PART),)))
+
+
+def _compacted(change: Change, state: SessionState, data: events.CompactionEnded) -> None:
+    state.compaction_seq = state.seq
+    if data.usage:
+        state.usage += data.usage
+    parts = (TextPart(data.summary, COMPACTION_PART),)
+    _put_message(change, Message(data.message_id, state.seq, "system", parts, usage=data.usage))
+
+
+_FOLDS: dict[type[events.EventData], Callable[[Change, SessionState, Any], None]] = {
+    events.Created: _created,
+    events.Updated: _updated,
+    events.StatusChanged: _status,
+    events.PromptAdmitted: _admitted,
+    events.PromptPromoted: _promoted,
+    events.PromptCancelled: _cancelled,
+    events.StepStarted: _step_started,
+    events.StepEnded: _step_ended,
+    events.StepFailed: _step_stopped,
+    events.StepInterrupted: _step_stopped,
+    events.StepRecovered: _recovered,
+    events.RetryScheduled: _retry_scheduled,
+    events.ToolCalled: _called,
+    events.ToolStarted: _tool_started,
+    events.ToolSucceeded: _succeeded,
+    events.ToolFailed: _tool_failed,
+    events.ToolRetried: _tool_retried,
+    events.PermissionAsked: _asked,
+    events.PermissionReplied: _replied,
+    events.ContextUpdated: _context_updated,
+    events.CompactionEnded: _compacted,
+    events.RecoveryExhausted: lambda change, state, data: None,
+}

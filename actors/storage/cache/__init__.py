@@ -1,0 +1,1 @@
+"""Copies of what SQL holds, in memory and in LMDB."""

@@ -1,0 +1,1 @@
+"""The SQL engines: SQLite, PostgreSQL and a host's driver."""

@@ -1,0 +1,176 @@
+"""The embedded engine: one SQLite file in WAL mode, with an fsync behind every commit."""
+
+import contextlib
+import os
+import shutil
+import sqlite3
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self, TypeVar
+
+import trio
+
+from tercet.actors.storage import migrations
+from tercet.actors.storage.engines.database import DatabaseUnavailable, Dialect, Sql
+from tercet.actors.storage.engines.sqlite_files import OpenFiles, sibling
+from tercet.actors.storage.engines.worker import Worker, in_thread
+from tercet.schema.errors import Unavailable
+
+T = TypeVar("T")
+
+FILE_NAME = "tercet.sqlite3"
+BUSY_TIMEOUT_SECONDS = 5
+CHECKED_AT_OPEN_BYTES = 8 * 2**20
+RESERVED_LOG_BYTES = 4 * 2**20
+RESERVED_PIECE_BYTES = 2**16
+DAMAGE_REMEDY = "restore it from a backup, or move it away to start empty"
+
+
+class SqliteDatabase:
+    dialect: Dialect = "sqlite"
+    doubles_locks = True
+
+    def __init__(self, path: Path) -> None:
+        """Opens the file, and refuses it untouched if it is damaged, foreign or newer. It blocks."""
+        self.path = path
+        self._files = OpenFiles()
+        try:
+            self._inspect()
+            self._real_writer = self._connect("rw")
+            self._real_writer.execute("PRAGMA journal_mode = WAL")
+            self._real_writer.execute("PRAGMA synchronous = FULL")
+            self._real_writer.execute("PRAGMA fullfsync = ON")
+            self._real_writer.execute("PRAGMA journal_size_limit = 67108864")
+            self._real_writer.execute("PRAGMA temp_store = MEMORY")
+            self._real_writer.execute("PRAGMA cache_size = -16000")
+            self._reserve_log()
+            self._reader = self._connect("ro")
+            # The log and its index, which are guarded next, do not exist before the first read.
+            self._real_writer.execute("PRAGMA schema_version").fetchall()
+            self._files.watch(path)
+            if self.doubles_locks:
+                self._files.lock(path)
+        except (sqlite3.DatabaseError, OSError) as error:
+            raise self._fault(error) from error
+        self._writer = Worker(self._real_writer)
+        self._reading = threading.Lock()
+        self._scans = trio.CapacityLimiter(4)
+
+    @classmethod
+    async def open(cls, directory: Path) -> Self:
+        return await in_thread(lambda: cls(directory / FILE_NAME))
+
+    async def transaction(self, work: Callable[[Sql], T]) -> T:
+        return await self._writer.run(lambda: self.transaction_nowait(work))
+
+    def transaction_nowait(self, work: Callable[[Sql], T]) -> T:
+        connection = self._real_writer
+        if connection.in_transaction:
+            raise RuntimeError("transactions do not nest")
+        self._files.check()
+        try:
+            connection.execute("BEGIN IMMEDIATE")
+            result = work(connection)
+            connection.execute("COMMIT")
+        except BaseException as error:
+            with contextlib.suppress(sqlite3.Error):
+                connection.rollback()
+            if type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError):
+                raise self._fault(error) from error
+            raise
+        self._files.check()
+        return result
+
+    async def read(self, work: Callable[[Sql], T]) -> T:
+        return self.read_nowait(work)
+
+    def read_nowait(self, work: Callable[[Sql], T]) -> T:
+        try:
+            with self._reading:
+                return work(self._reader)
+        except sqlite3.DatabaseError as error:
+            raise self._fault(error) from error
+
+    async def scan(self, work: Callable[[Sql], T]) -> T:
+        return await in_thread(lambda: self.scan_nowait(work), self._scans)
+
+    def scan_nowait(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            with contextlib.closing(self._connect("ro")) as connection:
+                connection.execute("BEGIN")
+                return work(connection)
+        except sqlite3.DatabaseError as error:
+            raise self._fault(error) from error
+
+    async def aclose(self) -> None:
+        with self._reading:
+            self._reader.close()
+        self._files.unlock()
+        try:
+            await self._writer.aclose()
+        finally:
+            self._files.close()
+
+    def _inspect(self) -> None:
+        if not self.path.exists():
+            os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
+            return
+        size = self.path.stat().st_size
+        if size == 0 and (self.path.parent / "hot" / "data.mdb").exists():
+            raise sqlite3.DatabaseError("the file is empty")
+        if 0 < size < 512:
+            raise sqlite3.DatabaseError("the file is truncated")
+        self._refuse_foreign_log()
+        with contextlib.closing(self._connect("ro")) as connection:
+            migrations.missing(connection, "sqlite", str(self.path))
+            # Checking a large file would make every start slow. `tercet check` reads all of it.
+            if size <= CHECKED_AT_OPEN_BYTES:
+                [(verdict,)] = connection.execute("PRAGMA quick_check(1)")
+                if verdict != "ok":
+                    raise sqlite3.DatabaseError(" ".join(verdict.split()))
+
+    def _refuse_foreign_log(self) -> None:
+        """A backup is not in WAL mode and a live store always is, so a log beside a backup is the old store's."""
+        log = sibling(self.path, "-wal")
+        with self.path.open("rb") as file:
+            is_backup = file.read(19)[18:] == b"\x01"
+        if is_backup and log.exists() and log.stat().st_size:
+            raise Unavailable(
+                f"{log} belongs to the store that {self.path.name} has replaced, and would damage it: "
+                "move it and the -shm file away"
+            )
+
+    def _reserve_log(self) -> None:
+        """Extends the write-ahead log with zeros, which SQLite passes over. A commit that grows a file is slower."""
+
+        def extend(sql: Sql) -> None:
+            with contextlib.suppress(OSError), open(sibling(self.path, "-wal"), "r+b", buffering=0) as log:
+                size = log.seek(0, os.SEEK_END)
+                if size < RESERVED_LOG_BYTES and shutil.disk_usage(self.path).free > 16 * RESERVED_LOG_BYTES:
+                    # One large write makes large units of page cache, and each commit would then pay for a whole one.
+                    for _ in range(size, RESERVED_LOG_BYTES, RESERVED_PIECE_BYTES):
+                        log.write(bytes(RESERVED_PIECE_BYTES))
+
+        self.transaction_nowait(extend)
+
+    def _connect(self, mode: str) -> sqlite3.Connection:
+        return sqlite3.connect(
+            f"{self.path.as_uri()}?mode={mode}",
+            uri=True,
+            timeout=BUSY_TIMEOUT_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=256,
+        )
+
+    def _fault(self, error: BaseException) -> DatabaseUnavailable:
+        if type(error) is sqlite3.DatabaseError:
+            return DatabaseUnavailable(f"{self.path} is damaged or is no database ({error}): {DAMAGE_REMEDY}")
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        remedies = {
+            sqlite3.SQLITE_BUSY: "another program holds its write lock, so close that program or try again",
+            sqlite3.SQLITE_FULL: "free some disk space",
+            sqlite3.SQLITE_IOERR: "check the disk and its free space",
+        }
+        return DatabaseUnavailable(f"cannot use {self.path} ({error}): {remedies.get(code, 'check its permissions')}")

@@ -1,0 +1,1 @@
+"""Who may write: the lock on a data directory, and the leases of nodes that share a database."""

@@ -1,0 +1,1 @@
+"""Backup, check, export and import."""

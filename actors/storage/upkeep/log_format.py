@@ -1,0 +1,206 @@
+"""A session's log as JSON Lines: how it is exported, and what a line must be like to be read back."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import attrs
+import orjson
+from attrs import frozen
+
+from tercet.actors.storage import queries
+from tercet.actors.storage.engines.database import Sql, one
+from tercet.schema import codec, events
+from tercet.schema.arguments import check_images, check_integer, check_name
+from tercet.schema.errors import Conflict, InvalidParams, LimitExceeded, Unavailable
+from tercet.schema.events import Record
+from tercet.schema.ids import CallId, EventId, MessageId, PermissionId, SessionId
+from tercet.schema.json import MAX_DEPTH, JsonObject, check_json
+from tercet.schema.maintenance import TOO_LONG_REMEDY, ExportPage, check_log_size, read_time
+
+# An import is one transaction, which must end well within a node's lease.
+MAX_EVENTS = 100_000
+PAGE_CHARACTERS = 2**20
+# Counts are added up, and a sum must fit 64 bits.
+MAX_COUNT = 2**40
+_RESULTS = (events.ToolSucceeded.tag, events.ToolFailed.tag)
+_ID_FIELDS = {"message_id": MessageId, "call_id": CallId, "idempotency_key": CallId}
+_NAME_BYTES = {"agent": 1024, "model": 1024, "directory": 8192, "workspace": 64}
+
+
+@frozen
+class Line:
+    """An event of a log that is being imported. `number` is its line in the file."""
+
+    number: int
+    id: str
+    session_id: str
+    seq: int
+    time: str
+    origin: str
+    data: events.EventData
+    whole_output: str | None
+
+
+@frozen
+class _Envelope:
+    id: str
+    session_id: str
+    seq: int
+    type: str
+    time: str
+    data: JsonObject
+    version: int
+    origin: str
+    whole_output: str | None = None
+
+
+def export_page(sql: Sql, session_id: str, cursor: str | None) -> ExportPage:
+    """A cursor names the log and its last event, then the line and the character at which to go on."""
+    state = queries.head(sql, session_id)
+    position = re.fullmatch(r"(evt_[^/]+)/([0-9]{1,18})/([0-9]{1,18})/([0-9]{1,18})", cursor or "")
+    if cursor is not None and position is None:
+        raise InvalidParams(f"cursor must be one that an earlier page gave, not {cursor!r:.60}")
+    if position and position[1] != state.log_id:
+        raise Conflict(f"{session_id} was deleted and made again during the export: start over")
+    last, seq, offset = map(int, position.groups()[1:]) if position else (state.seq, 1, 0)
+    [(origin,)] = sql.execute("SELECT value FROM meta WHERE name = 'store_id'", ())
+    records, _ = queries.records(sql, session_id, seq - 1, min(max(last - seq + 1, 1), 1000))
+    if not records or records[0].seq != seq or records[-1].seq != seq + len(records) - 1:
+        raise Unavailable(f"the log of {session_id} has a gap: run `tercet check`, and restore a backup")
+    pieces, room = [], PAGE_CHARACTERS
+    for record in records:
+        text = _write_line(sql, record, origin)[offset:]
+        pieces.append(text[:room])
+        if len(text) > room:
+            offset += room
+            break
+        seq, offset, room = seq + 1, 0, room - len(text)
+    return ExportPage("".join(pieces), f"{state.log_id}/{last}/{seq}/{offset}" if seq <= last else None)
+
+
+def read_log(log: bytes) -> list[Line]:
+    """The events of one session, in order and each once. It judges each line by itself and by the one before it."""
+    check_log_size(len(log))
+    lines: list[Line] = []
+    for number, text in _numbered(log):
+        with blaming(number):
+            line = _read_line(number, text)
+            if not lines or _follows(lines, line):
+                lines.append(line)
+        if len(lines) > MAX_EVENTS:
+            raise LimitExceeded(f"the log is over the limit of {MAX_EVENTS:,} events: {TOO_LONG_REMEDY}")
+    if not lines:
+        raise InvalidParams("the log has no events: give a file that `tercet export` wrote")
+    return lines
+
+
+@contextmanager
+def blaming(number: int) -> Iterator[None]:
+    """Names the line in a refusal."""
+    try:
+        yield
+    except (InvalidParams, LimitExceeded, Conflict) as error:
+        raise type(error)(f"line {number}: {error}") from None
+
+
+def _write_line(sql: Sql, record: Record, origin: str) -> str:
+    line = record.wire() | {"version": record.version, "origin": origin}
+    if record.tag in _RESULTS and (result := orjson.loads(record.data)).get("cut"):
+        statement = "SELECT output FROM tool_output WHERE session_id = ? AND call_id = ?"
+        if (row := one(sql.execute(statement, (record.session_id, result["call_id"])))) is None:
+            raise Unavailable(f"event {record.seq} of {record.session_id} has lost its output: run `tercet check`")
+        line["whole_output"] = orjson.Fragment(row[0])
+    text = orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE).decode()
+    # JSON allows these three unescaped, but many programs take them for line ends.
+    return text.replace("\x85", r"\u0085").replace("\u2028", r"\u2028").replace("\u2029", r"\u2029")
+
+
+def _numbered(log: bytes) -> Iterator[tuple[int, bytes]]:
+    """The lines that are not blank, in UTF-8."""
+    encoding = json.detect_encoding(log)
+    if not encoding.startswith("utf-8"):
+        try:
+            log = log.decode(encoding).encode()
+        except UnicodeDecodeError as error:
+            number = log[: error.start].decode(encoding, "replace").count("\n") + 1
+            raise InvalidParams(f"line {number}: this is not valid {encoding.upper()}: export the log again") from None
+    number, start = 1, 0
+    for found in re.finditer(rb"[^\r\n]+", log):
+        gap = log[start : found.start()]
+        number, start = number + (gap.count(b"\n") or gap.count(b"\r")), found.end()
+        # Files that were joined have a byte-order mark each.
+        if text := found[0].removeprefix(b"\xef\xbb\xbf").strip():
+            yield number, text
+
+
+def _read_line(number: int, text: bytes) -> Line:
+    try:
+        raw = orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        cause = "not valid UTF-8" if "UTF-8" in error.msg else f"not JSON ({error.msg}, at column {error.colno})"
+        raise InvalidParams(f"this is {cause}: each line must be one event, as `tercet export` wrote it") from None
+    line = codec.parse(raw, _Envelope)
+    kind = events.EVENT_TYPES.get((line.type.removeprefix(events.PREFIX), line.version))
+    if kind is None or not line.type.startswith(events.PREFIX):
+        raise InvalidParams(
+            f"type {line.type!r:.60} with version {line.version} is unknown: if a newer Tercet wrote it, upgrade"
+        )
+    # Values that may nest to the limit lie up to three levels down.
+    check_json(line.data, "data", MAX_DEPTH + 3)
+    data = codec.parse(line.data, kind, "data")
+    _check_values(data)
+    if getattr(data, "cut", False) != (line.whole_output is not None):
+        raise InvalidParams("whole_output must be there exactly if data.cut is true")
+    return Line(
+        number,
+        EventId.check(line.id, "id"),
+        SessionId.check(line.session_id, "session_id"),
+        check_integer(line.seq, "seq", 1),
+        read_time(line.time, "time"),
+        check_name(line.origin, "origin", 128),
+        data,
+        line.whole_output,
+    )
+
+
+def _follows(lines: list[Line], line: Line) -> bool:
+    """Whether `line` is the next event, as against an earlier one again."""
+    first, index = lines[0], line.seq - lines[0].seq
+    if line.session_id != first.session_id:
+        raise InvalidParams(f"this event is of {line.session_id}, not {first.session_id}: a log holds one session")
+    if not 0 <= index <= len(lines):
+        raise InvalidParams(f"the log has a gap, or is out of order: event {line.seq} follows event {lines[-1].seq}")
+    if (
+        index < len(lines)
+        and attrs.evolve(line, number=lines[index].number, origin=lines[index].origin) != lines[index]
+    ):
+        raise Conflict(f"line {lines[index].number} has a different event at sequence {line.seq}")
+    return index == len(lines)
+
+
+def _check_values(data: events.EventData) -> None:
+    """What the runtime makes sure of before it emits an event, and relies on afterwards."""
+    kind: type = type(data)
+    for field in attrs.fields(kind):
+        name, value = f"data.{field.name}", getattr(data, field.name)
+        if value is None:
+            continue
+        if field.name == "id":
+            (PermissionId if data.tag.startswith("permission.") else MessageId).check(value, name)
+        elif field.name in _ID_FIELDS:
+            _ID_FIELDS[field.name].check(value, name)
+        elif field.name in _NAME_BYTES:
+            check_name(value, name, _NAME_BYTES[field.name])
+        elif field.name == "usage":
+            for part, count in attrs.asdict(value).items():
+                check_integer(count, f"{name}.{part}", 0, MAX_COUNT)
+        elif field.type is int:
+            check_integer(value, name, 0, MAX_COUNT)
+    if isinstance(data, events.Created) and not data.directory.startswith("/"):
+        raise InvalidParams(f"data.directory must be an absolute path, not {data.directory!r:.60}")
+    if isinstance(data, events.PromptAdmitted):
+        check_images(data.images)
+        if not data.text.strip():
+            raise InvalidParams("data.text must not be blank")

@@ -1,0 +1,164 @@
+"""Replays a log from another store into this one.
+
+The writer must not wait while a long log is judged. So `compare` reads a snapshot, `fold` works from that alone, and
+`Import` has only to see that the session is still as the snapshot had it before it writes the rows.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from attrs import astuple, frozen
+
+from tercet.actors.session.machine import rules
+from tercet.actors.session.machine.fold import Change
+from tercet.actors.session.machine.state import SessionState
+from tercet.actors.storage import queries
+from tercet.actors.storage.batch import Batch, Operation
+from tercet.actors.storage.engines.database import Row, Sql, select_in
+from tercet.actors.storage.upkeep.log_format import Line, blaming
+from tercet.schema import codec, events
+from tercet.schema.errors import Conflict, InvalidParams, LimitExceeded
+from tercet.schema.events import Record, timestamp
+
+MAX_PENDING = 10_000
+MAX_PARTS = 4096
+MAX_TOKENS = 2**62
+
+
+@frozen
+class Import(Operation[bool]):
+    """Answers whether it wrote the change, which it does only if the session is still `base`."""
+
+    base: SessionState
+    lines: Sequence[Line]
+    change: Change
+    new_ids: dict[str, int]
+    """Each id that the lines bring in, with its line."""
+
+    def session_ids(self) -> Sequence[str]:
+        return (self.base.id,)
+
+    def run(self, batch: Batch) -> bool:
+        session_id = self.base.id
+        if codec.encode(batch.states.get(session_id) or SessionState(id=session_id)) != codec.encode(self.base):
+            return False
+        batch.flush()
+        if used := [(self.new_ids[id], id, owner) for id, owner in _uses(batch.sql, session_id, self.new_ids)]:
+            number, id, owner = min(used)
+            raise Conflict(f"line {number}: {id} is already used by {owner}: import into another store")
+        batch.keep(self.change)
+        for line in self.lines:
+            if line.whole_output is not None and isinstance(line.data, events.ToolSucceeded | events.ToolFailed):
+                batch.rows.add_output(self.change.state, line.data.call_id, line.whole_output)
+        return True
+
+
+def compare(sql: Sql, lines: Sequence[Line]) -> tuple[SessionState, Sequence[Line]]:
+    """The session as it is stored, and the lines that are new to it. Those that are not must equal what it has."""
+    first, session_id = lines[0], lines[0].session_id
+    state = queries.complete(sql, queries.heads(sql, [session_id]).get(session_id) or SessionState(id=session_id))
+    if first.seq > state.seq + 1:
+        raise InvalidParams(
+            f"line {first.number}: the log has a gap: it starts at event {first.seq}, and this store needs event "
+            f"{state.seq + 1} of {session_id} next"
+        )
+    known = lines[: state.seq - first.seq + 1]
+    for line, record in zip(known, _records(sql, session_id, first.seq - 1), strict=False):
+        if not _is_same(sql, line, record):
+            raise Conflict(
+                f"line {line.number}: this store has a different event at sequence {line.seq} of {session_id}: "
+                "delete that session first, or import into another store"
+            )
+    return state, lines[len(known) :]
+
+
+def fold(base: SessionState, lines: Sequence[Line]) -> Import:
+    """Makes the change that the new lines amount to, which leaves the session at rest."""
+    if base.status in ("running", "waiting"):
+        raise Conflict(f"line {lines[0].number}: {base.id} is at work here: wait for it or interrupt it first")
+    change, new_ids = Change(base, ""), dict[str, int]()
+    owner = change.state.replay_owner = base.replay_owner or lines[0].origin
+    for line in lines:
+        with blaming(line.number):
+            if line.origin != owner:
+                raise Conflict(
+                    f"{base.id} takes new events only from the store {owner!r}, not from {line.origin!r}: "
+                    "delete that session first, or import into another store"
+                )
+            for id in _new_ids(line):
+                if new_ids.setdefault(id, line.number) != line.number:
+                    raise InvalidParams(f"{id} is already used on line {new_ids[id]}")
+            _emit(change, line)
+    change.now = timestamp()
+    rules.end_import(change)
+    return Import(base, lines, change, new_ids)
+
+
+def _emit(change: Change, line: Line) -> None:
+    state, data = change.state, line.data
+    change.now = line.time
+    try:
+        _check_fit(state, data)
+        change.emit(data, line.id)
+    except LookupError as error:
+        raise InvalidParams(f"{events.PREFIX}{data.tag} does not fit the events before it: {error}") from None
+    if not state.calls and not data.tag.startswith(("step.ended", "tool.")):
+        state.message = None
+    if len(state.pending) > MAX_PENDING or (state.message and len(state.message.parts) > MAX_PARTS):
+        raise LimitExceeded(f"the limits are {MAX_PENDING:,} pending inputs, and {MAX_PARTS:,} parts in a message")
+    if getattr(data, "usage", None) and max(astuple(state.usage)) > MAX_TOKENS:
+        raise LimitExceeded("the session's usage adds up to more than can be stored")
+
+
+def _check_fit(state: SessionState, data: events.EventData) -> None:
+    """What the fold takes for granted, because the rules never emit otherwise."""
+    if state.seq == 0 and not isinstance(data, events.Created):
+        raise LookupError("a log starts with session.created")
+    match data:
+        case events.PermissionReplied() if state.call(data.call_id).permission_id != data.id:
+            raise LookupError(f"{data.call_id} is not waiting for {data.id}")
+        case events.PermissionAsked() | events.ToolStarted() if state.call(data.call_id).status != "ready":
+            raise LookupError(f"{data.call_id} has started, or is waiting for approval")
+        case events.ToolSucceeded() | events.ToolRetried() if state.call(data.call_id).status != "running":
+            raise LookupError(f"{data.call_id} has not started")
+        case events.ToolFailed() if state.call(data.call_id).status == "asking":
+            raise LookupError(f"{data.call_id} is waiting for approval")
+        case events.CompactionEnded() if data.through_seq > (state.message_seq - 1 if state.calls else state.seq):
+            raise LookupError("a summary can cover only messages that have settled")
+
+
+def _new_ids(line: Line) -> tuple[str, ...]:
+    match line.data:
+        case events.PromptAdmitted(id=id) | events.PermissionAsked(id=id) | events.ToolCalled(call_id=id):
+            return line.id, id
+        case events.StepStarted() | events.CompactionEnded() | events.ContextUpdated() if line.data.message_id:
+            return line.id, line.data.message_id
+    return (line.id,)
+
+
+def _uses(sql: Sql, session_id: str, ids: dict[str, int]) -> Iterator[Row]:
+    """Those of `ids` that the store has already, each with its session."""
+    for table, prefix in (("session_input", "msg_"), ("message", "msg_"), ("permission", "per_")):
+        keys = [id for id in ids if id.startswith(prefix)]
+        yield from select_in(sql, f"SELECT id, session_id FROM {table} WHERE id IN ({{keys}})", keys)
+    for (call_id,) in list(sql.execute("SELECT call_id FROM tool_output WHERE session_id = ?", (session_id,))):
+        if call_id in ids:
+            yield call_id, session_id
+
+
+def _records(sql: Sql, session_id: str, after: int) -> Iterator[Record]:
+    more = True
+    while more:
+        page, more = queries.records(sql, session_id, after, 256)
+        yield from page
+        after += len(page)
+
+
+def _is_same(sql: Sql, line: Line, record: Record) -> bool:
+    data = line.data
+    if (line.seq, line.id, line.time, data.tag) != (record.seq, record.id, record.time, record.tag):
+        return False
+    if data.version != record.version or data != codec.decode(record.data, type(data)):
+        return False
+    if isinstance(data, events.ToolSucceeded | events.ToolFailed) and data.cut:
+        return line.whole_output == queries.whole_output(sql, line.session_id, data.call_id)
+    return True

@@ -1,0 +1,81 @@
+"""The upkeep of a runtime's store. Long reads run off the event loop, and writes go through the storage actor."""
+
+import contextlib
+
+import trio
+
+from tercet.actors.session.machine.state import SessionState
+from tercet.actors.storage.batch import DeleteSession
+from tercet.actors.storage.engines.database import Sql
+from tercet.actors.storage.upkeep import check, log_format, replay
+from tercet.runtime.runtime import Runtime
+from tercet.schema import codec
+from tercet.schema.arguments import check_flag
+from tercet.schema.errors import Conflict, NotFound, Unavailable
+from tercet.schema.ids import SessionId
+from tercet.schema.maintenance import CheckPage, ExportPage, Imported, PrunePage, read_time
+
+PRUNE_SESSIONS = 200
+PRUNE_EVENTS = 10_000
+IMPORT_ATTEMPTS = 5
+
+
+class LocalMaintenance:
+    """Implements `Maintenance`, which documents its methods."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._store = runtime._core.services.store
+        self._owns_file = runtime._core.settings.database is None
+
+    async def check(self, *, cursor: str | None = None) -> CheckPage:
+        return await self._store.scan(check.check_page, cursor, integrity=self._owns_file)
+
+    async def prune(self, before: str, *, dry_run: bool = False, cursor: str | None = None) -> PrunePage:
+        check_flag(dry_run, "dry_run")
+        after = "" if cursor is None else SessionId.check(cursor, "cursor")
+        old, cursor = await self._store.scan(_older_than, read_time(before, "before"), after)
+        due = [state for state in old if state.status in ("idle", "failed") and not state.pending_from]
+        deleted = [state.id for state in due] if dry_run else await self._delete(due)
+        return PrunePage(tuple(deleted), len(old) - len(deleted), cursor)
+
+    async def export_log(self, session_id: str, *, cursor: str | None = None) -> ExportPage:
+        return await self._store.scan(log_format.export_page, SessionId.check(session_id, "session_id"), cursor)
+
+    async def import_log(self, log: bytes) -> Imported:
+        lines = await trio.to_thread.run_sync(log_format.read_log, log, abandon_on_cancel=True)
+        session_id = lines[0].session_id
+        for _ in range(IMPORT_ATTEMPTS):
+            base, new = await self._store.scan(replay.compare, lines)
+            if not new:
+                return Imported(session_id, len(lines), 0, False)
+            operation = await trio.to_thread.run_sync(replay.fold, base, new, abandon_on_cancel=True)
+            if await self._store.write(operation):
+                return Imported(session_id, len(lines), len(new), operation.change.stopped)
+        raise Conflict(f"{session_id} keeps changing during the import: leave it alone, and try again")
+
+    async def _delete(self, states: list[SessionState]) -> list[str]:
+        """A session that has changed since it was read is kept."""
+        replies = [(state.id, self._store.submit(DeleteSession(state.id, at_seq=state.seq))) for state in states]
+        deleted = []
+        for session_id, reply in replies:
+            with contextlib.suppress(NotFound):
+                if await reply.wait():
+                    deleted.append(session_id)
+        return deleted
+
+
+def _older_than(sql: Sql, before: str, after: str) -> tuple[list[SessionState], str | None]:
+    """The old sessions of the next page, which is no more than one transaction can delete quickly, and its cursor."""
+    rows = list(sql.execute("SELECT id, state FROM session WHERE id > ? ORDER BY id LIMIT ?", (after, PRUNE_SESSIONS)))
+    old, weight = [], 0
+    for id, text in rows:
+        try:
+            state = codec.decode(text, SessionState)
+        except (LookupError, ValueError, TypeError):
+            raise Unavailable(f"{id!r:.130} cannot be read: run `tercet check`, and restore a backup") from None
+        if state.updated_at < before:
+            old.append(state)
+            weight += state.seq
+        if weight >= PRUNE_EVENTS:
+            return old, id
+    return old, rows[-1][0] if len(rows) == PRUNE_SESSIONS else None

@@ -1,0 +1,61 @@
+"""Where tenants' stores are, and what can be told of one without opening its runtime."""
+
+import contextlib
+import os
+import re
+import sqlite3
+from pathlib import Path
+
+from tercet.actors.storage import queries
+from tercet.actors.storage.engines.sqlite import FILE_NAME, SqliteDatabase
+from tercet.actors.storage.engines.sqlite_files import sibling
+from tercet.schema.errors import InvalidParams
+
+FOLDER = "tenants"
+_is_name = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,62}[A-Za-z0-9_-])?").fullmatch
+
+
+class TenantDatabase(SqliteDatabase):
+    doubles_locks = False
+    """It would take two more descriptors for each tenant, and tenants have no local workspace by default."""
+
+    def _reserve_log(self) -> None:
+        """Tenants open often and most write little, so a log that starts at full size would cost more than it saves."""
+
+
+def check_tenant_name(name: str) -> str:
+    if not _is_name(name):
+        raise InvalidParams(
+            "a tenant's name must be 1 to 64 of A-Z a-z 0-9 _ . -, start with a letter or digit, "
+            f"and not end in a dot, unlike {name!r:.80}"
+        )
+    return name
+
+
+def tenant_directory(data: Path, name: str) -> Path:
+    """`Acme` is in `+acme`, so that names which differ only in case stay apart on any file system."""
+    return data / FOLDER / re.sub("[A-Z]", lambda capital: f"+{capital[0].lower()}", check_tenant_name(name))
+
+
+def stored_tenants(data: Path) -> list[str]:
+    """It blocks."""
+    try:
+        folders = sorted(os.listdir(data / FOLDER))
+    except FileNotFoundError:
+        return []
+    names = (re.sub(r"\+([a-z])", lambda escaped: escaped[1].upper(), folder) for folder in folders)
+    return [name for name in names if _is_name(name)]
+
+
+def may_have_work(directory: Path) -> bool:
+    """Whether a session is running, or the store cannot say. It only reads, and it blocks."""
+    path = directory / FILE_NAME
+    if not os.path.exists(path):
+        return False
+    # A store that was closed has no log, and reading it in the usual way would leave one behind.
+    mode = "mode=ro" if os.path.exists(sibling(path, "-wal")) else "immutable=1"
+    try:
+        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?{mode}", 1, uri=True)) as store:
+            return bool(queries.running(store, ("", ""), 1, None))
+    except sqlite3.Error:
+        return True

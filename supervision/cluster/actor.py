@@ -1,0 +1,153 @@
+"""The hub's actor where nodes share PostgreSQL: it brings what other nodes commit to this node's sessions.
+
+Everything it acts on is a row. A notification only makes it look sooner.
+"""
+
+import contextlib
+import logging
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+import trio
+from attrs import frozen
+
+from tercet.actors.hub import Follower
+from tercet.actors.mailbox import Mailbox
+from tercet.actors.session.machine import commands
+from tercet.actors.storage import keyed_state, queries
+from tercet.actors.storage.actor import RefreshState
+from tercet.actors.storage.engines.database import Sql, select_in
+from tercet.actors.storage.leases import lease
+from tercet.schema.errors import Unavailable
+from tercet.supervision.cluster.peers import Peers
+from tercet.supervision.sessions import Directory
+
+if TYPE_CHECKING:
+    from tercet.actors.storage.engines.postgres import PostgresDatabase
+
+POLL_SECONDS = 0.5
+MIN_PAUSE_SECONDS = 0.005
+logger = logging.getLogger("tercet.cluster")
+
+
+@frozen
+class _Mark:
+    """How far a log reaches. The time of creation tells a session from a deleted one that had its id."""
+
+    created_at: str
+    seq: int
+
+
+class Cluster:
+    def __init__(self, database: "PostgresDatabase", directory: Directory, sweep: Callable[[], None]) -> None:
+        self._database, self._directory, self._sweep = database, directory, sweep
+        self._services = directory.services
+        self._peers = Peers(directory)
+        self._hints: set[str] = set()
+        self._hinted = trio.Event()
+        self._seen: WeakKeyDictionary[Follower, _Mark] = WeakKeyDictionary()
+        self._seen_revision = 0
+        directory.pass_on = self._peers.pass_on
+
+    async def run(self, mailbox: Mailbox[Any]) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._database.listen, lease.CHANNEL, self._note_hint)
+            nursery.start_soon(self._database.evict_stalled)
+            nursery.start_soon(self._peers.send_offers)
+            nursery.start_soon(self._guard_lease)
+            nursery.start_soon(self._follow)
+            await mailbox.wait_stopping()
+            nursery.cancel_scope.cancel()
+
+    async def _guard_lease(self) -> None:
+        """Cancels this node's drains before another node could take their sessions over."""
+        directory, services = self._directory, self._services
+        while True:
+            await trio.sleep_until(max(directory.execute_until, trio.current_time() + 0.02))
+            if trio.current_time() < directory.execute_until or not services.may_claim:
+                continue
+            services.may_claim = False
+            logger.warning("The lease could not be renewed in time: cancelling %d drains", len(services.drains))
+            for session_id in list(services.drains):
+                directory.fence(session_id, math.inf)
+
+    def _note_hint(self, hint: str) -> None:
+        services = self._services
+        match hint.split():
+            case [services.node, *_]:
+                pass
+            case [_, lease.LEAVING]:
+                self._sweep()
+            case [_, lease.OFFER, taker, *session_ids]:
+                self._peers.take(taker, session_ids)
+            case [_, *subjects]:
+                for subject in subjects:
+                    here = subject in services.drains or subject in services.hub.followers
+                    if here or subject in (lease.EVERYTHING, lease.KEYED_STATE):
+                        self._hints.add(subject)
+                        self._hinted.set()
+
+    async def _follow(self) -> None:
+        poll_at = -math.inf
+        while True:
+            with trio.move_on_at(poll_at):
+                await self._hinted.wait()
+            hints, self._hints, self._hinted = self._hints, set(), trio.Event()
+            polling = trio.current_time() >= poll_at
+            if polling:
+                poll_at = trio.current_time() + POLL_SECONDS
+            with contextlib.suppress(Unavailable):
+                await self._look(None if polling or lease.EVERYTHING in hints else hints)
+                if polling:
+                    await self._peers.weigh()
+            await trio.sleep(MIN_PAUSE_SECONDS)
+
+    async def _look(self, hints: set[str] | None) -> None:
+        services = self._services
+        await self._check_drains([id for id in services.drains if hints is None or id in hints])
+        await self._check_followed([id for id in services.hub.followers if hints is None or id in hints])
+        if hints is None or lease.KEYED_STATE in hints:
+            revision = await services.store.read(keyed_state.latest_revision)
+            if revision != self._seen_revision:
+                await services.store.write(RefreshState())
+                self._seen_revision = revision
+
+    async def _check_drains(self, session_ids: list[str]) -> None:
+        services = self._services
+        drains = {id: services.drains[id] for id in session_ids}
+        states = await services.store.read(queries.heads, session_ids) if session_ids else {}
+        for session_id, drain in drains.items():
+            if services.drains.get(session_id) is not drain or drain.epoch is None:
+                continue
+            if (state := states.get(session_id)) is None:
+                self._directory.fence(session_id, math.inf)
+            elif state.owner != services.node:
+                if drain.epoch < state.epoch:
+                    self._directory.fence(session_id, state.epoch)
+            elif state.stop_seq:
+                live = services.hub.live.get(session_id)
+                partial = None if live is None else live.freeze()
+                services.store.submit(commands.Interrupt(session_id, partial, relayed=True))
+            elif any(call.status == "ready" for call in state.calls):
+                drain.nudge()
+
+    async def _check_followed(self, session_ids: list[str]) -> None:
+        hub = self._services.hub
+        before = {id: list(hub.followers.get(id, ())) for id in session_ids}
+        found = await self._services.store.read(_marks, session_ids) if session_ids else {}
+        for session_id, followers in before.items():
+            mark = found.get(session_id)
+            for follower in followers:
+                seen = self._seen.get(follower)
+                if mark is None or (seen is not None and seen.created_at != mark.created_at):
+                    follower.end(queries.no_session(session_id))
+                elif mark != seen:
+                    self._seen[follower] = mark
+                    follower.missed()
+
+
+def _marks(sql: Sql, session_ids: list[str]) -> dict[str, _Mark]:
+    rows = select_in(sql, "SELECT id, created_at, seq FROM session WHERE id IN ({keys})", session_ids)
+    return {id: _Mark(created_at, seq) for id, created_at, seq in rows}
