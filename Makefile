@@ -25,7 +25,7 @@ bench: .venv/.runtime
 	$(BIN)/python -m benchmarks $(ARGS)
 
 chaos: .venv/.dev
-	PYTHONPATH=tests $(BIN)/python -m cluster --faults $(or $(FAULTS),100)
+	PYTHONPATH=tests $(BIN)/python -m chaos --faults $(or $(FAULTS),100)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

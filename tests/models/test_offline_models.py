@@ -1,7 +1,7 @@
 import pytest
 import trio
 
-from models.calling import Live, message, request
+from support.calling import Live, message, request
 from tercet.models.demo import DemoModel
 from tercet.models.model import Answer, Call, ToolSpec
 from tercet.schema.messages import TextPart, ToolPart

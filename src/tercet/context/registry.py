@@ -16,7 +16,7 @@ LOAD_TIMEOUT_SECONDS = 10
 MAX_VALUE_CHARACTERS = 200_000
 _MAX_THREADS_PER_SOURCE = 40
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("tercet.location.context")
 
 
 @frozen

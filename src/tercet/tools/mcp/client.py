@@ -42,7 +42,7 @@ _SHORTEST_SECRET = 8
 # It leads the server's process group, and reads a pipe that ends when Tercet does, however that happens.
 _GUARD = "trap '' TERM HUP INT; read _; kill -TERM 0; sleep 1; kill -KILL 0"
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("tercet.location.mcp")
 
 
 class Connection:

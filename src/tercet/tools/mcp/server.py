@@ -28,7 +28,7 @@ RESTART_WAIT_SECONDS = 10
 MAX_NAME_CHARACTERS = 64
 MAX_DESCRIPTION_CHARACTERS = 8000
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("tercet.location.mcp")
 
 
 @define

@@ -1,0 +1,187 @@
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings, strategies
+
+from tercet.agents.agent import Agent
+from tercet.agents.permissions import Resource, policy_for
+from tercet.cli.config import load_config
+from tercet.models.resolver import ModelSettings
+from tercet.schema.errors import InvalidParams
+from tercet.tools.builtin import builtin_tools
+
+SAMPLE = re.search(r"```toml\n(.*?)```", (Path(__file__).parents[2] / "docs/configuration.md").read_text(), re.S)[1]
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TRACKER_TOKEN", "t0ken")
+    monkeypatch.delenv("NOT_SET", raising=False)
+
+    def load(content, app=()):
+        Path("tercet.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load_config("tercet.toml", app)
+
+    return load
+
+
+def refund(order: str) -> str:
+    """Refund an order."""
+    return order
+
+
+def names(agent):
+    return [tool.name for tool in agent.tools]
+
+
+def decide(agent, tool, resource="*"):
+    return policy_for(agent.permissions, tool).decide(Resource(name=resource, default="ask"))
+
+
+def test_the_documented_file_gives_its_models_and_agents(load):
+    config = load(SAMPLE)
+    coder, reviewer = config.agents
+    assert config.model == "local"
+    assert config.models == {"local": ModelSettings("openai/qwen3", "http://127.0.0.1:8080/v1", context_window=32768)}
+    assert (coder.name, coder.model, coder.max_steps) == ("coder", None, 50)
+    assert (reviewer.model, names(reviewer), reviewer.max_steps) == ("demo", ["read", "glob", "grep"], 20)
+    assert coder.tools[-1].headers == {"Authorization": "Bearer t0ken"}
+    assert [decide(coder, "shell", command) for command in ("ls", "git status", "rm x")] == ["ask", "allow", "deny"]
+    assert [decide(coder, tool) for tool in ("edit", "write", "tracker_find")] == ["allow", "ask", "allow"]
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("mark", "encoding"), [("", "utf-8"), *(("\ufeff", f"utf-{n}") for n in (8, "16-le", "16-be"))]
+)
+def test_a_byte_order_mark_and_line_ends_change_nothing(load, mark, encoding, line_end):
+    config = load((mark + SAMPLE.replace("small", "smäll")).replace("\n", line_end).encode(encoding))
+    assert config.model == "local"
+    assert config.agents[0].instructions == "Make smäll changes.\nRun the tests before you finish.\n"
+
+
+def test_with_no_agents_one_default_agent_gets_the_tools_servers_and_rules(load):
+    [agent] = load('permissions = {shell = "deny"}\nmcp.notes.command = ["notes"]').agents
+    assert names(agent) == ["read", "write", "edit", "glob", "grep", "shell", "notes"]
+    assert decide(agent, "shell", "ls") == "deny"
+
+
+def test_an_agent_s_own_rules_add_to_the_shared_ones_and_come_last(load):
+    [agent] = load("""
+        permissions.shell = {"git *" = "ask", "rm *" = "deny"}
+        agents.a = {tools = ["shell"], permissions.shell."git *" = "allow"}
+    """).agents
+    assert [decide(agent, "shell", command) for command in ("git log", "rm x")] == ["allow", "deny"]
+
+
+def test_a_shared_deny_on_reading_binds_an_agent_that_can_only_grep(load):
+    [agent] = load('permissions.read."keys/*" = "deny"\nagents.a.tools = ["grep"]').agents
+    assert decide(agent, "grep", "keys/a") == "deny"
+
+
+def test_the_file_s_rules_and_servers_reach_agents_written_in_python(load):
+    app = [Agent(name="a", tools=[refund], permissions={"refund": "allow", "*": "allow"}), Agent(name="b")]
+    first, second = load('permissions = {refund = "deny", shell = "deny"}\nmcp.notes.command = ["notes"]', app).agents
+    assert (decide(first, "refund"), names(first), names(second)) == ("deny", ["refund", "notes"], ["notes"])
+
+
+def test_agents_written_in_python_come_first_and_may_not_share_a_name(load):
+    assert [agent.name for agent in load("[agents.b]", [Agent(name="a")]).agents] == ["a", "b"]
+    with pytest.raises(InvalidParams, match=r"agents\.a: --app has an agent of this name"):
+        load("[agents.a]", [Agent(name="a")])
+
+
+ACTIONS = strategies.sampled_from(["allow", "ask", "deny"])
+PATTERNS = strategies.dictionaries(strategies.sampled_from(["*", "a*", "*b", "ab"]), ACTIONS, min_size=1)
+RULES = strategies.dictionaries(strategies.sampled_from(["*", "re*", "read", "shell"]), ACTIONS | PATTERNS)
+
+
+@settings(max_examples=60, deadline=None, database=None)
+@given(RULES, RULES)
+def test_the_last_match_wins_across_an_agent_s_rules_and_the_file_s(tmp_path_factory, own, shared):
+    path = tmp_path_factory.getbasetemp() / "layers.toml"
+    path.write_text(f"permissions = {shared!r}".replace(":", " ="))
+    [agent] = load_config(path, [Agent(tools=[*builtin_tools, refund], permissions=own)]).agents
+    for tool, resource in [("refund", "*"), *((t, r) for t in ("read", "shell") for r in ("a", "b", "ab", "c"))]:
+        by_file = {
+            policy_for(shared, tool).decide(Resource(name=resource, default=default)) for default in ("allow", "deny")
+        }
+        expected = policy_for(own, tool).decide(Resource(name=resource, default="ask"))
+        assert decide(agent, tool, resource) == (by_file.pop() if len(by_file) == 1 else expected)
+
+
+def test_a_program_s_settings_name_variables_and_start_from_the_file_s_directory(load, tmp_path):
+    (tmp_path / "conf/data").mkdir(parents=True)
+    (tmp_path / "conf/t.toml").write_text("""
+        mcp.a = {command = ["a", "$${HOME} $1"], env.API_KEY = "${TRACKER_TOKEN}", timeout = 5}
+        mcp.b = {command = ["b"], cwd = "data"}
+    """)
+    a, b = load_config("conf/t.toml").agents[0].tools[-2:]
+    assert (a.command, a.env, a.timeout) == (["a", "${HOME} $1"], {"API_KEY": "t0ken"}, 5)
+    assert (a.cwd, b.cwd) == (tmp_path / "conf", tmp_path / "conf/data")
+
+
+def test_a_model_s_key_is_not_needed_to_read_the_file(load, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
+    config = load('model = "anthropic/x"\nmodels.other = {model = "openai/y", api_key_env = "NOT_SET"}')
+    assert (config.model, config.models["other"].api_key_env) == ("anthropic/x", "NOT_SET")
+
+
+MISTAKES = {
+    'modle = "demo"': "modle: unknown key 'modle' (did you mean 'model'?)",
+    "[agent.a]": "agent: unknown key 'agent' (did you mean 'agents'?)",
+    "agents.a.max_step = 1": "agents.a.max_step: unknown key 'max_step' (did you mean 'max_steps'?)",
+    '"a\\n\\u001b" = 1': "'a\\n\\x1b': unknown key",
+    'agents.a.max_steps = "5"': "agents.a.max_steps must be an integer, not '5'",
+    "agents.a.max_steps = 0": "agents.a: agent a: max_steps must be an integer of at least 1",
+    'agents.a.tools = "read"': "agents.a.tools must be an array",
+    'agents.a.tools = ["Shell"]': "agents.a.tools: unknown tool 'Shell' (did you mean 'shell'?)",
+    'agents.a.mcp = ["notes"]': "agents.a.mcp: unknown MCP server 'notes' (known: none)",
+    'agents.a.model = "opnai/x"': "agents.a.model: unknown model 'opnai/x'",
+    'agents.a.permissions.shell = "deny"': "agents.a.permissions.shell: unknown tool 'shell'",
+    'agents.model = "demo"': "agents.model must be a table, such as [agents.NAME]",
+    "[agents]": "agents is empty",
+    "[[agents]]": "agents must be a table",
+    'mcp.n.headers = "Bearer hidden"': "mcp.n.headers must be a table",
+    " \n": "is empty",
+    'model = "fats"\nmodels.fast.model = "demo"': "model: unknown model 'fats' (did you mean 'fast'?)",
+    "[models.a]": "models.a.model is required",
+    'models.a = {model = "openai/x", base_url = "localhost"}': "models.a: the base_url of model 'a' is not an http",
+    'models.a = {model = "openai/x", api_key = "hidden"}': "models.a.api_key: unknown key 'api_key' (did you mean",
+    'models.a = {model = "openai/x", api_key_env = "sk-hidden"}': "models.a: the api_key_env of model 'a' must name",
+    'models.a = {model = "openai/x", options.day = 2024-01-01}': "models.a: the options of model 'a' holds a date",
+    'permissions.shel = "deny"': "permissions.shel: unknown tool 'shel' (did you mean 'shell'?)",
+    'permissions."x*" = "deny"': "permissions.'x*': unknown tool 'x*'",
+    "permissions.shell = false": "permissions.shell must be 'allow', 'ask' or 'deny', not False",
+    'permissions.read.a.txt = "deny"': "permissions.read.a is a table: put quotes around",
+    'permissions.notes = "deny"\nmcp.notes.command = ["n"]': "permissions.notes: unknown tool 'notes' (did you mean 'notes_*'?)",  # noqa: E501
+    'permissions.n_add.x = "deny"\nmcp.n.command = ["n"]': "permissions.n_add has no path or command",
+    'mcp.n.command = ["n"]\n[agents.a]': "mcp.n: no agent uses it",
+    'mcp.n.command = "n"': "mcp.n.command must be an array",
+    "[mcp.n]": "mcp.n: the MCP server 'n' needs either a command or a url",
+    'mcp.n = {command = ["n"], cwd = "/no/such"}': "mcp.n.cwd: /no/such is not a directory",
+    'mcp.n = {command = ["n"], env.A = "${NOT_SET}"}': "mcp.n.env.A: the environment variable NOT_SET is not set",
+    'mcp.n = {command = ["n"], env.A = "${env:A}"}': "mcp.n.env.A: write a variable as ${NAME}",
+    'mcp.n = {command = ["n"], env.GH_TOKEN = "hidden"}': "mcp.n.env.GH_TOKEN looks like a secret",
+    'model = "demo"\n\nmodels = = 1': "is not valid TOML: Invalid value (at line 3,",
+    'model = "demo"\nmodels = [': "is not valid TOML: Invalid value (at line 2, where the file ends)",
+    '\n# caf\xe9\nmodel = "demo"'.encode("latin-1"): "line 2 is not valid UTF-8: save the file as UTF-8",
+    'model = "demo"'.encode("utf-16-le"): "is not UTF-8 text",
+}
+
+
+@pytest.mark.parametrize("content", MISTAKES)
+def test_a_mistake_is_one_line_with_the_file_and_the_key(load, content):
+    with pytest.raises(InvalidParams) as raised:
+        load(content)
+    message = str(raised.value)
+    assert message.startswith(f"tercet.toml: {MISTAKES[content]}")
+    assert message.isprintable() and "hidden" not in message
+
+
+@pytest.mark.parametrize(("name", "cause"), [("missing.toml", "No such file"), (".", "Is a directory")])
+def test_a_file_that_cannot_be_read_is_an_error(load, name, cause):
+    with pytest.raises(InvalidParams, match=f"^{name}: cannot be read \\({cause}"):
+        load_config(name)

@@ -1,9 +1,0 @@
-from cluster.chaos import run_chaos
-
-
-async def test_three_nodes_lose_and_repeat_nothing_through_a_kill_a_pause_and_a_database_crash(postgres, tmp_path):
-    result = await run_chaos(postgres, tmp_path, 3)
-    assert result.violations == []
-    assert result.takeovers
-    assert result.counts["results checked for a stale writer"] > 0
-    assert result.counts["recovered steps"] + result.counts["idempotent reruns"] > 0
