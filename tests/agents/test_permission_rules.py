@@ -1,8 +1,9 @@
 import pytest
 
-from tercet.agents.permissions import Policy, ResolvedPath, policy_for
+from tercet.agents.permissions import policy_for
 from tercet.schema import codec
 from tercet.tools.commands import command_resources
+from tercet.workspace.policy import Policy, ResolvedPath
 
 
 async def refund() -> None: ...

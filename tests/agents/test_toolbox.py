@@ -7,10 +7,11 @@ import trio.testing
 
 from tercet.agents.toolbox import ToolResult, Verdict
 from tercet.models.model import ToolSpec
+from tercet.schema.errors import ToolInterrupted
 from tercet.tools import output
 from tercet.tools.builtin import READ
 from tercet.tools.function import tool
-from tercet.tools.tool import Tool, ToolError, ToolInterrupted, ToolSource
+from tercet.tools.tool import Tool, ToolError, ToolSource
 from tercet.workspace.workspace import UnavailableWorkspace
 
 

@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given, settings, strategies
 
 from tercet.agents.agent import Agent
-from tercet.agents.permissions import Resource, policy_for
+from tercet.agents.permissions import policy_for
 from tercet.cli.config import load_config
 from tercet.models.resolver import ModelSettings
 from tercet.schema.errors import InvalidParams
 from tercet.tools.builtin import builtin_tools
+from tercet.workspace.policy import Resource
 
 SAMPLE = re.search(r"```toml\n(.*?)```", (Path(__file__).parents[2] / "docs/configuration.md").read_text(), re.S)[1]
 

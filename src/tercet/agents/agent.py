@@ -3,11 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import MappingProxyType
 
 from attrs import field, frozen
 
-from tercet.agents.permissions import ACTIONS, ANYTHING, Action, Permissions, is_pattern
+from tercet.agents.permissions import Permissions, is_pattern, read_permissions
 from tercet.context.source import ContextSource
 from tercet.models.model import Model
 from tercet.schema.errors import InvalidParams
@@ -15,6 +14,7 @@ from tercet.schema.json import check_text
 from tercet.tools.builtin import builtin_tools
 from tercet.tools.function import tool
 from tercet.tools.tool import Tool, ToolSource
+from tercet.workspace.policy import ANYTHING
 
 _MAX_INSTRUCTION_BYTES = 16 * 1024 * 1024
 _is_name = re.compile(r"\w(?:[\w .:/-]{0,118}\w)?").fullmatch
@@ -33,35 +33,6 @@ def _to_tool(given: Tool | ToolSource | Callable[..., object]) -> Tool | ToolSou
         remedy = "unpack it with *" if isinstance(given, list | tuple) else "give a function"
         raise InvalidParams(f"an agent's tools hold {given!r:.80}, which is not a tool: {remedy}")
     return tool(given)
-
-
-def _to_permissions(given: Permissions | Mapping[str, str | Mapping[str, str]]) -> Permissions:
-    if not isinstance(given, Mapping):
-        raise InvalidParams(f"an agent's permissions must map tool names to rules, not {given!r:.80}")
-    permissions: dict[str, Action | Mapping[str, Action]] = {}
-    for name, rule in given.items():
-        where = f"permissions[{_to_pattern(name, 'permissions')!r}]"
-        if isinstance(rule, Mapping):
-            permissions[name] = MappingProxyType(
-                {_to_pattern(key, where): _to_action(action, f"{where}[{key!r}]") for key, action in rule.items()}
-            )
-        else:
-            permissions[name] = _to_action(rule, where)
-    return MappingProxyType(permissions)
-
-
-def _to_pattern(given: object, where: str) -> str:
-    pattern = check_text(given, f"a key of {where}", 4096)
-    if not pattern.strip():
-        raise InvalidParams(f"a key of {where} is blank: use '*' to match everything")
-    return pattern
-
-
-def _to_action(given: object, where: str) -> Action:
-    for action in ACTIONS:
-        if given == action:
-            return action
-    raise InvalidParams(f"{where} must be 'allow', 'ask' or 'deny', not {given!r:.80}")
 
 
 def _to_context(given: Sequence[ContextSource] | None) -> tuple[ContextSource, ...] | None:
@@ -86,7 +57,7 @@ class Agent:
     model: str | Model | None = None
     instructions: str = field(default="", repr=False)
     tools: tuple[Tool | ToolSource, ...] = field(default=(), converter=_to_tools)
-    permissions: Permissions = field(factory=dict, converter=_to_permissions)
+    permissions: Permissions = field(factory=dict, converter=read_permissions)
     max_steps: int = 50
     context: tuple[ContextSource, ...] | None = field(default=None, converter=_to_context)
 

@@ -9,16 +9,17 @@ import trio
 from attrs import frozen
 
 from tercet.agents.agent import Agent
-from tercet.agents.permissions import ANYTHING, Action, Resource, policy_for
+from tercet.agents.permissions import policy_for
 from tercet.models.model import ToolSpec
-from tercet.schema.errors import Unavailable, sole_error
+from tercet.schema.errors import ToolInterrupted, Unavailable, sole_error
 from tercet.schema.events import TOOL_INTERRUPTED
 from tercet.schema.json import JsonObject, valid_text
 from tercet.tools import output
 from tercet.tools.arguments import read_arguments
 from tercet.tools.builtin import READ
-from tercet.tools.tool import Scope, Tool, ToolContext, ToolError, ToolInterrupted, ToolSource
+from tercet.tools.tool import Scope, Tool, ToolContext, ToolError, ToolSource
 from tercet.user_code import holds, raise_if_ending
+from tercet.workspace.policy import ANYTHING, Action, Resource
 from tercet.workspace.workspace import Workspace, WorkspaceError
 
 LOOKUP_TIMEOUT_SECONDS = 30

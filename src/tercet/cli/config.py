@@ -16,13 +16,14 @@ import attrs
 from attrs import field, frozen
 
 from tercet.agents.agent import Agent
-from tercet.agents.permissions import ACTIONS, ANYTHING, Action, Permissions, Rule, is_pattern, matches, policy_for
+from tercet.agents.permissions import Permissions, is_pattern, policy_for
 from tercet.models.resolver import Models, ModelSettings
 from tercet.schema import codec
 from tercet.schema.errors import InvalidParams, TercetError
 from tercet.tools.builtin import builtin_tools
 from tercet.tools.mcp.server import McpServer
 from tercet.tools.tool import Tool, ToolSource
+from tercet.workspace.policy import ACTIONS, ANYTHING, Action, Rule, matches
 
 T = typing.TypeVar("T")
 

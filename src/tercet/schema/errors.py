@@ -39,6 +39,10 @@ class Unavailable(TercetError):
     type = "unavailable"
 
 
+class ToolInterrupted(Exception):
+    """A call may or may not have had its effect, as when the server that ran it went away."""
+
+
 def sole_error(error: BaseException) -> BaseException:
     """The one exception inside nested exception groups, or `error` itself if there are several."""
     inner = error

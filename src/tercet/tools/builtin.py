@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from tercet.agents.permissions import Action, Resource, path_resource, relative_to
 from tercet.tools.commands import command_resources
 from tercet.tools.output import STORED_PREFIX
 from tercet.tools.parameters import Parameters
 from tercet.tools.tool import Scope, Tool, ToolContext, ToolError
 from tercet.workspace.pages import LINE_CHARACTERS, MAX_LINES, page
+from tercet.workspace.policy import Action, Resource, path_resource, relative_to
 from tercet.workspace.threads import Threads
 from tercet.workspace.workspace import Workspace
 

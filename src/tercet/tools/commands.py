@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from attrs import Factory, define
 
-from tercet.agents.permissions import Resource
+from tercet.workspace.policy import Resource
 
 _MAX_PARTS = 200
 _MAX_WRAPPER_WORDS = 12

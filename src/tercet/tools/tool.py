@@ -9,11 +9,11 @@ from typing import Any
 import trio
 from attrs import field, frozen
 
-from tercet.agents.permissions import Action, Policy, Resource
 from tercet.models.model import ToolSpec
 from tercet.schema.errors import InvalidParams
 from tercet.schema.json import JsonObject
 from tercet.schema.keyed_state import KeyedState
+from tercet.workspace.policy import Action, Policy, Resource
 from tercet.workspace.workspace import Workspace
 
 DEFAULT_TIMEOUT_SECONDS = 600.0
@@ -23,10 +23,6 @@ _is_tool_name = re.compile(r"[A-Za-z0-9_-]{1,64}").fullmatch
 
 class ToolError(Exception):
     """Fails a call. The model sees the message as it is."""
-
-
-class ToolInterrupted(Exception):
-    """A call may or may not have had its effect, as when the server that ran it went away."""
 
 
 async def _nothing_stored(call_id: str) -> str | None:

@@ -9,8 +9,7 @@ import trio
 from attrs import define, field
 
 from tercet.schema import codec
-from tercet.schema.errors import InvalidParams, Unavailable
-from tercet.tools.tool import ToolInterrupted
+from tercet.schema.errors import InvalidParams, ToolInterrupted, Unavailable
 from tercet.workspace import wire
 from tercet.workspace.workspace import WorkspaceError
 

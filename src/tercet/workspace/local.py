@@ -5,8 +5,8 @@ import weakref
 from collections.abc import Callable, Collection
 from typing import TypeVar
 
-from tercet.agents.permissions import Policy, ResolvedPath
 from tercet.workspace import files, search
+from tercet.workspace.policy import Policy, ResolvedPath
 from tercet.workspace.processes import Commands
 from tercet.workspace.threads import Threads
 from tercet.workspace.workspace import CommandResult, InstructionFile, WorkspaceError

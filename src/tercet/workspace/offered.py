@@ -8,13 +8,13 @@ from collections.abc import Awaitable, Callable, Collection
 import trio
 from attrs import evolve
 
-from tercet.agents.permissions import ResolvedPath, relative_to
 from tercet.schema import codec
 from tercet.schema.errors import InvalidParams, Unavailable
 from tercet.schema.json import valid_text
 from tercet.workspace import wire
 from tercet.workspace.lines import MAX_BACKLOG_BYTES, Outlet
 from tercet.workspace.local import LocalWorkspace
+from tercet.workspace.policy import ResolvedPath, relative_to
 from tercet.workspace.workspace import WorkspaceError
 
 KEPT_DIRECTORIES = 64

@@ -5,10 +5,10 @@ import posixpath
 import trio
 from attrs import frozen
 
-from tercet.agents.permissions import Policy, ResolvedPath
-from tercet.tools.tool import ToolInterrupted
+from tercet.schema.errors import ToolInterrupted
 from tercet.workspace import wire
 from tercet.workspace.lines import Lines
+from tercet.workspace.policy import Policy, ResolvedPath
 from tercet.workspace.workspace import CommandResult, InstructionFile, WorkspaceError
 
 LATE_SECONDS = 60

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator
 import trio
 from attrs import frozen
 
-from tercet.agents.permissions import Action, Policy, ResolvedPath, path_resource, relative_to, strictest
 from tercet.schema.json import valid_text
 from tercet.workspace import text
 from tercet.workspace.pages import PAGE_BYTES
+from tercet.workspace.policy import Action, Policy, ResolvedPath, path_resource, relative_to, strictest
 from tercet.workspace.workspace import WorkspaceError
 
 MAX_LISTED = 1000

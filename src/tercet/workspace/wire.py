@@ -15,9 +15,9 @@ from typing import Any, Literal, TypeAlias
 import orjson
 from attrs import field, frozen
 
-from tercet.agents.permissions import Policy, ResolvedPath
 from tercet.schema import codec
 from tercet.schema.errors import InvalidParams
+from tercet.workspace.policy import Policy, ResolvedPath
 
 VERSION = 1
 PIECE_CHARACTERS = 2**16

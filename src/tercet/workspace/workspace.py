@@ -8,8 +8,8 @@ from typing import Literal, NoReturn, Protocol
 
 from attrs import frozen
 
-from tercet.agents.permissions import Policy, ResolvedPath
 from tercet.schema.errors import Unavailable
+from tercet.workspace.policy import Policy, ResolvedPath
 
 
 class WorkspaceError(Exception):

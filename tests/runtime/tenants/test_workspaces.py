@@ -9,7 +9,7 @@ from trio_websocket import ConnectionClosed
 import tercet
 from support.agents import Hold, ask, call, tags, tool_parts, until
 from tercet.gateway.protocol.tokens import tenant_token
-from tercet.tools.tool import ToolInterrupted
+from tercet.schema.errors import ToolInterrupted
 from tercet.workspace import lines
 from tercet.workspace.remote import RemoteWorkspace
 from tercet.workspace.workspace import WorkspaceError

@@ -10,9 +10,9 @@ import trio
 
 from tercet.agents.agent import Agent
 from tercet.agents.toolbox import Toolbox
-from tercet.schema.errors import InvalidParams, Unavailable
+from tercet.schema.errors import InvalidParams, ToolInterrupted, Unavailable
 from tercet.tools.mcp.server import McpServer
-from tercet.tools.tool import ToolError, ToolInterrupted
+from tercet.tools.tool import ToolError
 
 SERVER = [sys.executable, str(Path(__file__).parents[2] / "support" / "mcp_server.py")]
 HEADERS = {"Authorization": "Bearer letmein"}

@@ -23,9 +23,9 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp.shared.message import SessionMessage
 
 from tercet.models.model import ToolSpec
-from tercet.schema.errors import Unavailable, sole_error
+from tercet.schema.errors import ToolInterrupted, Unavailable, sole_error
 from tercet.schema.json import JsonObject, valid_text
-from tercet.tools.tool import ToolError, ToolInterrupted
+from tercet.tools.tool import ToolError
 
 if TYPE_CHECKING:
     from mcp.client._transport import TransportStreams
