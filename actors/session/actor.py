@@ -8,7 +8,8 @@ from attrs import frozen
 from tercet.actors.mailbox import Mailbox
 from tercet.actors.request import Request
 from tercet.actors.session.coordinator import Coordinator
-from tercet.actors.session.drain import Drain, EarlyClaim
+from tercet.actors.session.drain import Drain
+from tercet.actors.session.early_claim import EarlyClaim
 from tercet.actors.session.history import History
 from tercet.actors.session.services import Services
 
@@ -38,9 +39,12 @@ class AwaitCleanup(Request[None]):
 SessionMessage: TypeAlias = Wake | EarlyClaim | Recover | Fence | AwaitCleanup
 
 
-async def run_session(services: Services, session_id: str, mailbox: Mailbox[SessionMessage]) -> None:
+async def run_session(
+    services: Services, drains: dict[str, Drain], session_id: str, mailbox: Mailbox[SessionMessage]
+) -> None:
+    """Keeps its drain in `drains` for as long as that runs."""
     async with trio.open_nursery() as nursery:
-        actor = _SessionActor(services, session_id, mailbox, nursery)
+        actor = _SessionActor(services, drains, session_id, mailbox, nursery)
         if mailbox.restarts:
             actor.handle(Wake())
         async for message in mailbox:
@@ -50,10 +54,15 @@ async def run_session(services: Services, session_id: str, mailbox: Mailbox[Sess
 
 class _SessionActor:
     def __init__(
-        self, services: Services, session_id: str, mailbox: Mailbox[SessionMessage], nursery: trio.Nursery
+        self,
+        services: Services,
+        drains: dict[str, Drain],
+        session_id: str,
+        mailbox: Mailbox[SessionMessage],
+        nursery: trio.Nursery,
     ) -> None:
         self._services, self._session_id, self._mailbox, self._nursery = services, session_id, mailbox, nursery
-        self._coordinator = Coordinator()
+        self._drains, self._coordinator = drains, Coordinator()
         self._history = History()
         self._drain: Drain | None = None
         self._awaiting_claim: list[Recover] = []
@@ -93,16 +102,16 @@ class _SessionActor:
     def _start_drain(self, early: EarlyClaim | None = None) -> None:
         self._drain = Drain(self._services, self._session_id, self._history, self._answer_recoveries)
         if early is not None:
-            self._drain.epoch = early.state.epoch
+            self._drain.epoch = early.state.claim.epoch
         self._mailbox.busy = True
-        self._services.drains[self._session_id] = self._drain
+        self._drains[self._session_id] = self._drain
         self._nursery.start_soon(self._run_drain, self._drain, early)
 
     async def _run_drain(self, drain: Drain, early: EarlyClaim | None) -> None:
         try:
             await drain.run(early)
         finally:
-            del self._services.drains[self._session_id]
+            del self._drains[self._session_id]
         self._drain = None
         self._answer_recoveries()
         while self._awaiting_cleanup:

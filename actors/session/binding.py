@@ -8,14 +8,14 @@ from attrs import frozen
 from tercet.actors.session import compaction
 from tercet.actors.session.history import History
 from tercet.actors.session.machine.commands import Compaction, Plan
+from tercet.actors.session.machine.remembered import GRANTS_NAMESPACE, grants_key
 from tercet.actors.session.machine.state import SessionState
 from tercet.actors.session.services import Services
-from tercet.actors.storage import keyed_state
 from tercet.agents.location import BoundAgent, Location
-from tercet.agents.toolbox import ToolResult
 from tercet.context.source import ContextScope
 from tercet.models.model import Model, ToolSpec
 from tercet.schema import events
+from tercet.schema.calls import ToolResult
 from tercet.schema.ids import MessageId
 from tercet.schema.json import JsonObject
 from tercet.tools.tool import ToolContext
@@ -39,6 +39,10 @@ class Binding:
     def plan(self, context: events.ContextUpdated | None) -> Plan:
         agent = self.bound.agent
         return Plan(agent.name, self.pinned_model, self.model.name, agent.max_steps, MessageId.create(), context)
+
+    def ready_plan(self, state: SessionState) -> Plan | None:
+        """A plan that takes no I/O, so that the next step can start in the same commit as the report before it."""
+        return None if self.has_context(state) else self.plan(None)
 
     def system(self) -> str:
         instructions, baseline = self.bound.agent.instructions, self.history.baseline
@@ -74,7 +78,7 @@ class Binding:
             return None
         # An unknown window may be small, which only an overflow shows. `summarise` halves its requests then.
         request_tokens = window // 2 if window else max(sizes.total // 2, 4000)
-        stall_seconds = self.services.stall_timeout_seconds
+        stall_seconds = self.services.limits.stall_timeout_seconds
         data = await compaction.summarise(
             state.id, self.model, self.history, count, most_tokens, request_tokens, stall_seconds
         )
@@ -99,5 +103,4 @@ def run_tool(
 
 def grants(services: Services, state: SessionState, tool: str) -> Collection[str]:
     """The resources that `always` has allowed for a tool in this session's Location."""
-    key = keyed_state.grants_key(state.workspace, state.directory, tool)
-    return services.store.entry_nowait(keyed_state.GRANTS_NAMESPACE, key, optional=True).value or ()
+    return services.store.entry_nowait(GRANTS_NAMESPACE, grants_key(state, tool), optional=True).value or ()

@@ -12,10 +12,10 @@ from functools import partial
 
 import orjson
 import trio
-from attrs import frozen
 
 from tercet.actors.request import Reply
 from tercet.actors.session.binding import Binding, bind, grants, run_tool
+from tercet.actors.session.early_claim import EarlyClaim
 from tercet.actors.session.history import History
 from tercet.actors.session.machine import commands
 from tercet.actors.session.machine.state import OpenCall, SessionState
@@ -23,7 +23,7 @@ from tercet.actors.session.services import Services
 from tercet.actors.session.step import take_step
 from tercet.actors.storage import queries
 from tercet.agents.location import BoundAgent, Location
-from tercet.schema import events
+from tercet.schema.calls import ToolResult
 from tercet.schema.errors import InvalidParams, NotFound, Unavailable
 from tercet.schema.json import valid_text
 from tercet.schema.messages import Failure
@@ -32,39 +32,7 @@ from tercet.tools.tool import ToolContext
 MAX_STAGGER_SECONDS = 10
 MAX_WRITE_PAUSE_SECONDS = 1
 MAX_UNSERVED = 10_000
-_NO_HISTORY = History()
 logger = logging.getLogger("tercet.session")
-
-
-@frozen
-class EarlyClaim:
-    """A claim that was queued right behind an admission, so that one commit holds both.
-
-    If the admission is refused, or asks for nothing, the claim changes nothing.
-    """
-
-    state: SessionState
-    write: commands.Execute
-    reply: Reply[SessionState]
-
-
-def claim_early(services: Services, state: SessionState) -> EarlyClaim | None:
-    """For a session that is at rest and has no drain. Whoever calls this must hand the claim to a drain."""
-    location = services.locations.get(state.directory, state.workspace)
-    if (bound := location.agent(state.agent)) is None:
-        return None
-    try:
-        binding = bind(services, location, bound, state, _NO_HISTORY)
-        plan = None if binding.has_context(state) else binding.plan(None)
-        claim = commands.Claim(state.log_id, services.max_recoveries, frozenset())
-        write = commands.Execute(state.id, services.node, state.epoch, _first_write_id(services), claim, plan, True)
-        return EarlyClaim(state, write, services.store.submit(write))
-    except (InvalidParams, Unavailable):
-        return None
-
-
-def _first_write_id(services: Services) -> int:
-    return services.jitter.getrandbits(52) + 1
 
 
 class Drain:
@@ -81,8 +49,8 @@ class Drain:
         self._binding: Binding | None = None
         self._proceed = True
         self._overflowed = False
-        self._write_id = _first_write_id(services)
-        self._results: list[commands.CallResult] = []
+        self._write_id = services.first_write_id()
+        self._results: dict[str, ToolResult] = {}
         self._news = trio.Event()
 
     async def run(self, early: EarlyClaim | None) -> None:
@@ -90,7 +58,7 @@ class Drain:
             with self._scope, contextlib.suppress(commands.Stale, NotFound):
                 if not (await self._claim() if early is None else await self._adopt(early)):
                     return
-                while self._state.owner is not None:
+                while self._state.claim.owner is not None:
                     if self._state.step is not None:
                         await self._run_step()
                     elif self._state.calls:
@@ -126,16 +94,16 @@ class Drain:
     async def _try_claim(self) -> bool:
         services = self._services
         try:
-            state = self._state = await services.store.control(self._session_id)
+            state = self._state = await services.store.state_to_claim(self._session_id)
         except Unavailable as error:
             self._log(logging.DEBUG, f"left for the next sweep: {error}")
             return False
-        self.epoch = state.epoch
+        self.epoch = state.claim.epoch
         if state.status != "running":
             return False
         self._location = services.locations.get(state.directory, state.workspace)
         if not self._find_agent():
-            if state.stop_seq:
+            if state.claim.stop_seq:
                 # Its owner died before it could stop, and stopping needs no agent.
                 with contextlib.suppress(Unavailable):
                     await services.store.write(commands.Interrupt(state.id, relayed=True))
@@ -145,10 +113,12 @@ class Drain:
             await self._stagger()
             rerunnable = frozenset([call.id for call in state.calls if await self._is_rerunnable(call)])
         await trio.lowlevel.checkpoint_if_cancelled()
-        if not (self._proceed and services.may_claim):
+        if not (self._proceed and services.placement.may_claim):
             return False
-        await self._commit(commands.Claim(state.log_id, services.max_recoveries, rerunnable), self._ready_plan())
-        self.epoch = self._state.epoch
+        await self._commit(
+            commands.TakeClaim(state.log_id, services.limits.max_recoveries, rerunnable), self._ready_plan()
+        )
+        self.epoch = self._state.claim.epoch
         self._on_claimed()
         if state.in_flight and (self._state.recoveries > state.recoveries or self._state.error):
             self._log(logging.WARNING, self._state.error.message if self._state.error else "recovered from a crash")
@@ -159,13 +129,13 @@ class Drain:
         self._location = self._services.locations.get(early.state.directory, early.state.workspace)
         self._find_agent()
         self._bind()
-        self.epoch = (await self._await_write(early.write, early.reply)).epoch
+        self.epoch = (await self._await_write(early.write, early.reply)).claim.epoch
         return True
 
     async def _stagger(self) -> None:
         """Spreads repeated recoveries out, so that a session that kills the process takes few others with it."""
         earlier = self._state.recoveries
-        if 0 < earlier < self._services.max_recoveries and not self._state.stop_seq:
+        if 0 < earlier < self._services.limits.max_recoveries and not self._state.claim.stop_seq:
             self._on_claimed()
             await self._pause(self._services.jitter.uniform(0, min(2 ** min(earlier, 8), MAX_STAGGER_SECONDS)))
 
@@ -186,7 +156,7 @@ class Drain:
             binding = self._bind()
             plan = binding.plan(await binding.observe_context(self._state))
         except (InvalidParams, Unavailable) as error:
-            await self._commit(commands.Failed(Failure(error.type, valid_text(str(error)))), None)
+            await self._commit(commands.CannotStart(Failure(error.type, valid_text(str(error)))), None)
         else:
             await trio.lowlevel.checkpoint_if_cancelled()
             await self._commit(None, plan)
@@ -194,7 +164,7 @@ class Drain:
     async def _run_step(self) -> None:
         assert self._binding is not None
         report = await take_step(self._binding, self._state, self._overflowed, partial(self._commit, plan=None))
-        if not isinstance(report, commands.Faulted):
+        if not isinstance(report, commands.ModelFailed):
             self._overflowed = False
             await self._commit(report, None)
             return
@@ -202,7 +172,7 @@ class Drain:
         self._log(logging.WARNING, f"a step failed ({error.type}){'' if delay is None else f', retrying in {delay} s'}")
         self._overflowed = error.type == "context_overflow" or (self._overflowed and not self._was_compacted())
         await self._commit(report, None)
-        if delay and self._state.owner is not None:
+        if delay and self._state.claim.owner is not None:
             await self._pause(delay)
 
     def _was_compacted(self) -> bool:
@@ -215,7 +185,7 @@ class Drain:
             return
         launched: set[str] = set()
         async with trio.open_nursery() as nursery:
-            while self._state.calls and self._state.owner is not None:
+            while self._state.calls and self._state.claim.owner is not None:
                 for call in self._state.calls:
                     if call.status == "running" and call.id not in launched:
                         launched.add(call.id)
@@ -228,7 +198,7 @@ class Drain:
                 except (commands.Stale, NotFound):
                     break
             nursery.cancel_scope.cancel()
-        if self._state.calls and self._state.owner is not None:
+        if self._state.calls and self._state.claim.owner is not None:
             raise commands.Stale
 
     async def _run_call(self, call: OpenCall) -> None:
@@ -238,19 +208,13 @@ class Drain:
             session_id=state.id,
             call_id=call.id,
             idempotency_key=call.idempotency_key,
-            epoch=state.epoch,
+            epoch=state.claim.epoch,
             state=services.state,
             _stored_output=self._stored_output,
         )
         # The tool gets a copy: the part's own arguments are stored again when the call settles.
         result = await run_tool(services, self._bound, part.name, orjson.loads(orjson.dumps(part.arguments)), context)
-        cut = result.whole is not None
-        data = (
-            events.ToolFailed(call.id, result.text, cut, result.unknown)
-            if result.failed
-            else events.ToolSucceeded(call.id, result.text, cut)
-        )
-        self._results.append(commands.CallResult(data, result.whole))
+        self._results[call.id] = result
         self._news.set()
 
     async def _stored_output(self, call_id: str) -> str | None:
@@ -259,17 +223,16 @@ class Drain:
     async def _commit_results(self) -> None:
         if trio.current_effective_deadline() == -math.inf:
             self._proceed = False
-        results = tuple(self._results)
-        self._results.clear()
+        results, self._results = self._results, {}
         plan = self._ready_plan() if len(results) == len(self._state.calls) else None
-        await self._commit(commands.Settled(results), plan)
+        await self._commit(commands.CallsEnded(results), plan)
 
     def _save_results(self) -> None:
         """A tool that finished just as its drain was cancelled still gets its result recorded."""
         if self._results:
             with contextlib.suppress(Unavailable):
                 self._proceed = False
-                self._services.store.submit(self._write(commands.Settled(tuple(self._results)), None))
+                self._services.store.submit(self._write(commands.CallsEnded(self._results), None))
 
     async def _commit(self, report: commands.Report, plan: commands.Plan | None) -> SessionState:
         return await self._await_write(self._write(report, plan), None)
@@ -290,16 +253,14 @@ class Drain:
     def _write(self, report: commands.Report, plan: commands.Plan | None) -> commands.Execute:
         assert self.epoch is not None
         self._write_id += 1
-        node = self._services.node
+        node = self._services.placement.node
         return commands.Execute(self._session_id, node, self.epoch, self._write_id, report, plan, self._proceed)
 
     def _ready_plan(self) -> commands.Plan | None:
-        """A plan that takes no I/O, so that the next step can start in the same commit as the report before it."""
         try:
-            binding = self._bind()
+            return self._bind().ready_plan(self._state)
         except InvalidParams:
             return None
-        return None if binding.has_context(self._state) else binding.plan(None)
 
     def _bind(self) -> Binding:
         if self._binding is None or not self._binding.fits(self._state):
@@ -307,13 +268,18 @@ class Drain:
         return self._binding
 
     def _find_agent(self) -> bool:
-        state, unserved = self._state, self._services.unserved
+        state, placement = self._state, self._services.placement
+        unserved = placement.unserved
         name = state.step_agent if state.calls and state.step_agent else state.agent
         bound = self._location.agent(name)
         # Open calls stay with the agent that made them, unless it is gone and other nodes have had their chance.
-        if bound is None and (not self._services.store.shared or self._session_id in unserved):
+        if bound is None and placement.others_had_their_turn(state.id):
             bound = self._location.agent(state.agent)
-        lack = f"this process has no agent named {name!r}" if bound is None else self._left_to_others(bound)
+        lack = (
+            f"this process has no agent named {name!r}"
+            if bound is None
+            else placement.obstacle(state, bound.agent.name)
+        )
         if bound is not None and lack is None:
             self._bound = bound
             unserved.pop(self._session_id, None)
@@ -324,20 +290,6 @@ class Drain:
         if len(unserved) > MAX_UNSERVED:
             del unserved[next(iter(unserved))]
         return False
-
-    def _left_to_others(self, bound: BoundAgent) -> str | None:
-        """What this node lacks and another may have. With no other, the step or the tool fails and says so."""
-        state = self._state
-        if not self._services.store.shared:
-            return None
-        if bound.agent.uses_workspace and not self._location.is_here():
-            place = f"workspace {state.workspace!r}" if state.workspace else f"directory {state.directory!r}"
-            return f"its {place} is not within this node's reach"
-        try:
-            self._services.locations.model(bound.agent, state.pinned_model)
-        except InvalidParams as error:
-            return f"this node cannot use its model: {error}"
-        return None
 
     async def _pause(self, seconds: float) -> None:
         with trio.move_on_after(seconds):

@@ -29,12 +29,9 @@ class History:
         """Reads on to the last message that has settled in `state`. Settled messages never change."""
         if self._epoch != (state.log_id, state.compaction_seq, state.baseline_seq):
             await self._start_over(store, state)
-        last_seq = state.message_seq - 1 if state.calls else state.seq
+        last_seq = state.settled_seq
         while self._read_through < last_seq:
-            if state.tail_after is not None and state.tail_after <= self._read_through:
-                page, more = [message for message in state.tail if message.seq > self._read_through], False
-            else:
-                page, more = await store.read(queries.messages, state.id, self._read_through, 256)
+            page, more = await store.messages_after(self._read_through, state)
             self.messages += [message for message in page if message.seq <= last_seq and _is_sent(message, state)]
             self._read_through = min(page[-1].seq, last_seq) if more else last_seq
             if more:

@@ -9,12 +9,12 @@ from attrs import evolve
 from tercet.actors.session import compaction
 from tercet.actors.session.binding import Binding, grants
 from tercet.actors.session.live import LiveStep
-from tercet.actors.session.machine.commands import Answered, Compaction, Faulted, JudgedCall
+from tercet.actors.session.machine.commands import Compaction, ModelAnswered, ModelFailed
 from tercet.actors.session.machine.state import SessionState
 from tercet.models.model import Answer, Call, ModelError, ModelRequest, ToolSpec
 from tercet.schema import events
+from tercet.schema.calls import JudgedCall
 from tercet.schema.errors import TercetError, sole_error
-from tercet.schema.ids import CallId, PermissionId
 from tercet.schema.json import JsonObject, check_json, valid_text
 from tercet.schema.messages import Failure, ReasoningPart, TextPart, Usage
 
@@ -22,6 +22,7 @@ MAX_RETRIES = 4
 FIRST_RETRY_SECONDS = 0.5
 MAX_RETRY_AFTER_SECONDS = 60
 MAX_CALLS = 256
+TOO_MANY_CALLS = f"Not run, nor any later call: the limit is {MAX_CALLS} a step"
 RETRIED = ("rate_limit", "server", "connection", "stall")
 LAST_STEP = (
     "You have reached the step limit, and cannot call any more tools. Summarise what you have done and what remains."
@@ -35,12 +36,14 @@ class _TooLarge(ModelError):
 
 async def take_step(
     binding: Binding, state: SessionState, overflowed: bool, record: Callable[[Compaction], Awaitable[SessionState]]
-) -> Answered | Faulted | None:
+) -> ModelAnswered | ModelFailed | None:
     """Runs the step that `state` has open. Returns `None` if the step was closed while it compacted."""
     services, step = binding.services, state.step
     assert step is not None
     store, hub = services.store, services.hub
-    live = LiveStep(step.message_id, step.started_seq, services.stall_timeout_seconds, partial(hub.streamed, state.id))
+    live = LiveStep(
+        step.message_id, step.started_seq, services.limits.stall_timeout_seconds, partial(hub.streamed, state.id)
+    )
     hub.live[state.id] = live
     await store.patiently(partial(binding.history.refresh, store, state))
     tools = await binding.bound.toolbox.specs()
@@ -52,7 +55,7 @@ async def take_step(
                 return None
             await store.patiently(partial(binding.history.refresh, store, state))
         if error := made if isinstance(made, Exception) else _misfit(binding, state, tools):
-            return _fault(binding, state, tools, live, error, overflowed)
+            return _failure(binding, state, tools, live, error, overflowed)
     request = ModelRequest(
         state.id,
         binding.system(),
@@ -64,9 +67,9 @@ async def take_step(
         binding.history.memo,
     )
     try:
-        return await _judge(binding, state, await live.stream(binding.model, request))
+        return await _judge(binding, state, step.message_id, await live.stream(binding.model, request))
     except Exception as error:
-        return _fault(binding, state, tools, live, sole_error(error), overflowed)
+        return _failure(binding, state, tools, live, sole_error(error), overflowed)
 
 
 async def _compact_if_needed(
@@ -93,31 +96,22 @@ def _misfit(binding: Binding, state: SessionState, tools: tuple[ToolSpec, ...]) 
     return _TooLarge("context_overflow", f"The request needs about {total:,} tokens, and the window has {window:,}")
 
 
-async def _judge(binding: Binding, state: SessionState, answer: Answer) -> Answered:
-    assert state.step is not None
-    parts: list[TextPart | ReasoningPart] = []
-    calls: list[JudgedCall] = []
+async def _judge(binding: Binding, state: SessionState, message_id: str, answer: Answer) -> ModelAnswered:
+    parts: list[TextPart | ReasoningPart | JudgedCall] = []
+    calls = 0
     for part in answer.parts:
         if not isinstance(part, Call):
             parts.append(_storable(part))
-        elif len(calls) <= MAX_CALLS:
-            calls.append(await _judge_call(binding, state, part, len(parts) + len(calls)))
-    if len(calls) > MAX_CALLS:
-        calls[-1] = evolve(
-            calls[-1], action="fail", error=f"Not run, nor any later call: the limit is {MAX_CALLS} a step"
-        )
-    final = state.step.last or not calls
-    ended = events.StepEnded(state.step.message_id, valid_text(answer.finish), tuple(parts), _sane(answer.usage), final)
-    return Answered(ended, tuple(calls))
+        elif (calls := calls + 1) <= MAX_CALLS + 1:
+            call = await _judge_call(binding, state, part)
+            parts.append(call if calls <= MAX_CALLS else evolve(call, action="fail", error=TOO_MANY_CALLS))
+    return ModelAnswered(message_id, tuple(parts), valid_text(answer.finish), _sane(answer.usage))
 
 
-async def _judge_call(binding: Binding, state: SessionState, call: Call, position: int) -> JudgedCall:
-    name = valid_text(call.name[:256])
-    verdict = await binding.bound.toolbox.judge(name, call.arguments, partial(grants, binding.services, state))
-    opaque = _storable_opaque(call.opaque)
-    called = events.ToolCalled(CallId.create(), name, verdict.arguments, position, verdict.idempotent, None, opaque)
-    permission_id = PermissionId.create() if verdict.action == "ask" else ""
-    return JudgedCall(called, verdict.action, verdict.error, permission_id, verdict.resources)
+async def _judge_call(binding: Binding, state: SessionState, call: Call) -> JudgedCall:
+    granted = partial(grants, binding.services, state)
+    judged = await binding.bound.toolbox.judge(valid_text(call.name[:256]), call.arguments, granted)
+    return judged if call.opaque is None else evolve(judged, opaque=_storable_opaque(call.opaque))
 
 
 def _storable(part: TextPart | ReasoningPart) -> TextPart | ReasoningPart:
@@ -145,14 +139,14 @@ def _sane(usage: Usage | None) -> Usage | None:
     return Usage(*[count if type(count) is int and 0 <= count < 2**32 else 0 for count in counts])
 
 
-def _fault(
+def _failure(
     binding: Binding,
     state: SessionState,
     tools: tuple[ToolSpec, ...],
     live: LiveStep,
     error: BaseException,
     overflowed: bool,
-) -> Faulted:
+) -> ModelFailed:
     delay: float | None = None
     if not isinstance(error, ModelError):
         # The exception's text may quote the prompt.
@@ -172,4 +166,4 @@ def _fault(
             backoff = FIRST_RETRY_SECONDS * 2**state.retries * binding.services.jitter.uniform(1, 1.25)
             delay = round(max(backoff, asked + 0.001), 3)
     failure = Failure(kind, valid_text(message[:4000]))
-    return Faulted(events.StepFailed(live.message_id, failure, live.partial().parts), delay)
+    return ModelFailed(events.StepFailed(live.message_id, failure, live.partial().parts), delay)

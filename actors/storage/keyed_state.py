@@ -1,9 +1,8 @@
 """Keyed state in SQL. A deleted key keeps its row, so that its version never comes round again."""
 
-import hashlib
-
 import orjson
 
+from tercet.actors.session.machine.remembered import Remembered
 from tercet.actors.storage.cache.hot import Entry
 from tercet.actors.storage.engines.database import Sql, one
 from tercet.schema.errors import Conflict
@@ -11,20 +10,12 @@ from tercet.schema.values import StateEntry
 
 RESERVED_PREFIX = "tercet."
 PRIVATE_NAMESPACE = "tercet.private"
-MODELS_NAMESPACE, RECENT_MODELS_KEY = "tercet.models", "recent"
-GRANTS_NAMESPACE = "tercet.permissions"
 PAGE = 256
 ABSENT = StateEntry(version=0)
 
 
 def hot_key(namespace: str, key: str) -> str:
     return f"{namespace}\0{key}"
-
-
-def grants_key(workspace: str | None, directory: str, tool: str) -> str:
-    """Where the resources that `always` has allowed are kept, for one Location and tool."""
-    place = f"{workspace or ''}:{directory}"
-    return f"{tool}@{place if len(place.encode()) <= 512 else hashlib.sha256(place.encode()).hexdigest()}"
 
 
 def get(sql: Sql, namespace: str, key: str) -> StateEntry:
@@ -61,6 +52,15 @@ def put(sql: Sql, namespace: str, key: str, value: str | None, if_version: int |
             (namespace, key, version + 1, revision, value),
         )
     return 0 if value is None else version + 1, _entry(namespace, key, version + 1, value)
+
+
+def remember(sql: Sql, items: Remembered) -> list[Entry]:
+    """Returns the entry for the hot plane, if the list has changed."""
+    lock(sql)
+    known = get(sql, items.namespace, items.key).value or []
+    if (latest := items.merged(known)) == known:
+        return []
+    return [put(sql, items.namespace, items.key, orjson.dumps(latest).decode(), None)[1]]
 
 
 def changed_since(sql: Sql, revision: int) -> tuple[list[Entry], int]:

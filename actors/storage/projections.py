@@ -1,15 +1,15 @@
 """Turns changes into rows: the log's, and those of each projection."""
 
+from operator import itemgetter
+
 import orjson
 
 from tercet.actors.session.machine.fold import Change
-from tercet.actors.session.machine.state import Pending, SessionState
+from tercet.actors.session.machine.outcome import ending
+from tercet.actors.session.machine.state import Head, Pending
 from tercet.actors.storage.engines.database import Sql, SqlValue, insert
-from tercet.schema import codec, events
+from tercet.schema import codec
 from tercet.schema.events import Record
-
-# `event.ending` marks the events that decide outcomes, so that a wait need not read the others.
-NO_ENDING, FINAL_ANSWER, STOPPED, WENT_IDLE = 0, 1, 2, 3
 
 SESSION_TABLES = ("event", "session_input", "message", "permission", "tool_output")
 _SESSION = "INSERT INTO session (id, created_at, status, seq, owner, state)"
@@ -34,7 +34,7 @@ class Rows:
         """Returns the change's records and its encoded state. If encoding fails, it has added nothing."""
         state, encode = change.state, codec.encode
         id = state.id
-        head = encode(state)
+        head = head_row(state)
         records = [
             Record(id, seq, event_id, data.tag, data.version, time, encode(data))
             for seq, event_id, time, data in change.events
@@ -46,10 +46,10 @@ class Rows:
                 (id, record.seq, record.id, record.tag, record.version, record.time, ending(data), record.data)
             )
         sessions = self.new_sessions if new or id in self.new_sessions else self.sessions
-        sessions[id] = (id, state.created_at, state.status, state.seq, state.owner, head)
+        sessions[id] = (id, state.created_at, state.status, state.seq, state.claim.owner, head)
         for row in messages:
             self.messages[id, row[1]] = row
-        for pending in change.admitted:
+        for pending, _ in change.admitted:
             self.new_inputs[id, pending.admitted_seq] = _input(id, pending, "held" if pending.held else "pending", None)
         for pending, input_state, promoted_seq in change.inputs:
             key = (id, pending.admitted_seq)
@@ -61,20 +61,15 @@ class Rows:
         for seq, permission_id, time in change.asked:
             self.permissions.append((permission_id, id, seq, time))
         self.replies += change.replied
+        for call_id, whole in change.outputs.items():
+            # As JSON, because PostgreSQL's text cannot hold NUL.
+            self.outputs.append((id, call_id, orjson.dumps(whole).decode()))
         return records, head
 
-    def add_output(self, state: SessionState, call_id: str, whole: str) -> None:
-        # As JSON, because PostgreSQL's text cannot hold NUL.
-        self.outputs.append((state.id, call_id, orjson.dumps(whole).decode()))
-
-    def sort_new(self) -> None:
-        """Nodes that insert the same new ids in the same order cannot deadlock."""
-        self.new_sessions = dict(sorted(self.new_sessions.items()))
-        self.new_inputs = dict(sorted(self.new_inputs.items(), key=lambda item: str(item[1][2])))
-
     def write(self, sql: Sql) -> None:
-        # New rows are plain inserts, so that a race between nodes fails instead of overwriting.
-        insert(sql, _SESSION, list(self.new_sessions.values()))
+        # New rows are plain inserts, so that a race between nodes fails instead of overwriting. They go in
+        # the order of their ids, so that two nodes with the same ones cannot deadlock.
+        insert(sql, _SESSION, sorted(self.new_sessions.values()))
         insert(
             sql,
             _SESSION,
@@ -83,7 +78,7 @@ class Rows:
             "status = excluded.status, seq = excluded.seq, owner = excluded.owner, state = excluded.state",
         )
         insert(sql, "INSERT INTO event (session_id, seq, id, type, version, time, ending, data)", self.events)
-        insert(sql, _INPUT, list(self.new_inputs.values()))
+        insert(sql, _INPUT, sorted(self.new_inputs.values(), key=itemgetter(2)))
         insert(
             sql,
             _INPUT,
@@ -104,10 +99,8 @@ class Rows:
             sql.execute("INSERT INTO tool_output (session_id, call_id, output) VALUES (?, ?, ?)", output)
 
 
-def ending(data: events.EventData) -> int:
-    if type(data) is events.StatusChanged:
-        return STOPPED if data.stopped else WENT_IDLE if data.status == "idle" else NO_ENDING
-    return FINAL_ANSWER if type(data) is events.StepEnded and data.final else NO_ENDING
+def head_row(head: Head) -> str:
+    return codec.encode(codec.fields_of(head) | codec.fields_of(head.claim))
 
 
 def _input(session_id: str, pending: Pending, state: str, promoted_seq: int | None) -> tuple[SqlValue, ...]:

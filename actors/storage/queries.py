@@ -5,60 +5,67 @@ from typing import TypeVar
 
 import orjson
 
-from tercet.actors.session.machine.commands import Admission
-from tercet.actors.session.machine.fold import user_message
-from tercet.actors.session.machine.state import Pending, SessionState
+from tercet.actors.session.machine import outcome
+from tercet.actors.session.machine.fold import Admission, user_message
+from tercet.actors.session.machine.state import Claim, Head, Pending, SessionState, Summary
 from tercet.actors.storage.engines.database import Row, Sql, SqlValue, one, select_in
 from tercet.actors.storage.leases import lease
-from tercet.actors.storage.projections import FINAL_ANSWER, STOPPED, WENT_IDLE
 from tercet.schema import codec, events
 from tercet.schema.errors import NotFound
 from tercet.schema.events import Record
-from tercet.schema.messages import Message, text_of
+from tercet.schema.messages import Message
 from tercet.schema.values import Outcome, PendingInput, PermissionRequest, Status
 
 D = TypeVar("D", bound=events.EventData)
+H = TypeVar("H", bound=Head)
 
 PAGE_BYTES = 4 * 2**20
 CUT_INPUT_CHARACTERS = 500
 HEADS = "SELECT id, state FROM session WHERE id IN ({keys})"
-_OUTCOME = f"ending IN ({FINAL_ANSWER}, {STOPPED})"
+_OUTCOME = f"ending IN {outcome.DECIDING}"
 
 
 def no_session(session_id: str) -> NotFound:
     return NotFound(f"there is no session {session_id}: check the id, or create the session")
 
 
-def head(sql: Sql, session_id: str) -> SessionState:
-    """The state without its pending inputs and open message."""
-    row = one(sql.execute("SELECT state FROM session WHERE id = ?", (session_id,)))
-    if row is None:
-        raise no_session(session_id)
-    return codec.decode(row[0], SessionState)
+def head(sql: Sql, session_id: str) -> Head:
+    return read_head(_row(sql, session_id), Head)
 
 
-def heads(sql: Sql, session_ids: Sequence[str]) -> dict[str, SessionState]:
-    return {id: codec.decode(state, SessionState) for id, state in select_in(sql, HEADS, session_ids)}
+def heads(sql: Sql, session_ids: Sequence[str]) -> dict[str, Head]:
+    return {id: read_head(row, Head) for id, row in select_in(sql, HEADS, session_ids)}
 
 
-def complete(sql: Sql, state: SessionState) -> SessionState:
-    """Adds what a head leaves out."""
-    if state.pending_from:
+def state(sql: Sql, session_id: str) -> SessionState:
+    return read_state(sql, _row(sql, session_id))
+
+
+def read_head(row: str | bytes, kind: type[H]) -> H:
+    fields = orjson.loads(row)
+    found = codec.load(fields, kind)
+    found.claim = codec.load(fields, Claim)
+    return found
+
+
+def read_state(sql: Sql, row: str) -> SessionState:
+    """A head, with what it leaves out."""
+    found = read_head(row, SessionState)
+    if found.pending_from:
         rows = sql.execute(
             "SELECT id, delivery, admitted_seq, state, synthetic FROM session_input "
             "WHERE session_id = ? AND admitted_seq >= ? AND state IN ('pending', 'held') ORDER BY admitted_seq",
-            (state.id, state.pending_from),
+            (found.id, found.pending_from),
         )
-        state.pending = tuple(Pending(row[0], row[1], row[2], row[3] == "held", bool(row[4])) for row in rows)
-    if state.calls:
-        [(data,)] = sql.execute(
-            "SELECT data FROM message WHERE session_id = ? AND seq = ?", (state.id, state.message_seq)
-        )
-        state.message = codec.decode(data, Message)
-    return state
+        found.pending = tuple(Pending(row[0], row[1], row[2], row[3] == "held", bool(row[4])) for row in rows)
+    if found.calls:
+        statement = "SELECT data FROM message WHERE session_id = ? AND seq = ?"
+        [(data,)] = sql.execute(statement, (found.id, found.message_seq))
+        found.message = codec.decode(data, Message)
+    return found
 
 
-def sessions(sql: Sql, before: tuple[str, str] | None, status: Status | None, limit: int) -> list[SessionState]:
+def sessions(sql: Sql, before: tuple[str, str] | None, status: Status | None, limit: int) -> list[Summary]:
     conditions, values = ["1 = 1"], list[SqlValue]()
     if before:
         conditions.append("(created_at, id) < (?, ?)")
@@ -67,7 +74,7 @@ def sessions(sql: Sql, before: tuple[str, str] | None, status: Status | None, li
         conditions.append("status = ?")
         values.append(status)
     statement = f"SELECT state FROM session WHERE {' AND '.join(conditions)} ORDER BY created_at DESC, id DESC LIMIT ?"
-    return [codec.decode(state, SessionState) for (state,) in sql.execute(statement, (*values, limit))]
+    return [codec.decode(row, Summary) for (row,) in sql.execute(statement, (*values, limit))]
 
 
 def running(sql: Sql, after: tuple[str, str], limit: int, node: str | None) -> list[tuple[str, str, str | None]]:
@@ -85,14 +92,14 @@ def admissions(sql: Sql, message_ids: Sequence[str]) -> dict[str, Admission]:
     """The earlier uses of these ids, as inputs or as other messages."""
     rows = select_in(
         sql,
-        "SELECT i.id, i.session_id, i.admitted_seq, e.data FROM session_input i "
+        "SELECT i.id, i.session_id, i.admitted_seq, e.data, i.state FROM session_input i "
         "JOIN event e ON e.session_id = i.session_id AND e.seq = i.admitted_seq WHERE i.id IN ({keys}) "
-        "UNION ALL SELECT id, session_id, seq, NULL FROM message WHERE id IN ({keys})",
+        "UNION ALL SELECT id, session_id, seq, NULL, NULL FROM message WHERE id IN ({keys})",
         message_ids,
     )
     return {
-        id: Admission(session_id, seq, data and codec.decode(data, events.PromptAdmitted))
-        for id, session_id, seq, data in rows
+        id: Admission(session_id, seq, data and codec.decode(data, events.PromptAdmitted), input_state == "cancelled")
+        for id, session_id, seq, data, input_state in rows
     }
 
 
@@ -128,12 +135,12 @@ def messages(sql: Sql, session_id: str, after: int, limit: int) -> tuple[list[Me
 
 
 def pending_inputs(sql: Sql, session_id: str) -> tuple[PendingInput, ...]:
-    state = head(sql, session_id)
+    found_head = head(sql, session_id)
     rows = sql.execute(
         "SELECT i.state, e.data FROM session_input i JOIN event e ON e.session_id = i.session_id "
         "AND e.seq = i.admitted_seq WHERE i.session_id = ? AND i.admitted_seq >= ? AND i.state IN ('pending', 'held') "
         "ORDER BY i.admitted_seq",
-        (session_id, state.pending_from or state.seq + 1),
+        (session_id, found_head.pending_from or found_head.seq + 1),
     )
     found, size = [], 0
     for input_state, data in rows:
@@ -144,10 +151,10 @@ def pending_inputs(sql: Sql, session_id: str) -> tuple[PendingInput, ...]:
     return tuple(found)
 
 
-def input_outcome(sql: Sql, session_id: str, input_id: str) -> tuple[str, int | None, Status, Outcome | None]:
-    """An input's state and promotion, its session's status, and the first outcome since, from one snapshot."""
+def input_outcome(sql: Sql, session_id: str, input_id: str) -> tuple[outcome.InputState, Status, Outcome | None]:
+    """An input's state, its session's status, and the first outcome since its promotion, from one snapshot."""
     statement = (
-        "SELECT i.state, i.promoted_seq, s.status, (SELECT data FROM event WHERE session_id = i.session_id "
+        "SELECT i.state, s.status, (SELECT data FROM event WHERE session_id = i.session_id "
         f"AND seq > i.promoted_seq AND {_OUTCOME} ORDER BY seq LIMIT 1) "
         "FROM session_input i JOIN session s ON s.id = i.session_id WHERE i.id = ? AND i.session_id = ?"
     )
@@ -155,29 +162,22 @@ def input_outcome(sql: Sql, session_id: str, input_id: str) -> tuple[str, int | 
     if row is None:
         head(sql, session_id)
         raise NotFound(f"{session_id} has no input {input_id}")
-    return row[0], row[1], row[2], row[3] and _decode_outcome(row[3])
+    return row[0], row[1], row[2] and _decode_outcome(row[2])
 
 
 def latest_outcome(sql: Sql, session_id: str, through_seq: int) -> Outcome:
     statement = f"SELECT data FROM event WHERE session_id = ? AND seq <= ? AND {_OUTCOME} ORDER BY seq DESC LIMIT 1"
     row = one(sql.execute(statement, (session_id, through_seq)))
-    return _decode_outcome(row[0]) if row else Outcome("completed")
+    return (row and _decode_outcome(row[0])) or outcome.NOTHING_TO_DO
 
 
 def first_rest(sql: Sql, session_id: str, after: int) -> int | None:
     """The first event after `after` at which the session's work ended."""
     statement = (
-        f"SELECT seq FROM event WHERE session_id = ? AND seq > ? AND ending IN ({STOPPED}, {WENT_IDLE}) "
-        "ORDER BY seq LIMIT 1"
+        f"SELECT seq FROM event WHERE session_id = ? AND seq > ? AND ending IN {outcome.RESTING} ORDER BY seq LIMIT 1"
     )
     row = one(sql.execute(statement, (session_id, after)))
     return row[0] if row else None
-
-
-def outcome_of(data: events.StepEnded | events.StatusChanged) -> Outcome:
-    if isinstance(data, events.StepEnded):
-        return Outcome("completed", text_of(data.parts), data.message_id)
-    return Outcome(data.stopped or "completed", error=data.error)
 
 
 def permission_requests(sql: Sql, session_id: str | None) -> tuple[PermissionRequest, ...]:
@@ -202,11 +202,15 @@ def whole_output(sql: Sql, session_id: str, call_id: str) -> str | None:
     return orjson.loads(row[0]) if row else None
 
 
-def _decode_outcome(text: str) -> Outcome:
+def _row(sql: Sql, session_id: str) -> str:
+    if (row := one(sql.execute("SELECT state FROM session WHERE id = ?", (session_id,)))) is None:
+        raise no_session(session_id)
+    return str(row[0])
+
+
+def _decode_outcome(text: str) -> Outcome | None:
     data = orjson.loads(text)
-    return outcome_of(
-        codec.load(data, events.StatusChanged) if "status" in data else codec.load(data, events.StepEnded)
-    )
+    return outcome.decided_by(codec.load(data, events.StatusChanged if "status" in data else events.StepEnded))
 
 
 def _page(rows: Iterable[Row], limit: int) -> tuple[list[Row], bool]:

@@ -8,12 +8,14 @@ import trio
 
 from tercet.actors.mailbox import Address
 from tercet.actors.request import Reply, Request
-from tercet.actors.session.machine.state import SessionState
+from tercet.actors.session.machine.state import Head, SessionState
 from tercet.actors.storage import keyed_state, queries
-from tercet.actors.storage.cache.copies import Copies
 from tercet.actors.storage.cache.hot import Untrusted
-from tercet.actors.storage.engines.database import Database, DatabaseUnavailable, Sql
+from tercet.actors.storage.cache.recent import Recent
+from tercet.actors.storage.engines.database import Sql
+from tercet.actors.storage.placement import Placement
 from tercet.schema.errors import Unavailable
+from tercet.schema.messages import Message
 from tercet.schema.values import StateEntry
 
 P = ParamSpec("P")
@@ -21,12 +23,10 @@ T = TypeVar("T")
 
 
 class Store:
-    def __init__(self, database: Database, copies: Copies, address: Address[Request[Any]]) -> None:
-        self.database = database
-        self.shared = database.dialect == "postgres"
-        """Other nodes write to the database too."""
+    def __init__(self, placement: Placement, address: Address[Request[Any]]) -> None:
+        self.placement, self.database = placement, placement.database
         self.closed = False
-        self._copies, self._address = copies, address
+        self._copies, self._address = placement.copies, address
 
     def submit(self, request: Request[T]) -> Reply[T]:
         """Queues a write behind those submitted before it."""
@@ -48,20 +48,23 @@ class Store:
         self._check_open()
         return await self.database.scan(lambda sql: query(sql, *args, **kwargs))
 
-    async def head(self, session_id: str) -> SessionState:
-        """A session's state, without its pending inputs and open message."""
+    async def head(self, session_id: str) -> Head:
         await trio.lowlevel.checkpoint()
         self._check_open()
         return self._copies.head(session_id) or await self.read(queries.head, session_id)
 
-    def published(self, session_id: str) -> SessionState | None:
-        """A session's state as of the last commit that was published, if the writer has it at hand."""
-        return self._copies.latest.get(session_id)
+    def current(self, session_id: str) -> Recent | None:
+        """A session as of the last commit that was published, if the writer has it at hand."""
+        return self._copies.current(session_id)
 
-    async def control(self, session_id: str) -> SessionState:
-        """A session's whole state, as a drain needs it."""
-        state = self.published(session_id) or self._copies.take_unclaimed(session_id)
-        return state or await self.read(lambda sql: queries.complete(sql, queries.head(sql, session_id)))
+    async def state_to_claim(self, session_id: str) -> SessionState:
+        return self._copies.to_claim(session_id) or await self.read(queries.state, session_id)
+
+    async def messages_after(self, seq: int, state: SessionState) -> tuple[list[Message], bool]:
+        """As `queries.messages`, for a reader that needs nothing newer than `state`."""
+        if (recent := self._copies.recent.get(state.id)) and (page := recent.messages_after(seq, state)) is not None:
+            return page, False
+        return await self.read(queries.messages, state.id, seq, 256)
 
     def entry_nowait(self, namespace: str, key: str, *, optional: bool = False) -> StateEntry:
         """Keyed state from the hot plane, or from SQL while that is not trusted. Any thread may call this.
@@ -72,9 +75,8 @@ class Store:
             stored = self._copies.hot.get("state", keyed_state.hot_key(namespace, key))
         except Untrusted:
             self._check_open()
-            if optional and self.shared:
-                return keyed_state.ABSENT
-            return self.database.read_nowait(lambda sql: keyed_state.get(sql, namespace, key))
+            read = self.placement.peek if optional else self.database.read_nowait
+            return read(lambda sql: keyed_state.get(sql, namespace, key)) or keyed_state.ABSENT
         if stored is None:
             return keyed_state.ABSENT
         version, value = orjson.loads(stored)
@@ -85,9 +87,7 @@ class Store:
         while True:
             try:
                 return await read()
-            except DatabaseUnavailable:
-                if not self.shared:
-                    raise
+            except self.placement.passing_faults:
                 await trio.sleep(0.25)
 
     def _check_open(self) -> None:

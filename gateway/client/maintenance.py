@@ -7,7 +7,7 @@ import secrets
 import trio
 
 from tercet.gateway.client.client import Client
-from tercet.gateway.client.handle import given
+from tercet.gateway.client.transport import given
 from tercet.gateway.protocol.maintenance import Received
 from tercet.schema import codec
 from tercet.schema.errors import Unavailable

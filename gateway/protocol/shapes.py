@@ -1,10 +1,9 @@
-"""The parameters of each method, and the results that the session interface has no class for."""
+"""The parameters and results of the methods that are no verbs of the session interface."""
 
 from attrs import frozen
 
 from tercet.schema.json import Json
-from tercet.schema.messages import Failure, ImagePart
-from tercet.schema.values import Delivery, PendingInput, PermissionReply, PermissionRequest, Status
+from tercet.schema.messages import Failure
 
 
 @frozen
@@ -13,64 +12,8 @@ class Empty:
 
 
 @frozen
-class CreateSession:
-    id: str | None = None
-    title: str | None = None
-    agent: str | None = None
-    model: str | None = None
-    directory: str | None = None
-    workspace: str | None = None
-
-
-@frozen
-class ListSessions:
-    cursor: str | None = None
-    limit: int = 100
-    status: Status | None = None
-
-
-@frozen
 class OfSession:
     session_id: str
-
-
-@frozen
-class UpdateSession(OfSession):
-    title: str | None = None
-    agent: str | None = None
-    model: str | None = None
-
-
-@frozen
-class Prompt(OfSession):
-    text: str
-    id: str | None = None
-    delivery: Delivery = "steer"
-    resume: bool = True
-    images: tuple[ImagePart, ...] = ()
-
-
-@frozen
-class Wait(OfSession):
-    input_id: str | None = None
-
-
-@frozen
-class Interrupt(OfSession):
-    drop_pending: bool = False
-
-
-@frozen
-class Page(OfSession):
-    after: int = 0
-    limit: int = 100
-
-
-@frozen
-class ReadOutput(OfSession):
-    call_id: str
-    offset: int = 0
-    limit: int = 50_000
 
 
 @frozen
@@ -82,23 +25,6 @@ class Subscribe(OfSession):
 @frozen
 class Unsubscribe(OfSession):
     subscription: str | None = None
-
-
-@frozen
-class CancelInput(OfSession):
-    id: str
-
-
-@frozen
-class ListPermissions:
-    session_id: str | None = None
-
-
-@frozen
-class ReplyPermission:
-    id: str
-    reply: PermissionReply
-    message: str | None = None
 
 
 @frozen
@@ -121,27 +47,6 @@ class DeleteState(OfKey):
 @frozen
 class CancelRequest:
     id: Json
-
-
-@frozen
-class Interrupted:
-    """Whether there was work to stop."""
-
-    interrupted: bool
-
-
-@frozen
-class Inputs:
-    """The pending inputs, oldest first."""
-
-    inputs: tuple[PendingInput, ...]
-
-
-@frozen
-class PermissionRequests:
-    """The calls that wait for approval, oldest first."""
-
-    requests: tuple[PermissionRequest, ...]
 
 
 @frozen

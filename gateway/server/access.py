@@ -11,7 +11,8 @@ from attrs import frozen
 from tercet.gateway.protocol.tokens import tenant_of
 from tercet.gateway.server.http import Head, Refusal
 from tercet.gateway.server.options import Settings
-from tercet.runtime.runtime import Runtime
+from tercet.runtime.backend import Backend
+from tercet.runtime.runtime import Runtime, backend_of
 from tercet.runtime.tenant_stores import check_tenant_name
 from tercet.runtime.tenants import Tenants
 from tercet.schema.errors import InvalidParams, Unavailable
@@ -30,12 +31,16 @@ class Target:
 
 
 @frozen
-class Lease:
-    """A runtime, for as long as one connection lasts. Only the operator may learn the server's paths."""
+class Caller:
+    """Who is on one connection, and the runtime that they reach. Only the operator may learn the server's paths."""
 
     runtime: Runtime
     tenant: str | None = None
     is_operator: bool = True
+
+    @property
+    def backend(self) -> Backend:
+        return backend_of(self.runtime)
 
 
 class Access:
@@ -83,7 +88,9 @@ class Access:
             raise Refusal(503, str(error), {"Retry-After": "1"}) from None
 
     def lines_of(self, target: Target) -> Lines:
-        return self.runtime._core.lines if self.tenants is None else self.tenants.lines(_named_tenant(target))
+        return (
+            backend_of(self.runtime).workspaces if self.tenants is None else self.tenants.lines(_named_tenant(target))
+        )
 
     def _is_own_origin(self, head: Head, has_token: bool) -> bool:
         host = head.headers.get("host", "").lower()

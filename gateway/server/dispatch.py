@@ -12,8 +12,8 @@ import trio
 
 from tercet.gateway.protocol import rpc
 from tercet.gateway.protocol.link import Link
-from tercet.gateway.protocol.shapes import CreateSession, OfKey
-from tercet.gateway.server.access import Lease
+from tercet.gateway.protocol.shapes import OfKey
+from tercet.gateway.server.access import Caller
 from tercet.gateway.server.methods import METHODS
 from tercet.gateway.server.options import Settings
 from tercet.gateway.server.subscriptions import Subscriptions
@@ -44,7 +44,7 @@ class _Call:
         self.id, self.size = request.id, size
         self.method: Method = method
         self.params: Any = codec.parse(params, method.params)
-        self.subject = _subject(self.params)
+        self.subject = _subject(method, self.params)
         self.done = trio.Event()
 
 
@@ -61,7 +61,7 @@ class Dispatcher:
         """When the connection ends, the tasks in `finished` are waited for, and those in `cancelled` are not."""
         self._context, self._settings, self._send, self._link = context, settings, send, link
         self._finished, self._cancelled = finished, cancelled
-        self._max_depth = context.runtime._core.settings.max_json_depth
+        self._max_depth = context.caller.backend.settings.max_json_depth
         self._pause_bytes = settings.max_queued_bytes // 16
         self._requests = self._request_bytes = self._waits = 0
         self._answered = trio.lowlevel.ParkingLot()
@@ -144,10 +144,11 @@ class Dispatcher:
             self._refuse(call.id, call.method.name, error)
 
     def _refuse(self, id: str | None, method: str, error: Exception) -> None:
+        caller = self._context.caller
         if not isinstance(error, TercetError):
             logger.error("%s failed", method, exc_info=error)
             error = rpc.RpcError(rpc.INTERNAL_ERROR, f"{method} failed inside the gateway: its log has the cause")
-        elif not self._context.is_operator and (data := str(self._context.runtime._core.settings.data)) in str(error):
+        elif not caller.is_operator and (data := str(caller.backend.settings.data)) in str(error):
             error = rpc.ERRORS[error.type](str(error).replace(data, "DATA"))
         if id is not None:
             self._send(rpc.write_error(id, error))
@@ -197,18 +198,18 @@ class Dispatcher:
 
 @asynccontextmanager
 async def open_dispatcher(
-    lease: Lease, settings: Settings, send: Callable[[str], None], link: Link | None
+    caller: Caller, settings: Settings, send: Callable[[str], None], link: Link | None
 ) -> AsyncIterator[Dispatcher]:
     """Leaving the block ends reads, waits and subscriptions, and finishes writes. Plain HTTP has no `link`."""
     async with trio.open_nursery() as finished, trio.open_nursery() as cancelled:
         subscriptions = None if link is None else Subscriptions(cancelled, link, settings)
-        context = Context(lease.runtime, lease.tenant, lease.is_operator, subscriptions)
+        context = Context(caller, subscriptions)
         yield Dispatcher(context, settings, send, link, finished, cancelled)
         cancelled.cancel_scope.cancel()
 
 
-def _subject(params: object) -> object:
+def _subject(method: Method, params: Any) -> object:
     """The session or key that a request is about."""
     if isinstance(params, OfKey):
         return params.namespace, params.key
-    return params.id if isinstance(params, CreateSession) else getattr(params, "session_id", None)
+    return params.id if method.name == "session.create" else getattr(params, "session_id", None)

@@ -15,19 +15,21 @@ MAINTENANCE = Table()
 @MAINTENANCE.method("store.check", "wait")
 async def check(context: Context, params: maintenance.Check) -> CheckPage:
     """Verifies the next part of the store, and that its projections equal a replay of its logs."""
-    return await LocalMaintenance(context.runtime).check(cursor=params.cursor)
+    return await LocalMaintenance(context.caller.runtime).check(cursor=params.cursor)
 
 
 @MAINTENANCE.method("store.prune", "work")
 async def prune(context: Context, params: maintenance.Prune) -> PrunePage:
     """Deletes the next page of sessions at rest, with no pending input, that were last updated before a time."""
-    return await LocalMaintenance(context.runtime).prune(params.before, dry_run=params.dry_run, cursor=params.cursor)
+    return await LocalMaintenance(context.caller.runtime).prune(
+        params.before, dry_run=params.dry_run, cursor=params.cursor
+    )
 
 
 @MAINTENANCE.method("session.export", "read")
 async def export_log(context: Context, params: maintenance.Export) -> ExportPage:
     """The next stretch of a session's log in JSON Lines, as it stood when the first was read."""
-    return await LocalMaintenance(context.runtime).export_log(params.session_id, cursor=params.cursor)
+    return await LocalMaintenance(context.caller.runtime).export_log(params.session_id, cursor=params.cursor)
 
 
 @MAINTENANCE.method("session.import", "write")
@@ -46,7 +48,7 @@ async def import_log(context: Context, params: maintenance.ImportPiece) -> maint
         raise InvalidParams("data must be plain base64, with no line breaks") from None
     check_log_size(len(log))
     if not params.more:
-        return maintenance.Received(len(log), await LocalMaintenance(context.runtime).import_log(bytes(log)))
+        return maintenance.Received(len(log), await LocalMaintenance(context.caller.runtime).import_log(bytes(log)))
     context.uploads.clear()
     context.uploads[name] = log
     return maintenance.Received(len(log))

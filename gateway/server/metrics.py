@@ -7,14 +7,18 @@ from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from tercet.actors.hub import Subscription
 from tercet.gateway.server.door import Door
 from tercet.gateway.server.http import Response
-from tercet.runtime.runtime import Runtime
+from tercet.runtime.runtime import Runtime, backend_of
 from tercet.runtime.tenants import Tenants
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 BATCH_BOUNDS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+_GAUGES = {
+    "session_actors": "Sessions that have an actor.",
+    "drains": "Sessions that are executing here.",
+    "subscriptions": "Subscriptions to sessions.",
+}
 
 
 def render_metrics(runtime: Runtime, door: Door, tenants: Tenants | None) -> Response:
@@ -25,10 +29,10 @@ def render_metrics(runtime: Runtime, door: Door, tenants: Tenants | None) -> Res
 
 class _Collector(Collector):
     def __init__(self, runtime: Runtime, door: Door, tenants: Tenants | None) -> None:
-        self._core, self._door, self._tenants = runtime._core, door, tenants
+        self._backend, self._door, self._tenants = backend_of(runtime), door, tenants
 
     def collect(self) -> Iterator[Metric]:
-        core, counts = self._core, self._core.statistics
+        counts = self._backend.counters
         events = counts.event_counts
         yield CounterMetricFamily("tercet_commits", "Transactions committed.", counts.batch_sizes.total())
         yield _batch_sizes(counts.batch_sizes)
@@ -40,10 +44,9 @@ class _Collector(Collector):
         tokens = {kind: getattr(counts, f"{kind}_tokens") for kind in kinds}
         yield _by(CounterMetricFamily, "tercet_tokens", "Tokens that providers reported.", "kind", tokens)
 
-        # Only the top of the tree: below it, actors are named after sessions.
-        cores = [core, *(self._tenants.cores if self._tenants else ())]
+        loads = [self._backend.load(), *(self._tenants.loads() if self._tenants else ())]
         restarts, depths = Counter[str](), Counter[str]()
-        for actor in (actor for each in cores for actor in each.tree.statistics().children):
+        for actor in (actor for load in loads for actor in load.actors):
             restarts[actor.name] += actor.restarts
             depths[actor.name] += actor.mailbox_depth
         if self._tenants:
@@ -51,13 +54,8 @@ class _Collector(Collector):
             yield from _of_tenants(self._tenants)
         yield _by(CounterMetricFamily, "tercet_actor_restarts", "Restarts after a crash.", "actor", restarts)
         yield _by(GaugeMetricFamily, "tercet_mailbox_depth", "Messages that wait.", "actor", depths)
-        live = sum(each.directory.actors.statistics().child_count for each in cores)
-        yield GaugeMetricFamily("tercet_session_actors", "Sessions that have an actor.", live)
-        drains = sum(len(each.services.drains) for each in cores)
-        yield GaugeMetricFamily("tercet_drains", "Sessions that are executing here.", drains)
-        groups = [group for each in cores for group in each.hub.followers.values()]
-        followers = [isinstance(each, Subscription) for group in groups for each in group]
-        yield GaugeMetricFamily("tercet_subscriptions", "Subscriptions to sessions.", sum(followers))
+        for name, text in _GAUGES.items():
+            yield GaugeMetricFamily(f"tercet_{name}", text, sum(getattr(load, name) for load in loads))
         yield GaugeMetricFamily("tercet_connections", "Connections that showed the token.", len(self._door.guests))
 
 

@@ -56,9 +56,9 @@ def document(methods: Iterable[Method]) -> JsonObject:
 
 def _fields(kind: type, schemas: JsonObject) -> list[JsonObject]:
     """OpenRPC's content descriptors, which list the required ones first."""
-    hints, described = typing.get_type_hints(kind), []
-    for field in attrs.fields(kind):
-        schema = _schema(hints[field.name], schemas)
+    described = []
+    for field in attrs.fields(attrs.resolve_types(kind)):
+        schema = _schema(field.type, schemas)
         if isinstance(field.default, str | int | tuple):
             schema = {**schema, "default": codec.dump(field.default)}
         described.append({"name": field.name, "required": field.default is attrs.NOTHING, "schema": schema})

@@ -8,7 +8,7 @@ from trio_websocket import WebSocketConnection, wrap_server_stream
 from wsproto.frame_protocol import CloseReason
 
 from tercet.gateway.protocol.link import MAX_FRAME_HEADER, SOCKET_OPTIONS, SUBPROTOCOL, Link
-from tercet.gateway.server.access import NO_TENANT, Access, Lease, Target
+from tercet.gateway.server.access import NO_TENANT, Access, Caller, Target
 from tercet.gateway.server.dispatch import open_dispatcher
 from tercet.gateway.server.door import Visit
 from tercet.gateway.server.http import Exchange, Head, Refusal, Response
@@ -55,7 +55,7 @@ class Routes:
             is_operator = access.authorise(head, target)
             _check_method(head, "POST")
             with await self._admit(visit, target) as runtime:
-                return await self._call(visit, Lease(runtime, target.tenant, is_operator), exchange, head)
+                return await self._call(visit, Caller(runtime, target.tenant, is_operator), exchange, head)
             raise Refusal(503, "the request was cut off, and may or may not have taken effect: the tenant has crashed")
         if target == Target("/metrics"):
             access.authorise(head, target)
@@ -78,7 +78,7 @@ class Routes:
         is_operator = self._access.authorise(head, target)
         if workspace is None:
             with await self._admit(visit, target) as runtime:
-                await self._converse(visit, Lease(runtime, target.tenant, is_operator), received)
+                await self._converse(visit, Caller(runtime, target.tenant, is_operator), received)
             return
         lines = self._access.lines_of(target)
         visit.admit()
@@ -107,10 +107,10 @@ class Routes:
             replay=received,
         )
 
-    async def _converse(self, visit: Visit, lease: Lease, received: bytes) -> None:
+    async def _converse(self, visit: Visit, caller: Caller, received: bytes) -> None:
         settings = self._settings
         link = self._link(visit, settings.max_frame_bytes, received)
-        async with link.opened(self._shake_hands), open_dispatcher(lease, settings, link.send, link) as dispatcher:
+        async with link.opened(self._shake_hands), open_dispatcher(caller, settings, link.send, link) as dispatcher:
             with visit.listening:
                 while (message := await link.receive()) is not None:
                     await dispatcher.take(message)
@@ -124,7 +124,7 @@ class Routes:
             extra_headers=[(MAX_FRAME_HEADER, b"%d" % self._settings.max_frame_bytes)],
         )
 
-    async def _call(self, visit: Visit, lease: Lease, exchange: Exchange, head: Head) -> Response:
+    async def _call(self, visit: Visit, caller: Caller, exchange: Exchange, head: Head) -> Response:
         body = await exchange.read_body(head, self._settings.max_frame_bytes)
         replies: list[str] = []
 
@@ -132,7 +132,7 @@ class Routes:
             replies.append(text)
             visit.listening.cancel()
 
-        async with open_dispatcher(lease, self._settings, reply, None) as dispatcher:
+        async with open_dispatcher(caller, self._settings, reply, None) as dispatcher:
             if not await dispatcher.take(body):
                 return Response(204)
             with visit.listening:

@@ -7,18 +7,15 @@ import socket
 from typing import Unpack
 from urllib.parse import quote
 
-import orjson
 import trio
 from attrs import field, frozen
 
-from tercet.actors.storage import keyed_state
-from tercet.actors.storage.batch import SetState
-from tercet.actors.storage.store import Store
 from tercet.gateway.server.access import Access
 from tercet.gateway.server.door import Door
 from tercet.gateway.server.options import Options, Settings, load_tls, make_settings
 from tercet.gateway.server.routes import Routes
-from tercet.runtime.runtime import Runtime
+from tercet.runtime.backend import Backend
+from tercet.runtime.runtime import Runtime, backend_of
 from tercet.runtime.tenants import Tenants
 from tercet.schema.errors import Conflict, InvalidParams, Unavailable, sole_error
 from tercet.schema.json import JsonObject, valid_text
@@ -46,8 +43,6 @@ async def serve(
 
     It ends when the runtime stops. Cancelling it drops the connections, and leaves the sessions running.
     """
-    if not isinstance(runtime, Runtime):
-        raise InvalidParams(f"runtime must be what open_runtime or run_runtime gave, not {runtime!r:.60}")
     await run_gateway(runtime, None, options, task_status)
 
 
@@ -55,30 +50,30 @@ async def run_gateway(
     runtime: Runtime, tenants: Tenants | None, options: Options, task_status: trio.TaskStatus[Gateway]
 ) -> None:
     """As `serve`. With `tenants`, it offers them in place of `runtime`, which is their host."""
-    settings, core = make_settings(options), runtime._core
-    tls, store = load_tls(settings), core.services.store
+    backend, settings = backend_of(runtime), make_settings(options)
+    tls = load_tls(settings)
     if any(child.name == ACTOR_NAME for child in runtime.statistics().children):
         raise Conflict("this runtime already has a gateway: cancel that one first")
     # The listeners belong to no actor, so that the port outlives a restart.
     listeners = await _listen(settings)
     try:
-        token = settings.token or await _generated_token(store)
-        core.secrets.add(token)
+        token = settings.token or await _generated_token(backend)
+        backend.keep_secret(token)
         port, secure = listeners[0].socket.getsockname()[1], "s" if tls else ""
         nearby = _authority(_LOOPBACKS.get(settings.host, settings.host), port)
-        await _store_address(store, f"ws{secure}://{nearby}", token, settings, tenants is not None)
+        await _store_address(backend, f"ws{secure}://{nearby}", token, settings, tenants is not None)
         url = f"ws{secure}://{_authority(settings.host, port)}"
         console = f"http{secure}://{nearby}/{'t/default' if tenants else ''}#{quote(token, safe='')}"
         answer = Routes(Access(runtime, token, settings, tenants), settings).answer
         async with trio.open_nursery() as sequels:
             door = Door(listeners, tls, settings, answer, sequels, tenants.max_descriptors if tenants else 0)
-            core.tree.add(ACTOR_NAME, door.run, capacity=1, grace_seconds=GRACE_SECONDS)
+            backend.tree.add(ACTOR_NAME, door.run, capacity=1, grace_seconds=GRACE_SECONDS)
             try:
                 logger.debug("The gateway listens on %s", url)
                 task_status.started(Gateway(url, token, console))
-                await core.tree.wait_stopped()
+                await backend.tree.wait_stopped()
             finally:
-                await core.tree.remove(ACTOR_NAME)
+                await backend.tree.remove(ACTOR_NAME)
             sequels.cancel_scope.cancel()
     except BaseExceptionGroup as group:
         raise sole_error(group) from None
@@ -107,27 +102,27 @@ async def _listen(settings: Settings) -> list[trio.SocketListener]:
     return listeners
 
 
-async def _generated_token(store: Store) -> str:
+async def _generated_token(backend: Backend) -> str:
     """The token that the first node to need one made. It is kept apart, so that a chosen token is never reused."""
-    entry = await store.read(keyed_state.get, keyed_state.PRIVATE_NAMESPACE, GENERATED_TOKEN_KEY)
+    entry = await backend.read_private(GENERATED_TOKEN_KEY)
     if entry.version:
         return str(entry.value)
     token = secrets.token_hex(24)
     try:
-        await store.write(SetState(keyed_state.PRIVATE_NAMESPACE, GENERATED_TOKEN_KEY, f'"{token}"', 0))
+        await backend.write_private(GENERATED_TOKEN_KEY, token, if_version=0)
     except Conflict:
-        return await _generated_token(store)
+        return await _generated_token(backend)
     return token
 
 
-async def _store_address(store: Store, url: str, token: str, settings: Settings, has_tenants: bool) -> None:
+async def _store_address(backend: Backend, url: str, token: str, settings: Settings, has_tenants: bool) -> None:
     """For commands on this machine, which find the gateway through the store."""
     address: JsonObject = {"url": url, "token": token}
     if has_tenants:
         address["has_tenants"] = True
     if settings.certificate is not None:
         address["certificate"] = valid_text(str(await trio.Path(settings.certificate).absolute()))
-    await store.write(SetState(keyed_state.PRIVATE_NAMESPACE, ADDRESS_KEY, orjson.dumps(address).decode(), None))
+    await backend.write_private(ADDRESS_KEY, address)
 
 
 def _authority(host: str, port: int) -> str:

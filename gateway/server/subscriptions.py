@@ -4,13 +4,12 @@ from contextlib import ExitStack
 
 import trio
 
-from tercet.actors.hub import Notice, Subscription
-from tercet.actors.storage.engines.database import DatabaseUnavailable
+from tercet.actors.session.followers import Notice, Subscription
 from tercet.gateway.protocol import rpc
 from tercet.gateway.protocol.link import Link
 from tercet.gateway.protocol.shapes import Ended
 from tercet.gateway.server.options import Settings
-from tercet.runtime.handle import LocalSession
+from tercet.runtime.backend import Backend
 from tercet.schema import codec
 from tercet.schema.arguments import check_name
 from tercet.schema.errors import LimitExceeded, TercetError
@@ -31,22 +30,17 @@ class Subscriptions:
         self._scopes: dict[tuple[str, str | None], trio.CancelScope] = {}
         self._paging = trio.Semaphore(CONCURRENT_PAGES)
 
-    async def add(self, session: LocalSession, name: str | None, after: int) -> None:
+    async def add(self, backend: Backend, session_id: str, name: str | None, after: int) -> None:
         """Nothing is sent before the caller's next checkpoint, so its answer comes first."""
         if name is not None:
             check_name(name, "subscription", MAX_NAME_BYTES)
         with ExitStack() as following:
-            subscription = following.enter_context(session._subscription(after))
-            try:
-                await session.get()
-            except DatabaseUnavailable:
-                # A client may be resuming. The subscription waits for the server, and ends if there is no session.
-                if not session._store.shared:
-                    raise
-            self.remove(session.id, name)
+            subscription = following.enter_context(backend.subscription(session_id, after))
+            await backend.check_exists(session_id)
+            self.remove(session_id, name)
             if len(self._scopes) >= self._limit:
                 raise LimitExceeded(f"this connection has {self._limit:,} subscriptions: end some, or open another")
-            scope = self._scopes[session.id, name] = trio.CancelScope()
+            scope = self._scopes[session_id, name] = trio.CancelScope()
             self._nursery.start_soon(self._run, subscription, name, scope, following.pop_all())
 
     def remove(self, session_id: str, name: str | None) -> None:
@@ -61,8 +55,8 @@ class Subscriptions:
                 await self._follow(subscription, name, scope)
             except TercetError as error:
                 await trio.lowlevel.checkpoint_if_cancelled()
-                self.remove(subscription.session_id, name)
-                self._notify(Ended(subscription.session_id, Failure(error.type, str(error))), name)
+                self.remove(subscription.key, name)
+                self._notify(Ended(subscription.key, Failure(error.type, str(error))), name)
 
     async def _follow(self, subscription: Subscription, name: str | None, scope: trio.CancelScope) -> None:
         subscription.before_read = self._take_turn

@@ -1,48 +1,34 @@
 """How methods are declared. A handler's annotations and docstring drive parsing, dispatch and `rpc.discover`.
 
-A group of methods is a module with a `Table` of its own, which `methods.py` includes.
+Each verb of the session interface is a method too. A group of the others is a module with a `Table` of its own,
+which `methods.py` includes.
 """
 
+import inspect
 import typing
 from collections.abc import Awaitable, Callable
-from typing import Any, Literal, TypeAlias, TypeVar
+from types import NoneType
+from typing import Any, TypeAlias, TypeVar
 
 import trio
 from attrs import field, frozen
 
+from tercet.gateway.protocol.shapes import Empty
+from tercet.gateway.server.access import Caller
 from tercet.gateway.server.subscriptions import Subscriptions
-from tercet.runtime.handle import LocalSession
-from tercet.runtime.runtime import Runtime
-
-Kind: TypeAlias = Literal["read", "write", "prompt", "subscription", "wait", "work"]
-"""How a request is ordered, counted and ended.
-
-| Kind         | Starts                                  | Counts against | When the connection ends |
-|--------------|-----------------------------------------|----------------|--------------------------|
-| read         | after earlier writes to its subject     | requests       | cancelled                |
-| subscription | the same, and holds up later reads      | requests       | cancelled                |
-| wait         | after earlier writes to its subject     | waits          | cancelled                |
-| write        | before the next request is read         | requests       | finished                 |
-| prompt       | the same: calling its handler queues it | requests       | finished                 |
-| work         | before the next request is read         | waits          | cancelled                |
-"""
+from tercet.schema.verbs import Kind, Verb
 
 
 @frozen
 class Context:
     """What a handler knows of its connection. Plain HTTP has no subscriptions."""
 
-    runtime: Runtime
-    tenant: str | None
-    is_operator: bool
+    caller: Caller
     subscriptions: Subscriptions | None
     waits: dict[str, trio.CancelScope] = field(factory=dict)
     """The requests that `rpc.cancel` can end, by id."""
     uploads: dict[str, bytearray] = field(factory=dict)
     """The pieces so far of a log that is being imported."""
-
-    def session(self, id: str) -> LocalSession:
-        return LocalSession(self.runtime._core, id)
 
 
 Handler: TypeAlias = Callable[[Context, Any], Awaitable[object]]
@@ -65,8 +51,22 @@ class Table(dict[str, Method]):
 
         def declare(handler: H) -> H:
             hints = typing.get_type_hints(handler)
-            summary = " ".join((handler.__doc__ or "").split())
-            self[name] = Method(name, kind, summary, hints["params"], result or hints["return"], handler)
+            self[name] = Method(name, kind, _summary(handler), hints["params"], result or hints["return"], handler)
             return handler
 
         return declare
+
+    def add_verb(self, verb: Verb) -> None:
+        def handler(context: Context, params: object) -> Awaitable[object]:
+            return in_object(context.caller.backend.start(verb, params))
+
+        async def in_object(started: Awaitable[object]) -> object:
+            result = await started
+            return verb.wrapper(result) if verb.wrapper else Empty() if result is None else result
+
+        result = verb.wrapper or (Empty if verb.result is NoneType else verb.result)
+        self[verb.name] = Method(verb.name, verb.kind, _summary(verb.declaration), verb.params, result, handler)
+
+
+def _summary(function: object) -> str:
+    return " ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split())

@@ -7,7 +7,7 @@ import contextlib
 import logging
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import trio
@@ -21,11 +21,8 @@ from tercet.actors.storage.actor import RefreshState
 from tercet.actors.storage.engines.database import Sql, select_in
 from tercet.actors.storage.leases import lease
 from tercet.schema.errors import Unavailable
-from tercet.supervision.cluster.peers import Peers
-from tercet.supervision.sessions import Directory
-
-if TYPE_CHECKING:
-    from tercet.actors.storage.engines.postgres import PostgresDatabase
+from tercet.supervision.cluster.placement import Clustered
+from tercet.supervision.sessions import LiveSessions
 
 POLL_SECONDS = 0.5
 MIN_PAUSE_SECONDS = 0.005
@@ -40,56 +37,59 @@ class _Mark:
     seq: int
 
 
-class Cluster:
-    def __init__(self, database: "PostgresDatabase", directory: Directory, sweep: Callable[[], None]) -> None:
-        self._database, self._directory, self._sweep = database, directory, sweep
-        self._services = directory.services
-        self._peers = Peers(directory)
+async def follow_cluster(
+    placement: Clustered, sweep: Callable[[], None], sessions: LiveSessions, mailbox: Mailbox[Any]
+) -> None:
+    cluster = _Cluster(placement, sessions, sweep)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(placement.database.listen, lease.CHANNEL, cluster.note_hint)
+        nursery.start_soon(placement.database.evict_stalled)
+        nursery.start_soon(placement.peers.send_offers, sessions.services.store)
+        nursery.start_soon(_guard_lease, placement, sessions)
+        nursery.start_soon(cluster.follow)
+        await mailbox.wait_stopping()
+        nursery.cancel_scope.cancel()
+
+
+async def _guard_lease(placement: Clustered, sessions: LiveSessions) -> None:
+    """Cancels this node's drains before another node could take their sessions over."""
+    while True:
+        await trio.sleep_until(max(placement.renewal.execute_until, trio.current_time() + 0.02))
+        if trio.current_time() >= placement.renewal.execute_until and placement.may_claim:
+            placement.may_claim = False
+            logger.warning("The lease could not be renewed in time: cancelling %d drains", len(sessions.drains))
+            for session_id in list(sessions.drains):
+                sessions.fence(session_id, math.inf)
+
+
+class _Cluster:
+    def __init__(self, placement: Clustered, sessions: LiveSessions, sweep: Callable[[], None]) -> None:
+        self._placement, self._sessions, self._sweep = placement, sessions, sweep
+        self._services = sessions.services
         self._hints: set[str] = set()
         self._hinted = trio.Event()
         self._seen: WeakKeyDictionary[Follower, _Mark] = WeakKeyDictionary()
         self._seen_revision = 0
-        directory.pass_on = self._peers.pass_on
 
-    async def run(self, mailbox: Mailbox[Any]) -> None:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._database.listen, lease.CHANNEL, self._note_hint)
-            nursery.start_soon(self._database.evict_stalled)
-            nursery.start_soon(self._peers.send_offers)
-            nursery.start_soon(self._guard_lease)
-            nursery.start_soon(self._follow)
-            await mailbox.wait_stopping()
-            nursery.cancel_scope.cancel()
-
-    async def _guard_lease(self) -> None:
-        """Cancels this node's drains before another node could take their sessions over."""
-        directory, services = self._directory, self._services
-        while True:
-            await trio.sleep_until(max(directory.execute_until, trio.current_time() + 0.02))
-            if trio.current_time() < directory.execute_until or not services.may_claim:
-                continue
-            services.may_claim = False
-            logger.warning("The lease could not be renewed in time: cancelling %d drains", len(services.drains))
-            for session_id in list(services.drains):
-                directory.fence(session_id, math.inf)
-
-    def _note_hint(self, hint: str) -> None:
+    def note_hint(self, hint: str) -> None:
         services = self._services
         match hint.split():
-            case [services.node, *_]:
+            case [self._placement.node, *_]:
                 pass
             case [_, lease.LEAVING]:
                 self._sweep()
             case [_, lease.OFFER, taker, *session_ids]:
-                self._peers.take(taker, session_ids)
+                if self._sessions.mode == "all" and taker in (self._placement.node, lease.ANYONE):
+                    for session_id in session_ids:
+                        self._sessions.wake(session_id)
             case [_, *subjects]:
                 for subject in subjects:
-                    here = subject in services.drains or subject in services.hub.followers
+                    here = subject in self._sessions.drains or subject in services.hub.followers
                     if here or subject in (lease.EVERYTHING, lease.KEYED_STATE):
                         self._hints.add(subject)
                         self._hinted.set()
 
-    async def _follow(self) -> None:
+    async def follow(self) -> None:
         poll_at = -math.inf
         while True:
             with trio.move_on_at(poll_at):
@@ -101,12 +101,12 @@ class Cluster:
             with contextlib.suppress(Unavailable):
                 await self._look(None if polling or lease.EVERYTHING in hints else hints)
                 if polling:
-                    await self._peers.weigh()
+                    await self._placement.peers.weigh(self._services.store)
             await trio.sleep(MIN_PAUSE_SECONDS)
 
     async def _look(self, hints: set[str] | None) -> None:
         services = self._services
-        await self._check_drains([id for id in services.drains if hints is None or id in hints])
+        await self._check_drains([id for id in self._sessions.drains if hints is None or id in hints])
         await self._check_followed([id for id in services.hub.followers if hints is None or id in hints])
         if hints is None or lease.KEYED_STATE in hints:
             revision = await services.store.read(keyed_state.latest_revision)
@@ -116,17 +116,17 @@ class Cluster:
 
     async def _check_drains(self, session_ids: list[str]) -> None:
         services = self._services
-        drains = {id: services.drains[id] for id in session_ids}
+        drains = {id: self._sessions.drains[id] for id in session_ids}
         states = await services.store.read(queries.heads, session_ids) if session_ids else {}
         for session_id, drain in drains.items():
-            if services.drains.get(session_id) is not drain or drain.epoch is None:
+            if self._sessions.drains.get(session_id) is not drain or drain.epoch is None:
                 continue
             if (state := states.get(session_id)) is None:
-                self._directory.fence(session_id, math.inf)
-            elif state.owner != services.node:
-                if drain.epoch < state.epoch:
-                    self._directory.fence(session_id, state.epoch)
-            elif state.stop_seq:
+                self._sessions.fence(session_id, math.inf)
+            elif state.claim.owner != self._placement.node:
+                if drain.epoch < state.claim.epoch:
+                    self._sessions.fence(session_id, state.claim.epoch)
+            elif state.claim.stop_seq:
                 live = services.hub.live.get(session_id)
                 partial = None if live is None else live.freeze()
                 services.store.submit(commands.Interrupt(session_id, partial, relayed=True))

@@ -5,8 +5,8 @@ import pytest
 import trio
 import trio.testing
 
-from tercet.agents.toolbox import ToolResult, Verdict
 from tercet.models.model import ToolSpec
+from tercet.schema.calls import JudgedCall, ToolResult
 from tercet.schema.errors import ToolInterrupted
 from tercet.tools import output
 from tercet.tools.builtin import READ
@@ -51,7 +51,7 @@ class Source(ToolSource):
     ids=ascii,
 )
 async def test_a_models_arguments_are_made_storable(bench, text, arguments):
-    assert await bench(echo).judge("echo", text) == Verdict(arguments, "allow", idempotent=True)
+    assert await bench(echo).judge("echo", text) == JudgedCall("echo", arguments, "allow", idempotent=True)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 from functools import partial
+from unittest import mock
 
 import trio
 from attrs import evolve
@@ -15,12 +16,14 @@ from tercet.actors.storage.engines.database import DatabaseUnavailable
 from tercet.runtime.core import Core
 from tercet.runtime.runtime import open_core
 from tercet.supervision.restarts import TooManyRestarts
+from tercet.supervision.supervisor import Supervisor
+from tercet.supervision.tree import Tree
 
 LONGEST_COMMIT_SECONDS = 0.02
 LONGEST_OUTAGE_SECONDS = 2
 
 
-class InjectedReadFault(Injected, DatabaseUnavailable):
+class InjectedFault(Injected, DatabaseUnavailable):
     pass
 
 
@@ -43,12 +46,18 @@ class Process(Core):
         self.world, self.runtime, self.dead = world, None, False
         self._database = _FaultyDatabase(self, disk)
         self._scope, self._handover, self._fuses = trio.CancelScope(), trio.Event(), {}
-        directory, add = self.directory, self.tree.add
-        self.tree.add = lambda name, actor, **options: add(name, partial(self._crashable, name, actor), **options)
-        run_session = directory.actors._actor
-        directory.actors._actor = lambda id, mailbox: self._crashable(id, partial(run_session, id), mailbox)
-        directory.wake = partial(self._wake, directory.wake)
-        directory.committed = partial(self._publish, directory.committed)
+
+    def build_tree(self, database, hot):
+        def add(tree, name, actor, **options):
+            return Supervisor.add(tree, name, partial(self._crashable, name, actor), **options)
+
+        with mock.patch.object(Tree, "add", add):
+            tree = super().build_tree(database, hot)
+        sessions, run_session = tree.sessions, tree.sessions.actors._actor
+        sessions.actors._actor = lambda id, mailbox: self._crashable(id, partial(run_session, id), mailbox)
+        sessions.wake = partial(self._wake, sessions.wake)
+        sessions.committed = partial(self._publish, sessions.committed)
+        return tree
 
     async def open_database(self):
         return self._database
@@ -119,7 +128,7 @@ class Process(Core):
 
     async def _strike(self, fault):
         world = self.world
-        working = sorted(self.services.drains)
+        working = sorted(self.sessions.drains)
         match fault.split():
             case ["crash"]:
                 self.crash()
@@ -138,10 +147,10 @@ class Process(Core):
 
     async def _write_under_past_epoch(self, session_id):
         """Plays a drain that was replaced and does not know it."""
-        store, report = self.services.store, commands.Failed(Failure(STALE_MARK, "This must be refused"))
+        store, report = self.services.store, commands.CannotStart(Failure(STALE_MARK, "This must be refused"))
         with contextlib.suppress(TercetError):
-            past = (await store.head(session_id)).epoch - 1
-            await store.write(commands.Execute(session_id, self.services.node, past, 1, report, None, True))
+            past = (await store.head(session_id)).claim.epoch - 1
+            await store.write(commands.Execute(session_id, store.placement.node, past, 1, report, None, True))
 
 
 class _FaultyDatabase:
@@ -170,7 +179,7 @@ class _FaultyDatabase:
 
     def read_nowait(self, work):
         if self._world.strikes("read fails"):
-            raise InjectedReadFault("the read failed")
+            raise InjectedFault("the read failed")
         return self._disk.read_nowait(work)
 
     async def read(self, work):
@@ -191,7 +200,7 @@ class _FaultyDatabase:
         elif not self._process.dead and world.strikes(fault):
             self._process.crash()
         if self._process.dead:
-            raise DatabaseUnavailable("the process is dead")
+            raise InjectedFault("the process is dead")
 
 
 def _damage(file, contents, earlier, random):

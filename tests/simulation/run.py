@@ -17,6 +17,7 @@ from simulation.agent import FATAL_SESSION, STALL_TIMEOUT_SECONDS, make_agent
 from simulation.client import Client
 from simulation.process import run_host
 from simulation.world import CrashPoint, Injected, World
+from support.actors import threads_inline
 from support.invariants import Violation, violations
 from support.ledger import Ledger, Log, read_log
 from tercet.actors.storage.upkeep.check import problems
@@ -180,14 +181,10 @@ class _Disk(MemoryDatabase):
 def _repeatable(seed):
     """Seeds Trio's scheduler as Hypothesis does. Work for threads runs inline, or the clock would jump past it."""
 
-    async def run_inline(function, *arguments, **options):
-        await trio.lowlevel.checkpoint()
-        return function(*arguments)
-
     with ExitStack() as stack:
         stack.enter_context(mock.patch("trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING", True))
         stack.enter_context(mock.patch("trio._core._run._r", type(trio._core._run._r)(seed)))
-        stack.enter_context(mock.patch("trio.to_thread.run_sync", run_inline))
+        stack.enter_context(threads_inline())
         yield
 
 

@@ -1,12 +1,15 @@
 """Each check can fail: a bug is planted in the runtime, and the check meant for it has to find it."""
 
+from functools import partial
+
 import pytest
 from attrs import evolve
 
 from simulation.run import simulate
-from tercet.actors import hub
+from tercet.actors.session import followers
 from tercet.actors.session.machine import commands, fold, rules
 from tercet.actors.storage import queries
+from tercet.actors.storage.cache.recent import Recent
 from tercet.runtime import core
 from tercet.schema import events
 from tercet.supervision import sessions
@@ -17,6 +20,10 @@ MAX_SEEDS = 100
 def wrap(patch, owner, name, wrapper):
     original = getattr(owner, name)
     patch.setattr(owner, name, lambda *arguments: wrapper(original, *arguments))
+
+
+def wrap_rule(patch, command, wrapper):
+    patch.setitem(rules.RULES, command, partial(wrapper, rules.RULES[command]))
 
 
 def alter_events(patch, kind, **changes):
@@ -31,18 +38,18 @@ def recovery_reruns_started_calls(patch):
 
 
 def prompts_are_acknowledged_and_dropped(patch):
-    def admit(original, change, command, earlier):
+    def admit(original, change, command):
         scratch = type(change)(change.state, change.now) if change.state.calls else change
-        return original(scratch, command, earlier)
+        return original(scratch, command)
 
-    wrap(patch, rules, "admit", admit)
+    wrap_rule(patch, commands.Admit, admit)
 
 
 def the_epoch_is_not_checked(patch):
     def execute(original, change, command):
-        return original(change, evolve(command, epoch=change.state.epoch))
+        return original(change, evolve(command, epoch=change.state.claim.epoch))
 
-    wrap(patch, rules, "execute", execute)
+    wrap_rule(patch, commands.Execute, execute)
 
 
 def recoveries_are_not_counted(patch):
@@ -59,8 +66,10 @@ def an_interrupt_holds_nothing(patch):
 
 def approval_is_not_awaited(patch):
     def record(original, change, report):
-        calls = [evolve(call, action="allow") if call.action == "ask" else call for call in report.calls]
-        original(change, evolve(report, calls=tuple(calls)))
+        parts = [
+            evolve(part, action="allow") if getattr(part, "action", "") == "ask" else part for part in report.parts
+        ]
+        original(change, evolve(report, parts=tuple(parts)))
 
     wrap(patch, rules, "_record_answer", record)
 
@@ -71,7 +80,7 @@ def a_repeat_gets_a_new_key(patch):
 
 def a_step_starts_over_open_calls(patch):
     def advance(original, change, command):
-        if change.state.calls and command.plan and isinstance(command.report, commands.Claim):
+        if change.state.calls and command.plan and isinstance(command.report, commands.TakeClaim):
             rules._start_step(change, command.plan)
         else:
             original(change, command)
@@ -86,11 +95,18 @@ def a_handover_does_not_wait(patch):
 
 
 def an_event_is_delivered_twice(patch):
-    wrap(patch, hub.Subscription, "_drain_buffer", lambda original, self: original(self) * 2)
+    wrap(patch, followers.Subscription, "_drain_buffer", lambda original, self: original(self) * 2)
 
 
 def an_unheard_commit_is_ignored(patch):
-    patch.setattr(sessions.Directory, "missed", lambda *_: None)
+    def keep_outcomes(original, self, first):
+        original(self, first)
+        self.outcomes = latest[first.state.log_id].outcomes if first.state.log_id in latest else {}
+        latest[first.state.log_id] = self
+
+    latest = {}
+    patch.setattr(sessions.LiveSessions, "missed", lambda *_: None)
+    wrap(patch, Recent, "__init__", keep_outcomes)
 
 
 def a_projection_is_not_written(patch):
@@ -99,7 +115,7 @@ def a_projection_is_not_written(patch):
         change.replied.clear()
         return state
 
-    wrap(patch, rules, "answer_permission", answer)
+    wrap_rule(patch, commands.AnswerPermission, answer)
 
 
 def a_sequence_number_is_skipped(patch):

@@ -1,5 +1,9 @@
 """A small actor that does as it is told, and writes down its starts and ends."""
 
+from contextlib import ExitStack
+from unittest import mock
+
+import pytest
 import trio
 from attrs import frozen
 
@@ -54,3 +58,22 @@ class Journal(list):
 
     async def keyed(self, key, mailbox):
         await self.actor(mailbox)
+
+
+def threads_inline():
+    """For a clock that jumps when every task waits, which would otherwise fire each timeout while a thread works."""
+
+    async def run_inline(function, *arguments, **options):
+        await trio.lowlevel.checkpoint()
+        return function(*arguments)
+
+    stack = ExitStack()
+    for library in ("trio", "anyio"):
+        stack.enter_context(mock.patch(f"{library}.to_thread.run_sync", run_inline))
+    stack.enter_context(mock.patch("sqlite_anyio.sqlite._cancellation_enabled", False))
+    return stack
+
+
+@pytest.fixture
+def journal():
+    return Journal()

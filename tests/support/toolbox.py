@@ -1,7 +1,8 @@
 import pytest
 
 from tercet.agents.agent import Agent
-from tercet.agents.toolbox import Toolbox, ToolResult
+from tercet.agents.toolbox import Toolbox
+from tercet.schema.calls import ToolResult
 from tercet.tools.builtin import builtin_tools
 from tercet.tools.tool import ToolContext
 from tercet.workspace.local import LocalWorkspace

@@ -1,15 +1,17 @@
 """What can be asked of one session. The storage actor answers each by the rules, inside its transaction."""
 
-from collections.abc import Container
-from typing import Literal, TypeAlias, TypeVar
+from collections.abc import Container, Mapping
+from typing import ClassVar, TypeAlias, TypeVar
 
 from attrs import frozen
 
 from tercet.actors.request import Request
 from tercet.actors.session.machine.state import SessionState
 from tercet.schema import events
+from tercet.schema.calls import JudgedCall, ToolResult
 from tercet.schema.errors import Conflict
-from tercet.schema.messages import Failure, ReasoningPart, TextPart
+from tercet.schema.ids import MessageId
+from tercet.schema.messages import Failure, ReasoningPart, TextPart, Usage
 from tercet.schema.values import PermissionReply, Receipt
 
 T = TypeVar("T")
@@ -21,7 +23,13 @@ class Stale(Conflict):
 
 @frozen
 class Command(Request[T]):
+    verb: ClassVar[str | None] = None
+    """The verb that this command serves with no other code. Its fields are then that verb's parameters."""
     session_id: str
+
+    def message_id(self) -> str | None:
+        """The id whose earlier use the rule needs to find in `Change.admissions`."""
+        return None
 
 
 @frozen
@@ -48,21 +56,20 @@ class Admit(Command[Receipt]):
     max_pending: int
     agents: Container[str] | None = None
 
-
-@frozen
-class Admission:
-    """The earlier use of a message id. `data` is absent if that was not an input."""
-
-    session_id: str
-    seq: int
-    data: events.PromptAdmitted | None
+    def message_id(self) -> str | None:
+        return self.data.id if self.chosen else None
 
 
 @frozen
-class CancelInput(Command[bool]):
-    """Answers whether the input was pending."""
-
+class CancelInput(Command[None]):
+    verb = "input.cancel"
     id: str
+
+    def __attrs_post_init__(self) -> None:
+        MessageId.check(self.id, "id")
+
+    def message_id(self) -> str:
+        return self.id
 
 
 @frozen
@@ -129,33 +136,24 @@ class Plan:
 
 
 @frozen
-class Claim:
+class TakeClaim:
     """`rerunnable` are the started calls whose tools are still declared idempotent."""
 
     log_id: str
     max_recoveries: int
-    rerunnable: frozenset[str]
+    rerunnable: frozenset[str] = frozenset()
 
 
 @frozen
-class JudgedCall:
-    data: events.ToolCalled
-    action: Literal["allow", "ask", "fail"]
-    error: str = ""
-    permission_id: str = ""
-    resources: tuple[str, ...] = ()
+class ModelAnswered:
+    message_id: str
+    parts: tuple[TextPart | ReasoningPart | JudgedCall, ...]
+    finish: str = "stop"
+    usage: Usage | None = None
 
 
 @frozen
-class Answered:
-    """`data.final` is true exactly if there are no calls or the step was the last allowed."""
-
-    data: events.StepEnded
-    calls: tuple[JudgedCall, ...]
-
-
-@frozen
-class Faulted:
+class ModelFailed:
     """With no `retry_seconds`, the drain fails."""
 
     data: events.StepFailed
@@ -163,24 +161,19 @@ class Faulted:
 
 
 @frozen
-class CallResult:
-    data: events.ToolSucceeded | events.ToolFailed
-    whole: str | None
+class CallsEnded:
+    results: Mapping[str, ToolResult]
+    """By call id."""
 
 
 @frozen
-class Settled:
-    results: tuple[CallResult, ...]
-
-
-@frozen
-class Failed:
+class CannotStart:
     """The drain cannot start a step."""
 
     error: Failure
 
 
-Report: TypeAlias = Claim | Answered | Faulted | Settled | Compaction | Failed | None
+Report: TypeAlias = TakeClaim | ModelAnswered | ModelFailed | CallsEnded | Compaction | CannotStart | None
 
 
 @frozen

@@ -1,69 +1,73 @@
-"""The fold: what each event does to a session's state and projections.
+"""The fold: which event may follow which, and what each does to a session's state and projections.
 
-Live commands and replay both go through `Change.emit`, so projections cannot drift from the log. An event that does
-not fit the state raises `LookupError`, which only a foreign or damaged log can cause.
+Live commands, import and `check` all go through `Change.emit`, so projections cannot drift from the log. An event that
+does not fit the state raises `LookupError`, which only a foreign or damaged log can cause.
 """
 
 import hashlib
-from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
 
 import orjson
-from attrs import evolve
+from attrs import evolve, frozen
 
+from tercet.actors.session.machine.outcome import InputState
+from tercet.actors.session.machine.remembered import Remembered
 from tercet.actors.session.machine.state import InheritedKey, OpenCall, OpenStep, Pending, SessionState
 from tercet.schema import events
 from tercet.schema.ids import EventId
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import Failure, Message, Part, TextPart, ToolPart, Usage
 
-InputState: TypeAlias = Literal["pending", "held", "promoted", "cancelled"]
-
 CONTEXT_PART, COMPACTION_PART = "context", "compaction"
 MAX_INHERITED_KEYS = 256
-MAX_KEPT_PROMPT = 8192
-MAX_TAIL = 32
+
+
+@frozen
+class Admission:
+    """The earlier use of a message id. `data` is absent if that was not an input."""
+
+    session_id: str
+    seq: int
+    data: events.PromptAdmitted | None
+    cancelled: bool = False
 
 
 class Change:
     """One command's events, and the rows that they change. It works on a copy, so a refusal leaves no trace."""
 
-    __slots__ = (
-        "admitted",
-        "asked",
-        "events",
-        "foreign",
-        "inputs",
-        "messages",
-        "now",
-        "replied",
-        "state",
-        "stopped",
-        "wake",
-    )
-
-    def __init__(self, state: SessionState, now: str, *, foreign: bool = False) -> None:
-        self.state = state.copy()
-        self.now = now
+    def __init__(
+        self, state: SessionState, now: str, *, foreign: bool = False, admissions: Mapping[str, Admission] = {}
+    ) -> None:
+        self.state, self.now, self.admissions = state.copy(), now, admissions
         self.foreign = foreign
         """Another node holds the claim, and its lease has not expired."""
-        self.wake = False
-        self.stopped = False
-        """Whatever ran under an earlier epoch is to be cancelled."""
         self.events: list[tuple[int, str, str, events.EventData]] = []
         self.messages: dict[int, Message] = {}
-        self.admitted: list[Pending] = []
+        self.admitted: list[tuple[Pending, events.PromptAdmitted]] = []
         self.inputs: list[tuple[Pending, InputState, int | None]] = []
         """Each later change of an input's state, with the sequence number of a promotion."""
         self.asked: list[tuple[int, str, str]] = []
         self.replied: list[tuple[str, str]] = []
 
+        # What the rules add, which no event holds.
+        self.outputs: dict[str, str] = {}
+        """The whole of each call's output that was cut."""
+        self.remembered: list[Remembered] = []
+        self.wake = False
+        self.stopped = False
+        """Whatever ran under an earlier epoch is to be cancelled."""
+
     def emit(self, data: events.EventData, id: str | None = None) -> None:
         state = self.state
+        if state.seq == 0 and type(data) is not events.Created:
+            raise LookupError("a log starts with session.created")
         state.seq += 1
         state.updated_at = self.now
         self.events.append((state.seq, id or EventId.create(), self.now, data))
         _FOLDS[type(data)](self, state, data)
+        if state.message and not state.calls and not data.tag.startswith(("step.ended", "tool.")):
+            state.message = None
 
 
 def user_message(seq: int, prompt: events.PromptAdmitted) -> Message:
@@ -77,7 +81,6 @@ def fingerprint(name: str, arguments: JsonObject) -> str:
 def _created(change: Change, state: SessionState, data: events.Created) -> None:
     if state.seq != 1:
         raise LookupError("only the first event may be session.created")
-    state.tail_after = 0
     state.log_id, state.created_at = change.events[-1][1], change.now
     state.title, state.agent, state.model, state.model_pinned = data.title, data.agent, data.model, data.model_pinned
     state.directory, state.workspace = data.directory, data.workspace
@@ -95,7 +98,7 @@ def _updated(change: Change, state: SessionState, data: events.Updated) -> None:
 def _status(change: Change, state: SessionState, data: events.StatusChanged) -> None:
     state.status, state.error = data.status, data.error
     if data.stopped:
-        state.continuing, state.retries, state.awaited = False, 0, ()
+        state.continuing, state.retries = False, 0
         _set_held(change, lambda pending: pending.held or pending.admitted_seq <= data.held_through)
     elif data.resumed:
         state.continuing = state.unanswered
@@ -113,22 +116,16 @@ def _set_held(change: Change, is_held: Callable[[Pending], bool]) -> None:
 
 
 def _admitted(change: Change, state: SessionState, data: events.PromptAdmitted) -> None:
-    small = len(data.text) <= MAX_KEPT_PROMPT and not data.images and len(state.pending) < 8
-    pending = Pending(data.id, data.delivery, state.seq, data.held, data.synthetic, data if small else None)
+    pending = Pending(data.id, data.delivery, state.seq, data.held, data.synthetic)
     state.pending += (pending,)
     state.pending_from = state.pending[0].admitted_seq
-    change.admitted.append(pending)
+    change.admitted.append((pending, data))
 
 
 def _promoted(change: Change, state: SessionState, data: events.PromptPromoted) -> None:
     pending = _take_pending(state, data.id)
     change.inputs.append((pending, "promoted", state.seq))
-    if pending.prompt is None:
-        state.tail, state.tail_after = (), state.seq
-    else:
-        _extend_tail(state, user_message(state.seq, pending.prompt))
     state.unanswered = state.continuing = True
-    state.awaited = (*state.awaited[-7:], (pending.id, state.seq))
     if not pending.synthetic:
         state.steps = state.recoveries = 0
 
@@ -155,7 +152,8 @@ def _step_started(change: Change, state: SessionState, data: events.StepStarted)
     state.step = OpenStep(data.message_id, data.model, state.seq, data.last)
     state.steps += 1
     state.step_agent = None
-    state.epoch = max(state.epoch, data.epoch)
+    if data.epoch > state.claim.epoch:
+        state.claim = evolve(state.claim, epoch=data.epoch)
     state.model = data.model
 
 
@@ -166,7 +164,7 @@ def _step_ended(change: Change, state: SessionState, data: events.StepEnded) -> 
         state.usage += data.usage
     if data.final:
         state.unanswered = state.continuing = False
-        state.recoveries, state.inherited_keys, state.awaited = 0, (), ()
+        state.recoveries, state.inherited_keys = 0, ()
 
 
 def _step_stopped(change: Change, state: SessionState, data: events.StepFailed | events.StepInterrupted) -> None:
@@ -180,11 +178,8 @@ def _close_step(
     if state.step is None or state.step.message_id != id:
         raise LookupError(f"{id} is not the open step")
     message = Message(id, state.seq, "assistant", parts, False, finish, error, usage, state.step.model)
-    if state.tail_after is not None:
-        state.tail_after = started_seq = max(state.tail_after, state.step.started_seq)
-        state.tail = tuple([kept for kept in state.tail if kept.seq > started_seq])
     state.step, state.message_seq = None, state.seq
-    _put_message(change, message)
+    change.messages[state.seq] = message
     return message
 
 
@@ -207,7 +202,7 @@ def _called(change: Change, state: SessionState, data: events.ToolCalled) -> Non
 
 
 def _tool_started(change: Change, state: SessionState, data: events.ToolStarted) -> None:
-    call = state.call(data.call_id)
+    call = _call_in(state, data.call_id, "ready")
     _set_call(state, OpenCall(call.id, "running", call.idempotency_key, call.idempotent))
     _set_part(change, call.id, "running", None, None)
     # Only now is an inherited key spent: a repeat that is rejected must leave it for the next.
@@ -216,29 +211,42 @@ def _tool_started(change: Change, state: SessionState, data: events.ToolStarted)
 
 
 def _succeeded(change: Change, state: SessionState, data: events.ToolSucceeded) -> None:
+    _call_in(state, data.call_id, "running")
     _settle(change, data.call_id, "succeeded", data.output, None)
 
 
 def _tool_failed(change: Change, state: SessionState, data: events.ToolFailed) -> None:
+    call = _call_in(state, data.call_id, "ready", "running")
     if data.unknown:
         part = state.part(data.call_id)
-        inherited = InheritedKey(fingerprint(part.name, part.arguments), state.call(data.call_id).idempotency_key)
+        inherited = InheritedKey(fingerprint(part.name, part.arguments), call.idempotency_key)
         state.inherited_keys = (*state.inherited_keys, inherited)[-MAX_INHERITED_KEYS:]
     _settle(change, data.call_id, "failed", None, data.error)
 
 
 def _tool_retried(change: Change, state: SessionState, data: events.ToolRetried) -> None:
+    _call_in(state, data.call_id, "running")
     state.recoveries = data.attempt
 
 
 def _asked(change: Change, state: SessionState, data: events.PermissionAsked) -> None:
-    _set_call(state, evolve(state.call(data.call_id), status="asking", permission_id=data.id, resources=data.resources))
+    call = _call_in(state, data.call_id, "ready")
+    _set_call(state, evolve(call, status="asking", permission_id=data.id, resources=data.resources))
     change.asked.append((state.seq, data.id, change.now))
 
 
 def _replied(change: Change, state: SessionState, data: events.PermissionReplied) -> None:
-    _set_call(state, evolve(state.call(data.call_id), status="ready", permission_id=None, resources=()))
+    if (call := state.call(data.call_id)).permission_id != data.id:
+        raise LookupError(f"{data.call_id} is not waiting for {data.id}")
+    _set_call(state, evolve(call, status="ready", permission_id=None, resources=()))
     change.replied.append((data.id, data.reply))
+
+
+def _call_in(state: SessionState, call_id: str, *allowed: str) -> OpenCall:
+    if (call := state.call(call_id)).status not in allowed:
+        found = {"ready": "has not started", "asking": "is waiting for approval", "running": "has started"}
+        raise LookupError(f"{call_id} {found[call.status]}")
+    return call
 
 
 def _set_call(state: SessionState, call: OpenCall) -> None:
@@ -268,22 +276,7 @@ def _set_part(
 
 def _set_parts(change: Change, old: Message, parts: tuple[Part, ...]) -> None:
     message = Message(old.id, old.seq, "assistant", parts, False, old.finish, None, old.usage, old.model)
-    change.state.message = message
-    _put_message(change, message)
-
-
-def _put_message(change: Change, message: Message) -> None:
-    change.messages[message.seq] = message
-    _extend_tail(change.state, message)
-
-
-def _extend_tail(state: SessionState, message: Message) -> None:
-    if message.seq < state.seq:
-        state.tail = tuple([message if kept.seq == message.seq else kept for kept in state.tail])
-    elif state.tail_after is None or len(state.tail) >= MAX_TAIL:
-        state.tail, state.tail_after = (message,), state.seq - 1
-    else:
-        state.tail += (message,)
+    change.state.message = change.messages[message.seq] = message
 
 
 def _context_updated(change: Change, state: SessionState, data: events.ContextUpdated) -> None:
@@ -291,15 +284,17 @@ def _context_updated(change: Change, state: SessionState, data: events.ContextUp
     if data.baseline is not None:
         state.baseline_seq = state.seq
     if data.message_id and data.text:
-        _put_message(change, Message(data.message_id, state.seq, "system", (TextPart(data.text, CONTEXT_PART),)))
+        change.messages[state.seq] = Message(data.message_id, state.seq, "system", (TextPart(data.text, CONTEXT_PART),))
 
 
 def _compacted(change: Change, state: SessionState, data: events.CompactionEnded) -> None:
+    if data.through_seq > min(state.settled_seq, state.seq - 1):
+        raise LookupError("a summary can cover only messages that have settled")
     state.compaction_seq = state.seq
     if data.usage:
         state.usage += data.usage
     parts = (TextPart(data.summary, COMPACTION_PART),)
-    _put_message(change, Message(data.message_id, state.seq, "system", parts, usage=data.usage))
+    change.messages[state.seq] = Message(data.message_id, state.seq, "system", parts, usage=data.usage)
 
 
 _FOLDS: dict[type[events.EventData], Callable[[Change, SessionState, Any], None]] = {

@@ -4,6 +4,22 @@ The theory is write-ahead. `step.started` and `tool.started` are committed befor
 crash, work without such an event is proven unstarted and simply runs, and work with one but no outcome is ambiguous
 and is settled as unknown.
 
+    A session               prompt, resume            every open call asks
+                   idle ---------------------> running --------------------> waiting
+                   failed <-------------------         <--------------------    |
+                     ^    nothing left, a stop               a reply            |
+                     '----------------------------------------------------------' interrupt
+
+    An input       prompt --> pending --- boundary ---> promoted --> the next final answer or stop is its outcome
+                               ^   | stop          ^
+                        resume |   v               | boundary         pending, held -- cancel --> cancelled
+         prompt, not resumed --> held -------------'
+
+    A call         answer --> ready --- start ---> running --> succeeded, failed, or failed as unknown
+                               ^  | rules ask       |   ^
+                         reply |  v                 '---' crash, if idempotent     ready -- refused, stop --> failed
+                              asking
+
 Status follows from the rest of the state (`_status`), and `running` is the durable form of a wake: any session with
 that status and no live drain needs one. A drain takes the claim with its first write, which raises the epoch and
 recovers whatever an earlier drain left in flight. There is no other recovery path. An interrupt raises the epoch too,
@@ -11,15 +27,18 @@ and so fences the drain that it stops. The claim ends in the transaction that le
 """
 
 import hashlib
-from collections.abc import Container
+from collections.abc import Callable, Container
+from typing import Any
 
 from attrs import evolve
 
-from tercet.actors.session.machine import commands
-from tercet.actors.session.machine.fold import Change, fingerprint
-from tercet.actors.session.machine.state import OpenCall, SessionState
+from tercet.actors.session.machine import commands, remembered
+from tercet.actors.session.machine.fold import Admission, Change, fingerprint
+from tercet.actors.session.machine.state import SessionState
 from tercet.schema import events
-from tercet.schema.errors import Conflict, LimitExceeded, Unavailable
+from tercet.schema.calls import JudgedCall
+from tercet.schema.errors import Conflict, LimitExceeded, NotFound, Unavailable
+from tercet.schema.ids import CallId, PermissionId
 from tercet.schema.messages import Failure, TextPart
 from tercet.schema.values import Receipt, Status
 
@@ -55,11 +74,12 @@ def update(change: Change, command: commands.Update) -> SessionState:
     return change.state
 
 
-def admit(change: Change, command: commands.Admit, earlier: commands.Admission | None) -> Receipt:
+def admit(change: Change, command: commands.Admit) -> Receipt:
     state, data = change.state, command.data
+    earlier = change.admissions.get(data.id)
     change.wake = not data.held
     if state.step is not None and state.step.message_id == data.id:
-        earlier = commands.Admission(state.id, state.step.started_seq, None)
+        earlier = Admission(state.id, state.step.started_seq, None)
     if earlier is not None:
         first = earlier.data
         if earlier.session_id != state.id or first is None or first != evolve(data, held=first.held):
@@ -75,20 +95,23 @@ def admit(change: Change, command: commands.Admit, earlier: commands.Admission |
     return receipt
 
 
-def cancel_input(change: Change, command: commands.CancelInput) -> bool:
-    if all(pending.id != command.id for pending in change.state.pending):
-        return False
-    change.emit(events.PromptCancelled(command.id))
-    _update_status(change)
-    return True
+def cancel_input(change: Change, command: commands.CancelInput) -> None:
+    earlier = change.admissions.get(command.id)
+    if any(pending.id == command.id for pending in change.state.pending):
+        change.emit(events.PromptCancelled(command.id))
+        _update_status(change)
+    elif earlier is None or earlier.data is None or earlier.session_id != command.session_id:
+        raise NotFound(f"{command.session_id} has no input {command.id}")
+    elif not earlier.cancelled:
+        raise Conflict(f"{command.id} has already been promoted: interrupt the session to stop its work")
 
 
 def resume(change: Change, command: commands.Resume) -> SessionState:
     state = change.state
     _check_agent(state, command.agents)
-    if state.status in ("idle", "failed") and (state.pending or state.unanswered):
+    if not state.at_work and (state.pending or state.unanswered):
         change.emit(events.StatusChanged("running", resumed=True))
-    change.wake = state.status == "running" and state.owner is None
+    change.wake = state.status == "running" and state.claim.owner is None
     return state
 
 
@@ -102,11 +125,11 @@ def _check_agent(state: SessionState, agents: Container[str] | None) -> None:
 def interrupt(change: Change, command: commands.Interrupt) -> SessionState | None:
     state = change.state
     if command.relayed:
-        if not state.stop_seq or change.foreign:
+        if not state.claim.stop_seq or change.foreign:
             return None
-        _stop(change, None, state.stop_seq, command.partial)
+        _stop(change, None, state.claim.stop_seq, command.partial)
         return state
-    at_work = state.status in ("running", "waiting")
+    at_work = state.at_work
     if command.drop_pending:
         for pending in state.pending:
             change.emit(events.PromptCancelled(pending.id))
@@ -117,24 +140,22 @@ def interrupt(change: Change, command: commands.Interrupt) -> SessionState | Non
 
 
 def answer_permission(change: Change, command: commands.AnswerPermission) -> SessionState:
-    call = asking(change.state, command.id)
+    state = change.state
+    call = next((call for call in state.calls if call.permission_id == command.id), None)
+    if call is None:
+        raise Conflict(f"{command.id} has already been answered or withdrawn")
+    if command.answer == "always":
+        change.remembered.append(remembered.grant(state, state.part(call.id).name, call.resources))
     change.emit(events.PermissionReplied(command.id, call.id, command.answer, command.message))
     if command.answer == "reject":
         reason = f"Permission rejected: {command.message}" if command.message else "Permission rejected"
         change.emit(events.ToolFailed(call.id, reason))
         if not command.message:
             _stop_or_ask_owner(change, None)
-            return change.state
+            return state
     _update_status(change)
     change.wake = True
-    return change.state
-
-
-def asking(state: SessionState, permission_id: str) -> OpenCall:
-    for call in state.calls:
-        if call.permission_id == permission_id:
-            return call
-    raise Conflict(f"{permission_id} has already been answered or withdrawn")
+    return state
 
 
 def abandon(change: Change, command: commands.Abandon) -> None:
@@ -149,7 +170,7 @@ def compact(change: Change, command: commands.Compact) -> None:
 
 def end_import(change: Change) -> None:
     """An imported session never starts by itself."""
-    if change.state.status in ("running", "waiting") or _status(change.state) in ("running", "waiting"):
+    if change.state.at_work or _status(change.state) in ("running", "waiting"):
         _stop(change, None, change.state.seq)
 
 
@@ -157,65 +178,92 @@ def end_import(change: Change) -> None:
 
 
 def execute(change: Change, command: commands.Execute) -> SessionState:
-    state, report = change.state, command.report
-    if state.last_write == command.write_id and state.owner in (None, command.owner):
+    state = change.state
+    if _is_repeat(state, command):
         return state
-    if isinstance(report, commands.Claim):
-        entitled = not change.foreign and report.log_id == state.log_id
-    else:
-        entitled = state.owner == command.owner
-    if state.epoch != command.epoch or not entitled:
-        raise commands.Stale(f"epoch {command.epoch} of {state.id} has passed")
-    if isinstance(report, commands.Claim) and state.status != "running":
+    _check_claim(change, command)
+    if isinstance(command.report, commands.TakeClaim) and state.status != "running":
         return state
-    state.last_write = command.write_id
-    match report:
-        case commands.Answered():
-            _record_answer(change, report)
-        case commands.Settled():
-            for result in report.results:
-                change.emit(result.data)
-        case commands.Claim():
-            state.epoch, state.owner, state.claimed_seq = state.epoch + 1, command.owner, state.seq
-            if state.in_flight and not state.stop_seq:
-                _recover(change, report)
-        case commands.Faulted():
-            _record_fault(change, report)
-        case commands.Compaction():
-            _compact(change, report)
-        case commands.Failed():
-            _stop(change, report.error, state.claimed_seq)
-    if state.stop_seq:
-        _stop(change, None, state.stop_seq)
-    elif state.owner is not None:
+    state.claim = evolve(state.claim, last_write=command.write_id)
+    _record(change, command)
+    if state.claim.stop_seq:
+        _stop(change, None, state.claim.stop_seq)
+    elif state.claim.owner is not None:
         _advance(change, command)
     return state
 
 
-def _record_answer(change: Change, report: commands.Answered) -> None:
+def _is_repeat(state: SessionState, command: commands.Execute) -> bool:
+    return state.claim.last_write == command.write_id and state.claim.owner in (None, command.owner)
+
+
+def _check_claim(change: Change, command: commands.Execute) -> None:
     state = change.state
-    change.emit(report.data)
-    for call in report.calls:
-        data = call.data
-        if state.inherited_keys and call.action != "fail":
-            wanted = fingerprint(data.name, data.arguments)
-            taken = {other.idempotency_key for other in state.calls}
-            keys = (kept.key for kept in state.inherited_keys if kept.fingerprint == wanted and kept.key not in taken)
-            data = evolve(data, idempotency_key=next(keys, None))
-        change.emit(data)
-        if report.data.final:
-            change.emit(events.ToolFailed(data.call_id, CALL_PAST_ALLOWANCE))
-        elif call.action == "fail":
-            change.emit(events.ToolFailed(data.call_id, call.error))
+    if isinstance(command.report, commands.TakeClaim):
+        entitled = not change.foreign and command.report.log_id == state.log_id
+    else:
+        entitled = state.claim.owner == command.owner
+    if state.claim.epoch != command.epoch or not entitled:
+        raise commands.Stale(f"epoch {command.epoch} of {state.id} has passed")
+
+
+def _record(change: Change, command: commands.Execute) -> None:
+    state = change.state
+    match report := command.report:
+        case commands.ModelAnswered():
+            _record_answer(change, report)
+        case commands.CallsEnded():
+            _record_results(change, report)
+        case commands.TakeClaim():
+            state.claim = evolve(state.claim, epoch=state.claim.epoch + 1, owner=command.owner, claimed_seq=state.seq)
+            if state.in_flight and not state.claim.stop_seq:
+                _recover(change, report)
+        case commands.ModelFailed():
+            _record_failure(change, report)
+        case commands.Compaction():
+            _compact(change, report)
+        case commands.CannotStart():
+            _stop(change, report.error, state.claim.claimed_seq)
+
+
+def _record_answer(change: Change, report: commands.ModelAnswered) -> None:
+    said = tuple([part for part in report.parts if not isinstance(part, JudgedCall)])
+    calls = [(position, part) for position, part in enumerate(report.parts) if isinstance(part, JudgedCall)]
+    final = not calls or bool(change.state.step and change.state.step.last)
+    change.emit(events.StepEnded(report.message_id, report.finish, said, report.usage, final))
+    for position, call in calls:
+        key = _inherited_key(change.state, call)
+        change.emit(events.ToolCalled(call.id, call.name, call.arguments, position, call.idempotent, key, call.opaque))
+        if final or call.action == "fail":
+            change.emit(events.ToolFailed(call.id, CALL_PAST_ALLOWANCE if final else call.error))
         elif call.action == "ask":
-            asked = events.PermissionAsked(call.permission_id, data.call_id, data.name, data.arguments, call.resources)
-            change.emit(asked)
+            id = PermissionId.prefix + call.id.removeprefix(CallId.prefix)
+            change.emit(events.PermissionAsked(id, call.id, call.name, call.arguments, call.resources))
 
 
-def _record_fault(change: Change, report: commands.Faulted) -> None:
+def _inherited_key(state: SessionState, call: JudgedCall) -> str | None:
+    if not state.inherited_keys or call.action == "fail":
+        return None
+    wanted, taken = fingerprint(call.name, call.arguments), {other.idempotency_key for other in state.calls}
+    return next(
+        (kept.key for kept in state.inherited_keys if kept.fingerprint == wanted and kept.key not in taken), None
+    )
+
+
+def _record_results(change: Change, report: commands.CallsEnded) -> None:
+    for call_id, result in report.results.items():
+        if result.whole is not None:
+            change.outputs[call_id] = result.whole
+        if result.failed:
+            change.emit(events.ToolFailed(call_id, result.text, result.whole is not None, result.unknown))
+        else:
+            change.emit(events.ToolSucceeded(call_id, result.text, result.whole is not None))
+
+
+def _record_failure(change: Change, report: commands.ModelFailed) -> None:
     change.emit(report.data)
     if report.retry_seconds is None:
-        _stop(change, report.data.error, change.state.claimed_seq)
+        _stop(change, report.data.error, change.state.claim.claimed_seq)
     else:
         change.emit(events.RetryScheduled(change.state.retries + 1, report.retry_seconds, report.data.error))
 
@@ -233,7 +281,7 @@ def _advance(change: Change, command: commands.Execute) -> None:
     state = change.state
     if not command.proceed:
         if not state.in_flight:
-            state.owner = None
+            state.claim = evolve(state.claim, owner=None)
     elif state.calls:
         room = MAX_RUNNING_CALLS - sum(call.status == "running" for call in state.calls)
         for call in [call for call in state.calls if call.status == "ready"][:room]:
@@ -252,13 +300,14 @@ def _start_step(change: Change, plan: commands.Plan) -> None:
     steers = [pending for pending in state.pending if pending.delivery == "steer"]
     for pending in steers or (() if state.continuing else state.pending[:1]):
         change.emit(events.PromptPromoted(pending.id))
-    change.emit(events.StepStarted(plan.message_id, plan.model, state.epoch, state.steps + 1 >= plan.max_steps))
+    change.emit(events.StepStarted(plan.message_id, plan.model, state.claim.epoch, state.steps + 1 >= plan.max_steps))
+    change.remembered.append(remembered.recent_model(plan.model))
 
 
 # Recovery
 
 
-def _recover(change: Change, claim: commands.Claim) -> None:
+def _recover(change: Change, claim: commands.TakeClaim) -> None:
     state = change.state
     attempt = state.recoveries + 1
     if attempt > claim.max_recoveries:
@@ -294,7 +343,7 @@ def _recover(change: Change, claim: commands.Claim) -> None:
 def _stop_or_ask_owner(change: Change, partial: commands.PartialOutput | None) -> None:
     """Only the owner has the partial text, and only the owner can cancel the tools."""
     if change.foreign:
-        change.state.stop_seq = change.state.seq
+        change.state.claim = evolve(change.state.claim, stop_seq=change.state.seq)
     else:
         _stop(change, None, change.state.seq, partial)
 
@@ -305,12 +354,12 @@ def _stop(
     """Ends the work, as failed with an error and as interrupted without. Inputs admitted later still run."""
     state = change.state
     _settle_open_work(change, UNKNOWN if error else INTERRUPTED, partial)
-    held_through = max(held_through, state.stop_seq)
+    held_through = max(held_through, state.claim.stop_seq)
     if error:
         change.emit(events.StatusChanged("failed", "failed", error, held_through))
     else:
         change.emit(events.StatusChanged("idle", "interrupted", None, held_through))
-    state.epoch, state.owner, state.stop_seq = state.epoch + 1, None, 0
+    state.claim = evolve(state.claim, epoch=state.claim.epoch + 1, owner=None, stop_seq=0)
     _update_status(change)
     change.stopped, change.wake = True, state.status == "running"
 
@@ -337,16 +386,34 @@ def _update_status(change: Change) -> None:
     status = _status(state)
     if status != state.status:
         change.emit(_STATUS_EVENTS[status])
-    if status != "running":
-        state.owner, state.stop_seq = None, 0
+    if status != "running" and (state.claim.owner or state.claim.stop_seq):
+        state.claim = evolve(state.claim, owner=None, stop_seq=0)
 
 
 def _status(state: SessionState) -> Status:
     if state.calls:
-        return "waiting" if not state.stop_seq and all(call.status == "asking" for call in state.calls) else "running"
+        return (
+            "waiting"
+            if not state.claim.stop_seq and all(call.status == "asking" for call in state.calls)
+            else "running"
+        )
     if state.step or state.continuing:
         return "running"
     # A drain that holds the claim takes held inputs too.
-    if state.pending and (state.owner is not None or not all(pending.held for pending in state.pending)):
+    if state.pending and (state.claim.owner is not None or not all(pending.held for pending in state.pending)):
         return "running"
     return "failed" if state.status == "failed" else "idle"
+
+
+RULES: dict[type[commands.Command[Any]], Callable[[Change, Any], object]] = {
+    commands.Create: create,
+    commands.Update: update,
+    commands.Admit: admit,
+    commands.CancelInput: cancel_input,
+    commands.Resume: resume,
+    commands.Interrupt: interrupt,
+    commands.AnswerPermission: answer_permission,
+    commands.Abandon: abandon,
+    commands.Compact: compact,
+    commands.Execute: execute,
+}

@@ -1,11 +1,14 @@
-"""A session's control state: all that its rules need to know, and nothing that grows with its history."""
+"""A session's state, in layers. None of it grows with the history.
 
-from typing import Literal
+`Summary` is what callers see. `Head` adds what the rules keep and the `Claim`, and is the session's row. `SessionState`
+adds the pending inputs and the open message, which have rows of their own.
+"""
+
+from typing import Literal, Self
 
 from attrs import define, field, frozen
 
 from tercet.schema.codec import TRANSIENT
-from tercet.schema.events import PromptAdmitted
 from tercet.schema.messages import Failure, Message, ToolPart, Usage
 from tercet.schema.values import Delivery, Session, Status
 
@@ -19,8 +22,6 @@ class Pending:
     admitted_seq: int
     held: bool
     synthetic: bool
-    prompt: PromptAdmitted | None = field(default=None, eq=False, repr=False)
-    """At hand only if it is small, and was admitted since the state was loaded."""
 
 
 @frozen
@@ -51,17 +52,24 @@ class InheritedKey:
     key: str
 
 
-@define(slots=False, kw_only=True)
-class SessionState:
-    """Only a `Change` assigns to one, and only to its own copy. Every field's value is immutable."""
+@frozen
+class Claim:
+    """The right to execute the session. It is this store's own, and is not in the log."""
 
+    epoch: int = 0
+    owner: str | None = None
+    claimed_seq: int = 0
+    last_write: int = 0
+    stop_seq: int = 0
+    """Set when another node asks the owner to interrupt: the sequence number at that moment."""
+
+
+@define(slots=False, kw_only=True)
+class Summary:
     id: str
-    log_id: str = ""
-    """The id of the first event. It tells this session from an earlier one that had the same id."""
     title: str | None = None
     agent: str = ""
     model: str = ""
-    model_pinned: bool = False
     directory: str = ""
     workspace: str | None = None
     status: Status = "idle"
@@ -71,21 +79,25 @@ class SessionState:
     created_at: str = ""
     updated_at: str = ""
 
-    pending: tuple[Pending, ...] = field(default=(), metadata=TRANSIENT)
+    @property
+    def at_work(self) -> bool:
+        return self.status in ("running", "waiting")
+
+    def view(self) -> Session:
+        return Session(**{name: getattr(self, name) for name in Summary.__annotations__})
+
+
+@define(slots=False, kw_only=True)
+class Head(Summary):
+    log_id: str = ""
+    """The id of the first event. It tells this session from an earlier one that had the same id."""
+    model_pinned: bool = False
     pending_from: int = 0
-    """The `admitted_seq` of the oldest pending input, which is where to start loading them."""
+    """The `admitted_seq` of the oldest pending input, or 0 if there is none."""
     step: OpenStep | None = None
     calls: tuple[OpenCall, ...] = ()
-    message: Message | None = field(default=None, metadata=TRANSIENT)
-    """The message that holds `calls`, while there are any."""
     step_agent: str | None = None
     """The agent whose tools the open calls are, if the session has been given another since their step began."""
-    message_seq: int = 0
-    tail: tuple[Message, ...] = field(default=(), metadata=TRANSIENT, eq=False)
-    """Every message after `tail_after`. It reaches back one step at most, which is all that a drain has not read."""
-    tail_after: int | None = field(default=None, metadata=TRANSIENT, eq=False)
-    awaited: tuple[tuple[str, int], ...] = field(default=(), metadata=TRANSIENT, eq=False)
-    """The latest promoted inputs that have no outcome yet, each with the sequence number of its promotion."""
     unanswered: bool = False
     """The history ends in something other than a final answer."""
     continuing: bool = False
@@ -95,23 +107,17 @@ class SessionState:
     recoveries: int = 0
     recovered_step: str | None = None
     inherited_keys: tuple[InheritedKey, ...] = ()
+
+    # Where the log has the latest of each.
+    message_seq: int = 0
     context_seq: int = 0
     baseline_seq: int = 0
     compaction_seq: int = 0
 
-    # The execution claim and the replay owner. They are this store's own, and are not in the log.
-    epoch: int = 0
-    owner: str | None = None
-    claimed_seq: int = 0
-    last_write: int = 0
-    stop_seq: int = 0
-    """Set when another node asks the owner to interrupt: the sequence number at that moment."""
+    claim: Claim = field(default=Claim(), metadata=TRANSIENT)
+    """The row holds its fields beside the others."""
     replay_owner: str | None = None
-
-    def copy(self) -> "SessionState":
-        twin = object.__new__(SessionState)
-        twin.__dict__ = self.__dict__.copy()
-        return twin
+    """The store whose events an import accepts. It is not in the log."""
 
     @property
     def pinned_model(self) -> str | None:
@@ -123,33 +129,33 @@ class SessionState:
         """Whether something has started outside the store and has no outcome yet."""
         return self.step is not None or any(call.status == "running" for call in self.calls)
 
+    @property
+    def settled_seq(self) -> int:
+        """No message up to here will change."""
+        return self.message_seq - 1 if self.calls else self.seq
+
     def call(self, call_id: str) -> OpenCall:
         for call in self.calls:
             if call.id == call_id:
                 return call
         raise LookupError(f"{call_id} is not an open call")
 
+
+@define(slots=False, kw_only=True)
+class SessionState(Head):
+    """Only a `Change` assigns to one, and only to its own copy. Every field's value is immutable."""
+
+    pending: tuple[Pending, ...] = field(default=(), metadata=TRANSIENT)
+    message: Message | None = field(default=None, metadata=TRANSIENT)
+    """The message that holds `calls`, or that calls may still be added to."""
+
+    def copy(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__ = self.__dict__.copy()
+        return twin
+
     def part(self, call_id: str) -> ToolPart:
         for part in self.message.parts if self.message else ():
             if isinstance(part, ToolPart) and part.id == call_id:
                 return part
         raise LookupError(f"{call_id} is not an open call")
-
-    def view(self) -> Session:
-        return Session(
-            id=self.id,
-            title=self.title,
-            agent=self.agent,
-            model=self.model,
-            directory=self.directory,
-            workspace=self.workspace,
-            status=self.status,
-            seq=self.seq,
-            usage=self.usage,
-            error=self.error,
-            created_at=self.created_at,
-            updated_at=self.updated_at,
-        )
-
-
-UNLOGGED_FIELDS = ("epoch", "owner", "claimed_seq", "last_write", "stop_seq", "replay_owner")

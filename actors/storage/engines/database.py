@@ -5,6 +5,8 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
+import trio
+
 from tercet.schema.errors import Unavailable
 
 T = TypeVar("T")
@@ -55,6 +57,11 @@ class Database(Protocol):
         """As `read`, blocking the calling thread, whichever that is."""
 
     async def aclose(self) -> None: ...
+
+
+async def in_thread(function: Callable[[], T], limiter: trio.CapacityLimiter | None = None) -> T:
+    """Never queues behind the host's own threads, which may be waiting for the runtime."""
+    return await trio.to_thread.run_sync(function, limiter=limiter or trio.CapacityLimiter(1))
 
 
 def one(rows: Iterable[Row]) -> Row | None:

@@ -2,19 +2,18 @@
 
 import contextlib
 import os
-import shutil
 import sqlite3
 import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self, TypeVar
 
+import sqlite_anyio
 import trio
 
 from tercet.actors.storage import migrations
-from tercet.actors.storage.engines.database import DatabaseUnavailable, Dialect, Sql
+from tercet.actors.storage.engines.database import DatabaseUnavailable, Dialect, Sql, in_thread
 from tercet.actors.storage.engines.sqlite_files import OpenFiles, sibling
-from tercet.actors.storage.engines.worker import Worker, in_thread
 from tercet.schema.errors import Unavailable
 
 T = TypeVar("T")
@@ -22,50 +21,59 @@ T = TypeVar("T")
 FILE_NAME = "tercet.sqlite3"
 BUSY_TIMEOUT_SECONDS = 5
 CHECKED_AT_OPEN_BYTES = 8 * 2**20
-RESERVED_LOG_BYTES = 4 * 2**20
-RESERVED_PIECE_BYTES = 2**16
 DAMAGE_REMEDY = "restore it from a backup, or move it away to start empty"
+_WRITER_PRAGMAS = (
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "fullfsync = ON",
+    "journal_size_limit = 67108864",
+    "temp_store = MEMORY",
+    "cache_size = -16000",
+    # The log and its index, which are guarded next, do not exist before the first read.
+    "schema_version",
+)
 
 
 class SqliteDatabase:
+    """sqlite-anyio sets the writer up and closes it. It takes a thread hop for each statement, so a batch does not go
+    through it: that is one hop, on the connection that it wraps.
+    """
+
     dialect: Dialect = "sqlite"
-    doubles_locks = True
 
     def __init__(self, path: Path) -> None:
-        """Opens the file, and refuses it untouched if it is damaged, foreign or newer. It blocks."""
+        """Refuses the file untouched if it is damaged, foreign or newer. It blocks."""
         self.path = path
+        self._inspect()
+        self._writer, self._reader = self._connect("rw"), self._connect("ro")
+        self._connection = sqlite_anyio.Connection(self._writer)
         self._files = OpenFiles()
-        try:
-            self._inspect()
-            self._real_writer = self._connect("rw")
-            self._real_writer.execute("PRAGMA journal_mode = WAL")
-            self._real_writer.execute("PRAGMA synchronous = FULL")
-            self._real_writer.execute("PRAGMA fullfsync = ON")
-            self._real_writer.execute("PRAGMA journal_size_limit = 67108864")
-            self._real_writer.execute("PRAGMA temp_store = MEMORY")
-            self._real_writer.execute("PRAGMA cache_size = -16000")
-            self._reserve_log()
-            self._reader = self._connect("ro")
-            # The log and its index, which are guarded next, do not exist before the first read.
-            self._real_writer.execute("PRAGMA schema_version").fetchall()
-            self._files.watch(path)
-            if self.doubles_locks:
-                self._files.lock(path)
-        except (sqlite3.DatabaseError, OSError) as error:
-            raise self._fault(error) from error
-        self._writer = Worker(self._real_writer)
         self._reading = threading.Lock()
-        self._scans = trio.CapacityLimiter(4)
+        self._commits, self._scans = trio.CapacityLimiter(1), trio.CapacityLimiter(4)
 
     @classmethod
-    async def open(cls, directory: Path) -> Self:
-        return await in_thread(lambda: cls(directory / FILE_NAME))
+    async def open(cls, directory: Path, *, doubles_locks: bool = True) -> Self:
+        path, database = directory / FILE_NAME, None
+        try:
+            database = await in_thread(lambda: cls(path))
+            for pragma in _WRITER_PRAGMAS:
+                await (await database._connection.execute(f"PRAGMA {pragma}")).close()
+            database._files.watch(path)
+            if doubles_locks:
+                database._files.lock(path)
+        except BaseException as error:
+            if database is not None:
+                await database.aclose()
+            if isinstance(error, sqlite3.DatabaseError | OSError):
+                raise _fault(path, error) from error
+            raise
+        return database
 
     async def transaction(self, work: Callable[[Sql], T]) -> T:
-        return await self._writer.run(lambda: self.transaction_nowait(work))
+        return await in_thread(lambda: self.transaction_nowait(work), self._commits)
 
     def transaction_nowait(self, work: Callable[[Sql], T]) -> T:
-        connection = self._real_writer
+        connection = self._writer
         if connection.in_transaction:
             raise RuntimeError("transactions do not nest")
         self._files.check()
@@ -77,7 +85,7 @@ class SqliteDatabase:
             with contextlib.suppress(sqlite3.Error):
                 connection.rollback()
             if type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError):
-                raise self._fault(error) from error
+                raise _fault(self.path, error) from error
             raise
         self._files.check()
         return result
@@ -90,7 +98,7 @@ class SqliteDatabase:
             with self._reading:
                 return work(self._reader)
         except sqlite3.DatabaseError as error:
-            raise self._fault(error) from error
+            raise _fault(self.path, error) from error
 
     async def scan(self, work: Callable[[Sql], T]) -> T:
         return await in_thread(lambda: self.scan_nowait(work), self._scans)
@@ -101,14 +109,14 @@ class SqliteDatabase:
                 connection.execute("BEGIN")
                 return work(connection)
         except sqlite3.DatabaseError as error:
-            raise self._fault(error) from error
+            raise _fault(self.path, error) from error
 
     async def aclose(self) -> None:
         with self._reading:
             self._reader.close()
         self._files.unlock()
         try:
-            await self._writer.aclose()
+            await self._connection.close()
         finally:
             self._files.close()
 
@@ -141,19 +149,6 @@ class SqliteDatabase:
                 "move it and the -shm file away"
             )
 
-    def _reserve_log(self) -> None:
-        """Extends the write-ahead log with zeros, which SQLite passes over. A commit that grows a file is slower."""
-
-        def extend(sql: Sql) -> None:
-            with contextlib.suppress(OSError), open(sibling(self.path, "-wal"), "r+b", buffering=0) as log:
-                size = log.seek(0, os.SEEK_END)
-                if size < RESERVED_LOG_BYTES and shutil.disk_usage(self.path).free > 16 * RESERVED_LOG_BYTES:
-                    # One large write makes large units of page cache, and each commit would then pay for a whole one.
-                    for _ in range(size, RESERVED_LOG_BYTES, RESERVED_PIECE_BYTES):
-                        log.write(bytes(RESERVED_PIECE_BYTES))
-
-        self.transaction_nowait(extend)
-
     def _connect(self, mode: str) -> sqlite3.Connection:
         return sqlite3.connect(
             f"{self.path.as_uri()}?mode={mode}",
@@ -164,13 +159,14 @@ class SqliteDatabase:
             cached_statements=256,
         )
 
-    def _fault(self, error: BaseException) -> DatabaseUnavailable:
-        if type(error) is sqlite3.DatabaseError:
-            return DatabaseUnavailable(f"{self.path} is damaged or is no database ({error}): {DAMAGE_REMEDY}")
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        remedies = {
-            sqlite3.SQLITE_BUSY: "another program holds its write lock, so close that program or try again",
-            sqlite3.SQLITE_FULL: "free some disk space",
-            sqlite3.SQLITE_IOERR: "check the disk and its free space",
-        }
-        return DatabaseUnavailable(f"cannot use {self.path} ({error}): {remedies.get(code, 'check its permissions')}")
+
+def _fault(path: Path, error: BaseException) -> DatabaseUnavailable:
+    if type(error) is sqlite3.DatabaseError:
+        return DatabaseUnavailable(f"{path} is damaged or is no database ({error}): {DAMAGE_REMEDY}")
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    remedies = {
+        sqlite3.SQLITE_BUSY: "another program holds its write lock, so close that program or try again",
+        sqlite3.SQLITE_FULL: "free some disk space",
+        sqlite3.SQLITE_IOERR: "check the disk and its free space",
+    }
+    return DatabaseUnavailable(f"cannot use {path} ({error}): {remedies.get(code, 'check its permissions')}")

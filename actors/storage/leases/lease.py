@@ -26,7 +26,7 @@ TAKES_NO_WORK = -1
 
 
 @frozen
-class Report:
+class NodeLoad:
     """What a node said when it last renewed its lease."""
 
     expires_at: float
@@ -47,9 +47,9 @@ def release(sql: Sql, node: str) -> None:
     sql.execute(HINT, (f"{node} {LEAVING}",))
 
 
-def live_nodes(sql: Sql) -> dict[str, Report]:
+def live_nodes(sql: Sql) -> dict[str, NodeLoad]:
     """Each node whose lease holds."""
-    return {row[0]: Report(*row[1:]) for row in sql.execute(f"SELECT owner, expires_at, drains FROM {LIVE}", ())}
+    return {row[0]: NodeLoad(*row[1:]) for row in sql.execute(f"SELECT owner, expires_at, drains FROM {LIVE}", ())}
 
 
 def announce(sql: Sql, node: str, session_ids: list[str], *, state_changed: bool) -> None:

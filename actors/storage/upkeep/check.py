@@ -13,10 +13,11 @@ import attrs
 import orjson
 
 from tercet.actors.session.machine.fold import Change
-from tercet.actors.session.machine.state import UNLOGGED_FIELDS, SessionState
-from tercet.actors.storage import keyed_state, migrations
+from tercet.actors.session.machine.outcome import ending
+from tercet.actors.session.machine.state import Head, SessionState
+from tercet.actors.storage import keyed_state, migrations, queries
 from tercet.actors.storage.engines.database import Row, Sql, one
-from tercet.actors.storage.projections import SESSION_TABLES, Rows, ending
+from tercet.actors.storage.projections import SESSION_TABLES, Rows
 from tercet.schema import codec, events
 from tercet.schema.errors import InvalidParams
 from tercet.schema.maintenance import CheckPage
@@ -165,18 +166,16 @@ def _fold(change: Change, row: Row) -> events.EventData:
 def _compare_head(sql: Sql, replayed: SessionState) -> None:
     row = one(sql.execute("SELECT created_at, status, seq, owner, state FROM session WHERE id = ?", (replayed.id,)))
     try:
-        stored = codec.decode(row[4] if row else "", SessionState)
+        stored = queries.read_head(row[4] if row else "", Head)
     except _UNREADABLE:
         raise _Unsound("its row in session cannot be read") from None
     if stored.seq > replayed.seq:
         raise _Unsound(f"the log has a gap: event {replayed.seq + 1} is missing")
-    fields = [each.name for each in attrs.fields(SessionState) if not each.metadata.get("transient")]
-    wrong = [
-        name for name in fields if name not in UNLOGGED_FIELDS and getattr(stored, name) != getattr(replayed, name)
-    ]
+    logged = [each.name for each in attrs.fields(Head) if each.name not in ("claim", "replay_owner")]
+    wrong = [name for name in logged if getattr(stored, name) != getattr(replayed, name)]
     if wrong:
         raise _Unsound(f"its row in session differs from replay in {', '.join(wrong)}")
-    if row and tuple(row[:4]) != (stored.created_at, stored.status, stored.seq, stored.owner):
+    if row and tuple(row[:4]) != (stored.created_at, stored.status, stored.seq, stored.claim.owner):
         raise _Unsound("the columns of its row in session differ from its state")
 
 

@@ -14,6 +14,7 @@ from tercet.actors.session.machine.state import SessionState
 from tercet.actors.storage import queries
 from tercet.actors.storage.batch import Batch, Operation
 from tercet.actors.storage.engines.database import Row, Sql, select_in
+from tercet.actors.storage.projections import head_row
 from tercet.actors.storage.upkeep.log_format import Line, blaming
 from tercet.schema import codec, events
 from tercet.schema.errors import Conflict, InvalidParams, LimitExceeded
@@ -29,7 +30,6 @@ class Import(Operation[bool]):
     """Answers whether it wrote the change, which it does only if the session is still `base`."""
 
     base: SessionState
-    lines: Sequence[Line]
     change: Change
     new_ids: dict[str, int]
     """Each id that the lines bring in, with its line."""
@@ -39,23 +39,20 @@ class Import(Operation[bool]):
 
     def run(self, batch: Batch) -> bool:
         session_id = self.base.id
-        if codec.encode(batch.states.get(session_id) or SessionState(id=session_id)) != codec.encode(self.base):
+        if head_row(batch.states.get(session_id) or SessionState(id=session_id)) != head_row(self.base):
             return False
         batch.flush()
         if used := [(self.new_ids[id], id, owner) for id, owner in _uses(batch.sql, session_id, self.new_ids)]:
             number, id, owner = min(used)
             raise Conflict(f"line {number}: {id} is already used by {owner}: import into another store")
         batch.keep(self.change)
-        for line in self.lines:
-            if line.whole_output is not None and isinstance(line.data, events.ToolSucceeded | events.ToolFailed):
-                batch.rows.add_output(self.change.state, line.data.call_id, line.whole_output)
         return True
 
 
 def compare(sql: Sql, lines: Sequence[Line]) -> tuple[SessionState, Sequence[Line]]:
     """The session as it is stored, and the lines that are new to it. Those that are not must equal what it has."""
     first, session_id = lines[0], lines[0].session_id
-    state = queries.complete(sql, queries.heads(sql, [session_id]).get(session_id) or SessionState(id=session_id))
+    state = queries.state(sql, session_id) if queries.heads(sql, [session_id]) else SessionState(id=session_id)
     if first.seq > state.seq + 1:
         raise InvalidParams(
             f"line {first.number}: the log has a gap: it starts at event {first.seq}, and this store needs event "
@@ -73,7 +70,7 @@ def compare(sql: Sql, lines: Sequence[Line]) -> tuple[SessionState, Sequence[Lin
 
 def fold(base: SessionState, lines: Sequence[Line]) -> Import:
     """Makes the change that the new lines amount to, which leaves the session at rest."""
-    if base.status in ("running", "waiting"):
+    if base.at_work:
         raise Conflict(f"line {lines[0].number}: {base.id} is at work here: wait for it or interrupt it first")
     change, new_ids = Change(base, ""), dict[str, int]()
     owner = change.state.replay_owner = base.replay_owner or lines[0].origin
@@ -90,40 +87,22 @@ def fold(base: SessionState, lines: Sequence[Line]) -> Import:
             _emit(change, line)
     change.now = timestamp()
     rules.end_import(change)
-    return Import(base, lines, change, new_ids)
+    return Import(base, change, new_ids)
 
 
 def _emit(change: Change, line: Line) -> None:
     state, data = change.state, line.data
     change.now = line.time
     try:
-        _check_fit(state, data)
         change.emit(data, line.id)
     except LookupError as error:
         raise InvalidParams(f"{events.PREFIX}{data.tag} does not fit the events before it: {error}") from None
-    if not state.calls and not data.tag.startswith(("step.ended", "tool.")):
-        state.message = None
+    if line.whole_output is not None and isinstance(data, events.ToolSucceeded | events.ToolFailed):
+        change.outputs[data.call_id] = line.whole_output
     if len(state.pending) > MAX_PENDING or (state.message and len(state.message.parts) > MAX_PARTS):
         raise LimitExceeded(f"the limits are {MAX_PENDING:,} pending inputs, and {MAX_PARTS:,} parts in a message")
     if getattr(data, "usage", None) and max(astuple(state.usage)) > MAX_TOKENS:
         raise LimitExceeded("the session's usage adds up to more than can be stored")
-
-
-def _check_fit(state: SessionState, data: events.EventData) -> None:
-    """What the fold takes for granted, because the rules never emit otherwise."""
-    if state.seq == 0 and not isinstance(data, events.Created):
-        raise LookupError("a log starts with session.created")
-    match data:
-        case events.PermissionReplied() if state.call(data.call_id).permission_id != data.id:
-            raise LookupError(f"{data.call_id} is not waiting for {data.id}")
-        case events.PermissionAsked() | events.ToolStarted() if state.call(data.call_id).status != "ready":
-            raise LookupError(f"{data.call_id} has started, or is waiting for approval")
-        case events.ToolSucceeded() | events.ToolRetried() if state.call(data.call_id).status != "running":
-            raise LookupError(f"{data.call_id} has not started")
-        case events.ToolFailed() if state.call(data.call_id).status == "asking":
-            raise LookupError(f"{data.call_id} is waiting for approval")
-        case events.CompactionEnded() if data.through_seq > (state.message_seq - 1 if state.calls else state.seq):
-            raise LookupError("a summary can cover only messages that have settled")
 
 
 def _new_ids(line: Line) -> tuple[str, ...]:

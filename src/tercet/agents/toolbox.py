@@ -3,7 +3,6 @@
 import logging
 import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Literal
 
 import trio
 from attrs import frozen
@@ -11,6 +10,7 @@ from attrs import frozen
 from tercet.agents.agent import Agent
 from tercet.agents.permissions import policy_for
 from tercet.models.model import ToolSpec
+from tercet.schema.calls import JudgedCall, ToolResult
 from tercet.schema.errors import ToolInterrupted, Unavailable, sole_error
 from tercet.schema.events import TOOL_INTERRUPTED
 from tercet.schema.json import JsonObject, valid_text
@@ -25,27 +25,6 @@ from tercet.workspace.workspace import Workspace, WorkspaceError
 LOOKUP_TIMEOUT_SECONDS = 30
 
 _logger = logging.getLogger("tercet.tools")
-
-
-@frozen
-class Verdict:
-    """What to do with a call. `error` is for the model; `resources` are what a reply of `always` would save."""
-
-    arguments: JsonObject
-    action: Literal["allow", "ask", "fail"]
-    error: str = ""
-    resources: tuple[str, ...] = ()
-    idempotent: bool = False
-
-
-@frozen
-class ToolResult:
-    """How a call ended. `whole` is there if `text` was cut. With `unknown`, its effect may or may not have happened."""
-
-    text: str
-    failed: bool = False
-    whole: str | None = None
-    unknown: bool = False
 
 
 @frozen
@@ -76,7 +55,9 @@ class Toolbox:
             await self._refresh()
         return self._specs
 
-    async def judge(self, name: str, arguments: JsonObject | str, granted: Callable[[str], Collection[str]]) -> Verdict:
+    async def judge(
+        self, name: str, arguments: JsonObject | str, granted: Callable[[str], Collection[str]]
+    ) -> JudgedCall:
         """Decides whether a call runs, waits for approval or fails. `granted` gives what `always` saved for a tool."""
         stored: JsonObject = {}
         try:
@@ -85,12 +66,12 @@ class Toolbox:
             parsed = entry.tool.parse(stored)
             asking = () if entry.action == "allow" else await self._needing_approval(entry, parsed)
             if asking and (ungranted := _ungranted(asking, granted(name))):
-                return Verdict(stored, "ask", "", ungranted, entry.tool.idempotent)
-            return Verdict(stored, "allow", "", (), entry.tool.idempotent)
+                return JudgedCall(name, stored, "ask", "", ungranted, entry.tool.idempotent)
+            return JudgedCall(name, stored, "allow", "", (), entry.tool.idempotent)
         except BaseException as error:
             raise_if_ending(error)
             _logger.debug("a call of %.64s cannot run", name, exc_info=error)
-            return Verdict(stored, "fail", valid_text(_explain(error)[:4000]))
+            return JudgedCall(name, stored, "fail", valid_text(_explain(error)[:4000]))
 
     async def run(self, name: str, arguments: JsonObject, context: ToolContext) -> ToolResult:
         """Runs a call that was allowed or approved."""

@@ -11,8 +11,9 @@ import trio
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
 
-from tercet.agents.toolbox import Toolbox, ToolResult
+from tercet.agents.toolbox import Toolbox
 from tercet.models.model import Answer, Model, ModelError, ModelRequest
+from tercet.schema.calls import ToolResult
 from tercet.schema.errors import sole_error
 from tercet.schema.json import JsonObject
 from tercet.tools.tool import ToolContext

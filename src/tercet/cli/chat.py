@@ -99,7 +99,7 @@ class _Chat:
             await self._nursery.start(self._screen.run)
             await self._nursery.start(self._follower.run)
             if isinstance(self._place, Embedded):
-                self._place.core.directory.wake(self._handle.id)
+                self._place.core.sessions.wake(self._handle.id)
             for task in (self._keep_current, self._animate, self._obey):
                 self._nursery.start_soon(task)
             async for typed in self._screen.typed:

@@ -117,7 +117,7 @@ def _check_reach(place: Place, options: Options, session: Session, agent: str) -
 
 async def _check_open_calls(place: Embedded, session: Session) -> None:
     """Unnamed agents share a name, and the wrong one would fail a call that someone has just approved."""
-    state, agent = await place.core.services.store.control(session.id), place.core.locations.agent(session.agent)
+    state, agent = await place.core.store.state_to_claim(session.id), place.core.locations.agent(session.agent)
     if any(isinstance(tool, ToolSource) for tool in agent.tools):
         return
     if missing := {state.part(call.id).name for call in state.calls} - {tool.name for tool in agent.tools}:
@@ -129,7 +129,7 @@ async def _check_open_calls(place: Embedded, session: Session) -> None:
 
 async def _check_model(place: Embedded, session: Session) -> None:
     """A missing key must not cost a prompt, and the demo model must not stand in for a real one unasked."""
-    state, locations = await place.core.services.store.head(session.id), place.core.locations
+    state, locations = await place.core.store.head(session.id), place.core.locations
     agent = locations.agent(session.agent)
     locations.model(agent, state.pinned_model)
     if not (state.model_pinned or place.model_chosen or agent.model is not None or session.model == "demo"):

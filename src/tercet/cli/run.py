@@ -101,7 +101,7 @@ class _Run:
         else:
             wait = partial(self._handle.resume)
             if isinstance(self._place, Embedded):
-                self._place.core.directory.wake(session.id)
+                self._place.core.sessions.wake(session.id)
         outcome = None
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._see_to_approvals, nursery.cancel_scope)

@@ -4,7 +4,7 @@ import contextlib
 
 import trio
 
-from tercet.actors.session.machine.state import SessionState
+from tercet.actors.session.machine.state import Head
 from tercet.actors.storage.batch import DeleteSession
 from tercet.actors.storage.engines.database import Sql
 from tercet.actors.storage.upkeep import check, log_format, replay
@@ -34,7 +34,7 @@ class LocalMaintenance:
         check_flag(dry_run, "dry_run")
         after = "" if cursor is None else SessionId.check(cursor, "cursor")
         old, cursor = await self._store.scan(_older_than, read_time(before, "before"), after)
-        due = [state for state in old if state.status in ("idle", "failed") and not state.pending_from]
+        due = [state for state in old if not state.at_work and not state.pending_from]
         deleted = [state.id for state in due] if dry_run else await self._delete(due)
         return PrunePage(tuple(deleted), len(old) - len(deleted), cursor)
 
@@ -53,7 +53,7 @@ class LocalMaintenance:
                 return Imported(session_id, len(lines), len(new), operation.change.stopped)
         raise Conflict(f"{session_id} keeps changing during the import: leave it alone, and try again")
 
-    async def _delete(self, states: list[SessionState]) -> list[str]:
+    async def _delete(self, states: list[Head]) -> list[str]:
         """A session that has changed since it was read is kept."""
         replies = [(state.id, self._store.submit(DeleteSession(state.id, at_seq=state.seq))) for state in states]
         deleted = []
@@ -64,13 +64,13 @@ class LocalMaintenance:
         return deleted
 
 
-def _older_than(sql: Sql, before: str, after: str) -> tuple[list[SessionState], str | None]:
+def _older_than(sql: Sql, before: str, after: str) -> tuple[list[Head], str | None]:
     """The old sessions of the next page, which is no more than one transaction can delete quickly, and its cursor."""
     rows = list(sql.execute("SELECT id, state FROM session WHERE id > ? ORDER BY id LIMIT ?", (after, PRUNE_SESSIONS)))
     old, weight = [], 0
     for id, text in rows:
         try:
-            state = codec.decode(text, SessionState)
+            state = codec.decode(text, Head)
         except (LookupError, ValueError, TypeError):
             raise Unavailable(f"{id!r:.130} cannot be read: run `tercet check`, and restore a backup") from None
         if state.updated_at < before:

@@ -4,11 +4,12 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 from attrs import field, frozen
 
 from tercet.actors.storage.engines.database import SqlDriver
+from tercet.actors.storage.placement import Executes
 from tercet.agents.agent import Agent
 from tercet.models.model import Model
 from tercet.models.resolver import ModelSettings
@@ -60,8 +61,7 @@ class Settings:
     tracer_provider: "TracerProvider | None" = None
 
     # Not offered to hosts.
-    executes: Literal["all", "own", "none"] = "all"
-    """Every session with work, only those that this runtime's callers wake, or none."""
+    executes: Executes = "all"
     creates: bool = True
     """Whether an empty database may be set up."""
     lock_wait_seconds: float = 5

@@ -7,20 +7,12 @@ import sqlite3
 from pathlib import Path
 
 from tercet.actors.storage import queries
-from tercet.actors.storage.engines.sqlite import FILE_NAME, SqliteDatabase
+from tercet.actors.storage.engines.sqlite import FILE_NAME
 from tercet.actors.storage.engines.sqlite_files import sibling
 from tercet.schema.errors import InvalidParams
 
 FOLDER = "tenants"
 _is_name = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,62}[A-Za-z0-9_-])?").fullmatch
-
-
-class TenantDatabase(SqliteDatabase):
-    doubles_locks = False
-    """It would take two more descriptors for each tenant, and tenants have no local workspace by default."""
-
-    def _reserve_log(self) -> None:
-        """Tenants open often and most write little, so a log that starts at full size would cost more than it saves."""
 
 
 def check_tenant_name(name: str) -> str:

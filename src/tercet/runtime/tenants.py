@@ -25,6 +25,7 @@ from attrs import evolve
 
 from tercet.actors.mailbox import Mailbox
 from tercet.actors.storage import queries
+from tercet.runtime.backend import Backend, Load
 from tercet.runtime.core import Core
 from tercet.runtime.runtime import Runtime, open_core
 from tercet.runtime.settings import Settings
@@ -113,6 +114,9 @@ class Tenants:
     def cores(self) -> list[Core]:
         tenants = (*self._current.values(), *self._closing.values())
         return [tenant.runtime._core for tenant in tenants if tenant.is_open]
+
+    def loads(self) -> list[Load]:
+        return [Backend(core).load() for core in self.cores]
 
     def lines(self, name: str) -> Lines:
         """A tenant's remote workspaces. They stay connected while it is closed."""
@@ -290,12 +294,12 @@ def host_settings(settings: Settings) -> Settings:
 
 def _has_work(core: Core) -> bool:
     """A session that waits for approval has none, and nor has one that this process cannot run."""
-    services = core.services
-    if services.drains:
+    placement = core.services.placement
+    if core.sessions.drains:
         return True
     try:
-        limit = len(services.unserved) + 1
-        running = services.store.database.read_nowait(lambda sql: queries.running(sql, ("", ""), limit, None))
+        limit = len(placement.unserved) + 1
+        running = placement.database.read_nowait(lambda sql: queries.running(sql, ("", ""), limit, None))
     except Unavailable:
         return False
-    return any(session_id not in services.unserved for _, session_id, _ in running)
+    return any(session_id not in placement.unserved for _, session_id, _ in running)

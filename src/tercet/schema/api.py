@@ -1,9 +1,10 @@
-"""The session interface, which the embedded runtime and the client both offer."""
+"""The session interface, and the one implementation that the embedded runtime and the client share."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from typing import Any, Protocol
 
+from tercet.schema.ids import MessageId, SessionId
 from tercet.schema.messages import ImagePart
 from tercet.schema.values import (
     Delivery,
@@ -21,6 +22,7 @@ from tercet.schema.values import (
     SessionPage,
     Status,
 )
+from tercet.schema.verbs import Transport, Verb, verb
 
 
 class SessionHandle(Protocol):
@@ -32,15 +34,19 @@ class SessionHandle(Protocol):
     @property
     def id(self) -> str: ...
 
+    @verb("session.get", "read")
     async def get(self) -> Session:
         """The session as it stands."""
 
+    @verb("session.update", "write")
     async def update(self, *, title: str | None = None, agent: str | None = None, model: str | None = None) -> Session:
         """Changes what is given. A new agent or model applies from the next step."""
 
+    @verb("session.delete", "write")
     async def delete(self) -> None:
         """Interrupts the session, then removes it with its whole log."""
 
+    @verb("session.prompt", "prompt", new_id=MessageId)
     async def prompt(
         self,
         text: str,
@@ -50,35 +56,54 @@ class SessionHandle(Protocol):
         resume: bool = True,
         images: Sequence[ImagePart] = (),
     ) -> Receipt:
-        """Admits an input, and returns once it is on disk. With an `id`, sending it again is safe."""
+        """Sends a message to the agent, and returns once it is saved. `wait` gives the answer.
 
+        Args:
+            id: `msg_` and up to 120 more characters. With one, sending the same prompt again is safe.
+            delivery: `steer` joins the work under way before its next step; `queue` waits until that work is done.
+            resume: If false, the message is only saved, and goes along with the session's next work.
+
+        Raises:
+            Conflict: The id was used for another session, text or delivery.
+            LimitExceeded: The prompt is too large, or too many are pending.
+        """
+
+    @verb("session.wait", "wait", repeatable=True)
     async def wait(self, input_id: str | None = None) -> Outcome:
         """Waits for an input's outcome or, without one, until the session is idle or failed."""
 
+    @verb("session.resume", "work")
     async def resume(self) -> Outcome:
         """Runs held inputs and unanswered history, or joins the work under way, and waits for its end."""
 
+    @verb("session.interrupt", "write", result_field="interrupted")
     async def interrupt(self, *, drop_pending: bool = False) -> bool:
         """Stops the work and holds the pending inputs, or drops them. Returns whether there was work to stop."""
 
+    @verb("session.compact", "wait")
     async def compact(self) -> Outcome:
         """Replaces older history with a summary, for the model only. Cancelling it changes nothing."""
 
+    @verb("session.messages", "read")
     async def messages(self, *, after: int = 0, limit: int = 100) -> MessagePage:
         """The transcript after a sequence number."""
 
+    @verb("session.events", "read")
     async def events(self, *, after: int = 0, limit: int = 100) -> EventPage:
         """The log after a sequence number."""
 
     def subscribe(self, *, after: int = 0) -> AbstractAsyncContextManager[AsyncIterator[Event | Delta]]:
         """Each event after a sequence number, once and in order, and the live text between them."""
 
+    @verb("input.list", "read", result_field="inputs")
     async def inputs(self) -> tuple[PendingInput, ...]:
         """The pending inputs, oldest first."""
 
+    @verb("input.cancel", "write", repeatable=True)
     async def cancel_input(self, id: str) -> None:
         """Cancels a pending input. Raises `Conflict` once it is promoted."""
 
+    @verb("session.output", "read")
     async def output(self, call_id: str, *, offset: int = 0, limit: int = 50_000) -> OutputPage:
         """Pages through a tool's output that was cut for the model."""
 
@@ -86,6 +111,7 @@ class SessionHandle(Protocol):
 class Sessions(Protocol):
     """Somewhere that sessions live: a runtime in this process, or a client of a gateway."""
 
+    @verb("session.create", "write", new_id=SessionId)
     async def create_session(
         self,
         id: str | None = None,
@@ -101,13 +127,57 @@ class Sessions(Protocol):
     def session(self, id: str) -> SessionHandle:
         """A handle on a session. Its calls raise `NotFound` if there is none."""
 
+    @verb("session.list", "read")
     async def list_sessions(
         self, *, cursor: str | None = None, limit: int = 100, status: Status | None = None
     ) -> SessionPage:
         """Sessions, newest first."""
 
+    @verb("permission.list", "read", result_field="requests")
     async def permission_requests(self, session_id: str | None = None) -> tuple[PermissionRequest, ...]:
         """The calls that wait for approval, oldest first and 1,000 at most."""
 
+    @verb("permission.reply", "write")
     async def reply_permission(self, id: str, reply: PermissionReply, *, message: str | None = None) -> None:
         """Answers a request. The first reply wins: a later one raises `Conflict`."""
+
+
+class Handle(SessionHandle):
+    """It holds an id and nothing else of the session, so it never goes stale."""
+
+    def __init__(self, transport: Transport, id: str) -> None:
+        self._transport, self._id = transport, SessionId.check(id, "session_id")
+
+    @property
+    def id(self) -> str:
+        return self._id
+
+    def __repr__(self) -> str:
+        return f"<session {self._id}>"
+
+    def subscribe(self, *, after: int = 0) -> AbstractAsyncContextManager[AsyncIterator[Event | Delta]]:
+        return self._transport.subscribe(self._id, after)
+
+    async def _send(self, verb: Verb, arguments: tuple[object, ...], options: dict[str, object]) -> Any:
+        return await _call(self._transport, verb, verb.params(self._id, *arguments, **options))
+
+
+class Handles(Sessions):
+    _transport: Transport
+
+    def session(self, id: str) -> SessionHandle:
+        """A handle on a session. Its calls raise `NotFound` if there is none."""
+        return _handle(self._transport, id)
+
+    async def _send(self, verb: Verb, arguments: tuple[object, ...], options: dict[str, object]) -> Any:
+        return await _call(self._transport, verb, verb.params(*arguments, **options))
+
+
+async def _call(transport: Transport, verb: Verb, params: object) -> Any:
+    result = await transport.call(verb, params)
+    return _handle(transport, result.id) if verb.gives_handle else result
+
+
+def _handle(transport: Transport, id: str) -> SessionHandle:
+    # To mypy a protocol's empty method is abstract, though `verb` has given it a body.
+    return Handle(transport, id)  # type: ignore[abstract]

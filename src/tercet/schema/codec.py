@@ -28,12 +28,12 @@ TRANSIENT = {"transient": True}
 
 def dump(value: object) -> Json:
     """`value` as plain dicts, lists and scalars."""
-    return orjson.loads(orjson.dumps(value, default=_fields_of))
+    return orjson.loads(orjson.dumps(value, default=fields_of))
 
 
 def encode(value: object) -> str:
     """`value` as JSON text."""
-    return orjson.dumps(value, default=_fields_of).decode()
+    return orjson.dumps(value, default=fields_of).decode()
 
 
 def load(data: Json, kind: type[T]) -> T:
@@ -91,7 +91,7 @@ def _explain(error: BaseException, path: str) -> Iterator[str]:
         yield f"{path or 'the value'} {error}"
 
 
-def _fields_of(value: object) -> Any:
+def fields_of(value: object) -> Any:
     """One level of a value. orjson walks the containers below it, which is much faster than doing so in Python."""
     kind = type(value)
     if kind not in _unstructurers:

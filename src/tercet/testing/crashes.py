@@ -63,7 +63,7 @@ async def _run_once(
         async with trio.open_nursery() as nursery:
             await nursery.start(host.run)
             with trio.move_on_after(timeout_seconds) as timer:
-                running = scenario(SurvivingRuntime(host))
+                running = scenario(SurvivingRuntime(host))  # type: ignore[abstract]
                 if not isawaitable(running):
                     raise InvalidParams("scenario must be an async function: define it with `async def`")
                 await running

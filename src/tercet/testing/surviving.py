@@ -1,46 +1,32 @@
 """The runtime as a scenario sees it. Like a client that reconnects, it sends again what a crash cut off."""
 
 import contextlib
+import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import Any, Self, cast
 
-from attrs import evolve
-
 from tercet.actors.storage import keyed_state
-from tercet.runtime.runtime import Runtime
-from tercet.schema.api import SessionHandle
+from tercet.runtime.backend import Backend
+from tercet.runtime.runtime import Runtime, backend_of
 from tercet.schema.errors import Conflict, NotFound
-from tercet.schema.ids import MessageId, SessionId
 from tercet.schema.json import Json
 from tercet.schema.keyed_state import KeyedState
-from tercet.schema.values import ActorStatistics, Delta, Event, PermissionReply, PermissionRequest, Receipt, SessionPage
+from tercet.schema.values import ActorStatistics, Delta, Event
+from tercet.schema.verbs import Verb
 from tercet.testing.host import CrashingHost
+
+# What a verb raises when it is sent again, if its first attempt was committed.
+_ALREADY_DONE = {"session.delete": NotFound, "permission.reply": Conflict}
 
 
 class SurvivingRuntime(Runtime):
     def __init__(self, host: CrashingHost) -> None:
-        self._host = host
+        self._host, self._transport = host, cast(Backend, _Resending(host))
 
     @property
     def state(self) -> KeyedState:
         return cast(KeyedState, _State(self._host))
-
-    async def create_session(self, id: str | None = None, **options: Any) -> SessionHandle:
-        chosen = SessionId.create() if id is None else id
-        await self._host.call(lambda runtime: runtime.create_session(chosen, **options))
-        return self.session(chosen)
-
-    def session(self, id: str) -> SessionHandle:
-        return cast(SessionHandle, _Session(self._host, SessionId.check(id, "session_id")))
-
-    async def list_sessions(self, **options: Any) -> SessionPage:
-        return await self._host.call(lambda runtime: runtime.list_sessions(**options))
-
-    async def permission_requests(self, session_id: str | None = None) -> tuple[PermissionRequest, ...]:
-        return await self._host.call(lambda runtime: runtime.permission_requests(session_id))
-
-    async def reply_permission(self, id: str, reply: PermissionReply, *, message: str | None = None) -> None:
-        await _once(self._host, lambda runtime: runtime.reply_permission(id, reply, message=message), Conflict)
 
     def statistics(self) -> ActorStatistics:
         return self._host.runtime.statistics()
@@ -49,30 +35,24 @@ class SurvivingRuntime(Runtime):
         raise Conflict("crash_everywhere closes the runtime: just return from the scenario")
 
 
-class _Session:
-    def __init__(self, host: CrashingHost, id: str) -> None:
-        self._host, self.id = host, id
+class _Resending:
+    def __init__(self, host: CrashingHost) -> None:
+        self._host = host
 
-    def __getattr__(self, name: str) -> Callable[..., Awaitable[object]]:
-        getattr(SessionHandle, name)
+    async def call(self, verb: Verb, params: Any) -> Any:
+        attempts = itertools.count()
 
-        async def call(*arguments: object, **options: object) -> object:
-            return await self._host.call(lambda runtime: getattr(runtime.session(self.id), name)(*arguments, **options))
+        async def attempt(params: Any, runtime: Runtime) -> Any:
+            is_done = [_ALREADY_DONE[verb.name]] if next(attempts) and verb.name in _ALREADY_DONE else []
+            with contextlib.suppress(*is_done):
+                return await backend_of(runtime).call(verb, params)
 
-        return call
-
-    async def prompt(self, text: str, *, id: str | None = None, **options: Any) -> Receipt:
-        chosen = MessageId.create() if id is None else id
-        receipt = await self._host.call(lambda runtime: runtime.session(self.id).prompt(text, id=chosen, **options))
-        return evolve(receipt, duplicate=False) if id is None else receipt
-
-    async def delete(self) -> None:
-        await _once(self._host, lambda runtime: runtime.session(self.id).delete(), NotFound)
+        return await verb.send_repeatably(params, lambda params: self._host.call(partial(attempt, params)))
 
     @contextlib.asynccontextmanager
-    async def subscribe(self, *, after: int = 0) -> AsyncIterator[AsyncIterator[Event | Delta]]:
+    async def subscribe(self, session_id: str, after: int) -> AsyncIterator[AsyncIterator[Event | Delta]]:
         async with contextlib.AsyncExitStack() as subscriptions:
-            stream = _Stream(self._host, self.id, after, subscriptions)
+            stream = _Stream(self._host, session_id, after, subscriptions)
             await self._host.call(stream.opened)
             yield stream
 
@@ -121,16 +101,3 @@ class _State:
                 self._host.database.spared -= 1
 
         return call
-
-
-async def _once(host: CrashingHost, operation: Callable[[Runtime], Awaitable[None]], done: type[Exception]) -> None:
-    """For a call that raises `done` when it is sent again, if the first attempt was committed."""
-    attempts = 0
-
-    async def attempt(runtime: Runtime) -> None:
-        nonlocal attempts
-        attempts += 1
-        with contextlib.suppress(*[done] * (attempts > 1)):
-            await operation(runtime)
-
-    await host.call(attempt)

@@ -7,6 +7,7 @@ import pytest
 import trio
 
 import tercet
+from support.actors import threads_inline
 from support.agents import Hold, Stage, ask, call, data_of, tags, until
 from tercet.actors.session.machine import commands
 from tercet.actors.storage.batch import DeleteSession
@@ -29,7 +30,7 @@ async def test_an_approved_call_runs_the_tool_of_the_agent_that_asked(tmp_path):
 
 async def test_a_jumping_clock_does_not_jump_while_storage_works(tmp_path, autojump_clock):
     for _ in range(2):
-        with trio.fail_after(1):
+        with threads_inline(), trio.fail_after(1):
             async with tercet.open_runtime(tmp_path, [Stage().agent()]) as runtime:
                 assert (await ask(await runtime.create_session("ses_1"))).text == "done"
 

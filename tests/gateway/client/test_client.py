@@ -189,7 +189,7 @@ async def test_a_subscription_resumes_with_no_doubled_text(site):
             await session.prompt("halt")
             assert (await next_delta(stream)).text == "half "
             relay.cut()
-            site.runtime._core.hub.live[session.id].text("and ")
+            site.runtime._core.services.hub.live[session.id].text("and ")
             delta = await next_delta(stream)
             assert (delta.offset, delta.text) == (5, "and ")
 

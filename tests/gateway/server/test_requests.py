@@ -4,6 +4,8 @@ import jsonschema
 import pytest
 import trio
 
+from tercet.runtime import backend
+
 
 def frame(method="server.info", **fields):
     return json.dumps({"jsonrpc": "2.0", "method": method, **fields})
@@ -146,11 +148,11 @@ async def test_a_subscriber_is_told_when_its_session_is_deleted(peer):
 
 
 async def test_a_fault_in_a_handler_is_an_internal_error_that_tells_nothing(site, peer, monkeypatch, caplog):
-    async def list_sessions(**_):
+    async def list_sessions(core, **_):
         await trio.lowlevel.checkpoint()
         raise ValueError("private")
 
-    monkeypatch.setattr(site.runtime, "list_sessions", list_sessions)
+    monkeypatch.setitem(backend._HANDLERS, "session.list", list_sessions)
     error = await peer.refusal("session.list")
     assert error["code"] == -32603 and "private" not in error["message"] and "private" in caplog.text
     caplog.clear()

@@ -206,7 +206,7 @@ async def test_all_tenants_hand_over_in_one_grace_period(open_site, stage):
             await hold.reached.wait()
         cores = site.tenants.cores
         site.nursery.start_soon(site.runtime.aclose)
-        await site.eventually(lambda: all(core.directory.stopping for core in cores))
+        await site.eventually(lambda: all(core.sessions.stopping for core in cores))
         for hold in holds.values():
             hold.release()
     async with open_site({}) as site:

@@ -152,7 +152,7 @@ async def test_a_handover_lets_a_remote_command_finish(open_site, stage, work):
         await (await coder(site.runtime, id="ses_a")).prompt("go")
         await site.eventually((work / "began").exists)
         site.nursery.start_soon(site.runtime.aclose)
-        await site.eventually(lambda: site.runtime._core.directory.stopping)
+        await site.eventually(lambda: site.runtime._core.sessions.stopping)
         (work / "end").touch()
     async with open_site(executes="none") as site:
         assert await results(site.runtime.session("ses_a")) == ["finished\n"]
@@ -263,7 +263,7 @@ async def test_among_nodes_the_one_with_the_workspace_runs_the_session(open_site
     stage.script = [call("shell", command="pwd")]
     async with open_site(database=postgres_url) as one, open_site(database=postgres_url, data="other") as other:
         await (session := await coder(one.runtime)).prompt("go")
-        await one.eventually(lambda: one.runtime._core.services.unserved)
+        await one.eventually(lambda: one.runtime._core.services.placement.unserved)
         assert "step.started" not in await tags(session)
         await other.offer(work)
         assert (await session.wait()).status == "completed" and await results(session) == [f"{work}\n"]

@@ -216,7 +216,7 @@ async def test_a_resume_during_an_interrupt_from_another_node_starts_after_it(a,
     await hold.reached.wait()
     a.proxy.freeze()
     nursery.start_soon(b.session.interrupt)
-    while not (await b.runtime._store.head("ses_1")).stop_seq:
+    while not (await b.runtime._core.store.head("ses_1")).claim.stop_seq:
         await trio.sleep(0.01)
 
     async def thaw():
@@ -245,4 +245,4 @@ async def test_a_stopping_node_hands_over_with_nothing_synthetic_and_without_wai
 
 
 def knows_a_peer(node):
-    return node.runtime._core.directory.pass_on.__self__._loads
+    return node.runtime._core.services.placement.peers.loads

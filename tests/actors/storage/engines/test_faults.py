@@ -156,4 +156,4 @@ async def test_a_log_that_has_been_replaced_is_noticed(place, monkeypatch):
 async def test_a_commit_during_which_the_log_goes_is_not_acknowledged(place):
     async with place.open() as runtime:
         with pytest.raises(tercet.Unavailable, match="moved, deleted or replaced"):
-            await runtime._store.database.transaction(lambda _: (place.data / "tercet.sqlite3-wal").unlink())
+            await runtime._core.store.database.transaction(lambda _: (place.data / "tercet.sqlite3-wal").unlink())

@@ -1,0 +1,40 @@
+"""Outcomes. Each follows from the log alone, so it is the same afterwards, after a restart and on any node.
+
+A promoted input's outcome is that of the first final answer or stop after its promotion.
+"""
+
+from typing import Literal, TypeAlias
+
+from tercet.schema import events
+from tercet.schema.messages import Failure, text_of
+from tercet.schema.values import Outcome
+
+InputState: TypeAlias = Literal["pending", "held", "promoted", "cancelled"]
+
+# Stored with each event as `ending`, so that a wait need not read the others.
+NO_ENDING, FINAL_ANSWER, STOPPED, WENT_IDLE = 0, 1, 2, 3
+DECIDING = (FINAL_ANSWER, STOPPED)
+RESTING = (STOPPED, WENT_IDLE)
+NOTHING_TO_DO = Outcome("completed")
+
+
+def ending(data: events.EventData) -> int:
+    if type(data) is events.StatusChanged:
+        return STOPPED if data.stopped else WENT_IDLE if data.status == "idle" else NO_ENDING
+    return FINAL_ANSWER if type(data) is events.StepEnded and data.final else NO_ENDING
+
+
+def decided_by(data: events.EventData) -> Outcome | None:
+    """The outcome that this event gives to the promoted inputs that have none yet."""
+    if type(data) is events.StepEnded and data.final:
+        return Outcome("completed", text_of(data.parts), data.message_id)
+    if type(data) is events.StatusChanged and data.stopped:
+        return Outcome(data.stopped, error=data.error)
+    return None
+
+
+def of_unpromoted(state: InputState, in_drain: bool, error: Failure | None) -> Outcome | None:
+    """A drain takes held inputs too, so one is `held` only once no drain can."""
+    if state == "cancelled":
+        return Outcome("cancelled")
+    return Outcome("held", error=error) if state == "held" and not in_drain else None

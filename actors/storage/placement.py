@@ -1,0 +1,135 @@
+"""Placement: whether this process has the store to itself, or shares it with other nodes.
+
+All that differs between the two is asked of a `Placement`. `Solo` is here; `Clustered` is in `supervision/cluster`.
+"""
+
+import math
+import secrets
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from typing import Literal, Protocol, TypeAlias, TypeVar
+
+import trio
+
+from tercet.actors.session.machine.state import Head
+from tercet.actors.storage import queries
+from tercet.actors.storage.cache.copies import Copies, SoloCopies
+from tercet.actors.storage.cache.hot import HotPlane
+from tercet.actors.storage.engines.database import Database, Row, Sql, in_thread, one, select_in
+
+T = TypeVar("T")
+Executes: TypeAlias = Literal["all", "own", "none"]
+"""Every session with work, only those that this runtime's callers wake, or none."""
+
+
+class Workload(Protocol):
+    """What this process is executing."""
+
+    mode: Executes
+
+    @property
+    def stopping(self) -> bool: ...
+
+    @property
+    def working(self) -> int: ...
+
+    @property
+    def drains(self) -> Collection[str]: ...
+
+
+class Placement:
+    """Each default is the answer for a process that has no peers."""
+
+    sweep_seconds: float = 5
+    passing_faults: tuple[type[Exception], ...] = ()
+    """The faults of a read that are worth waiting out."""
+
+    def __init__(self, database: Database, copies: Copies) -> None:
+        self.database, self.copies = database, copies
+        self.node = f"node-{secrets.token_hex(6)}"
+        """This runtime's name, as the owner of claims."""
+        self.may_claim = True
+        self.unserved: dict[str, float] = {}
+        """Sessions that this process cannot execute, and when that was last found."""
+
+    # The storage actor's life
+
+    async def start(self, *, is_first: bool) -> None:
+        """Before the first batch of each run of the actor."""
+
+    async def stop(self, stamp: str | None) -> None:
+        """`stamp` is that of a hot plane which may be trusted next time."""
+
+    @property
+    def renew_at(self) -> float:
+        return math.inf
+
+    async def renew_if_due(self, workload: Workload) -> None:
+        """Keeps this node's right to execute, between batches."""
+
+    async def renew_during_batches(self, workload: Workload, is_committing: Callable[[], bool]) -> None:
+        """Runs beside the storage actor."""
+
+    # Inside a transaction
+
+    def lock_heads(self, sql: Sql, session_ids: Sequence[str]) -> list[Row]:
+        return select_in(sql, queries.HEADS, session_ids)
+
+    def foreign_owners(self, sql: Sql, heads: Iterable[Head]) -> Container[str | None]:
+        """Other nodes whose claims on these sessions still hold."""
+        return ()
+
+    def announce(self, sql: Sql, session_ids: Collection[str], *, state_changed: bool) -> None:
+        """Tells other nodes what a batch has changed."""
+
+    # Reading
+
+    def peek(self, read: Callable[[Sql], T]) -> T | None:
+        """Reads on the calling thread, unless that would wait for a server."""
+        return self.database.read_nowait(read)
+
+    def running(self, sql: Sql, after: tuple[str, str], limit: int) -> list[tuple[str, str, str | None]]:
+        """As `queries.running`, without the sessions that another live node holds."""
+        return queries.running(sql, after, limit, None)
+
+    # Who executes a session
+
+    @property
+    def first_refusal_seconds(self) -> float:
+        """How long a sweep leaves an unclaimed session to the node that took its prompt, or was offered it."""
+        return 0
+
+    def all_agents(self, own: Container[str]) -> Container[str] | None:
+        """Every agent that could execute a session, if that is known."""
+        return own
+
+    def others_had_their_turn(self, session_id: str) -> bool:
+        return True
+
+    def obstacle(self, head: Head, agent: str) -> str | None:
+        """What this node lacks and another may have. With no other, the step or the tool fails and says so."""
+        return None
+
+    def pass_on(self, head: Head, workload: Workload) -> bool:
+        """Offers a session that has work and no owner to another node, and says whether it did."""
+        return False
+
+
+class Solo(Placement):
+    """The only writer, which can therefore trust its copies: across a restart too, by a stamp."""
+
+    def __init__(self, database: Database, hot: HotPlane) -> None:
+        super().__init__(database, SoloCopies(database, hot))
+
+    async def start(self, *, is_first: bool) -> None:
+        if is_first:
+            # The stamp is spent before any other write, so that after a crash no copy of the map matches it.
+            spend = "DELETE FROM meta WHERE name = 'hot_stamp' RETURNING value"
+            with trio.CancelScope(shield=True):
+                row = await self.database.transaction(lambda sql: one(sql.execute(spend, ())))
+            if row is not None:
+                await in_thread(lambda: self.copies.hot.reopen(row[0]))
+
+    async def stop(self, stamp: str | None) -> None:
+        put = "INSERT INTO meta (name, value) VALUES ('hot_stamp', ?) ON CONFLICT (name) DO NOTHING"
+        if stamp is not None:
+            await self.database.transaction(lambda sql: one(sql.execute(put, (stamp,))))

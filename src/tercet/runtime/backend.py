@@ -1,0 +1,113 @@
+"""The inside of a runtime, as its own handles and a gateway use it."""
+
+from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any, Self
+
+import orjson
+import trio
+from attrs import frozen
+
+from tercet.actors.session.followers import Subscription
+from tercet.actors.storage import keyed_state
+from tercet.actors.storage.batch import SetState
+from tercet.runtime import listing, verbs
+from tercet.runtime.core import Core
+from tercet.schema.arguments import check_integer
+from tercet.schema.events import Record
+from tercet.schema.ids import SessionId
+from tercet.schema.json import Json
+from tercet.schema.values import ActorStatistics, Delta, Event, StateEntry, Synced
+from tercet.schema.verbs import Verb
+
+_HANDLERS = verbs.HANDLERS | listing.HANDLERS
+
+
+@frozen
+class Load:
+    """`actors` are the top of the tree: below it, actors are named after sessions."""
+
+    actors: Sequence[ActorStatistics]
+    session_actors: int
+    drains: int
+    subscriptions: int
+
+
+class Backend:
+    """Implements `Transport`."""
+
+    def __init__(self, core: Core) -> None:
+        self.tree, self.counters, self.workspaces = core.tree, core.statistics, core.lines
+        self.settings, self.locations, self.state = core.settings, core.locations, core.services.state
+        self._core, self._store = core, core.services.store
+
+    async def call(self, verb: Verb, params: Any) -> Any:
+        if verb.kind == "prompt" and params.session_id in self._core.sessions.drains:
+            # A drain that has just answered ends in this very tick. After it, the admission can carry the next claim.
+            await trio.lowlevel.cancel_shielded_checkpoint()
+        await trio.lowlevel.checkpoint_if_cancelled()
+        return await self.start(verb, params)
+
+    def start(self, verb: Verb, params: Any) -> Awaitable[Any]:
+        """A prompt is queued by this call itself, so that prompts keep their order."""
+        arguments = vars(params)
+        if arguments.get("session_id") is not None:
+            SessionId.check(params.session_id, "session_id")
+        return _HANDLERS[verb.name](self._core, **arguments)
+
+    @asynccontextmanager
+    async def subscribe(self, session_id: str, after: int) -> AsyncIterator[AsyncIterator[Event | Delta]]:
+        with self.subscription(session_id, after) as subscription:
+            await self._store.head(session_id)
+            yield _Stream(subscription)
+
+    # For a gateway, which sends events without decoding them.
+
+    @contextmanager
+    def subscription(self, session_id: str, after: int) -> Iterator[Subscription]:
+        hub, id = self._core.services.hub, SessionId.check(session_id, "session_id")
+        subscription = Subscription(hub, self._store, id, check_integer(after, "after", 0))
+        with hub.following(subscription):
+            yield subscription
+
+    async def check_exists(self, session_id: str) -> None:
+        """Passes while a database server is away: a subscription waits for that, and ends if there is no session."""
+        with suppress(*self._store.placement.passing_faults):
+            await self._store.head(session_id)
+
+    async def records(self, session_id: str, after: int, limit: int) -> tuple[list[Record], bool]:
+        return await verbs.read_records(self._core, SessionId.check(session_id, "session_id"), after, limit)
+
+    def keep_secret(self, secret: str) -> None:
+        """Keeps a value out of commands' environments."""
+        self._core.secrets.add(secret)
+
+    async def read_private(self, key: str) -> StateEntry:
+        """Keyed state that no caller can reach."""
+        return await self._store.read(keyed_state.get, keyed_state.PRIVATE_NAMESPACE, key)
+
+    async def write_private(self, key: str, value: Json, *, if_version: int | None = None) -> None:
+        await self._store.write(SetState(keyed_state.PRIVATE_NAMESPACE, key, orjson.dumps(value).decode(), if_version))
+
+    def load(self) -> Load:
+        sessions, followers = self._core.sessions, self._core.services.hub.followers.values()
+        subscriptions = sum(isinstance(each, Subscription) for group in followers for each in group)
+        live = sessions.actors.statistics().child_count
+        return Load(self.tree.statistics().children, live, len(sessions.drains), subscriptions)
+
+
+class _Stream:
+    def __init__(self, subscription: Subscription) -> None:
+        self._subscription = subscription
+        self._ready: list[Record | Delta] = []
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event | Delta:
+        await trio.lowlevel.checkpoint()
+        while not self._ready:
+            notices = await self._subscription.receive()
+            self._ready = [notice for notice in reversed(notices) if not isinstance(notice, Synced)]
+        item = self._ready.pop()
+        return item.event() if isinstance(item, Record) else item

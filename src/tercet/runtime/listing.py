@@ -1,0 +1,115 @@
+"""Serves the verbs that span a runtime's sessions: making them, listing them, and their approvals."""
+
+import contextlib
+import os
+import re
+
+import trio
+
+from tercet.actors.session.machine import commands
+from tercet.actors.storage import queries
+from tercet.runtime.core import Core, resolve_directory
+from tercet.runtime.verbs import MAX_TITLE_BYTES, Handlers, choose_model
+from tercet.schema import events
+from tercet.schema.arguments import MAX_PAGE, check_choice, check_integer, check_name
+from tercet.schema.errors import InvalidParams, NotFound
+from tercet.schema.ids import PermissionId, SessionId
+from tercet.schema.json import check_text
+from tercet.schema.values import PermissionReply, PermissionRequest, Session, SessionPage, Status
+from tercet.workspace.wire import check_workspace_name
+
+MAX_MESSAGE_BYTES = 16_384
+
+
+async def create_session(
+    core: Core,
+    id: str | None,
+    title: str | None,
+    agent: str | None,
+    model: str | None,
+    directory: str | None,
+    workspace: str | None,
+) -> Session:
+    id = SessionId.create() if id is None else SessionId.check(id, "id")
+    if title is not None:
+        check_text(title, "title", MAX_TITLE_BYTES)
+    try:
+        name, place = choose_model(core, agent, model), _place(core, directory, workspace)
+    except InvalidParams:
+        if existing := await _existing(core, id, agent, model, directory, workspace):
+            return existing
+        raise
+    data = events.Created(core.locations.agent(agent).name, name, place, model is not None, title, workspace)
+    return (await core.store.write(commands.Create(id, data))).view()
+
+
+async def list_sessions(core: Core, cursor: str | None, limit: int, status: Status | None) -> SessionPage:
+    check_integer(limit, "limit", 1, MAX_PAGE)
+    if status is not None:
+        check_choice(status, "status", Status)
+    await trio.lowlevel.checkpoint()
+    read = core.store.read if status is None else core.store.scan
+    found = await read(queries.sessions, None if cursor is None else _read_cursor(cursor), status, limit + 1)
+    sessions = tuple(summary.view() for summary in found[:limit])
+    return SessionPage(sessions, f"{sessions[-1].created_at}/{sessions[-1].id}" if len(found) > limit else None)
+
+
+async def permission_requests(core: Core, session_id: str | None) -> tuple[PermissionRequest, ...]:
+    await trio.lowlevel.checkpoint()
+    if session_id is not None:
+        await core.store.head(session_id)
+    return await core.store.read(queries.permission_requests, session_id)
+
+
+async def reply_permission(core: Core, id: str, reply: PermissionReply, message: str | None) -> None:
+    PermissionId.check(id, "id")
+    check_choice(reply, "reply", PermissionReply)
+    if message is not None:
+        message = check_text(message, "message", MAX_MESSAGE_BYTES).strip() or None
+    session_id = await core.store.read(queries.permission_session, id)
+    await core.store.write(commands.AnswerPermission(session_id, id, reply, message))
+
+
+async def _existing(
+    core: Core, id: str, agent: object, model: object, directory: object, workspace: object
+) -> Session | None:
+    """Creating a session again must adopt it, also where its agent, model or directory has gone or never was."""
+    with contextlib.suppress(NotFound, ValueError, TypeError):
+        head = await core.store.head(id)
+        if isinstance(directory, str | os.PathLike):
+            directory = str(await trio.Path(core.default_directory, directory).resolve())
+        asked, stored = (agent, model, directory, workspace), (head.agent, head.model, head.directory, head.workspace)
+        if all(given in (None, found) for given, found in zip(asked, stored, strict=True)):
+            return head.view()
+    return None
+
+
+def _place(core: Core, directory: str | None, workspace: str | None) -> str:
+    if workspace is not None:
+        check_workspace_name(workspace, "workspace")
+    is_local = workspace is None and core.settings.local_workspace
+    if directory is None:
+        # Not the root: a server that is later given a local workspace would let the session read all of it.
+        return core.default_directory if is_local else "/" if workspace else "/nonexistent"
+    path = check_name(os.fspath(directory) if isinstance(directory, os.PathLike) else directory, "directory", 4096)
+    if is_local:
+        return resolve_directory(path, core.default_directory)
+    below = os.path.normpath(path.lstrip("/"))
+    if below.partition("/")[0] == "..":
+        raise InvalidParams(f"directory must be inside the workspace's own directory, unlike {path!r:.200}")
+    return os.path.normpath(f"/{below}")
+
+
+def _read_cursor(cursor: str) -> tuple[str, str]:
+    if not (isinstance(cursor, str) and re.fullmatch(r"[0-9T:.Z+-]{20,40}/ses_[A-Za-z0-9_.:-]{1,120}", cursor)):
+        raise InvalidParams(f"cursor must be one that an earlier page gave, not {cursor!r:.60}")
+    created_at, id = cursor.split("/")
+    return created_at, id
+
+
+HANDLERS: Handlers = {
+    "session.create": create_session,
+    "session.list": list_sessions,
+    "permission.list": permission_requests,
+    "permission.reply": reply_permission,
+}

@@ -1,0 +1,205 @@
+"""Serves the verbs of one session. `schema/api.py` declares and documents them.
+
+A verb that is one command needs nothing here: its command names it. The rest read, wait, or ask the Location first.
+"""
+
+from collections.abc import Awaitable, Callable, Container, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import trio
+from attrs import evolve
+
+from tercet.actors.session.binding import bind
+from tercet.actors.session.history import History
+from tercet.actors.session.machine import commands
+from tercet.actors.session.machine.rules import RULES
+from tercet.actors.storage import queries
+from tercet.actors.storage.batch import DeleteSession
+from tercet.models.model import ModelError
+from tercet.runtime import outcomes
+from tercet.runtime.core import Core
+from tercet.schema import events
+from tercet.schema.arguments import MAX_PAGE, check_choice, check_flag, check_images, check_integer, check_name
+from tercet.schema.errors import Conflict, InvalidParams, NotFound, TercetError, Unavailable
+from tercet.schema.events import Record
+from tercet.schema.ids import CallId, MessageId
+from tercet.schema.json import check_text, valid_text
+from tercet.schema.messages import Failure, ImagePart, Message
+from tercet.schema.values import Delivery, EventPage, MessagePage, Outcome, OutputPage, PendingInput, Receipt, Session
+
+Handlers: TypeAlias = dict[str, Callable[..., Awaitable[Any]]]
+
+MAX_TITLE_BYTES = 4096
+MAX_MODEL_BYTES = 256
+MAX_OUTPUT_PAGE = 2**20
+CLEANUP_TIMEOUT_SECONDS = 30
+
+
+async def get(core: Core, session_id: str) -> Session:
+    return (await core.store.head(session_id)).view()
+
+
+async def update(core: Core, session_id: str, title: str | None, agent: str | None, model: str | None) -> Session:
+    if title is not None:
+        check_text(title, "title", MAX_TITLE_BYTES)
+    name = None if agent is None and model is None else choose_model(core, agent, model)
+    return (
+        await core.store.write(commands.Update(session_id, events.Updated(title, agent, name, model is not None)))
+    ).view()
+
+
+async def delete(core: Core, session_id: str) -> None:
+    for _ in range(5):
+        await interrupt(core, session_id, False)
+        if await core.store.write(DeleteSession(session_id)):
+            return
+    raise Conflict(f"{session_id} keeps getting new work: stop prompting it, and delete it again")
+
+
+def prompt(
+    core: Core,
+    session_id: str,
+    text: str,
+    id: str | None,
+    delivery: Delivery,
+    resume: bool,
+    images: Sequence[ImagePart],
+) -> Awaitable[Receipt]:
+    check_text(text, "text", core.settings.max_prompt_bytes)
+    if not text or text.isspace():
+        raise InvalidParams("text must not be blank")
+    data = events.PromptAdmitted(
+        MessageId.create() if id is None else MessageId.check(id, "id"),
+        text,
+        "steer" if delivery == "steer" else check_choice(delivery, "delivery", Delivery),
+        () if images == () else check_images(images),
+        not check_flag(resume, "resume"),
+    )
+    command = commands.Admit(session_id, data, id is not None, core.settings.max_pending_inputs, _all_agents(core))
+    return core.sessions.admit(command).wait()
+
+
+async def wait(core: Core, session_id: str, input_id: str | None) -> Outcome:
+    if input_id is None:
+        return await outcomes.at_rest(core.services, session_id)
+    return await outcomes.of_input(core.services, session_id, MessageId.check(input_id, "input_id"))
+
+
+async def resume(core: Core, session_id: str) -> Outcome:
+    state = await core.store.write(commands.Resume(session_id, _all_agents(core)))
+    if state.claim.stop_seq:
+        # The work that it would join is being stopped on another node, so it starts after that.
+        await outcomes.of_work(core.services, state)
+        state = await core.store.write(commands.Resume(session_id, _all_agents(core)))
+    if not state.at_work:
+        return await core.store.read(queries.latest_outcome, session_id, state.seq)
+    return await outcomes.of_work(core.services, state)
+
+
+async def interrupt(core: Core, session_id: str, drop_pending: bool) -> bool:
+    check_flag(drop_pending, "drop_pending")
+    try:
+        with core.services.hub.frozen_text(session_id) as shown:
+            state = await core.store.write(commands.Interrupt(session_id, shown, drop_pending))
+    except NotFound:
+        return False
+    with trio.move_on_after(CLEANUP_TIMEOUT_SECONDS):
+        if state is not None and state.claim.stop_seq:
+            await outcomes.of_work(core.services, state)
+        await core.sessions.await_cleanup(session_id)
+    return state is not None
+
+
+async def compact(core: Core, session_id: str) -> Outcome:
+    state = await core.store.read(queries.state, session_id)
+    location = core.locations.get(state.directory, state.workspace)
+    if (bound := location.agent(state.agent)) is None:
+        raise Unavailable(f"this process has no agent named {state.agent!r}, which {session_id} uses")
+    binding = bind(core.services, location, bound, state, History())
+    await binding.history.refresh(core.store, state)
+    try:
+        compaction = await binding.compact(state, binding.sizes(state, ()), "demand")
+    except ModelError as error:
+        return Outcome("failed", error=Failure(error.type, valid_text(str(error))))
+    except TercetError:
+        raise
+    except Exception as error:
+        return Outcome("failed", error=Failure("internal", valid_text(f"{type(error).__name__}: {error}")))
+    if compaction is None:
+        return Outcome("completed")
+    await core.store.write(commands.Compact(session_id, state.log_id, compaction))
+    return Outcome("completed", compaction.data.summary, compaction.data.message_id)
+
+
+async def messages(core: Core, session_id: str, after: int, limit: int) -> MessagePage:
+    await _check_page(core, session_id, after, limit)
+    found, more = await core.store.read(queries.messages, session_id, after, limit)
+    return MessagePage(tuple(map(_without_provider_data, found)), more)
+
+
+async def read_events(core: Core, session_id: str, after: int, limit: int) -> EventPage:
+    records, more = await read_records(core, session_id, after, limit)
+    return EventPage(tuple(record.event() for record in records), more)
+
+
+async def read_records(core: Core, session_id: str, after: int, limit: int) -> tuple[list[Record], bool]:
+    await _check_page(core, session_id, after, limit)
+    return await core.store.read(queries.records, session_id, after, limit)
+
+
+async def inputs(core: Core, session_id: str) -> tuple[PendingInput, ...]:
+    head = await core.store.head(session_id)
+    return await core.store.scan(queries.pending_inputs, session_id) if head.pending_from else ()
+
+
+async def output(core: Core, session_id: str, call_id: str, offset: int, limit: int) -> OutputPage:
+    CallId.check(call_id, "call_id")
+    end = check_integer(offset, "offset", 0) + check_integer(limit, "limit", 1, MAX_OUTPUT_PAGE)
+    whole = await core.store.scan(queries.whole_output, session_id, call_id)
+    if whole is None:
+        await core.store.head(session_id)
+        raise NotFound(f"{session_id} has no cut output for {call_id}: an output that fits is whole in its message")
+    return OutputPage(whole[offset:end], offset, len(whole), end < len(whole))
+
+
+def choose_model(core: Core, agent: str | None, model: str | None) -> str:
+    """The name of the model that a session would run. Raises `InvalidParams` for an agent or model that cannot run."""
+    pinned = None if model is None else check_name(model, "model", MAX_MODEL_BYTES)
+    return core.locations.model(core.locations.agent(agent), pinned).name
+
+
+async def _write(command: Callable[..., commands.Command[Any]], core: Core, **params: object) -> Any:
+    return await core.store.write(command(**params))
+
+
+def _all_agents(core: Core) -> Container[str] | None:
+    return None if core.settings.executes == "none" else core.services.placement.all_agents(core.locations.agents)
+
+
+async def _check_page(core: Core, session_id: str, after: int, limit: int) -> None:
+    check_integer(after, "after", 0)
+    check_integer(limit, "limit", 1, MAX_PAGE)
+    await core.store.head(session_id)
+
+
+def _without_provider_data(message: Message) -> Message:
+    parts = [part if isinstance(part, ImagePart) else evolve(part, opaque=None) for part in message.parts]
+    return evolve(message, parts=tuple(parts))
+
+
+HANDLERS: Handlers = {
+    **{command.verb: partial(_write, command) for command in RULES if command.verb},
+    "session.get": get,
+    "session.update": update,
+    "session.delete": delete,
+    "session.prompt": prompt,
+    "session.wait": wait,
+    "session.resume": resume,
+    "session.interrupt": interrupt,
+    "session.compact": compact,
+    "session.messages": messages,
+    "session.events": read_events,
+    "session.output": output,
+    "input.list": inputs,
+}

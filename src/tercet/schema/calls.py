@@ -1,0 +1,32 @@
+"""What a toolbox says of a call, before it runs and after. The session's rules turn both into events."""
+
+from typing import Literal
+
+from attrs import field, frozen
+
+from tercet.schema.ids import CallId
+from tercet.schema.json import JsonObject
+
+
+@frozen
+class JudgedCall:
+    """A call, and what to do with it. `error` is for the model; `resources` are what a reply of `always` would save."""
+
+    name: str
+    arguments: JsonObject
+    action: Literal["allow", "ask", "fail"]
+    error: str = ""
+    resources: tuple[str, ...] = ()
+    idempotent: bool = False
+    opaque: JsonObject | None = None
+    id: str = field(factory=CallId.create, eq=False)
+
+
+@frozen
+class ToolResult:
+    """How a call ended. `whole` is there if `text` was cut. With `unknown`, its effect may or may not have happened."""
+
+    text: str
+    failed: bool = False
+    whole: str | None = None
+    unknown: bool = False

@@ -1,0 +1,119 @@
+"""Verbs: the calls of the session interface, each declared once by a signature, a docstring and `@verb`.
+
+The embedded handle, the client, the gateway's method and its OpenRPC schema are all made from that declaration.
+"""
+
+import functools
+import inspect
+import typing
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar, cast
+
+import attrs
+
+from tercet.schema.ids import IdType
+from tercet.schema.values import Delta, Event, Receipt, Session
+
+F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
+
+Kind: TypeAlias = Literal["read", "write", "prompt", "subscription", "wait", "work"]
+"""How a gateway orders, counts and ends a request.
+
+| Kind         | Starts                                  | Counts against | When the connection ends |
+|--------------|-----------------------------------------|----------------|--------------------------|
+| read         | after earlier writes to its subject     | requests       | cancelled                |
+| subscription | the same, and holds up later reads      | requests       | cancelled                |
+| wait         | after earlier writes to its subject     | waits          | cancelled                |
+| write        | before the next request is read         | requests       | finished                 |
+| prompt       | the same: calling its handler queues it | requests       | finished                 |
+| work         | before the next request is read         | waits          | cancelled                |
+"""
+
+
+@attrs.frozen(slots=False, eq=False)
+class Verb:
+    name: str
+    kind: Kind
+    declaration: Callable[..., object]
+    repeatable: bool
+    new_id: IdType | None
+    result_field: str | None
+
+    @functools.cached_property
+    def params(self) -> type:
+        """The class of its arguments. A verb of one session has `session_id` first."""
+        hints = typing.get_type_hints(self.declaration)
+        fields = {"session_id": attrs.field(type=str)} if self._is_of_session else {}
+        for name, parameter in list(inspect.signature(self.declaration).parameters.items())[1:]:
+            default = attrs.NOTHING if parameter.default is parameter.empty else parameter.default
+            is_named = parameter.kind is parameter.KEYWORD_ONLY
+            fields[name] = attrs.field(type=_wire_type(hints[name]), default=default, kw_only=is_named)
+        made: Any = attrs.make_class(self.declaration.__name__, fields)
+        made.__init__.__qualname__ = self.declaration.__qualname__
+        return cast(type, made)
+
+    @functools.cached_property
+    def result(self) -> Any:
+        """What a transport answers. A handle travels as its `Session`."""
+        return Session if self.gives_handle else typing.get_type_hints(self.declaration)["return"]
+
+    @functools.cached_property
+    def gives_handle(self) -> bool:
+        return "SessionHandle" in str(self.declaration.__annotations__["return"])
+
+    @functools.cached_property
+    def wrapper(self) -> type | None:
+        """The object that holds the result on the wire, if that is not one itself."""
+        if self.result_field is None:
+            return None
+        return attrs.make_class(self.result_field.title(), {self.result_field: attrs.field(type=self.result)})
+
+    async def send_repeatably(self, params: Any, send: Callable[[Any], Awaitable[Any]]) -> Any:
+        """For a `send` that may go out more than once: what the verb creates gets its id beforehand."""
+        if self.new_id is None or params.id is not None:
+            return await send(params)
+        result = await send(attrs.evolve(params, id=self.new_id.create()))
+        # Under an id that was made here, only this call's own resending can be a duplicate.
+        return attrs.evolve(result, duplicate=False) if isinstance(result, Receipt) else result
+
+    @property
+    def _is_of_session(self) -> bool:
+        return self.declaration.__qualname__.startswith("SessionHandle.")
+
+
+class Transport(Protocol):
+    """Carries verbs to wherever the sessions are."""
+
+    async def call(self, verb: Verb, params: Any) -> Any: ...
+
+    def subscribe(self, session_id: str, after: int) -> AbstractAsyncContextManager[AsyncIterator[Event | Delta]]: ...
+
+
+VERBS: dict[str, Verb] = {}
+
+
+def verb(
+    name: str, kind: Kind, *, repeatable: bool = False, new_id: IdType | None = None, result_field: str | None = None
+) -> Callable[[F], F]:
+    """Declares a verb under its name on the wire, and gives the method its body.
+
+    A client sends a read again after a lost connection, and so it does any verb that is `repeatable`, or that makes an
+    `id` of the type `new_id`. On the wire, a result that is no object goes in one, under `result_field`.
+    """
+
+    def declare(declaration: F) -> F:
+        is_repeatable = repeatable or kind == "read" or new_id is not None
+        declared = VERBS[name] = Verb(name, kind, declaration, is_repeatable, new_id, result_field)
+
+        @functools.wraps(declaration)
+        async def method(self: Any, /, *arguments: object, **options: object) -> object:
+            return await self._send(declared, arguments, options)
+
+        return cast(F, method)
+
+    return declare
+
+
+def _wire_type(hint: Any) -> Any:
+    return tuple[typing.get_args(hint)[0], ...] if typing.get_origin(hint) is Sequence else hint  # type: ignore[misc]

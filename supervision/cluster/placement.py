@@ -1,0 +1,104 @@
+"""The placement of a node that shares PostgreSQL with others."""
+
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from typing import TypeVar
+
+from tercet.actors.session.machine.state import Head
+from tercet.actors.storage import queries
+from tercet.actors.storage.cache.copies import SharedCopies
+from tercet.actors.storage.cache.hot import HotPlane
+from tercet.actors.storage.engines.database import DatabaseUnavailable, Row, Sql, select_in
+from tercet.actors.storage.engines.postgres import PostgresDatabase
+from tercet.actors.storage.leases import lease
+from tercet.actors.storage.leases.renewal import Renewal
+from tercet.actors.storage.placement import Placement, Workload
+from tercet.agents.location import Locations
+from tercet.schema.errors import InvalidParams
+from tercet.supervision.cluster.peers import Peers
+
+T = TypeVar("T")
+
+FIRST_REFUSAL_SECONDS = 0.5
+UNSHARED_DRAINS = 8
+TOLERATED_RATIO = 1.25
+
+
+class Clustered(Placement):
+    """A session runs where it was prompted, so that its caller gets live text, unless `pass_on` finds a reason."""
+
+    database: PostgresDatabase
+    sweep_seconds = 0.2
+    passing_faults = (DatabaseUnavailable,)
+
+    def __init__(self, database: PostgresDatabase, hot: HotPlane, locations: Locations, lease_seconds: float) -> None:
+        super().__init__(database, SharedCopies(database, hot))
+        self.may_claim = False
+        self.renewal = Renewal(database, self, lease_seconds)
+        self.peers = Peers(self.node)
+        self._locations = locations
+
+    async def stop(self, stamp: str | None) -> None:
+        await self.renewal.release()
+
+    @property
+    def renew_at(self) -> float:
+        return self.renewal.due_at
+
+    async def renew_if_due(self, workload: Workload) -> None:
+        await self.renewal.renew_if_due(workload)
+
+    async def renew_during_batches(self, workload: Workload, is_committing: Callable[[], bool]) -> None:
+        await self.renewal.cover_long_batches(workload, is_committing)
+
+    def lock_heads(self, sql: Sql, session_ids: Sequence[str]) -> list[Row]:
+        # Every node locks rows in the same order, so that batches cannot deadlock.
+        return select_in(sql, f"{queries.HEADS} ORDER BY id FOR UPDATE", sorted(session_ids))
+
+    def foreign_owners(self, sql: Sql, heads: Iterable[Head]) -> Container[str | None]:
+        if all(head.claim.owner in (None, self.node) for head in heads):
+            return ()
+        return lease.live_nodes(sql).keys() - {self.node}
+
+    def announce(self, sql: Sql, session_ids: Collection[str], *, state_changed: bool) -> None:
+        lease.announce(sql, self.node, list(session_ids), state_changed=state_changed)
+
+    def peek(self, read: Callable[[Sql], T]) -> None:
+        return None
+
+    def running(self, sql: Sql, after: tuple[str, str], limit: int) -> list[tuple[str, str, str | None]]:
+        return queries.running(sql, after, limit, self.node)
+
+    @property
+    def first_refusal_seconds(self) -> float:
+        return FIRST_REFUSAL_SECONDS
+
+    def all_agents(self, own: Container[str]) -> None:
+        return None
+
+    def others_had_their_turn(self, session_id: str) -> bool:
+        return session_id in self.unserved
+
+    def obstacle(self, head: Head, agent: str) -> str | None:
+        chosen = self._locations.agent(agent)
+        if chosen.uses_workspace and not self._locations.get(head.directory, head.workspace).is_here():
+            place = f"workspace {head.workspace!r}" if head.workspace else f"directory {head.directory!r}"
+            return f"its {place} is not within this node's reach"
+        try:
+            self._locations.model(chosen, head.pinned_model)
+        except InvalidParams as error:
+            return f"this node cannot use its model: {error}"
+        return None
+
+    def pass_on(self, head: Head, workload: Workload) -> bool:
+        if workload.mode == "own" or (lightest := self.peers.lightest()) is None:
+            return False
+        is_busier = workload.working > max(UNSHARED_DRAINS, self.peers.loads[lightest] * TOLERATED_RATIO)
+        if workload.stopping or workload.mode == "none" or not self.may_claim:
+            self.peers.offer(lightest, head.id)
+        elif head.id in self.unserved or head.agent not in self._locations.agents:
+            self.peers.offer(lease.ANYONE, head.id)
+        elif is_busier and head.id not in workload.drains:
+            self.peers.offer(lightest, head.id)
+        else:
+            return False
+        return True

@@ -1,0 +1,113 @@
+"""A runtime's supervision tree.
+
+    tercet (rest_for_one)
+      storage    the only writer
+      hub        events to subscribers and, with several nodes, from the others
+      tools      MCP servers, if there are any (one_for_one)
+      sessions   an actor for each live session (keyed)
+      recovery   wakes sessions that have work and no drain
+      gateway    if one is served
+
+The stores belong to no actor, so that they outlive a restart.
+"""
+
+import contextlib
+import logging
+import random
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
+
+from tercet.actors.mailbox import Address, Mailbox
+from tercet.actors.request import Request
+from tercet.actors.session.followers import SessionHub
+from tercet.actors.session.services import Limits, Services
+from tercet.actors.statistics import Statistics
+from tercet.actors.storage.actor import Storage
+from tercet.actors.storage.cache.hot import HotPlane
+from tercet.actors.storage.engines.database import Database
+from tercet.actors.storage.placement import Executes, Placement, Solo
+from tercet.actors.storage.state import StoredState
+from tercet.actors.storage.store import Store
+from tercet.agents.location import Locations
+from tercet.schema.errors import Unavailable
+from tercet.supervision.recovery import Sweep, run_recovery
+from tercet.supervision.restarts import RestartPolicy
+from tercet.supervision.sessions import LiveSessions
+from tercet.supervision.supervisor import Supervisor
+from tercet.tools.tool import ToolSource
+
+if TYPE_CHECKING:
+    from tercet.actors.storage.engines.postgres import PostgresDatabase
+    from tercet.agents.tracing import Tracing
+
+STORAGE_CAPACITY = 65_536
+
+
+class Tree(Supervisor):
+    def __init__(
+        self,
+        database: Database,
+        hot: HotPlane,
+        locations: Locations,
+        counters: Statistics,
+        *,
+        limits: Limits,
+        executes: Executes,
+        sources: Sequence[ToolSource],
+        tracing: "Tracing | None",
+        seed: int | None,
+    ) -> None:
+        super().__init__("tercet", strategy="rest_for_one")
+        if database.dialect == "postgres":
+            from tercet.supervision.cluster.actor import follow_cluster
+            from tercet.supervision.cluster.placement import Clustered
+
+            clustered = Clustered(cast("PostgresDatabase", database), hot, locations, limits.lease_seconds)
+            placement: Placement = clustered
+            run_hub = partial(follow_cluster, clustered, self.sweep_soon)
+        else:
+            placement, run_hub = Solo(database, hot), partial(_follow_nobody)
+        # Writes go to an address, so the sessions can be built on it before the actor that tells them of commits.
+        address: Address[Request[Any]] = self.add(
+            "storage", lambda mailbox: self._storage.run(mailbox), capacity=STORAGE_CAPACITY
+        )
+        store = Store(placement, address)
+        state = StoredState(store, limits.max_json_depth)
+        self.services = Services(store, SessionHub(), locations, state, limits, random.Random(seed), tracing)
+        self.sessions = LiveSessions(self.services, counters, executes)
+        self._storage = Storage(placement, self.sessions, counters)
+        self.add("hub", partial(run_hub, self.sessions))
+        if sources:
+            self.nest(_supervise_sources(sources))
+        self.nest(self.sessions.actors)
+        self._recovery = self.add("recovery", partial(run_recovery, self.sessions), capacity=1, grace_seconds=0)
+
+    def sweep_soon(self) -> None:
+        with contextlib.suppress(Unavailable):
+            self._recovery.tell_nowait(Sweep())
+
+    def reconsider_unserved(self) -> None:
+        """Something that a session lacked may be here now."""
+        if unserved := self.services.placement.unserved:
+            unserved.clear()
+            self.sweep_soon()
+
+
+async def _follow_nobody(sessions: LiveSessions, mailbox: Mailbox[Any]) -> None:
+    sessions.missed()
+    await mailbox.wait_stopping()
+
+
+def _supervise_sources(sources: Sequence[ToolSource]) -> Supervisor:
+    async def run(source: ToolSource, mailbox: Mailbox[Any]) -> None:
+        try:
+            await source.run(mailbox.ready)
+        except Unavailable as error:
+            logging.getLogger("tercet.tools").warning("%s", error)
+
+    supervisor = Supervisor("tools", policy=RestartPolicy(max_restarts=None, first_delay_seconds=0.2))
+    for index, source in enumerate(sources):
+        taken = any(other.name == source.name for other in sources[:index])
+        supervisor.add(f"{source.name}-{index}" if taken else source.name, partial(run, source), grace_seconds=0)
+    return supervisor

@@ -1,8 +1,0 @@
-import pytest
-
-from support.actors import Journal
-
-
-@pytest.fixture
-def journal():
-    return Journal()
