@@ -40,6 +40,8 @@ class Placement:
     """Each default is the answer for a process that has no peers."""
 
     sweep_seconds: float = 5
+    first_refusal_seconds: float = 0
+    """How long a sweep leaves an unclaimed session to the node that took its prompt, or was offered it."""
     passing_faults: tuple[type[Exception], ...] = ()
     """The faults of a read that are worth waiting out."""
 
@@ -92,11 +94,6 @@ class Placement:
         return queries.running(sql, after, limit, None)
 
     # Who executes a session
-
-    @property
-    def first_refusal_seconds(self) -> float:
-        """How long a sweep leaves an unclaimed session to the node that took its prompt, or was offered it."""
-        return 0
 
     def all_agents(self, own: Container[str]) -> Container[str] | None:
         """Every agent that could execute a session, if that is known."""

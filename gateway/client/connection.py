@@ -29,14 +29,14 @@ class CutOff(Unavailable):
     """The link was lost between a request and its reply."""
 
 
-class Listener(Protocol):
+class Subscriber(Protocol):
     def notified(self, method: str, params: JsonObject, size: int) -> None: ...
 
     def lost(self) -> None:
         """The link is gone, and the subscription with it."""
 
 
-class Call:
+class PendingCall:
     __slots__ = ("_done", "_error", "_result", "id", "method", "resend", "sends", "text")
 
     def __init__(self, id: int, method: str, params: JsonObject, resend: bool) -> None:
@@ -64,11 +64,11 @@ class Call:
 
 class Connection:
     def __init__(self, address: Address, reconnect_seconds: float) -> None:
-        self.listeners: dict[str, Listener] = {}
+        self.subscribers: dict[str, Subscriber] = {}
         """By the name of their subscription."""
         self.ids = itertools.count(1)
         self._address, self._reconnect_seconds = address, reconnect_seconds
-        self._calls: dict[int, Call] = {}
+        self._calls: dict[int, PendingCall] = {}
         self._link: Link | None = None
         self._max_frame_bytes = 0
         self._was_heard = self._closed = False
@@ -88,10 +88,10 @@ class Connection:
             if self.forget(call):
                 self.tell("rpc.cancel", {"id": call.id})
 
-    def start(self, method: str, params: JsonObject, *, resend: bool) -> Call:
+    def start(self, method: str, params: JsonObject, *, resend: bool) -> PendingCall:
         if self._closed:
             raise Unavailable("the client is closed")
-        call = Call(next(self.ids), method, params, resend)
+        call = PendingCall(next(self.ids), method, params, resend)
         self._calls[call.id] = call
         if self._link is None:
             self._wanted.unpark()
@@ -99,7 +99,7 @@ class Connection:
             self._send(self._link, call)
         return call
 
-    def forget(self, call: Call) -> bool:
+    def forget(self, call: PendingCall) -> bool:
         """Returns whether it was still unanswered."""
         return self._calls.pop(call.id, None) is not None
 
@@ -173,7 +173,7 @@ class Connection:
             self._was_heard = self._was_heard or trio.current_time() > opened_at + STEADY_SECONDS
             self._cut_off()
 
-    def _send(self, link: Link, call: Call) -> None:
+    def _send(self, link: Link, call: PendingCall) -> None:
         if (size := size_of(call.text)) > self._max_frame_bytes:
             limit = f"the gateway's limit is {self._max_frame_bytes:,}"
             self._fail(call, LimitExceeded(f"the request for {call.method} has {size:,} bytes, and {limit}"))
@@ -185,8 +185,8 @@ class Connection:
         message = orjson.loads(text)
         if "method" in message:
             params = message["params"]
-            if listener := self.listeners.get(params.get("subscription")):
-                listener.notified(message["method"], params, len(text))
+            if subscriber := self.subscribers.get(params.get("subscription")):
+                subscriber.notified(message["method"], params, len(text))
         elif call := self._calls.pop(message["id"], None):
             call.settle(message.get("result"), rpc.read_error(message["error"]) if "error" in message else None)
 
@@ -194,10 +194,10 @@ class Connection:
         for call in [call for call in self._calls.values() if not call.resend]:
             reason = f"the connection ended before {call.method} was answered, so its outcome is unknown"
             self._fail(call, CutOff(f"{reason}: check before you repeat it"))
-        for listener in list(self.listeners.values()):
-            listener.lost()
+        for subscriber in list(self.subscribers.values()):
+            subscriber.lost()
 
-    def _fail(self, call: Call, error: TercetError) -> None:
+    def _fail(self, call: PendingCall, error: TercetError) -> None:
         del self._calls[call.id]
         call.settle(None, error)
 

@@ -9,7 +9,7 @@ from typing import Self
 
 import trio
 
-from tercet.gateway.client.connection import Call, Connection, CutOff
+from tercet.gateway.client.connection import Connection, CutOff, PendingCall
 from tercet.gateway.protocol import rpc
 from tercet.schema import codec
 from tercet.schema.errors import NotFound, TercetError, Unavailable
@@ -26,7 +26,7 @@ class RemoteSubscription:
         self._buffered_bytes = 0
         self._news = trio.lowlevel.ParkingLot()
         self._name: str | None = None
-        self._subscribing: Call | None = None
+        self._subscribing: PendingCall | None = None
         self._ended: TercetError | None = None
         self._last_event_id: str | None = None
         self._expects_last_event = False
@@ -84,21 +84,21 @@ class RemoteSubscription:
     def lost(self) -> None:
         self._detach()
 
-    def _subscribe(self) -> Call:
+    def _subscribe(self) -> PendingCall:
         self._detach()
         # Reading the last event again shows that this is still the same log.
         self._expects_last_event = self._last_event_id is not None
         name, after = str(next(self._connection.ids)), self._cursor - self._expects_last_event
         params = {"session_id": self._session_id, "after": after, "subscription": name}
         call = self._connection.start("session.subscribe", params, resend=False)
-        self._name, self._connection.listeners[name] = name, self
+        self._name, self._connection.subscribers[name] = name, self
         return call
 
     def _detach(self) -> None:
         if self._subscribing is not None and self._connection.forget(self._subscribing):
             self._subscribing.settle(None, self._ended)
         if self._name is not None:
-            del self._connection.listeners[self._name]
+            del self._connection.subscribers[self._name]
             self._connection.tell("session.unsubscribe", {"session_id": self._session_id, "subscription": self._name})
         self._name = self._subscribing = None
         self._news.unpark_all()

@@ -1,27 +1,34 @@
 """Carries verbs to a gateway."""
 
+import base64
 import os
+import secrets
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from types import NoneType
 from typing import Any
 
 import attrs
+import trio
 
 from tercet.gateway.client.connection import Connection
 from tercet.gateway.client.subscription import RemoteSubscription
+from tercet.gateway.protocol.shapes import Received
 from tercet.schema import codec
 from tercet.schema.arguments import check_integer
 from tercet.schema.errors import Unavailable
 from tercet.schema.json import Json, JsonObject
+from tercet.schema.maintenance import Imported, check_log_size
 from tercet.schema.values import Delta, Event
 from tercet.schema.verbs import Verb
+
+PIECE_BYTES = 2**18
 
 
 class RemoteTransport:
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+        self._connection, self._importing = connection, trio.Lock()
 
     async def call(self, verb: Verb, params: Any) -> Any:
         return await verb.send_repeatably(params, partial(self._send, verb))
@@ -35,11 +42,29 @@ class RemoteTransport:
         finally:
             subscription.end(Unavailable("the subscription is closed"))
 
+    async def import_log(self, log: bytes) -> Imported:
+        check_log_size(len(log))
+        async with self._importing:
+            if len(log) > PIECE_BYTES:
+                # The pieces are lost with their connection.
+                with suppress(Unavailable):
+                    return await self._upload(log)
+            return await self._upload(log)
+
+    async def _upload(self, log: bytes) -> Imported:
+        name = secrets.token_hex(8)
+        for offset in range(0, len(log) or 1, PIECE_BYTES):
+            data = base64.b64encode(log[offset : offset + PIECE_BYTES]).decode()
+            params = {"data": data, "upload": name, "offset": offset, "more": offset + PIECE_BYTES < len(log)}
+            received = codec.load(await self._connection.call("session.import", params, resend=True), Received)
+        assert received.imported is not None
+        return received.imported
+
     async def _send(self, verb: Verb, params: Any) -> Any:
         # What is left at its default is left out, so a gateway need not know a parameter that is not used.
         fields = attrs.fields_dict(verb.params)
         sent = {name: _plain(value) for name, value in vars(params).items() if value is not fields[name].default}
-        answer = await self._connection.call(verb.name, sent, resend=verb.repeatable)
+        answer = await self._connection.call(verb.name, sent, resend=verb.repeatable or sent.get("dry_run") is True)
         if verb.result is NoneType:
             return None
         return codec.load(answer[verb.result_field] if verb.result_field else answer, verb.result)

@@ -1,52 +1,17 @@
-"""The parameters and results of the methods that are no verbs of the session interface."""
+"""The results of the methods that are no verbs of the session interface."""
 
 from attrs import frozen
 
-from tercet.schema.json import Json
+from tercet.schema.maintenance import Imported
 from tercet.schema.messages import Failure
 
 
 @frozen
-class Empty:
-    pass
+class Received:
+    """How many bytes of a log have come and, after its last piece, what was imported."""
 
-
-@frozen
-class OfSession:
-    session_id: str
-
-
-@frozen
-class Subscribe(OfSession):
-    after: int = 0
-    subscription: str | None = None
-
-
-@frozen
-class Unsubscribe(OfSession):
-    subscription: str | None = None
-
-
-@frozen
-class OfKey:
-    namespace: str
-    key: str
-
-
-@frozen
-class SetState(OfKey):
-    value: Json
-    if_version: int | None = None
-
-
-@frozen
-class DeleteState(OfKey):
-    if_version: int | None = None
-
-
-@frozen
-class CancelRequest:
-    id: Json
+    size: int
+    imported: Imported | None = None
 
 
 @frozen

@@ -9,14 +9,14 @@ from urllib.parse import unquote
 from attrs import frozen
 
 from tercet.gateway.protocol.tokens import tenant_of
-from tercet.gateway.server.http import Head, Refusal
-from tercet.gateway.server.options import Settings
+from tercet.gateway.server.http import Refusal, RequestHead
+from tercet.gateway.server.options import GatewaySettings
 from tercet.runtime.backend import Backend
 from tercet.runtime.runtime import Runtime, backend_of
 from tercet.runtime.tenant_stores import check_tenant_name
 from tercet.runtime.tenants import Tenants
 from tercet.schema.errors import InvalidParams, Unavailable
-from tercet.workspace.lines import Lines
+from tercet.workspace.connections import ConnectedWorkspaces
 
 BEARER_PREFIX = "bearer."
 NO_TENANT = "this server has tenants: add /t/NAME to its address"
@@ -44,12 +44,12 @@ class Caller:
 
 
 class Access:
-    def __init__(self, runtime: Runtime, token: str, settings: Settings, tenants: Tenants | None = None) -> None:
+    def __init__(self, runtime: Runtime, token: str, settings: GatewaySettings, tenants: Tenants | None = None) -> None:
         """With `tenants`, `runtime` is their host, and no request reaches its sessions."""
         self.runtime, self.tenants = runtime, tenants
         self._token, self._digest, self._settings = token, _digest(token), settings
 
-    def target(self, head: Head) -> Target:
+    def target(self, head: RequestHead) -> Target:
         if self.tenants is None or not head.path.startswith("/t/"):
             return Target(head.path)
         name, _, rest = head.path.removeprefix("/t/").partition("/")
@@ -58,12 +58,12 @@ class Access:
         except InvalidParams as error:
             raise Refusal(404, str(error)) from None
 
-    def allowed_origin(self, head: Head) -> str | None:
+    def allowed_origin(self, head: RequestHead) -> str | None:
         """The request's origin, if the operator has allowed it by name."""
         origin = head.headers.get("origin")
         return origin if origin in self._settings.allowed_origins else None
 
-    def authorise(self, head: Head, target: Target) -> bool:
+    def authorise(self, head: RequestHead, target: Target) -> bool:
         """Raises `Refusal` unless the request may reach its target. Returns whether it has the operator's token."""
         offered = _offered_tokens(head)
         is_operator = any(hmac.compare_digest(_digest(token), self._digest) for token in offered)
@@ -87,12 +87,14 @@ class Access:
         except Unavailable as error:
             raise Refusal(503, str(error), {"Retry-After": "1"}) from None
 
-    def lines_of(self, target: Target) -> Lines:
+    def workspaces_of(self, target: Target) -> ConnectedWorkspaces:
         return (
-            backend_of(self.runtime).workspaces if self.tenants is None else self.tenants.lines(_named_tenant(target))
+            backend_of(self.runtime).workspaces
+            if self.tenants is None
+            else self.tenants.workspaces(_named_tenant(target))
         )
 
-    def _is_own_origin(self, head: Head, has_token: bool) -> bool:
+    def _is_own_origin(self, head: RequestHead, has_token: bool) -> bool:
         host = head.headers.get("host", "").lower()
         if head.headers["origin"].lower() not in (f"http://{host}", f"https://{host}"):
             return False
@@ -107,7 +109,7 @@ def _named_tenant(target: Target) -> str:
     return target.tenant
 
 
-def _offered_tokens(head: Head) -> list[str]:
+def _offered_tokens(head: RequestHead) -> list[str]:
     """At most one from each place, so that a request cannot try many."""
     scheme, _, token = head.headers.get("authorization", "").partition(" ")
     offered = [token.strip()] if scheme.lower() == "bearer" else []

@@ -12,10 +12,9 @@ import trio
 
 from tercet.gateway.protocol import rpc
 from tercet.gateway.protocol.link import Link
-from tercet.gateway.protocol.shapes import OfKey
 from tercet.gateway.server.access import Caller
 from tercet.gateway.server.methods import METHODS
-from tercet.gateway.server.options import Settings
+from tercet.gateway.server.options import GatewaySettings
 from tercet.gateway.server.subscriptions import Subscriptions
 from tercet.gateway.server.table import Context, Method
 from tercet.schema import codec
@@ -52,7 +51,7 @@ class Dispatcher:
     def __init__(
         self,
         context: Context,
-        settings: Settings,
+        settings: GatewaySettings,
         send: Callable[[str], None],
         link: Link | None,
         finished: trio.Nursery,
@@ -88,7 +87,7 @@ class Dispatcher:
         kind = call.method.kind
         earlier = () if kind in ("write", "prompt", "work") else tuple(self._writes.get(call.subject, ()))
         if kind == "prompt":
-            admission = call.method.handler(self._context, call.params)
+            admission = call.method.start(self._context, call.params)
             self._finished.start_soon(self._finish_prompt, self._count(call), admission)
         elif kind == "write":
             await self._finished.start(self._write, call)
@@ -137,9 +136,9 @@ class Dispatcher:
 
     async def _answer(self, call: _Call, begun: Awaitable[object] | None) -> None:
         try:
-            result = await (begun or call.method.handler(self._context, call.params))
+            result = await (begun or call.method.start(self._context, call.params))
             if call.id is not None:
-                self._send(rpc.write_result(call.id, result if isinstance(result, dict) else codec.dump(result)))
+                self._send(rpc.write_result(call.id, result if isinstance(result, dict) else codec.dump(result) or {}))
         except Exception as error:
             self._refuse(call.id, call.method.name, error)
 
@@ -198,7 +197,7 @@ class Dispatcher:
 
 @asynccontextmanager
 async def open_dispatcher(
-    caller: Caller, settings: Settings, send: Callable[[str], None], link: Link | None
+    caller: Caller, settings: GatewaySettings, send: Callable[[str], None], link: Link | None
 ) -> AsyncIterator[Dispatcher]:
     """Leaving the block ends reads, waits and subscriptions, and finishes writes. Plain HTTP has no `link`."""
     async with trio.open_nursery() as finished, trio.open_nursery() as cancelled:
@@ -210,6 +209,6 @@ async def open_dispatcher(
 
 def _subject(method: Method, params: Any) -> object:
     """The session or key that a request is about."""
-    if isinstance(params, OfKey):
+    if method.name.startswith("state."):
         return params.namespace, params.key
     return params.id if method.name == "session.create" else getattr(params, "session_id", None)

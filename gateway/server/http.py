@@ -24,7 +24,7 @@ _EVERY_RESPONSE = {
 
 
 @frozen
-class Head:
+class RequestHead:
     """Header names are in lower case, and the values of a repeated one are joined by commas."""
 
     method: str
@@ -61,7 +61,7 @@ class Exchange:
         self._parser = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
         self._wants_body = True
 
-    async def read_head(self) -> Head:
+    async def read_head(self) -> RequestHead:
         with trio.move_on_after(self._timeout_seconds):
             while (request := self._next_event()) is h11.NEED_DATA:
                 self.received += await self._receive()
@@ -72,10 +72,10 @@ class Exchange:
                 values.setdefault(name.decode(), []).append(value.decode("latin-1"))
             self._wants_body = request.method != b"HEAD"
             headers = {name: ", ".join(each) for name, each in values.items()}
-            return Head(request.method.decode(), request.target.decode().partition("?")[0], headers)
+            return RequestHead(request.method.decode(), request.target.decode().partition("?")[0], headers)
         raise Refusal(408, f"no whole request came within {self._timeout_seconds:g} s")
 
-    async def read_body(self, head: Head, max_bytes: int) -> bytes:
+    async def read_body(self, head: RequestHead, max_bytes: int) -> bytes:
         too_big = Refusal(413, f"the body may have at most {max_bytes:,} bytes")
         if int(head.headers.get("content-length", 0)) > max_bytes:
             raise too_big

@@ -1,25 +1,25 @@
 """Every method of the protocol."""
 
+import base64
 from typing import Any
 
 from attrs import evolve
 
 from tercet.gateway.protocol import rpc, shapes
-from tercet.gateway.protocol.shapes import Empty
 from tercet.gateway.server import openrpc
-from tercet.gateway.server.maintenance import MAINTENANCE
 from tercet.gateway.server.subscriptions import Subscriptions
 from tercet.gateway.server.table import Context, Table
-from tercet.schema.errors import InvalidParams
+from tercet.schema.errors import InvalidParams, Unavailable
 from tercet.schema.ids import SessionId
-from tercet.schema.json import JsonObject, valid_text
+from tercet.schema.json import Json, JsonObject, check_text, valid_text
+from tercet.schema.maintenance import check_log_size
 from tercet.schema.values import (
     ActorStatistics,
     StateEntry,
 )
 from tercet.schema.verbs import VERBS
 
-METHODS = Table(MAINTENANCE)
+METHODS = Table()
 for verb in VERBS.values():
     METHODS.add_verb(verb)
 
@@ -30,46 +30,71 @@ async def _read_events(context: Context, params: Any) -> JsonObject:
     return {"events": [record.wire() for record in records], "more": more}
 
 
-METHODS["session.events"] = evolve(METHODS["session.events"], handler=_read_events)
+METHODS["session.events"] = evolve(METHODS["session.events"], start=_read_events)
 
 
 @METHODS.method("session.subscribe", "subscription")
-async def subscribe(context: Context, params: shapes.Subscribe) -> Empty:
+async def subscribe(context: Context, session_id: str, after: int = 0, subscription: str | None = None) -> None:
     """Sends each event after a sequence number, then follows. It replaces a subscription of the same name."""
-    await _subscriptions(context).add(context.caller.backend, params.session_id, params.subscription, params.after)
-    return Empty()
+    await _subscriptions(context).add(context.caller.backend, session_id, subscription, after)
 
 
 @METHODS.method("session.unsubscribe", "subscription")
-async def unsubscribe(context: Context, params: shapes.Unsubscribe) -> Empty:
+async def unsubscribe(context: Context, session_id: str, subscription: str | None = None) -> None:
     """Ends a subscription, if there is one. Nothing of it follows the answer."""
-    _subscriptions(context).remove(SessionId.check(params.session_id, "session_id"), params.subscription)
-    return Empty()
+    _subscriptions(context).remove(SessionId.check(session_id, "session_id"), subscription)
+
+
+@METHODS.method("session.import", "write")
+async def import_log(
+    context: Context, data: str, upload: str = "", offset: int = 0, more: bool = False
+) -> shapes.Received:
+    """Takes a piece of an exported log in base64, and after the last one replays the log, whole or not at all.
+
+    The pieces of one log share the name `upload`. `offset` counts the bytes before this one.
+    """
+    name = check_text(upload, "upload", 128)
+    # A connection keeps one unfinished upload, and none after an error.
+    log = context.uploads.pop(name, bytearray())
+    if offset == 0:
+        log.clear()
+    if offset != len(log):
+        raise Unavailable(f"offset is {offset}, but this connection holds {len(log)} bytes: send the log again")
+    try:
+        log += base64.b64decode(data, validate=True)
+    except ValueError:
+        raise InvalidParams("data must be plain base64, with no line breaks") from None
+    check_log_size(len(log))
+    if not more:
+        return shapes.Received(len(log), await context.caller.backend.import_log(bytes(log)))
+    context.uploads.clear()
+    context.uploads[name] = log
+    return shapes.Received(len(log))
 
 
 @METHODS.method("state.get", "read")
-async def get_state(context: Context, params: shapes.OfKey) -> StateEntry:
+async def get_state(context: Context, namespace: str, key: str) -> StateEntry:
     """A value and its version. Version 0 means absent."""
-    return await context.caller.backend.state.entry(params.namespace, params.key)
+    return await context.caller.backend.state.entry(namespace, key)
 
 
 @METHODS.method("state.set", "write")
-async def set_state(context: Context, params: shapes.SetState) -> StateEntry:
+async def set_state(
+    context: Context, namespace: str, key: str, value: Json, if_version: int | None = None
+) -> StateEntry:
     """Stores a value. An if_version that is not the current version is a conflict."""
-    return await context.caller.backend.state.set(
-        params.namespace, params.key, params.value, if_version=params.if_version
-    )
+    return await context.caller.backend.state.set(namespace, key, value, if_version=if_version)
 
 
 @METHODS.method("state.delete", "write")
-async def delete_state(context: Context, params: shapes.DeleteState) -> StateEntry:
+async def delete_state(context: Context, namespace: str, key: str, if_version: int | None = None) -> StateEntry:
     """Removes a value, if there is one."""
-    await context.caller.backend.state.delete(params.namespace, params.key, if_version=params.if_version)
+    await context.caller.backend.state.delete(namespace, key, if_version=if_version)
     return StateEntry(version=0)
 
 
 @METHODS.method("server.info", "read")
-async def describe_server(context: Context, params: Empty) -> shapes.ServerInfo:
+async def describe_server(context: Context) -> shapes.ServerInfo:
     """Tercet's version, the agents' names, the default model, the tenant and, for the operator, the data directory."""
     caller, locations = context.caller, context.caller.backend.locations
     data = valid_text(str(caller.backend.settings.data)) if caller.is_operator else None
@@ -78,21 +103,20 @@ async def describe_server(context: Context, params: Empty) -> shapes.ServerInfo:
 
 
 @METHODS.method("server.actors", "read")
-async def describe_actors(context: Context, params: Empty) -> ActorStatistics:
+async def describe_actors(context: Context) -> ActorStatistics:
     """The supervision tree, with restarts and mailbox depths."""
     return context.caller.backend.tree.statistics()
 
 
 @METHODS.method("rpc.cancel", "write")
-async def cancel_request(context: Context, params: shapes.CancelRequest) -> Empty:
+async def cancel_request(context: Context, id: Json) -> None:
     """Stops waiting in the request that has this id, if it still does. The session's work goes on."""
-    if scope := context.waits.get(rpc.write_id(params.id) or ""):
+    if scope := context.waits.get(rpc.write_id(id) or ""):
         scope.cancel()
-    return Empty()
 
 
 @METHODS.method("rpc.discover", "read")
-async def discover(context: Context, params: Empty) -> JsonObject:
+async def discover(context: Context) -> JsonObject:
     """This protocol, as an OpenRPC document."""
     return openrpc.document(METHODS.values())
 

@@ -7,8 +7,8 @@ from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from tercet.gateway.server.door import Door
 from tercet.gateway.server.http import Response
+from tercet.gateway.server.listener import Listener
 from tercet.runtime.runtime import Runtime, backend_of
 from tercet.runtime.tenants import Tenants
 
@@ -21,15 +21,15 @@ _GAUGES = {
 }
 
 
-def render_metrics(runtime: Runtime, door: Door, tenants: Tenants | None) -> Response:
+def render_metrics(runtime: Runtime, listener: Listener, tenants: Tenants | None) -> Response:
     registry = CollectorRegistry()
-    registry.register(_Collector(runtime, door, tenants))
+    registry.register(_Collector(runtime, listener, tenants))
     return Response(200, generate_latest(registry), CONTENT_TYPE)
 
 
 class _Collector(Collector):
-    def __init__(self, runtime: Runtime, door: Door, tenants: Tenants | None) -> None:
-        self._backend, self._door, self._tenants = backend_of(runtime), door, tenants
+    def __init__(self, runtime: Runtime, listener: Listener, tenants: Tenants | None) -> None:
+        self._backend, self._listener, self._tenants = backend_of(runtime), listener, tenants
 
     def collect(self) -> Iterator[Metric]:
         counts = self._backend.counters
@@ -56,7 +56,9 @@ class _Collector(Collector):
         yield _by(GaugeMetricFamily, "tercet_mailbox_depth", "Messages that wait.", "actor", depths)
         for name, text in _GAUGES.items():
             yield GaugeMetricFamily(f"tercet_{name}", text, sum(getattr(load, name) for load in loads))
-        yield GaugeMetricFamily("tercet_connections", "Connections that showed the token.", len(self._door.guests))
+        yield GaugeMetricFamily(
+            "tercet_connections", "Connections that showed the token.", len(self._listener.authenticated)
+        )
 
 
 def _of_tenants(tenants: Tenants) -> Iterator[Metric]:

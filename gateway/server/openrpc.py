@@ -69,6 +69,8 @@ def _schema(kind: Any, schemas: JsonObject) -> JsonObject:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if kind is Any:
         return {}
+    if kind is types.NoneType:
+        return {"type": "object"}
     if origin is Literal:
         return {"enum": list(arguments)}
     if origin in (typing.Union, types.UnionType):

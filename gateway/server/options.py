@@ -16,7 +16,7 @@ from tercet.schema.errors import InvalidParams
 _match_origin = re.compile(r"([a-z][a-z0-9+.-]*://[a-z0-9._:\[\]-]+)/?").fullmatch
 
 
-class Options(TypedDict, total=False):
+class GatewayOptions(TypedDict, total=False):
     """The keyword arguments of `serve`."""
 
     host: str
@@ -49,7 +49,7 @@ def _read_origin(origin: str) -> str:
 
 
 @frozen(kw_only=True)
-class Settings:
+class GatewaySettings:
     host: str = "127.0.0.1"
     port: int = 0
     token: str | None = field(default=None, repr=False)
@@ -80,13 +80,13 @@ class Settings:
                 raise InvalidParams(f"{name} must be a number above 0, not {seconds!r:.60}")
 
 
-def make_settings(options: Options) -> Settings:
-    if unknown := options.keys() - Options.__annotations__.keys():
-        raise InvalidParams(f"unknown option {min(unknown)!r} (known: {', '.join(Options.__annotations__)})")
-    return Settings(**options)
+def make_settings(options: GatewayOptions) -> GatewaySettings:
+    if unknown := options.keys() - GatewayOptions.__annotations__.keys():
+        raise InvalidParams(f"unknown option {min(unknown)!r} (known: {', '.join(GatewayOptions.__annotations__)})")
+    return GatewaySettings(**options)
 
 
-def load_tls(settings: Settings) -> ssl.SSLContext | None:
+def load_tls(settings: GatewaySettings) -> ssl.SSLContext | None:
     certificate, key = settings.certificate, settings.key
     if certificate is None:
         if key is not None:

@@ -11,8 +11,8 @@ import trio
 from attrs import field, frozen
 
 from tercet.gateway.server.access import Access
-from tercet.gateway.server.door import Door
-from tercet.gateway.server.options import Options, Settings, load_tls, make_settings
+from tercet.gateway.server.listener import Listener
+from tercet.gateway.server.options import GatewayOptions, GatewaySettings, load_tls, make_settings
 from tercet.gateway.server.routes import Routes
 from tercet.runtime.backend import Backend
 from tercet.runtime.runtime import Runtime, backend_of
@@ -37,7 +37,10 @@ class Gateway:
 
 
 async def serve(
-    runtime: Runtime, *, task_status: trio.TaskStatus[Gateway] = trio.TASK_STATUS_IGNORED, **options: Unpack[Options]
+    runtime: Runtime,
+    *,
+    task_status: trio.TaskStatus[Gateway] = trio.TASK_STATUS_IGNORED,
+    **options: Unpack[GatewayOptions],
 ) -> None:
     """Offers a runtime over WebSocket and HTTP. For `nursery.start`, which returns the `Gateway`.
 
@@ -47,51 +50,51 @@ async def serve(
 
 
 async def run_gateway(
-    runtime: Runtime, tenants: Tenants | None, options: Options, task_status: trio.TaskStatus[Gateway]
+    runtime: Runtime, tenants: Tenants | None, options: GatewayOptions, task_status: trio.TaskStatus[Gateway]
 ) -> None:
     """As `serve`. With `tenants`, it offers them in place of `runtime`, which is their host."""
     backend, settings = backend_of(runtime), make_settings(options)
     tls = load_tls(settings)
     if any(child.name == ACTOR_NAME for child in runtime.statistics().children):
         raise Conflict("this runtime already has a gateway: cancel that one first")
-    # The listeners belong to no actor, so that the port outlives a restart.
-    listeners = await _listen(settings)
+    # The sockets belong to no actor, so that the port outlives a restart.
+    sockets = await _listen(settings)
     try:
         token = settings.token or await _generated_token(backend)
         backend.keep_secret(token)
-        port, secure = listeners[0].socket.getsockname()[1], "s" if tls else ""
+        port, secure = sockets[0].socket.getsockname()[1], "s" if tls else ""
         nearby = _authority(_LOOPBACKS.get(settings.host, settings.host), port)
         await _store_address(backend, f"ws{secure}://{nearby}", token, settings, tenants is not None)
         url = f"ws{secure}://{_authority(settings.host, port)}"
         console = f"http{secure}://{nearby}/{'t/default' if tenants else ''}#{quote(token, safe='')}"
         answer = Routes(Access(runtime, token, settings, tenants), settings).answer
-        async with trio.open_nursery() as sequels:
-            door = Door(listeners, tls, settings, answer, sequels, tenants.max_descriptors if tenants else 0)
-            backend.tree.add(ACTOR_NAME, door.run, capacity=1, grace_seconds=GRACE_SECONDS)
+        async with trio.open_nursery() as outliving:
+            listener = Listener(sockets, tls, settings, answer, outliving, tenants.max_descriptors if tenants else 0)
+            backend.tree.add(ACTOR_NAME, listener.run, capacity=1, grace_seconds=GRACE_SECONDS)
             try:
                 logger.debug("The gateway listens on %s", url)
                 task_status.started(Gateway(url, token, console))
                 await backend.tree.wait_stopped()
             finally:
                 await backend.tree.remove(ACTOR_NAME)
-            sequels.cancel_scope.cancel()
+            outliving.cancel_scope.cancel()
     except BaseExceptionGroup as group:
         raise sole_error(group) from None
     finally:
-        for listener in listeners:
-            listener.socket.close()
+        for each in sockets:
+            each.socket.close()
 
 
-async def _listen(settings: Settings) -> list[trio.SocketListener]:
+async def _listen(settings: GatewaySettings) -> list[trio.SocketListener]:
     host, port = settings.host, settings.port
     try:
-        listeners = await trio.open_tcp_listeners(port, host=host)
-        if len(listeners) > 1 and port == 0:
+        sockets = await trio.open_tcp_listeners(port, host=host)
+        if len(sockets) > 1 and port == 0:
             # Each address of a name such as `localhost` got a port of its own.
-            port = listeners[0].socket.getsockname()[1]
-            for listener in listeners:
-                listener.socket.close()
-            listeners = await trio.open_tcp_listeners(port, host=host)
+            port = sockets[0].socket.getsockname()[1]
+            for each in sockets:
+                each.socket.close()
+            sockets = await trio.open_tcp_listeners(port, host=host)
     except (socket.gaierror, UnicodeError):
         raise InvalidParams(f"host {host!r} is not an address or a known name: use one such as 127.0.0.1") from None
     except OSError as error:
@@ -99,7 +102,7 @@ async def _listen(settings: Settings) -> list[trio.SocketListener]:
             raise Unavailable(f"port {port} on {host} is in use: choose another, or 0 for any free one") from None
         cause = error.strerror or error
         raise Unavailable(f"cannot listen on {_authority(host, port)} ({cause}): choose another host or port") from None
-    return listeners
+    return sockets
 
 
 async def _generated_token(backend: Backend) -> str:
@@ -115,7 +118,7 @@ async def _generated_token(backend: Backend) -> str:
     return token
 
 
-async def _store_address(backend: Backend, url: str, token: str, settings: Settings, has_tenants: bool) -> None:
+async def _store_address(backend: Backend, url: str, token: str, settings: GatewaySettings, has_tenants: bool) -> None:
     """For commands on this machine, which find the gateway through the store."""
     address: JsonObject = {"url": url, "token": token}
     if has_tenants:

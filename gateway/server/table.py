@@ -1,22 +1,19 @@
 """How methods are declared. A handler's annotations and docstring drive parsing, dispatch and `rpc.discover`.
 
-Each verb of the session interface is a method too. A group of the others is a module with a `Table` of its own,
-which `methods.py` includes.
+Each verb of the session interface is a method too.
 """
 
 import inspect
 import typing
 from collections.abc import Awaitable, Callable
-from types import NoneType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import trio
 from attrs import field, frozen
 
-from tercet.gateway.protocol.shapes import Empty
 from tercet.gateway.server.access import Caller
 from tercet.gateway.server.subscriptions import Subscriptions
-from tercet.schema.verbs import Kind, Verb
+from tercet.schema.verbs import Kind, Verb, parameters_of
 
 
 @frozen
@@ -31,8 +28,7 @@ class Context:
     """The pieces so far of a log that is being imported."""
 
 
-Handler: TypeAlias = Callable[[Context, Any], Awaitable[object]]
-H = TypeVar("H", bound=Handler)
+H = TypeVar("H", bound=Callable[..., Awaitable[object]])
 
 
 @frozen
@@ -42,30 +38,30 @@ class Method:
     summary: str
     params: type
     result: Any
-    handler: Handler
+    start: Callable[[Context, Any], Awaitable[object]]
+    """Takes an instance of `params`. A result of `None` is sent as an empty object."""
 
 
 class Table(dict[str, Method]):
-    def method(self, name: str, kind: Kind, *, result: Any = None) -> Callable[[H], H]:
-        """Declares `handler(context, params)`. One that returns ready-made JSON names its shape in `result`."""
+    def method(self, name: str, kind: Kind) -> Callable[[H], H]:
+        """Declares `handler(context, **parameters)`."""
 
         def declare(handler: H) -> H:
-            hints = typing.get_type_hints(handler)
-            self[name] = Method(name, kind, _summary(handler), hints["params"], result or hints["return"], handler)
+            result, params = typing.get_type_hints(handler)["return"], parameters_of(handler, {})
+            self[name] = Method(name, kind, _summary(handler), params, result, lambda on, p: handler(on, **vars(p)))
             return handler
 
         return declare
 
     def add_verb(self, verb: Verb) -> None:
-        def handler(context: Context, params: object) -> Awaitable[object]:
-            return in_object(context.caller.backend.start(verb, params))
+        def start(context: Context, params: object) -> Awaitable[object]:
+            return wrapped(context.caller.backend.start(verb, params))
 
-        async def in_object(started: Awaitable[object]) -> object:
-            result = await started
-            return verb.wrapper(result) if verb.wrapper else Empty() if result is None else result
+        async def wrapped(started: Awaitable[object]) -> object:
+            return verb.wrapper(await started) if verb.wrapper else await started
 
-        result = verb.wrapper or (Empty if verb.result is NoneType else verb.result)
-        self[verb.name] = Method(verb.name, verb.kind, _summary(verb.declaration), verb.params, result, handler)
+        result = verb.wrapper or verb.result
+        self[verb.name] = Method(verb.name, verb.kind, _summary(verb.declaration), verb.params, result, start)
 
 
 def _summary(function: object) -> str:

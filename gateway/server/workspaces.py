@@ -9,25 +9,25 @@ from tercet.gateway.protocol.link import HANDSHAKE_SECONDS, Link
 from tercet.schema import codec
 from tercet.schema.errors import InvalidParams
 from tercet.workspace import wire
-from tercet.workspace.lines import Line, Lines
+from tercet.workspace.connections import ConnectedWorkspaces, WorkspaceConnection
 
 logger = logging.getLogger("tercet.gateway")
 
 
-async def attend_workspace(link: Link, lines: Lines, name: str, tenant: str | None) -> None:
+async def attend_workspace(link: Link, workspaces: ConnectedWorkspaces, name: str, tenant: str | None) -> None:
     """Carries the calls for the workspace `name` until the link ends, or the peer breaks the protocol."""
     who = f"The workspace {name}{f' of the tenant {tenant}' if tenant else ''}"
     try:
-        line = Line(await _hello(link), link)
-        if not await lines.attach(name, line):
+        connection = WorkspaceConnection(await _hello(link), link)
+        if not await workspaces.attach(name, connection):
             link.send(codec.encode(wire.Refused(f"another workspace named {name} is connected, and still answers")))
             return
         logger.info("%s has connected", who)
         try:
             while (frame := await link.receive()) is not None:
-                line.take(wire.read_report(frame))
+                connection.take(wire.read_report(frame))
         finally:
-            lines.detach(name, line)
+            workspaces.detach(name, connection)
             logger.info("%s has gone", who)
     except InvalidParams as error:
         logger.warning("%s is dropped: %s", who, error)

@@ -18,7 +18,6 @@ from tercet.supervision.cluster.peers import Peers
 
 T = TypeVar("T")
 
-FIRST_REFUSAL_SECONDS = 0.5
 UNSHARED_DRAINS = 8
 TOLERATED_RATIO = 1.25
 
@@ -27,7 +26,7 @@ class Clustered(Placement):
     """A session runs where it was prompted, so that its caller gets live text, unless `pass_on` finds a reason."""
 
     database: PostgresDatabase
-    sweep_seconds = 0.2
+    sweep_seconds, first_refusal_seconds = 0.2, 0.5
     passing_faults = (DatabaseUnavailable,)
 
     def __init__(self, database: PostgresDatabase, hot: HotPlane, locations: Locations, lease_seconds: float) -> None:
@@ -67,10 +66,6 @@ class Clustered(Placement):
 
     def running(self, sql: Sql, after: tuple[str, str], limit: int) -> list[tuple[str, str, str | None]]:
         return queries.running(sql, after, limit, self.node)
-
-    @property
-    def first_refusal_seconds(self) -> float:
-        return FIRST_REFUSAL_SECONDS
 
     def all_agents(self, own: Container[str]) -> None:
         return None

@@ -8,7 +8,7 @@ from pathlib import Path
 import trio
 
 import tercet
-from tercet.runtime.maintenance import LocalMaintenance
+from tercet.schema.maintenance import Maintenance
 from tercet.testing import Call, ScriptedModel
 
 FORMAT = Path(__file__).parents[1] / "storage" / "format"
@@ -110,7 +110,7 @@ async def pages(method, *arguments, **options):
 
 
 def upkeep(source):
-    return LocalMaintenance(source) if isinstance(source, tercet.Runtime) else source
+    return Maintenance(source) if isinstance(source, tercet.Runtime) else source
 
 
 async def problems(source):

@@ -2,23 +2,7 @@
 
 The theory is write-ahead. `step.started` and `tool.started` are committed before anything is sent or run, so after a
 crash, work without such an event is proven unstarted and simply runs, and work with one but no outcome is ambiguous
-and is settled as unknown.
-
-    A session               prompt, resume            every open call asks
-                   idle ---------------------> running --------------------> waiting
-                   failed <-------------------         <--------------------    |
-                     ^    nothing left, a stop               a reply            |
-                     '----------------------------------------------------------' interrupt
-
-    An input       prompt --> pending --- boundary ---> promoted --> the next final answer or stop is its outcome
-                               ^   | stop          ^
-                        resume |   v               | boundary         pending, held -- cancel --> cancelled
-         prompt, not resumed --> held -------------'
-
-    A call         answer --> ready --- start ---> running --> succeeded, failed, or failed as unknown
-                               ^  | rules ask       |   ^
-                         reply |  v                 '---' crash, if idempotent     ready -- refused, stop --> failed
-                              asking
+and is settled as unknown. `docs/architecture.md` draws the states of a session, an input and a call.
 
 Status follows from the rest of the state (`_status`), and `running` is the durable form of a wake: any session with
 that status and no live drain needs one. A drain takes the claim with its first write, which raises the epoch and

@@ -35,9 +35,7 @@ _WRITER_PRAGMAS = (
 
 
 class SqliteDatabase:
-    """sqlite-anyio sets the writer up and closes it. It takes a thread hop for each statement, so a batch does not go
-    through it: that is one hop, on the connection that it wraps.
-    """
+    """sqlite-anyio sets the writer up and closes it. It hops for each statement, so a batch takes one hop itself."""
 
     dialect: Dialect = "sqlite"
 

@@ -21,7 +21,6 @@ from tercet.cli.terminal import Writer
 from tercet.schema import codec
 from tercet.schema.errors import InvalidParams, TercetError, Unavailable
 from tercet.schema.json import valid_text
-from tercet.schema.maintenance import Maintenance
 
 if TYPE_CHECKING:
     import ssl
@@ -61,12 +60,6 @@ class Embedded:
     def agents(self) -> tuple[str, ...]:
         return tuple(self.core.locations.agents)
 
-    @property
-    def maintenance(self) -> Maintenance:
-        from tercet.runtime.maintenance import LocalMaintenance
-
-        return LocalMaintenance(self.sessions)
-
 
 @frozen
 class Remote:
@@ -74,12 +67,6 @@ class Remote:
 
     sessions: "Client"
     agents: tuple[str, ...]
-
-    @property
-    def maintenance(self) -> Maintenance:
-        from tercet.gateway.client.maintenance import RemoteMaintenance
-
-        return RemoteMaintenance(self.sessions)
 
 
 Place: TypeAlias = Embedded | Remote

@@ -61,8 +61,8 @@ def serve(trace: bool, max_open_tenants: int, **given: Any) -> None:
     from tercet.cli.serve import run_server
     from tercet.gateway.server import options
 
-    gateway = {name: given.pop(name) for name in options.Options.__annotations__ if name in given}
-    run_server(_options(given), cast(options.Options, gateway), trace, max_open_tenants)
+    gateway = {name: given.pop(name) for name in options.GatewayOptions.__annotations__ if name in given}
+    run_server(_options(given), cast(options.GatewayOptions, gateway), trace, max_open_tenants)
 
 
 @tercet.command(short_help="Offer a directory of this machine to a server's sessions.")

@@ -24,7 +24,7 @@ from tercet.schema.errors import Unavailable
 logger = logging.getLogger("tercet.serve")
 
 
-def run_server(shared: Options, gateway: options.Options, trace: bool, max_open_tenants: int) -> None:
+def run_server(shared: Options, gateway: options.GatewayOptions, trace: bool, max_open_tenants: int) -> None:
     process.raise_open_file_limit()
     settings, model_chosen = load_settings(shared, "all")
     _warn_of_hidden_sessions(shared)
@@ -40,7 +40,9 @@ def run_server(shared: Options, gateway: options.Options, trace: bool, max_open_
     trio.run(_serve, _with_tracing(settings) if trace else settings, gateway, on_demo, max_open)
 
 
-async def _serve(settings: Settings, gateway: options.Options, on_demo: bool, max_open_tenants: int | None) -> None:
+async def _serve(
+    settings: Settings, gateway: options.GatewayOptions, on_demo: bool, max_open_tenants: int | None
+) -> None:
     stop, opening = trio.Event(), trio.CancelScope()
     runtime: Runtime | None = None
 
@@ -78,7 +80,7 @@ def _warn_of_hidden_sessions(shared: Options) -> None:
         logger.warning("%s was in use before and has no store, so this one starts empty. Is --database missing?", data)
 
 
-async def _rehearse(settings: Settings, gateway: options.Options) -> None:
+async def _rehearse(settings: Settings, gateway: options.GatewayOptions) -> None:
     """Opening the runtime starts recovery, so a bad certificate or a busy port must show before that."""
     checked = options.make_settings(gateway)
     options.load_tls(checked)

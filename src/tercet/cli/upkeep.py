@@ -18,7 +18,7 @@ from tercet.cli.terminal import Writer, counted, harmless_json, one_line
 from tercet.schema import codec
 from tercet.schema.errors import InvalidParams
 from tercet.schema.ids import SessionId
-from tercet.schema.maintenance import MAX_LOG_BYTES, check_log_size
+from tercet.schema.maintenance import MAX_LOG_BYTES, Maintenance, check_log_size
 
 MAX_PROBLEMS = 1000
 
@@ -30,7 +30,7 @@ async def check(options: Options, as_json: bool) -> int:
     with Progress("Checking") as progress:
         async with open_place(options) as place:
             while len(problems) < MAX_PROBLEMS:
-                page = await place.maintenance.check(cursor=cursor)
+                page = await Maintenance(place.sessions).check(cursor=cursor)
                 problems += page.problems
                 sessions, events = sessions + page.sessions, events + page.events
                 progress.update(f"{counted(sessions, 'session')}, {counted(events, 'event')}")
@@ -67,7 +67,7 @@ async def prune(options: Options, age: timedelta, dry_run: bool, as_json: bool) 
     with Progress("Looking" if dry_run else "Deleting") as progress:
         async with open_place(options) as place:
             while True:
-                page = await place.maintenance.prune(before, dry_run=dry_run, cursor=cursor)
+                page = await Maintenance(place.sessions).prune(before, dry_run=dry_run, cursor=cursor)
                 deleted += page.deleted
                 kept += page.kept
                 progress.update(counted(len(deleted), "session"))
@@ -89,7 +89,7 @@ async def export(options: Options, session_id: str) -> None:
     with contextlib.nullcontext() if is_shown else progress:
         async with open_place(options) as place:
             while True:
-                page = await place.maintenance.export_log(session_id, cursor=cursor)
+                page = await Maintenance(place.sessions).export_log(session_id, cursor=cursor)
                 size += sys.stdout.buffer.write(harmless_json(page.text).encode())
                 sys.stdout.buffer.flush()
                 progress.update(f"{size:,} bytes")
@@ -105,7 +105,7 @@ async def import_log(options: Options, file: str, as_json: bool) -> None:
             # A bad file must not leave a new store behind.
             read_log(log)
         async with open_place(options, creates=True) as place:
-            imported = await place.maintenance.import_log(log)
+            imported = await Maintenance(place.sessions).import_log(log)
     if as_json:
         out.json(codec.encode(imported))
     elif not imported.added:

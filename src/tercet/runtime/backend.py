@@ -1,6 +1,7 @@
 """The inside of a runtime, as its own handles and a gateway use it."""
 
-from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, Self
 
@@ -9,18 +10,29 @@ import trio
 from attrs import frozen
 
 from tercet.actors.session.followers import Subscription
+from tercet.actors.session.machine.rules import RULES
 from tercet.actors.storage import keyed_state
 from tercet.actors.storage.batch import SetState
-from tercet.runtime import listing, verbs
+from tercet.runtime import listing, maintenance, verbs
 from tercet.runtime.core import Core
 from tercet.schema.arguments import check_integer
 from tercet.schema.events import Record
 from tercet.schema.ids import SessionId
 from tercet.schema.json import Json
+from tercet.schema.maintenance import Imported
 from tercet.schema.values import ActorStatistics, Delta, Event, StateEntry, Synced
-from tercet.schema.verbs import Verb
+from tercet.schema.verbs import VERBS, Verb
 
-_HANDLERS = verbs.HANDLERS | listing.HANDLERS
+
+def _handler(verb: Verb) -> Callable[..., Awaitable[Any]]:
+    """The command that names a verb, or else the function that has its name."""
+    if command := next((each for each in RULES if each.verb == verb.name), None):
+        return lambda core, **params: core.store.write(command(**params))
+    found = (vars(module).get(verb.declaration.__name__) for module in (verbs, listing, maintenance))
+    return next(filter(inspect.isfunction, found))
+
+
+_HANDLERS = {name: _handler(verb) for name, verb in VERBS.items()}
 
 
 @frozen
@@ -37,7 +49,7 @@ class Backend:
     """Implements `Transport`."""
 
     def __init__(self, core: Core) -> None:
-        self.tree, self.counters, self.workspaces = core.tree, core.statistics, core.lines
+        self.tree, self.counters, self.workspaces = core.tree, core.statistics, core.workspaces
         self.settings, self.locations, self.state = core.settings, core.locations, core.services.state
         self._core, self._store = core, core.services.store
 
@@ -60,6 +72,9 @@ class Backend:
         with self.subscription(session_id, after) as subscription:
             await self._store.head(session_id)
             yield _Stream(subscription)
+
+    async def import_log(self, log: bytes) -> Imported:
+        return await maintenance.import_log(self._core, log)
 
     # For a gateway, which sends events without decoding them.
 

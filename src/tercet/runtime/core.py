@@ -24,7 +24,7 @@ from tercet.schema.errors import InvalidParams, Unavailable
 from tercet.supervision.sessions import LiveSessions
 from tercet.supervision.tree import Tree
 from tercet.tools.tool import ToolSource
-from tercet.workspace.lines import Lines
+from tercet.workspace.connections import ConnectedWorkspaces
 from tercet.workspace.local import LocalWorkspace
 from tercet.workspace.remote import RemoteWorkspace
 from tercet.workspace.workspace import UnavailableWorkspace, Workspace
@@ -36,13 +36,15 @@ class Core:
     tree: Tree
     """From when it is opened."""
 
-    def __init__(self, settings: Settings, *, host: "Core | None" = None, lines: Lines | None = None) -> None:
+    def __init__(
+        self, settings: Settings, *, host: "Core | None" = None, workspaces: ConnectedWorkspaces | None = None
+    ) -> None:
         """Checks all that can be checked before anything is stored.
 
         A tenant uses its `host`'s secrets, counters, connections to providers and MCP servers.
         """
         self.settings, self._is_tenant = settings, host is not None
-        self.lines = Lines() if lines is None else lines
+        self.workspaces = ConnectedWorkspaces() if workspaces is None else workspaces
         self.secrets: set[str] = host.secrets if host else set()
         """Values that are kept out of commands' environments."""
         if isinstance(settings.database, str):
@@ -80,7 +82,7 @@ class Core:
             database = await self.open_database()
             hot = HotPlane(settings.data / "hot")
             self.tree = self.build_tree(database, hot)
-            self.lines.on_connected = self.tree.reconsider_unserved
+            self.workspaces.on_connected = self.tree.reconsider_unserved
             try:
                 with trio.CancelScope(shield=True):
                     name = "the database" if settings.database else str(settings.data / FILE_NAME)
@@ -135,7 +137,7 @@ class Core:
 
     def _open_workspace(self, directory: str, name: str | None) -> Workspace:
         if name is not None:
-            return RemoteWorkspace(directory, name, self.lines)
+            return RemoteWorkspace(directory, name, self.workspaces)
         if not self.settings.local_workspace:
             return UnavailableWorkspace(
                 directory, "this server has no local workspace: use a remote one, or turn it on"

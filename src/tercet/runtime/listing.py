@@ -9,7 +9,7 @@ import trio
 from tercet.actors.session.machine import commands
 from tercet.actors.storage import queries
 from tercet.runtime.core import Core, resolve_directory
-from tercet.runtime.verbs import MAX_TITLE_BYTES, Handlers, choose_model
+from tercet.runtime.verbs import MAX_TITLE_BYTES, choose_model
 from tercet.schema import events
 from tercet.schema.arguments import MAX_PAGE, check_choice, check_integer, check_name
 from tercet.schema.errors import InvalidParams, NotFound
@@ -105,11 +105,3 @@ def _read_cursor(cursor: str) -> tuple[str, str]:
         raise InvalidParams(f"cursor must be one that an earlier page gave, not {cursor!r:.60}")
     created_at, id = cursor.split("/")
     return created_at, id
-
-
-HANDLERS: Handlers = {
-    "session.create": create_session,
-    "session.list": list_sessions,
-    "permission.list": permission_requests,
-    "permission.reply": reply_permission,
-}

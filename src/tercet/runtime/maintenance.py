@@ -7,8 +7,9 @@ import trio
 from tercet.actors.session.machine.state import Head
 from tercet.actors.storage.batch import DeleteSession
 from tercet.actors.storage.engines.database import Sql
-from tercet.actors.storage.upkeep import check, log_format, replay
-from tercet.runtime.runtime import Runtime
+from tercet.actors.storage.upkeep import log_format, replay
+from tercet.actors.storage.upkeep.check import check_page
+from tercet.runtime.core import Core
 from tercet.schema import codec
 from tercet.schema.arguments import check_flag
 from tercet.schema.errors import Conflict, NotFound, Unavailable
@@ -20,48 +21,45 @@ PRUNE_EVENTS = 10_000
 IMPORT_ATTEMPTS = 5
 
 
-class LocalMaintenance:
-    """Implements `Maintenance`, which documents its methods."""
+async def check(core: Core, cursor: str | None) -> CheckPage:
+    return await core.store.scan(check_page, cursor, integrity=core.settings.database is None)
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._store = runtime._core.services.store
-        self._owns_file = runtime._core.settings.database is None
 
-    async def check(self, *, cursor: str | None = None) -> CheckPage:
-        return await self._store.scan(check.check_page, cursor, integrity=self._owns_file)
+async def prune(core: Core, before: str, dry_run: bool, cursor: str | None) -> PrunePage:
+    check_flag(dry_run, "dry_run")
+    after = "" if cursor is None else SessionId.check(cursor, "cursor")
+    old, cursor = await core.store.scan(_older_than, read_time(before, "before"), after)
+    due = [state for state in old if not state.at_work and not state.pending_from]
+    deleted = [state.id for state in due] if dry_run else await _delete(core, due)
+    return PrunePage(tuple(deleted), len(old) - len(deleted), cursor)
 
-    async def prune(self, before: str, *, dry_run: bool = False, cursor: str | None = None) -> PrunePage:
-        check_flag(dry_run, "dry_run")
-        after = "" if cursor is None else SessionId.check(cursor, "cursor")
-        old, cursor = await self._store.scan(_older_than, read_time(before, "before"), after)
-        due = [state for state in old if not state.at_work and not state.pending_from]
-        deleted = [state.id for state in due] if dry_run else await self._delete(due)
-        return PrunePage(tuple(deleted), len(old) - len(deleted), cursor)
 
-    async def export_log(self, session_id: str, *, cursor: str | None = None) -> ExportPage:
-        return await self._store.scan(log_format.export_page, SessionId.check(session_id, "session_id"), cursor)
+async def export_log(core: Core, session_id: str, cursor: str | None) -> ExportPage:
+    return await core.store.scan(log_format.export_page, session_id, cursor)
 
-    async def import_log(self, log: bytes) -> Imported:
-        lines = await trio.to_thread.run_sync(log_format.read_log, log, abandon_on_cancel=True)
-        session_id = lines[0].session_id
-        for _ in range(IMPORT_ATTEMPTS):
-            base, new = await self._store.scan(replay.compare, lines)
-            if not new:
-                return Imported(session_id, len(lines), 0, False)
-            operation = await trio.to_thread.run_sync(replay.fold, base, new, abandon_on_cancel=True)
-            if await self._store.write(operation):
-                return Imported(session_id, len(lines), len(new), operation.change.stopped)
-        raise Conflict(f"{session_id} keeps changing during the import: leave it alone, and try again")
 
-    async def _delete(self, states: list[Head]) -> list[str]:
-        """A session that has changed since it was read is kept."""
-        replies = [(state.id, self._store.submit(DeleteSession(state.id, at_seq=state.seq))) for state in states]
-        deleted = []
-        for session_id, reply in replies:
-            with contextlib.suppress(NotFound):
-                if await reply.wait():
-                    deleted.append(session_id)
-        return deleted
+async def import_log(core: Core, log: bytes) -> Imported:
+    lines = await trio.to_thread.run_sync(log_format.read_log, log, abandon_on_cancel=True)
+    session_id = lines[0].session_id
+    for _ in range(IMPORT_ATTEMPTS):
+        base, new = await core.store.scan(replay.compare, lines)
+        if not new:
+            return Imported(session_id, len(lines), 0, False)
+        operation = await trio.to_thread.run_sync(replay.fold, base, new, abandon_on_cancel=True)
+        if await core.store.write(operation):
+            return Imported(session_id, len(lines), len(new), operation.change.stopped)
+    raise Conflict(f"{session_id} keeps changing during the import: leave it alone, and try again")
+
+
+async def _delete(core: Core, states: list[Head]) -> list[str]:
+    """A session that has changed since it was read is kept."""
+    replies = [(state.id, core.store.submit(DeleteSession(state.id, at_seq=state.seq))) for state in states]
+    deleted = []
+    for session_id, reply in replies:
+        with contextlib.suppress(NotFound):
+            if await reply.wait():
+                deleted.append(session_id)
+    return deleted
 
 
 def _older_than(sql: Sql, before: str, after: str) -> tuple[list[Head], str | None]:

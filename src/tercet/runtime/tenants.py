@@ -31,7 +31,7 @@ from tercet.runtime.runtime import Runtime, open_core
 from tercet.runtime.settings import Settings
 from tercet.runtime.tenant_stores import may_have_work, stored_tenants, tenant_directory
 from tercet.schema.errors import InvalidParams, TercetError, Unavailable
-from tercet.workspace.lines import Lines
+from tercet.workspace.connections import ConnectedWorkspaces
 
 DESCRIPTORS_EACH = 9
 """The directory's lock, five of SQLite's and three of LMDB's."""
@@ -101,7 +101,7 @@ class Tenants:
         """Of the actors of tenants that are no longer open."""
         self._current: dict[str, Tenant] = {}
         self._closing: dict[str, Tenant] = {}
-        self._lines: WeakValueDictionary[str, Lines] = WeakValueDictionary()
+        self._workspaces: WeakValueDictionary[str, ConnectedWorkspaces] = WeakValueDictionary()
         self._unfinished: set[str] = set()
         self._slots, self._opening = trio.Semaphore(self.max_open), trio.Semaphore(CONCURRENT_OPENINGS)
         self._recovering = trio.Semaphore(CONCURRENT_RECOVERIES)
@@ -118,9 +118,9 @@ class Tenants:
     def loads(self) -> list[Load]:
         return [Backend(core).load() for core in self.cores]
 
-    def lines(self, name: str) -> Lines:
+    def workspaces(self, name: str) -> ConnectedWorkspaces:
         """A tenant's remote workspaces. They stay connected while it is closed."""
-        return self._lines.setdefault(name, Lines())
+        return self._workspaces.setdefault(name, ConnectedWorkspaces())
 
     async def hold(self, name: str) -> Hold:
         """Waits until the tenant is ready. Raises `Unavailable`, in words that the tenant may read."""
@@ -204,7 +204,7 @@ class Tenants:
                 if tenant.dismissed.is_set() or not tenant.users:
                     self._dismiss(tenant)
                     return
-                core = Core(settings, host=self._host, lines=self.lines(tenant.name))
+                core = Core(settings, host=self._host, workspaces=self.workspaces(tenant.name))
                 tenant.runtime = await stack.enter_async_context(open_core(core))
             self.openings += 1
             tenant.is_open = True

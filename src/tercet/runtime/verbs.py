@@ -1,11 +1,9 @@
-"""Serves the verbs of one session. `schema/api.py` declares and documents them.
+"""Serves the verbs of one session, each by the function that has its name. `schema/api.py` declares them.
 
 A verb that is one command needs nothing here: its command names it. The rest read, wait, or ask the Location first.
 """
 
-from collections.abc import Awaitable, Callable, Container, Sequence
-from functools import partial
-from typing import Any, TypeAlias
+from collections.abc import Awaitable, Container, Sequence
 
 import trio
 from attrs import evolve
@@ -13,22 +11,18 @@ from attrs import evolve
 from tercet.actors.session.binding import bind
 from tercet.actors.session.history import History
 from tercet.actors.session.machine import commands
-from tercet.actors.session.machine.rules import RULES
 from tercet.actors.storage import queries
 from tercet.actors.storage.batch import DeleteSession
 from tercet.models.model import ModelError
 from tercet.runtime import outcomes
 from tercet.runtime.core import Core
-from tercet.schema import events
 from tercet.schema.arguments import MAX_PAGE, check_choice, check_flag, check_images, check_integer, check_name
 from tercet.schema.errors import Conflict, InvalidParams, NotFound, TercetError, Unavailable
-from tercet.schema.events import Record
+from tercet.schema.events import PromptAdmitted, Record, Updated
 from tercet.schema.ids import CallId, MessageId
 from tercet.schema.json import check_text, valid_text
 from tercet.schema.messages import Failure, ImagePart, Message
 from tercet.schema.values import Delivery, EventPage, MessagePage, Outcome, OutputPage, PendingInput, Receipt, Session
-
-Handlers: TypeAlias = dict[str, Callable[..., Awaitable[Any]]]
 
 MAX_TITLE_BYTES = 4096
 MAX_MODEL_BYTES = 256
@@ -44,9 +38,7 @@ async def update(core: Core, session_id: str, title: str | None, agent: str | No
     if title is not None:
         check_text(title, "title", MAX_TITLE_BYTES)
     name = None if agent is None and model is None else choose_model(core, agent, model)
-    return (
-        await core.store.write(commands.Update(session_id, events.Updated(title, agent, name, model is not None)))
-    ).view()
+    return (await core.store.write(commands.Update(session_id, Updated(title, agent, name, model is not None)))).view()
 
 
 async def delete(core: Core, session_id: str) -> None:
@@ -69,7 +61,7 @@ def prompt(
     check_text(text, "text", core.settings.max_prompt_bytes)
     if not text or text.isspace():
         raise InvalidParams("text must not be blank")
-    data = events.PromptAdmitted(
+    data = PromptAdmitted(
         MessageId.create() if id is None else MessageId.check(id, "id"),
         text,
         "steer" if delivery == "steer" else check_choice(delivery, "delivery", Delivery),
@@ -138,7 +130,7 @@ async def messages(core: Core, session_id: str, after: int, limit: int) -> Messa
     return MessagePage(tuple(map(_without_provider_data, found)), more)
 
 
-async def read_events(core: Core, session_id: str, after: int, limit: int) -> EventPage:
+async def events(core: Core, session_id: str, after: int, limit: int) -> EventPage:
     records, more = await read_records(core, session_id, after, limit)
     return EventPage(tuple(record.event() for record in records), more)
 
@@ -169,10 +161,6 @@ def choose_model(core: Core, agent: str | None, model: str | None) -> str:
     return core.locations.model(core.locations.agent(agent), pinned).name
 
 
-async def _write(command: Callable[..., commands.Command[Any]], core: Core, **params: object) -> Any:
-    return await core.store.write(command(**params))
-
-
 def _all_agents(core: Core) -> Container[str] | None:
     return None if core.settings.executes == "none" else core.services.placement.all_agents(core.locations.agents)
 
@@ -186,20 +174,3 @@ async def _check_page(core: Core, session_id: str, after: int, limit: int) -> No
 def _without_provider_data(message: Message) -> Message:
     parts = [part if isinstance(part, ImagePart) else evolve(part, opaque=None) for part in message.parts]
     return evolve(message, parts=tuple(parts))
-
-
-HANDLERS: Handlers = {
-    **{command.verb: partial(_write, command) for command in RULES if command.verb},
-    "session.get": get,
-    "session.update": update,
-    "session.delete": delete,
-    "session.prompt": prompt,
-    "session.wait": wait,
-    "session.resume": resume,
-    "session.interrupt": interrupt,
-    "session.compact": compact,
-    "session.messages": messages,
-    "session.events": read_events,
-    "session.output": output,
-    "input.list": inputs,
-}

@@ -142,42 +142,40 @@ class Sessions(Protocol):
         """Answers a request. The first reply wins: a later one raises `Conflict`."""
 
 
-class Handle(SessionHandle):
+class Sender:
+    """Sends the verbs of a class over a transport."""
+
+    _transport: Transport
+    _subject: tuple[str, ...] = ()
+    """The arguments that go before each call's own."""
+
+    async def _send(self, verb: Verb, arguments: tuple[object, ...], options: dict[str, object]) -> Any:
+        result = await self._transport.call(verb, verb.params(*self._subject, *arguments, **options))
+        return self._handle(result.id) if verb.gives_handle else result
+
+    def _handle(self, id: str) -> SessionHandle:
+        # To mypy a protocol's empty method is abstract, though `verb` has given it a body.
+        return Handle(self._transport, id)  # type: ignore[abstract]
+
+
+class Handle(Sender, SessionHandle):
     """It holds an id and nothing else of the session, so it never goes stale."""
 
     def __init__(self, transport: Transport, id: str) -> None:
-        self._transport, self._id = transport, SessionId.check(id, "session_id")
+        self._transport, self._subject = transport, (SessionId.check(id, "session_id"),)
 
     @property
     def id(self) -> str:
-        return self._id
+        return self._subject[0]
 
     def __repr__(self) -> str:
-        return f"<session {self._id}>"
+        return f"<session {self.id}>"
 
     def subscribe(self, *, after: int = 0) -> AbstractAsyncContextManager[AsyncIterator[Event | Delta]]:
-        return self._transport.subscribe(self._id, after)
-
-    async def _send(self, verb: Verb, arguments: tuple[object, ...], options: dict[str, object]) -> Any:
-        return await _call(self._transport, verb, verb.params(self._id, *arguments, **options))
+        return self._transport.subscribe(self.id, after)
 
 
-class Handles(Sessions):
-    _transport: Transport
-
+class Handles(Sender, Sessions):
     def session(self, id: str) -> SessionHandle:
         """A handle on a session. Its calls raise `NotFound` if there is none."""
-        return _handle(self._transport, id)
-
-    async def _send(self, verb: Verb, arguments: tuple[object, ...], options: dict[str, object]) -> Any:
-        return await _call(self._transport, verb, verb.params(*arguments, **options))
-
-
-async def _call(transport: Transport, verb: Verb, params: object) -> Any:
-    result = await transport.call(verb, params)
-    return _handle(transport, result.id) if verb.gives_handle else result
-
-
-def _handle(transport: Transport, id: str) -> SessionHandle:
-    # To mypy a protocol's empty method is abstract, though `verb` has given it a body.
-    return Handle(transport, id)  # type: ignore[abstract]
+        return self._handle(id)

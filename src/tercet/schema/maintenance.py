@@ -5,11 +5,12 @@ Long work comes in pages. Pass each page's `cursor` to the next call, until a pa
 
 import contextlib
 from datetime import UTC, datetime
-from typing import Protocol
 
 from attrs import frozen
 
+from tercet.schema.api import Sender
 from tercet.schema.errors import InvalidParams, LimitExceeded
+from tercet.schema.verbs import verb
 
 MAX_LOG_BYTES = 256 * 2**20
 TOO_LONG_REMEDY = "split it after lines whose status is idle, and import the parts in order"
@@ -52,20 +53,27 @@ class Imported:
     interrupted: bool
 
 
-class Maintenance(Protocol):
+class Maintenance(Sender):
     """All of it is safe while sessions run."""
 
+    def __init__(self, sessions: Sender) -> None:
+        self._transport = sessions._transport
+
+    @verb("store.check", "wait", repeatable=True)
     async def check(self, *, cursor: str | None = None) -> CheckPage:
         """Verifies the store, and that its projections equal a replay of its logs. It writes nothing."""
 
+    @verb("store.prune", "work")
     async def prune(self, before: str, *, dry_run: bool = False, cursor: str | None = None) -> PrunePage:
         """Deletes the sessions at rest, with no pending input, that were last updated before an RFC 3339 time."""
 
+    @verb("session.export", "read")
     async def export_log(self, session_id: str, *, cursor: str | None = None) -> ExportPage:
         """A session's log as it stood when the first page was read."""
 
     async def import_log(self, log: bytes) -> Imported:
         """Replays an exported log, whole or not at all, and starts nothing. It can be repeated, also if cancelled."""
+        return await self._transport.import_log(log)
 
 
 def check_log_size(size: int) -> None:

@@ -8,12 +8,16 @@ import inspect
 import typing
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Literal, Protocol, TypeAlias, TypeVar, cast
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar, cast
 
 import attrs
 
 from tercet.schema.ids import IdType
 from tercet.schema.values import Delta, Event, Receipt, Session
+
+if TYPE_CHECKING:
+    from tercet.schema.maintenance import Imported
 
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
 
@@ -43,15 +47,8 @@ class Verb:
     @functools.cached_property
     def params(self) -> type:
         """The class of its arguments. A verb of one session has `session_id` first."""
-        hints = typing.get_type_hints(self.declaration)
-        fields = {"session_id": attrs.field(type=str)} if self._is_of_session else {}
-        for name, parameter in list(inspect.signature(self.declaration).parameters.items())[1:]:
-            default = attrs.NOTHING if parameter.default is parameter.empty else parameter.default
-            is_named = parameter.kind is parameter.KEYWORD_ONLY
-            fields[name] = attrs.field(type=_wire_type(hints[name]), default=default, kw_only=is_named)
-        made: Any = attrs.make_class(self.declaration.__name__, fields)
-        made.__init__.__qualname__ = self.declaration.__qualname__
-        return cast(type, made)
+        is_of_session = self.declaration.__qualname__.startswith("SessionHandle.")
+        return parameters_of(self.declaration, {"session_id": attrs.field(type=str)} if is_of_session else {})
 
     @functools.cached_property
     def result(self) -> Any:
@@ -77,10 +74,6 @@ class Verb:
         # Under an id that was made here, only this call's own resending can be a duplicate.
         return attrs.evolve(result, duplicate=False) if isinstance(result, Receipt) else result
 
-    @property
-    def _is_of_session(self) -> bool:
-        return self.declaration.__qualname__.startswith("SessionHandle.")
-
 
 class Transport(Protocol):
     """Carries verbs to wherever the sessions are."""
@@ -88,6 +81,8 @@ class Transport(Protocol):
     async def call(self, verb: Verb, params: Any) -> Any: ...
 
     def subscribe(self, session_id: str, after: int) -> AbstractAsyncContextManager[AsyncIterator[Event | Delta]]: ...
+
+    async def import_log(self, log: bytes) -> "Imported": ...
 
 
 VERBS: dict[str, Verb] = {}
@@ -115,5 +110,14 @@ def verb(
     return declare
 
 
-def _wire_type(hint: Any) -> Any:
-    return tuple[typing.get_args(hint)[0], ...] if typing.get_origin(hint) is Sequence else hint  # type: ignore[misc]
+def parameters_of(function: Callable[..., object], fields: dict[str, Any]) -> type:
+    """A class with `fields`, and then one for each of the function's parameters after its first."""
+    hints: dict[str, Any] = typing.get_type_hints(function)
+    for name, parameter in list(inspect.signature(function).parameters.items())[1:]:
+        kind, default = hints[name], attrs.NOTHING if parameter.default is parameter.empty else parameter.default
+        if typing.get_origin(kind) is Sequence:
+            kind = GenericAlias(tuple, (*typing.get_args(kind), ...))
+        fields[name] = attrs.field(type=kind, default=default, kw_only=parameter.kind is parameter.KEYWORD_ONLY)
+    made: Any = attrs.make_class(function.__name__, fields, repr=False)
+    made.__init__.__qualname__ = function.__qualname__
+    return cast(type, made)

@@ -12,7 +12,7 @@ from tercet.schema import codec
 from tercet.schema.errors import InvalidParams, Unavailable
 from tercet.schema.json import valid_text
 from tercet.workspace import wire
-from tercet.workspace.lines import MAX_BACKLOG_BYTES, Outlet
+from tercet.workspace.connections import MAX_BACKLOG_BYTES, Outlet
 from tercet.workspace.local import LocalWorkspace
 from tercet.workspace.policy import ResolvedPath, relative_to
 from tercet.workspace.workspace import WorkspaceError

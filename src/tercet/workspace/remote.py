@@ -7,7 +7,7 @@ from attrs import frozen
 
 from tercet.schema.errors import ToolInterrupted
 from tercet.workspace import wire
-from tercet.workspace.lines import Lines
+from tercet.workspace.connections import ConnectedWorkspaces
 from tercet.workspace.policy import Policy, ResolvedPath
 from tercet.workspace.workspace import CommandResult, InstructionFile, WorkspaceError
 
@@ -22,11 +22,11 @@ class RemoteWorkspace:
 
     directory: str
     name: str
-    _lines: Lines
+    _workspaces: ConnectedWorkspaces
 
     @property
     def is_connected(self) -> bool:
-        return self.name in self._lines
+        return self.name in self._workspaces
 
     async def describe(self) -> tuple[str, str]:
         """The working directory as that machine knows it, and its operating system."""
@@ -66,7 +66,7 @@ class RemoteWorkspace:
         return _joined((await self._call(operation))[0])
 
     async def _call(self, operation: wire.Operation) -> tuple[list[wire.Piece], wire.Done]:
-        return await (await self._lines.reach(self.name)).call(self.directory, operation)
+        return await (await self._workspaces.reach(self.name)).call(self.directory, operation)
 
 
 def _joined(pieces: list[wire.Piece]) -> str:

@@ -10,7 +10,7 @@ import tercet
 from support.agents import Hold, ask, call, tags, tool_parts, until
 from tercet.gateway.protocol.tokens import tenant_token
 from tercet.schema.errors import ToolInterrupted
-from tercet.workspace import lines
+from tercet.workspace import connections
 from tercet.workspace.remote import RemoteWorkspace
 from tercet.workspace.workspace import WorkspaceError
 
@@ -45,13 +45,13 @@ async def lingering(site, work):
 
 
 def files_of(site, directory="/"):
-    return RemoteWorkspace(directory, "box", site.runtime._core.lines)
+    return RemoteWorkspace(directory, "box", site.runtime._core.workspaces)
 
 
 @pytest.fixture
 def impatient(monkeypatch):
     for name in ("WAIT_SECONDS", "BRIEF_WAIT_SECONDS", "PROBE_SECONDS"):
-        monkeypatch.setattr(lines, name, 0.05)
+        monkeypatch.setattr(connections, name, 0.05)
 
 
 async def test_every_tool_and_the_instructions_come_from_the_workspace(open_site, stage, work, monkeypatch):
@@ -125,7 +125,7 @@ async def test_a_lost_connection_interrupts_the_call_ends_its_processes_and_rese
         workspace = await site.offer(work)
         await (session := await coder(site.runtime)).prompt("go")
         has_ended = await lingering(site, work)
-        (await site.runtime._core.lines.reach("box")).outlet.drop()
+        (await site.runtime._core.workspaces.reach("box")).outlet.drop()
         await session.wait()
         await site.eventually(has_ended)
         assert [text.strip() for text in await results(session)] == ["Tool execution interrupted", "1\tran"]

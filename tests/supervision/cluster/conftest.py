@@ -28,7 +28,7 @@ class Node:
 async def start(postgres_url, tmp_path, nursery, monkeypatch):
     """Starts a node behind a proxy of its own. Only a node that is to lose its lease needs a short one."""
     # A busy machine must not make a node lose the session that it was prompted with.
-    monkeypatch.setattr(placement, "FIRST_REFUSAL_SECONDS", 2)
+    monkeypatch.setattr(placement.Clustered, "first_refusal_seconds", 2)
     numbers, nodes = itertools.count(), []
 
     async def start(*, agent="default", **options):

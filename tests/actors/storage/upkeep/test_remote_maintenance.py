@@ -7,7 +7,7 @@ import trio
 
 import tercet
 from support.stores import FORMAT, ask, export, pages, problems
-from tercet.gateway.client.maintenance import RemoteMaintenance
+from tercet.schema.maintenance import Maintenance
 
 LOG = (FORMAT / "ses_history.jsonl").read_bytes()
 
@@ -23,7 +23,7 @@ async def served(place, **options):
 
 async def test_a_gateway_offers_the_same_upkeep(place):
     async with served(place) as (runtime, client):
-        remote = RemoteMaintenance(client)
+        remote = Maintenance(client)
         assert (await remote.import_log(LOG)).added == 51
         assert await export(remote, "ses_history") == await export(runtime, "ses_history")
         place.query("DELETE FROM permission")
@@ -40,7 +40,7 @@ async def test_a_gateway_offers_the_same_upkeep(place):
 
 async def test_a_line_larger_than_a_frame_gets_through_both_ways(place):
     async with served(place, max_frame_bytes=2**19) as (runtime, client):
-        remote, session = RemoteMaintenance(client), runtime.session("ses_a")
+        remote, session = Maintenance(client), runtime.session("ses_a")
         await ask(runtime, "ses_a", "report 400000")
         log = await export(remote, "ses_a")
         await session.delete()
@@ -49,18 +49,18 @@ async def test_a_line_larger_than_a_frame_gets_through_both_ways(place):
 
 
 async def test_an_upload_that_the_gateway_has_lost_is_sent_again(place, monkeypatch):
-    monkeypatch.setattr("tercet.gateway.client.maintenance.PIECE_BYTES", 10_000)
+    monkeypatch.setattr("tercet.gateway.client.transport.PIECE_BYTES", 10_000)
     async with served(place) as (_, client):
-        call, offsets = client._call, []
+        call, offsets = client._connection.call, []
 
         async def evict_once(method, params, **options):
             offsets.append(params["offset"])
             if len(offsets) == 2:
-                await call(method, {"data": "", "upload": "other", "more": True})
+                await call(method, {"data": "", "upload": "other", "more": True}, **options)
             return await call(method, params, **options)
 
-        monkeypatch.setattr(client, "_call", evict_once)
-        assert (await RemoteMaintenance(client).import_log(LOG)).added == 51
+        monkeypatch.setattr(client._connection, "call", evict_once)
+        assert (await Maintenance(client).import_log(LOG)).added == 51
     assert offsets == [0, 10_000, 0, 10_000, 20_000]
 
 

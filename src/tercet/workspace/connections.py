@@ -23,7 +23,7 @@ CANCEL_SECONDS = 2
 MAX_TEXT_CHARACTERS = 4 * 2**20
 MAX_OUTPUT_CHARACTERS = 32 * 2**20
 MAX_HELD_CHARACTERS = 48 * 2**20
-"""Of all unfinished answers on a line. A workspace sends one long answer at a time."""
+"""Of all unfinished answers on a connection. A workspace sends one long answer at a time."""
 MAX_PIECES = 4096
 MAX_BACKLOG_BYTES = 2**20
 MAX_MISSED = 1000
@@ -46,8 +46,8 @@ class _Pending:
     ended: trio.Event = field(factory=trio.Event)
 
 
-class Line:
-    """One connection of a workspace. A call is sent on one line, once."""
+class WorkspaceConnection:
+    """One connection of a workspace. A call is sent on one connection, once."""
 
     def __init__(self, instance: str, outlet: Outlet) -> None:
         self.instance, self.outlet = instance, outlet
@@ -132,51 +132,51 @@ class Line:
         self.outlet.send(codec.encode(order))
 
 
-class Lines:
-    """At most one line for each name."""
+class ConnectedWorkspaces:
+    """At most one connection for each name."""
 
     def __init__(self) -> None:
         self.on_connected: Callable[[], None] = lambda: None
-        self._lines: dict[str, Line] = {}
+        self._workspaces: dict[str, WorkspaceConnection] = {}
         self._missed_at: dict[str, float] = {}
         self._connected = trio.Event()
 
     def __contains__(self, name: str) -> bool:
-        return name in self._lines
+        return name in self._workspaces
 
-    async def attach(self, name: str, line: Line) -> bool:
-        """Gives the name to `line`, unless another process has it and still answers."""
-        while (holder := self._lines.get(name)) is not None:
-            if holder.instance != line.instance and await holder.is_alive():
+    async def attach(self, name: str, connection: WorkspaceConnection) -> bool:
+        """Gives the name to `connection`, unless another process has it and still answers."""
+        while (holder := self._workspaces.get(name)) is not None:
+            if holder.instance != connection.instance and await holder.is_alive():
                 return False
             self.detach(name, holder)
             holder.outlet.drop()
-        self._lines[name] = line
+        self._workspaces[name] = connection
         self._missed_at.pop(name, None)
-        line.welcome()
+        connection.welcome()
         self._connected.set()
         self._connected = trio.Event()
         self.on_connected()
         return True
 
-    def detach(self, name: str, line: Line) -> None:
-        line.close()
-        if self._lines.get(name) is line:
-            del self._lines[name]
+    def detach(self, name: str, connection: WorkspaceConnection) -> None:
+        connection.close()
+        if self._workspaces.get(name) is connection:
+            del self._workspaces[name]
 
-    async def reach(self, name: str) -> Line:
-        """An open line with room for a call. Raises `Unavailable` if the workspace stays away."""
+    async def reach(self, name: str) -> WorkspaceConnection:
+        """An open connection with room for a call. Raises `Unavailable` if the workspace stays away."""
         await trio.lowlevel.checkpoint()
         was_missed = trio.current_time() < self._missed_at.get(name, -math.inf) + BRIEF_FOR_SECONDS
         deadline = trio.current_time() + (BRIEF_WAIT_SECONDS if was_missed else WAIT_SECONDS)
-        while (line := self._lines.get(name)) or trio.current_time() < deadline:
-            if line is None:
+        while (connection := self._workspaces.get(name)) or trio.current_time() < deadline:
+            if connection is None:
                 with trio.move_on_at(deadline):
                     await self._connected.wait()
                 continue
-            await line.outlet.room(MAX_BACKLOG_BYTES)
-            if line.is_open:
-                return line
+            await connection.outlet.room(MAX_BACKLOG_BYTES)
+            if connection.is_open:
+                return connection
         self._missed_at[name] = trio.current_time()
         if len(self._missed_at) > MAX_MISSED:
             del self._missed_at[next(iter(self._missed_at))]

@@ -1,0 +1,103 @@
+"""A session's machine with no store and no drain. Each method applies one command, and returns its events' tags."""
+
+import itertools
+
+from tercet.actors.session.machine import commands, outcome
+from tercet.actors.session.machine.fold import Admission, Change
+from tercet.actors.session.machine.rules import RULES
+from tercet.actors.session.machine.state import SessionState
+from tercet.schema import events
+from tercet.schema.calls import JudgedCall, ToolResult
+from tercet.schema.messages import Failure, TextPart
+
+ID = "ses_1"
+
+
+def judged(name, action="allow", **fields):
+    """A call whose id is `call_` and its name."""
+    return JudgedCall(name, {}, action, **{"id": f"call_{name}"} | fields)
+
+
+class Machine:
+    def __init__(self, *, max_steps=50, max_recoveries=5):
+        self.state, self.log, self.now = SessionState(id=ID), [], "2027-01-01T00:00:00.000000Z"
+        self.foreign = False
+        self._max_steps, self._max_recoveries = max_steps, max_recoveries
+        self._numbers, self._admissions = itertools.count(1), {}
+        self.apply(commands.Create(ID, events.Created("agent", "model", "/")))
+
+    def apply(self, command):
+        self.change = Change(self.state, self.now, foreign=self.foreign, admissions=self._admissions)
+        self.result = RULES[type(command)](self.change, command)
+        self.state = self.change.state
+        self._admissions |= {data.id: Admission(ID, each.admitted_seq, data) for each, data in self.change.admitted}
+        emitted = [data for *_, data in self.change.events]
+        self.log += emitted
+        return " ".join(data.tag for data in emitted if data.tag != "status")
+
+    def prompt(self, text, delivery="steer", *, held=False):
+        return self.apply(
+            commands.Admit(ID, events.PromptAdmitted(f"msg_{text}", text, delivery, held=held), True, 100)
+        )
+
+    def interrupt(self, **options):
+        return self.apply(commands.Interrupt(ID, **options))
+
+    def resume(self):
+        return self.apply(commands.Resume(ID))
+
+    def reply(self, name, answer, message=None):
+        return self.apply(commands.AnswerPermission(ID, f"per_{name}", answer, message))
+
+    def write(self, report, *, plan=True, proceed=True, epoch=None):
+        """A drain's write. With `plan` it may start the next step."""
+        number, epoch = next(self._numbers), self.state.claim.epoch if epoch is None else epoch
+        planned = commands.Plan("agent", None, "model", self._max_steps, f"msg_step{number}", None) if plan else None
+        self.last_write = commands.Execute(ID, "node", epoch, number, report, planned, proceed)
+        return self.apply(self.last_write)
+
+    def claim(self, *rerunnable, **options):
+        """A new drain's first write, as after a crash."""
+        calls = frozenset(f"call_{name}" for name in rerunnable)
+        return self.write(commands.TakeClaim(self.state.log_id, self._max_recoveries, calls), **options)
+
+    def start(self, *calls, **options):
+        """Prompts and starts a step, which answers with `calls` if there are any."""
+        self.prompt("go")
+        self.claim()
+        if calls:
+            self.answer(*calls, **options)
+        return self
+
+    def answer(self, *parts, finish="stop", **options):
+        parts = tuple(TextPart(part) if isinstance(part, str) else part for part in parts)
+        return self.write(commands.ModelAnswered(self.state.step.message_id, parts, finish), **options)
+
+    def fail(self, retry_seconds=None, **options):
+        failed = events.StepFailed(self.state.step.message_id, Failure("server", "down"))
+        return self.write(commands.ModelFailed(failed, retry_seconds), **options)
+
+    def finish(self, *names, result=ToolResult("ok"), **options):  # noqa: B008
+        return self.write(commands.CallsEnded({f"call_{name}": result for name in names}), **options)
+
+    def all(self, kind):
+        return [data for data in self.log if isinstance(data, kind)]
+
+    def last(self, kind):
+        return self.all(kind)[-1]
+
+    @property
+    def promoted(self):
+        return [data.id.removeprefix("msg_") for data in self.all(events.PromptPromoted)]
+
+    @property
+    def held(self):
+        return [each.id.removeprefix("msg_") for each in self.state.pending if each.held]
+
+    @property
+    def calls(self):
+        return {call.id.removeprefix("call_"): call.status for call in self.state.calls}
+
+    @property
+    def outcome(self):
+        return next(filter(None, map(outcome.decided_by, reversed(self.log))), None)
