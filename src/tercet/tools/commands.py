@@ -4,13 +4,14 @@ Only a small grammar is understood: words, quotes, `$NAME`, redirections, commen
 commands. Anything else makes the whole command one opaque resource, so a gap here costs a question, not a permission.
 """
 
+import functools
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
 from attrs import Factory, define
 
-from tercet.workspace.policy import Resource
+from tercet.workspace.policy import Action, Resource, matches
 
 _MAX_PARTS = 200
 _MAX_WRAPPER_WORDS = 12
@@ -57,7 +58,8 @@ def command_resources(command: str) -> Sequence[Resource]:
     parts = _split(command)
     if parts:
         return [_resource_of(part, whole) for part in parts]
-    return [Resource(name=whole, default="ask", suspects=_guess_commands(whole), plain=False, opaque=True)]
+    suspicion = functools.partial(_suspicion, whole, _guess_commands(whole))
+    return [Resource(name=whole, default="ask", suspicion=suspicion, plain=False, opaque=True)]
 
 
 def _split(command: str) -> list[_Part] | None:
@@ -98,11 +100,17 @@ def _resource_of(part: _Part, whole: str) -> Resource:
     return Resource(
         name=" ".join(part.words + part.redirections),
         default="ask",
-        suspects=suspects,
+        suspicion=functools.partial(_suspicion, whole, suspects),
         plain=not part.redirections and not is_computed,
         opaque=is_computed or runs_text or program == ".",
         whole=whole,
     )
+
+
+def _suspicion(whole: str, readings: Sequence[str], pattern: str) -> Action:
+    if any(operator in pattern for operator in ";&|") and matches(pattern, whole):
+        return "deny"
+    return "deny" if any(matches(pattern, reading) for reading in readings) else "allow"
 
 
 def _readings(words: list[str]) -> Iterator[str]:

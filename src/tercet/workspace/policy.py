@@ -2,9 +2,11 @@
 
 import fnmatch
 import functools
+import itertools
 import posixpath
 import re
-from collections.abc import Callable
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, TypeAlias
 
 from attrs import frozen
@@ -38,10 +40,11 @@ class Resource:
 
     name: str
     default: Action
-    spellings: tuple[str, ...] = ()
-    """Other names for exactly this, such as a path's absolute form."""
-    suspects: tuple[str, ...] = ()
-    """What it may amount to, such as `rm x` for `sudo rm x`. These match only rules that ask or deny."""
+    path: ResolvedPath | None = None
+    """Where it is, if it is a path."""
+    suspicion: Callable[[str], Action] = lambda pattern: "allow"
+    """The most that a rule can do whose pattern does not match `name`: `deny` if this amounts to what the pattern
+    says, as `sudo rm x` does to `rm *`, and `ask` if it might."""
     plain: bool = True
     """If not, it does more than its first words say, so a pattern with a wildcard cannot allow it."""
     opaque: bool = False
@@ -77,10 +80,41 @@ class Policy:
     def below(self, directory: Resource) -> "Policy":
         """The policy for the files in a directory whose search may run: a rule that asked about it has its answer."""
 
-        def unanswered(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
-            return tuple(rule for rule in rules if rule.action != "ask" or not _is_named(rule, directory))
+        def is_answered(rule: Rule) -> bool:
+            return rule.action == "ask" and (_is_named(rule, directory) or _suspicion(rule, directory) != "allow")
 
-        return Policy(unanswered(self.rules), unanswered(self.limits))
+        return Policy(*(tuple(itertools.filterfalse(is_answered, rules)) for rules in (self.rules, self.limits)))
+
+    def guarded_paths(self) -> set[str]:
+        """The paths that rules which ask or deny spell out before any wildcard."""
+        return {_read_path(rule).head for rule in (*self.rules, *self.limits) if rule.action != "allow"} - {""}
+
+    def through_links(self, targets: Mapping[str, str]) -> "Policy":
+        """Makes those rules hold where their paths lead too. `targets` has the real place of some `guarded_paths`."""
+
+        def followed(rules: tuple[Rule, ...]) -> Iterator[Rule]:
+            for rule in rules:
+                yield rule
+                pattern = _read_path(rule)
+                if rule.action != "allow" and pattern.head in targets:
+                    yield Rule(posixpath.join(targets[pattern.head], pattern.tail), rule.action)
+
+        return Policy(tuple(followed(self.rules)), tuple(followed(self.limits)))
+
+
+@frozen
+class _PathPattern:
+    """A rule's pattern, read as a path.
+
+    It starts `ups` folders above `anchor`, which is `/`, `~`, `.`, or empty if it starts with a wildcard. `forms` match
+    the way from there. `head` is the path before its first wildcard, and `tail` the rest.
+    """
+
+    anchor: str
+    ups: int
+    forms: tuple[str, ...]
+    head: str
+    tail: str
 
 
 def strictest(*actions: Action) -> Action:
@@ -92,13 +126,32 @@ def matches(pattern: str, text: str) -> bool:
     return _matcher(pattern)(text) is not None
 
 
+def is_pattern(text: str) -> bool:
+    return "*" in text or "?" in text
+
+
+def includes(wide: str, narrow: str) -> bool:
+    """Whether `wide` surely matches all that `narrow` does."""
+    return not ("?" in wide and "*" in narrow) and all(matches(wide, form) for form in _forms(narrow))
+
+
+def includes_paths(wide: Rule, narrow: Rule) -> bool:
+    """Whether `wide` surely matches every path that `narrow` does."""
+    outer, inner = _read_path(wide), _read_path(narrow)
+    if inner.ups != outer.ups or inner.anchor not in (outer.anchor, outer.anchor or "."):
+        return False
+    forms = [form if outer.anchor else form.removeprefix("/") for form in inner.forms]
+    return all(any(includes(each, form) for each in outer.forms) for form in forms)
+
+
 def path_resource(path: ResolvedPath, default: Action) -> Resource:
     """A path as rules see it: relative inside the directory, and absolute outside. A `.env` file at least asks."""
-    name, *spellings = _path_names(path.real, path)
+    name = relative_to(path.real, path.directory) or path.real
     if not path.is_directory and (_is_env_file(path.real) or _is_env_file(path.written)):
         default = strictest(default, "ask")
-    suspects = _path_names(path.written, path) if path.written != path.real else ()
-    return Resource(name=name, default=default, spellings=tuple(spellings), suspects=suspects)
+    # A folder may be called `~`, and must not pass for the home directory.
+    name = f"./{name}" if name.partition("/")[0] == "~" else name
+    return Resource(name=name, default=default, path=path, suspicion=functools.partial(_path_suspicion, path))
 
 
 def relative_to(path: str, directory: str) -> str | None:
@@ -121,46 +174,64 @@ def _decide(rules: tuple[Rule, ...], resource: Resource, default: Action) -> Act
                 return floor
         elif _is_named(rule, resource):
             return strictest(rule.action, floor)
-        elif _is_suspected(rule, resource):
-            floor = strictest(rule.action, floor)
+        elif (suspicion := _suspicion(rule, resource)) != "allow":
+            floor = strictest(suspicion, floor)
         elif resource.opaque:
             doubt = "ask"
     return strictest(default, floor)
 
 
 def _is_named(rule: Rule, resource: Resource) -> bool:
-    if resource.name == "." and rule.pattern.startswith(".*"):
-        return False  # That pattern is for hidden files, not for the directory itself.
-    return matches(rule.pattern, resource.name) or _matches_alike(rule.pattern, resource.spellings, resource)
+    if resource.path is None:
+        return matches(rule.pattern, resource.name)
+    return _covers(_read_path(rule), resource.path.real, resource.path)
 
 
-def _is_suspected(rule: Rule, resource: Resource) -> bool:
-    spans_parts = any(operator in rule.pattern for operator in ";&|")
-    if spans_parts and resource.whole is not None and matches(rule.pattern, resource.whole):
-        return True
-    return _matches_alike(rule.pattern, resource.suspects, resource)
+def _suspicion(rule: Rule, resource: Resource) -> Action:
+    return min(rule.action, resource.suspicion(rule.pattern), key=ACTIONS.index)
 
 
-def _matches_alike(pattern: str, names: tuple[str, ...], resource: Resource) -> bool:
-    """A path's anchored forms match only patterns with that anchor, or `*test*` would match all of `/test/project`."""
-    anchors = (_anchor(pattern), _anchor(resource.name))
-    return any(matches(pattern, name) for name in names if _anchor(name) in (*anchors, ""))
+def _path_suspicion(path: ResolvedPath, pattern: str) -> Action:
+    if path.written != path.real and _covers(_read_path(Rule(pattern, "deny")), path.written, path):
+        return "deny"
+    # Some file systems take `PRIVATE` for `private`.
+    folded = ResolvedPath(_fold(path.real), path.written, _fold(path.directory), _fold(path.home), path.is_directory)
+    return "ask" if _covers(_read_path(Rule(_fold(pattern), "deny")), folded.real, folded) else "allow"
 
 
-def _anchor(text: str) -> str:
-    return next((anchor for anchor in ("/", "./", "~/") if text.startswith(anchor)), "")
+def _fold(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()
 
 
-def _path_names(path: str, place: ResolvedPath) -> tuple[str, ...]:
-    names = [path]
-    if (inside := relative_to(path, place.directory)) is not None:
-        # A folder may be called `~`, and must not pass for the home directory.
-        names = [f"./{inside}" if _anchor(f"{inside}/") == "~/" else inside, f"./{inside}", path]
-    if (at_home := relative_to(path, place.home)) is not None:
-        names.append(f"~/{at_home}")
-    if place.is_directory:
-        names += [f"{name}/" for name in names if name != "."]
-    return tuple(names)
+def _covers(pattern: _PathPattern, path: str, place: ResolvedPath) -> bool:
+    start = {"/": "/", "~": place.home}.get(pattern.anchor, place.directory)
+    for _ in range(pattern.ups):
+        start = posixpath.dirname(start)
+    way = relative_to(path, start)
+    if way is None and pattern.anchor:
+        return False
+    # Inside the directory only the way from it counts, or `*test*` would match all of `/test/project`.
+    name = ("/" if pattern.anchor else "") + ("" if way == "." else way or path)
+    names = (name, f"{name}/") if place.is_directory and way != "." else (name,)
+    return any(matches(form, each) for form in pattern.forms for each in names)
+
+
+@functools.lru_cache(maxsize=4096)
+def _read_path(rule: Rule) -> _PathPattern:
+    first, _, rest = rule.pattern.partition("/")
+    anchor, rest = (first or "/", rest) if first in ("", "~", ".") else ("", rule.pattern)
+    names = [name for name in posixpath.normpath(rest.lstrip("/")).split("/") if name != "."]
+    literal = list(itertools.takewhile(lambda name: not is_pattern(name), names))
+    if not anchor and not (names and names[0].startswith(("*", "?"))):
+        anchor = "."
+    ups = names.count("..")
+    form = "/".join(["", *names[ups:]] if anchor else names)
+    forms: tuple[str, ...] = (form, f"{form}/*")
+    if rule.action == "allow" and names and is_pattern(names[-1]):
+        # Or `*.md` would allow anything at all in a folder called `a.md`.
+        forms = (f"{form}/" if rule.pattern.endswith("/") else form,)
+    head = posixpath.join(anchor, *literal) if literal else ""
+    return _PathPattern(anchor, ups, forms, head, "/".join(names[len(literal) :]))
 
 
 def _is_env_file(path: str) -> bool:
@@ -170,8 +241,11 @@ def _is_env_file(path: str) -> bool:
     return name.endswith(".env") or name.startswith((".env.", ".env-", ".env_", ".envrc"))
 
 
+def _forms(pattern: str) -> set[str]:
+    return {pattern, pattern.removesuffix(" *"), pattern.replace("**/", ""), pattern.removeprefix("*/")}
+
+
 @functools.lru_cache(maxsize=4096)
 def _matcher(pattern: str) -> Callable[[str], re.Match[str] | None]:
-    forms = {pattern, pattern.removesuffix(" *"), pattern.replace("**/", ""), pattern.removeprefix("*/")}
     # What `fnmatch` makes does not backtrack, however many stars there are.
-    return re.compile("|".join(fnmatch.translate(form.replace("[", "[[]")) for form in forms)).match
+    return re.compile("|".join(fnmatch.translate(form.replace("[", "[[]")) for form in _forms(pattern))).match

@@ -116,7 +116,7 @@ def _name_of(path: str, root: ResolvedPath) -> str:
 
 def _judge_below(root: ResolvedPath, policy: Policy) -> Callable[[str, str], Action]:
     """Judges a file by where it leads and where it was found, and by each name that the way to it has."""
-    policy = policy.below(path_resource(root, "allow"))
+    policy = policy.through_links(_link_targets(policy, root)).below(path_resource(root, "allow"))
 
     def judge(real: str, path: str) -> Action:
         written = {path, os.path.join(root.written, relative_to(path, root.real) or "")}
@@ -124,6 +124,15 @@ def _judge_below(root: ResolvedPath, policy: Policy) -> Callable[[str, str], Act
         return strictest(*(policy.decide(path_resource(file, "allow")) for file in files))
 
     return judge
+
+
+def _link_targets(policy: Policy, root: ResolvedPath) -> dict[str, str]:
+    targets = {}
+    for path in policy.guarded_paths():
+        written = os.path.join(root.directory, root.home + path[1:] if path.startswith("~") else path)
+        if (real := os.path.realpath(written)) != os.path.normpath(written):
+            targets[path] = real
+    return targets
 
 
 def _compile(pattern: str) -> frozenset[_Pattern]:
