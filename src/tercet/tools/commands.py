@@ -5,13 +5,15 @@ commands. Anything else makes the whole command one opaque resource, so a gap he
 """
 
 import functools
+import itertools
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
 from attrs import Factory, define
 
-from tercet.workspace.policy import Action, Resource, matches
+from tercet.tools.command_patterns import Words, resemblance
+from tercet.workspace.policy import Action, Resource, matches, strictest
 
 _MAX_PARTS = 200
 _MAX_WRAPPER_WORDS = 12
@@ -33,6 +35,7 @@ _TOKEN = re.compile(
 _QUOTING = re.compile(r"""\\(.)|'([^']*)'|"((?:[^"\\]|\\.)*)\"""", re.DOTALL)
 _is_harmless = re.compile(r"[0-9]*[<>]&[0-9-]|[0-9]*(?:>>?|<)[ \t]*/dev/null").fullmatch
 _is_assignment = re.compile(r"\w+\+?=").match
+_is_alias = re.compile(r"(?:--config-env=)?alias\.[^=]+=", re.IGNORECASE).match
 _expands = re.compile(r"[$*?{]|\[.").search
 
 _KEYWORDS = frozenset(
@@ -42,7 +45,7 @@ _KEYWORDS = frozenset(
 _INTERPRETERS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "fish", "eval", "source", ".", "trap", "alias"})
 _WRAPPERS = _INTERPRETERS | (
     {"sudo", "doas", "su", "env", "command", "builtin", "exec", "time", "timeout", "nohup", "nice", "ionice", "setsid"}
-    | {"stdbuf", "xargs", "watch", "flock", "busybox", "find"}
+    | {"stdbuf", "xargs", "watch", "flock", "busybox", "find", "strace", "taskset", "chrt", "unshare", "caffeinate"}
 )
 
 
@@ -94,39 +97,52 @@ def _resource_of(part: _Part, whole: str) -> Resource:
     words = [_unquote(word) for word in part.words]
     program = next((word for word in words if not _is_assignment(word)), "")
     is_wrapper = posixpath.basename(program) in _WRAPPERS
-    suspects = (*_readings(words), *(_guess_commands(" ".join(words)) if is_wrapper else ()))
-    is_computed = bool(_expands(program))
+    readings = (*_readings(words), *(_guess_commands(" ".join(words)) if is_wrapper else ()))
+    is_computed = bool(_expands(program)) or any(map(_defines_alias, readings))
     runs_text = is_wrapper and any(posixpath.basename(word) in _INTERPRETERS - {"."} for word in words)
     return Resource(
         name=" ".join(part.words + part.redirections),
         default="ask",
-        suspicion=functools.partial(_suspicion, whole, suspects),
+        suspicion=functools.partial(_suspicion, whole, readings),
         plain=not part.redirections and not is_computed,
         opaque=is_computed or runs_text or program == ".",
         whole=whole,
     )
 
 
-def _suspicion(whole: str, readings: Sequence[str], pattern: str) -> Action:
+def _defines_alias(words: Words) -> bool:
+    """`git -c alias.x=commit x` commits."""
+    return posixpath.basename(words[0]) == "git" and any(map(_is_alias, words))
+
+
+def _suspicion(whole: str, readings: Sequence[Words], pattern: str) -> Action:
     if any(operator in pattern for operator in ";&|") and matches(pattern, whole):
         return "deny"
-    return "deny" if any(matches(pattern, reading) for reading in readings) else "allow"
+    wanted = tuple(map(_unquote, re.findall(r"""(?:'[^']*'|"[^"]*"|\S)+""", pattern)))
+    found: Action = "allow"
+    for words in readings:
+        if any(matches(pattern, " ".join([name, *words[1:]])) for name in {words[0], posixpath.basename(words[0])}):
+            return "deny"
+        found = strictest(found, resemblance(wanted, words))
+    return found
 
 
-def _readings(words: list[str]) -> Iterator[str]:
+def _readings(words: list[str]) -> Iterator[Words]:
     """The commands that `words` may run: themselves, and what follows assignments, keywords and wrappers."""
     first = next((n for n, word in enumerate(words) if word not in _KEYWORDS and not _is_assignment(word)), len(words))
     starts = [first]
     if first < len(words) and posixpath.basename(words[first]) in _WRAPPERS:
-        starts += range(first + 1, first + _MAX_WRAPPER_WORDS)
+        later = (n for n in range(first + 1, len(words)) if words[n][:1] != "-" and not _is_assignment(words[n]))
+        starts += itertools.islice(later, _MAX_WRAPPER_WORDS)
         starts += [n + 1 for n, word in enumerate(words) if word in ("-exec", "-execdir")][:_MAX_WRAPPER_WORDS]
     for start in starts:
         if start < len(words):
-            yield " ".join(words[start:])
-            yield " ".join([posixpath.basename(words[start]), *words[start + 1 :]])
+            yield tuple(words[start:])
+            if "xargs" in map(posixpath.basename, words[:start]):
+                yield (*words[start:], "$@")
 
 
-def _guess_commands(text: str) -> tuple[str, ...]:
+def _guess_commands(text: str) -> tuple[Words, ...]:
     """Whatever looks like a command in text that could not be parsed."""
     bare = re.sub(r"""\\\n|\$(?=['"])|['"\\]""", "", text)
     pieces = list(dict.fromkeys(re.split(r"[;&|()`\n]", bare)))[: 10 * _MAX_PARTS]
