@@ -16,7 +16,6 @@ async def refund() -> None: ...
         ({"refund": "ask"}, "ask"),
         ({"*": "deny", "ref*": "allow"}, "allow"),
         ({"refund": "allow", "*": "deny"}, "deny"),
-        ({"*": {"src/*": "deny"}}, "allow"),
     ],
 )
 async def test_the_last_matching_rule_wins(bench, permissions, action):

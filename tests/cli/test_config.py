@@ -77,6 +77,23 @@ def test_an_agent_s_own_rules_add_to_the_shared_ones_and_come_last(load):
     assert [decide(agent, "shell", command) for command in ("git log", "rm x")] == ["allow", "deny"]
 
 
+def test_an_agent_may_override_a_shared_rule_that_another_keeps(load, caplog):
+    free, bound, reader = load("""
+        permissions = {shell."rm *" = "deny", "n_*" = "deny"}
+        mcp.n.command = ["n"]
+        agents.free = {tools = ["shell"], mcp = ["n"], permissions = {shell."r*" = "allow", "n*" = "allow"}}
+        agents.bound.tools = ["shell"]
+        agents.reader.tools = ["read"]
+    """).agents
+    assert [decide(agent, "shell", "rm x") for agent in (free, bound)] == ["allow", "deny"]
+    assert (decide(free, "n_add"), reader.permissions, caplog.messages) == ("allow", {}, [])
+
+
+def test_a_shared_rule_for_a_built_in_tool_that_no_agent_has_is_logged(load, caplog):
+    load('permissions.shell = "deny"\nagents.a.tools = ["read"]')
+    assert caplog.messages == ["permissions.shell applies to no tool that an agent has"]
+
+
 def test_a_shared_deny_on_reading_binds_an_agent_that_can_only_grep(load):
     [agent] = load('permissions.read."keys/*" = "deny"\nagents.a.tools = ["grep"]').agents
     assert decide(agent, "grep", "keys/a") == "deny"
@@ -96,10 +113,21 @@ def test_agents_written_in_python_come_first_and_may_not_share_a_name(load):
 
 ACTIONS = strategies.sampled_from(["allow", "ask", "deny"])
 PATTERNS = strategies.dictionaries(strategies.sampled_from(["*", "a*", "*b", "ab"]), ACTIONS, min_size=1)
-RULES = strategies.dictionaries(strategies.sampled_from(["*", "re*", "read", "shell"]), ACTIONS | PATTERNS)
+NAMES = strategies.sampled_from(["*", "re*", "read", "shell"])
 
 
-@settings(max_examples=60, deadline=None, database=None)
+def is_accepted(rules):
+    try:
+        Agent(tools=[*builtin_tools, refund], permissions=rules)
+    except InvalidParams:
+        return False
+    return True
+
+
+RULES = strategies.dictionaries(NAMES, ACTIONS | PATTERNS).filter(is_accepted)
+
+
+@settings(max_examples=40, deadline=None, database=None)
 @given(RULES, RULES)
 def test_the_last_match_wins_across_an_agent_s_rules_and_the_file_s(tmp_path_factory, own, shared):
     path = tmp_path_factory.getbasetemp() / "layers.toml"
@@ -141,7 +169,7 @@ MISTAKES = {
     'agents.a.tools = ["Shell"]': "agents.a.tools: unknown tool 'Shell' (did you mean 'shell'?)",
     'agents.a.mcp = ["notes"]': "agents.a.mcp: unknown MCP server 'notes' (known: none)",
     'agents.a.model = "opnai/x"': "agents.a.model: unknown model 'opnai/x'",
-    'agents.a.permissions.shell = "deny"': "agents.a.permissions.shell: unknown tool 'shell'",
+    'agents.a.permissions.shell = "deny"': "agents.a.permissions.shell names 'shell', which is not",
     'agents.model = "demo"': "agents.model must be a table, such as [agents.NAME]",
     "[agents]": "agents is empty",
     "[[agents]]": "agents must be a table",
@@ -153,11 +181,13 @@ MISTAKES = {
     'models.a = {model = "openai/x", api_key = "hidden"}': "models.a.api_key: unknown key 'api_key' (did you mean",
     'models.a = {model = "openai/x", api_key_env = "sk-hidden"}': "models.a: the api_key_env of model 'a' must name",
     'models.a = {model = "openai/x", options.day = 2024-01-01}': "models.a: the options of model 'a' holds a date",
-    'permissions.shel = "deny"': "permissions.shel: unknown tool 'shel' (did you mean 'shell'?)",
-    'permissions."x*" = "deny"': "permissions.'x*': unknown tool 'x*'",
+    'permissions.shel = "deny"': "permissions.shel names 'shel', which is not one of its tools (read, ",
+    'permissions."x*" = "deny"': "permissions.'x*' names 'x*', which is not",
+    'permissions.read."keys " = "deny"': "permissions.read.'keys ' starts or ends with white space",
+    'permissions = {shell = "deny", "*" = "allow"}': "permissions.shell is overridden by the later rule for '*'",
     "permissions.shell = false": "permissions.shell must be 'allow', 'ask' or 'deny', not False",
     'permissions.read.a.txt = "deny"': "permissions.read.a is a table: put quotes around",
-    'permissions.notes = "deny"\nmcp.notes.command = ["n"]': "permissions.notes: unknown tool 'notes' (did you mean 'notes_*'?)",  # noqa: E501
+    'permissions.notes = "deny"\nmcp.notes.command = ["n"]': "permissions.notes names 'notes', which is not",
     'permissions.n_add.x = "deny"\nmcp.n.command = ["n"]': "permissions.n_add has no path or command",
     'mcp.n.command = ["n"]\n[agents.a]': "mcp.n: no agent uses it",
     'mcp.n.command = "n"': "mcp.n.command must be an array",

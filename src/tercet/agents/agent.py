@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from attrs import field, frozen
 
-from tercet.agents.permissions import Permissions, is_pattern, read_permissions
+from tercet.agents.permissions import Rules, key_in_code, read_permissions
+from tercet.agents.rule_checks import check_rules
 from tercet.context.source import ContextSource
 from tercet.models.model import Model
 from tercet.schema.errors import InvalidParams
@@ -14,7 +15,6 @@ from tercet.schema.json import check_text
 from tercet.tools.builtin import builtin_tools
 from tercet.tools.function import tool
 from tercet.tools.tool import Tool, ToolSource
-from tercet.workspace.policy import ANYTHING
 
 _MAX_INSTRUCTION_BYTES = 16 * 1024 * 1024
 _is_name = re.compile(r"\w(?:[\w .:/-]{0,118}\w)?").fullmatch
@@ -49,15 +49,16 @@ class Agent:
 
     `model` is a model string or a `Model`; without one, the runtime's is used. `tools` takes tools, sources of tools
     and undecorated functions. `permissions` maps a tool's name, or a pattern of names, to `allow`, `ask` or `deny`, or
-    to a mapping of resource patterns to those; the last match wins. `max_steps` bounds the steps after each prompt.
-    Without `context`, an agent that has a built-in tool gets the built-in context sources.
+    to a mapping of resource patterns to those; the last match wins, and a rule that can guard nothing is refused.
+    `max_steps` bounds the steps after each prompt. Without `context`, an agent that has a built-in tool gets the
+    built-in context sources.
     """
 
     name: str = "default"
     model: str | Model | None = None
     instructions: str = field(default="", repr=False)
     tools: tuple[Tool | ToolSource, ...] = field(default=(), converter=_to_tools)
-    permissions: Permissions = field(factory=dict, converter=read_permissions)
+    permissions: Rules = field(factory=lambda: Rules({}), converter=read_permissions)
     max_steps: int = 50
     context: tuple[ContextSource, ...] | None = field(default=None, converter=_to_context)
 
@@ -74,7 +75,8 @@ class Agent:
         self._check_unique("tools", "name", [each.name for each in self.tools if isinstance(each, Tool)])
         self._check_unique("tool sources", "name", [each.name for each in self.tools if isinstance(each, ToolSource)])
         self._check_unique("context sources", "key", [source.key for source in self.context or ()])
-        self._check_rules()
+        if not self.permissions.is_merged:
+            check_rules(self.permissions, self.tools, lambda *names: f"agent {self.name}: {key_in_code(*names)}")
 
     @property
     def uses_workspace(self) -> bool:
@@ -94,18 +96,6 @@ class Agent:
         for name, count in Counter(names).items():
             if count > 1:
                 raise self._refusal(f"{count} {kind} have the {label} {name!r}: give each its own")
-
-    def _check_rules(self) -> None:
-        """A rule that can never match would silently leave a tool unguarded."""
-        tools = {each.name: each for each in self.tools if isinstance(each, Tool)}
-        has_sources = len(tools) < len(self.tools)
-        for name, rule in self.permissions.items():
-            if name not in tools:
-                if not is_pattern(name) and not has_sources:
-                    known = ", ".join(tools) or "none"
-                    raise self._refusal(f"permissions name {name!r}, which is not one of its tools ({known})")
-            elif tools[name].resources is None and not isinstance(rule, str) and set(rule) - {ANYTHING}:
-                raise self._refusal(f"{name} has no path or command for a pattern to match: give it a single action")
 
     def _refusal(self, problem: str) -> InvalidParams:
         return InvalidParams(f"agent {self.name}: {problem}")

@@ -1,14 +1,50 @@
 """An agent's permissions: how they are read, and the policy that they give each tool."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import TypeAlias
 
+from tercet.agents.rule_checks import Key, unmatched_names
 from tercet.schema.errors import InvalidParams
 from tercet.schema.json import check_text
-from tercet.workspace.policy import ACTIONS, ANYTHING, Action, Policy, Rule, matches
+from tercet.tools.tool import Tool, ToolSource
+from tercet.workspace.policy import ACTIONS, ANYTHING, Action, Policy, Resource, Rule, matches
+from tercet.workspace.workspace import Workspace, WorkspaceError
 
 Permissions: TypeAlias = Mapping[str, Action | Mapping[str, Action]]
+
+
+class Rules(Mapping[str, Action | Mapping[str, Action]]):
+    """Permissions that have been read, and cannot change.
+
+    `is_merged` ones come from several sets, each checked where it was written. One may override another on purpose.
+    """
+
+    def __init__(self, rules: Permissions, *, is_merged: bool = False) -> None:
+        self._rules = {
+            name: rule if isinstance(rule, str) else MappingProxyType(dict(rule)) for name, rule in rules.items()
+        }
+        self.is_merged = is_merged
+        self._reported: set[str] = set()
+
+    def __getitem__(self, name: str) -> Action | Mapping[str, Action]:
+        return self._rules[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rules)
+
+    def __len__(self) -> int:
+        return len(self._rules)
+
+    def __repr__(self) -> str:
+        return repr(self._rules)
+
+    def newly_unmatched(self, own: Sequence[Tool], listed: Sequence[tuple[ToolSource, Sequence[Tool]]]) -> list[str]:
+        """The names that were left for sources to supply, and that their lists lack. Each is given only once."""
+        names = [name for name in unmatched_names(self, own, listed) if name not in self._reported]
+        self._reported.update(names)
+        return names
 
 
 def policy_for(permissions: Permissions, tool: str, limited_by: str | None = None) -> Policy:
@@ -20,8 +56,18 @@ def policy_for(permissions: Permissions, tool: str, limited_by: str | None = Non
     return Policy(rules, limits)
 
 
-def is_pattern(text: str) -> bool:
-    return "*" in text or "?" in text
+async def following_links(policy: Policy, resources: Sequence[Resource], workspace: Workspace) -> Policy:
+    """The policy to judge `resources` by. A rule that asks about a link, or denies it, holds where the link leads."""
+    if not any(resource.path for resource in resources):
+        return policy
+    targets = {}
+    for path in policy.guarded_paths():
+        # A link that loops leads nowhere.
+        with contextlib.suppress(WorkspaceError):
+            found = await workspace.resolve(path)
+            if found.real != found.written:
+                targets[path] = found.real
+    return policy.through_links(targets)
 
 
 def _rules_for(permissions: Permissions, tool: str) -> tuple[Rule, ...]:
@@ -37,23 +83,31 @@ def _rules_for(permissions: Permissions, tool: str) -> tuple[Rule, ...]:
     return tuple(rules)
 
 
-def read_permissions(given: Permissions | Mapping[str, str | Mapping[str, str]]) -> Permissions:
+def key_in_code(*names: str) -> str:
+    return "permissions" + "".join(f"[{name!r}]" for name in names)
+
+
+def read_permissions(given: Permissions | Mapping[str, str | Mapping[str, str]]) -> Rules:
+    return given if isinstance(given, Rules) else read_rules(given, key_in_code)
+
+
+def read_rules(given: object, key: Key) -> Rules:
     if not isinstance(given, Mapping):
         raise InvalidParams(f"an agent's permissions must map tool names to rules, not {given!r:.80}")
-    permissions: dict[str, Action | Mapping[str, Action]] = {}
+    rules: dict[str, Action | Mapping[str, Action]] = {}
     for name, rule in given.items():
-        where = f"permissions[{_to_pattern(name, 'permissions')!r}]"
+        where = key(_to_pattern(name, key()))
         if isinstance(rule, Mapping):
-            permissions[name] = MappingProxyType(
-                {_to_pattern(key, where): _to_action(action, f"{where}[{key!r}]") for key, action in rule.items()}
-            )
+            rules[name] = {_to_pattern(each, where): _to_action(rule[each], key(name, each)) for each in rule}
         else:
-            permissions[name] = _to_action(rule, where)
-    return MappingProxyType(permissions)
+            rules[name] = _to_action(rule, where)
+    return Rules(rules)
 
 
 def _to_pattern(given: object, where: str) -> str:
     pattern = check_text(given, f"a key of {where}", 4096)
+    if "\0" in pattern:
+        raise InvalidParams(f"a key of {where} holds a NUL character, which nothing matches: remove it")
     if not pattern.strip():
         raise InvalidParams(f"a key of {where} is blank: use '*' to match everything")
     return pattern

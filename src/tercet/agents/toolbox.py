@@ -140,6 +140,9 @@ class Toolbox:
                     _logger.warning("tool %s of %s is left out: another tool has its name", tool.name, source.name)
                 else:
                     entries[tool.name] = self._entry_for(tool)
+        own = [entry.tool for entry in self._own.values()]
+        for name in self._permissions.newly_unmatched(own, list(zip(self._sources, supplied, strict=True))):
+            _logger.warning("the rule for %r matches none of the tools listed: %.1000s", name, ", ".join(entries))
         self._supplied, self._entries = supplied, entries
         if (specs := _offered(entries.values())) != self._specs:
             self._specs = specs

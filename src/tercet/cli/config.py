@@ -2,6 +2,7 @@
 
 import codecs
 import difflib
+import functools
 import os
 import re
 import tomllib
@@ -16,14 +17,15 @@ import attrs
 from attrs import field, frozen
 
 from tercet.agents.agent import Agent
-from tercet.agents.permissions import Permissions, is_pattern, policy_for
+from tercet.agents.permissions import Permissions, Rules, policy_for, read_rules
+from tercet.agents.rule_checks import check_rules, may_match
 from tercet.models.resolver import Models, ModelSettings
 from tercet.schema import codec
 from tercet.schema.errors import InvalidParams, TercetError
 from tercet.tools.builtin import builtin_tools
 from tercet.tools.mcp.server import McpServer
 from tercet.tools.tool import Tool, ToolSource
-from tercet.workspace.policy import ACTIONS, ANYTHING, Action, Rule, matches
+from tercet.workspace.policy import ANYTHING, Action, Rule
 
 T = typing.TypeVar("T")
 
@@ -84,8 +86,7 @@ def load_config(path: str | os.PathLike[str], app: Sequence[Agent] = ()) -> Conf
         _check_model(file.model, models, "model")
         folder = Path(path).expanduser().absolute().parent
         servers = {name: _server(name, table, folder) for name, table in file.mcp.items()}
-        everything = [*builtin_tools, *servers.values(), *(tool for agent in app for tool in agent.tools)]
-        shared = _permissions(file.permissions, everything, "permissions")
+        shared = _permissions(file.permissions, "permissions")
 
         if file.agents is None:
             agents = [_bind(agent, shared, servers.values()) for agent in app or [Agent(tools=builtin_tools)]]
@@ -93,6 +94,8 @@ def load_config(path: str | os.PathLike[str], app: Sequence[Agent] = ()) -> Conf
             agents = [_bind(agent, shared, ()) for agent in app]
             agents += [_agent(name, table, shared, servers, models) for name, table in file.agents.items()]
             _check_whole(agents, file.agents, servers)
+        in_use = [tool for agent in agents for tool in agent.tools]
+        check_rules(shared, in_use, functools.partial(_key, "permissions"), unused=builtin_tools)
         return Config(tuple(agents), file.model, MappingProxyType(models))
 
 
@@ -105,8 +108,9 @@ def _at(where: str) -> Iterator[None]:
         raise InvalidParams(line) from None
 
 
-def _key(table: str, name: str) -> str:
-    return f"{table}.{name if re.fullmatch(r'[A-Za-z0-9_-]{1,120}', name) else repr(name[:120])}".lstrip(".")
+def _key(table: str, *names: str) -> str:
+    quoted = (name if re.fullmatch(r"[A-Za-z0-9_-]{1,120}", name) else repr(name[:120]) for name in names)
+    return ".".join([table, *quoted]).lstrip(".")
 
 
 def _unknown(where: str, kind: str, name: str, known: Collection[str]) -> InvalidParams:
@@ -220,7 +224,9 @@ def _agent(
         *_pick(table.tools, {tool.name: tool for tool in builtin_tools}, f"{where}.tools", "tool"),
         *_pick(table.mcp, servers, f"{where}.mcp", "MCP server"),
     ]
-    permissions = _layered(tools, shared, _permissions(table.permissions, tools, f"{where}.permissions"))
+    own = _permissions(table.permissions, f"{where}.permissions")
+    check_rules(own, tools, functools.partial(_key, f"{where}.permissions"))
+    permissions = _layered(tools, shared, own)
     with _at(where):
         agent = Agent(
             name=name, model=table.model, instructions=table.instructions, tools=tools, permissions=permissions
@@ -252,57 +258,26 @@ def _check_whole(agents: Sequence[Agent], tables: Collection[str], servers: Mapp
             raise InvalidParams(f'mcp.{name}: no agent uses it: add mcp = ["{name}"] to an agent, or remove it')
 
 
-def _permissions(data: Mapping[str, object], tools: Sequence[Tool | ToolSource], where: str) -> Permissions:
-    """A rule that can never match would silently leave a tool unguarded."""
-    permissions: dict[str, Action | Mapping[str, Action]] = {}
-    for name, value in data.items():
-        key = _key(where, name)
-        matched = [tool for tool in tools if _may_match(name, tool)]
-        if not matched:
-            known = {tool.name if isinstance(tool, Tool) else f"{tool.name}_*": None for tool in tools}
-            raise _unknown(key, "tool", name, known)
-        if not isinstance(value, dict):
-            permissions[name] = _action(value, key)
-            continue
-        if not all(pattern.strip() for pattern in value):
-            raise InvalidParams(f"{key} has a blank pattern: use '*' to match everything")
-        if set(value) != {ANYTHING} and not any(isinstance(tool, Tool) and tool.resources for tool in matched):
-            raise InvalidParams(f"{key} has no path or command for a pattern to match: give it a single action")
-        permissions[name] = {pattern: _action(action, _key(key, pattern)) for pattern, action in value.items()}
-    return permissions
+def _permissions(data: Mapping[str, object], where: str) -> Rules:
+    for name, rule in data.items():
+        for pattern, action in rule.items() if isinstance(rule, dict) else ():
+            if isinstance(action, dict):
+                key = _key(where, name, pattern)
+                raise InvalidParams(f'{key} is a table: put quotes around a pattern that has a dot, as in "a.txt"')
+    return read_rules(data, functools.partial(_key, where))
 
 
-def _action(value: object, where: str) -> Action:
-    if isinstance(value, dict):
-        raise InvalidParams(f'{where} is a table: put quotes around a pattern that has a dot, as in "a.txt"')
-    for action in ACTIONS:
-        if value == action:
-            return action
-    raise InvalidParams(f"{where} must be 'allow', 'ask' or 'deny', not {value!r:.40}")
-
-
-def _may_match(name: str, tool: Tool | ToolSource) -> bool:
-    """What a source supplies is not known until it runs, but an MCP server's names have a known start."""
-    if isinstance(tool, Tool):
-        return matches(name, tool.name)
-    if not isinstance(tool, McpServer):
-        return True
-    start, prefix = re.split(r"[*?]", name)[0], f"{tool.name}_"
-    fits = start.startswith(prefix) or (is_pattern(name) and prefix.startswith(start))
-    return fits and re.fullmatch(r"[A-Za-z0-9_*?-]+", name) is not None
-
-
-def _layered(tools: Sequence[Tool | ToolSource], *layers: Permissions) -> Permissions:
+def _layered(tools: Sequence[Tool | ToolSource], *layers: Permissions) -> Rules:
     """One mapping that decides, for `tools`, as the rules of all the layers would in a row."""
     merged: dict[str, Action | Mapping[str, Action]] = {}
     for name, value in (item for layer in layers for item in layer.items()):
         blanket = value if isinstance(value, str) else _last_wins(Rule(*rule) for rule in value.items()).get(ANYTHING)
-        if blanket and any(_may_match(name, tool) for tool in tools):
+        if blanket and any(may_match(name, tool) for tool in tools):
             merged.pop(name, None)
             merged[name] = blanket
     own = {tool.name: tool for tool in tools if isinstance(tool, Tool) and tool.resources}
     for name, tool in own.items():
-        # An agent cannot hold rules for a tool that it lacks, so `grep` without `read` takes over the strict ones.
+        # Only the agent's own tools keep their patterns, so `grep` without `read` takes over the strict ones.
         absent = None if tool.limited_by in own else tool.limited_by
         policies = [policy_for(layer, name, absent) for layer in layers]
         rules = [rule for policy in policies for rule in policy.rules]
@@ -310,7 +285,7 @@ def _layered(tools: Sequence[Tool | ToolSource], *layers: Permissions) -> Permis
         if rules:
             merged.pop(name, None)
             merged[name] = _last_wins(rules)
-    return merged
+    return Rules(merged, is_merged=True)
 
 
 def _last_wins(rules: Iterable[Rule]) -> dict[str, Action]:
