@@ -21,7 +21,9 @@ def calls(path):
     return {"read": read, "write": write, "edit": edit, "grep": grep, "glob": {"pattern": f"{path}/*"}}
 
 
-@pytest.mark.parametrize("pattern", ["private", "private/", "./private", "**/private", "priv?te", "../work/private"])
+@pytest.mark.parametrize(
+    "pattern", ["private", "private/", "./private", "**/private", "priv?te", "../work/private", "door"]
+)
 async def test_a_folders_rule_covers_its_contents_and_no_more(bench, pattern):
     box = bench(permissions={"*": {"*": "allow", pattern: "deny"}})
     for path, action in {"private/deep/diary": "deny", "private2/open": "allow"}.items():
@@ -69,7 +71,9 @@ DETOURS = ["", "./", "a/../", "missing//../"]
 @seed(1)
 @settings(max_examples=100, deadline=None, database=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
-    joined(STARTS, DETOURS, ["private"], ["", "/", "//", "/.", "/*", "/**", "/**/*", "/deep/.."]),
+    joined(
+        [*STARTS, "~/alias/"], DETOURS, ["private", "door"], ["", "/", "//", "/.", "/*", "/**", "/**/*", "/deep/.."]
+    ),
     joined([*STARTS, "~/alias/"], DETOURS, ["private", "door"], ["/", "//", "/./"], ["deep", "deep/diary", "new"]),
     strategies.sampled_from(["read", "write", "edit", "glob", "grep"]),
 )

@@ -84,8 +84,8 @@ async def test_a_denial_holds_however_the_path_and_the_pattern_are_spelled(bench
 
 
 async def test_a_links_name_can_deny_but_never_allow(bench, tree):
-    box = bench(permissions={"write": {"src/*": "allow", "out/*": "deny"}})
-    actions = [await box.action("write", path=path, content="") for path in ("src/new", "src/away", "out/file")]
+    box = bench(permissions={"write": {"src/*": "allow", "out/new": "deny"}})
+    actions = [await box.action("write", path=path, content="") for path in ("src/new", "src/away", "out/new")]
     assert actions == ["allow", "ask", "deny"]
 
 

@@ -8,7 +8,7 @@ import trio
 from attrs import frozen
 
 from tercet.agents.agent import Agent
-from tercet.agents.permissions import policy_for
+from tercet.agents.permissions import following_links, policy_for
 from tercet.models.model import ToolSpec
 from tercet.schema.calls import JudgedCall, ToolResult
 from tercet.schema.errors import ToolInterrupted, Unavailable, sole_error
@@ -111,9 +111,10 @@ class Toolbox:
         try:
             with trio.fail_after(LOOKUP_TIMEOUT_SECONDS):
                 resources = await tool.resources(parsed, self._workspace)
+                policy = await following_links(entry.scope.policy, resources, self._workspace)
         except (trio.TooSlowError, ToolInterrupted):
             raise Unavailable("The workspace is unavailable: it does not answer") from None
-        decided = [(resource, entry.scope.policy.decide(resource)) for resource in resources]
+        decided = [(resource, policy.decide(resource)) for resource in resources]
         for resource, action in decided:
             if action == "deny":
                 raise ToolError(
