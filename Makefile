@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint simulate kills chaos bench
+.PHONY: run test lint simulate kills sigints chaos bench
 
 run: .venv/.runtime
 	$(BIN)/tercet serve $(ARGS)
@@ -20,6 +20,9 @@ simulate: .venv/.dev
 
 kills: .venv/.dev
 	PYTHONPATH=tests $(BIN)/python -m crashes --kills $(or $(KILLS),200)
+
+sigints: .venv/.dev
+	PYTHONPATH=tests $(BIN)/python -m crashes.signals --count $(or $(SIGINTS),500)
 
 bench: .venv/.runtime
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -6,7 +6,7 @@ from typing import Any, Generic, Self, TypeVar, cast
 
 import trio
 
-from tercet.actors.request import OutcomeUnknown, Reply, Request, reply_to
+from tercet.actors.request import OutcomeUnknown, Reply, Request, protected, reply_to
 from tercet.schema.errors import InvalidParams, Unavailable
 
 M = TypeVar("M")
@@ -27,6 +27,7 @@ def _ignore() -> None:
     pass
 
 
+@protected
 class Mailbox(Generic[M]):
     """The actor's side. `async for message in mailbox` ends when the actor is to stop and the queue is empty.
 
@@ -211,6 +212,7 @@ class Mailbox(Generic[M]):
                 pending._settle(None, ActorStopped(f"{self.name} has stopped"))
 
 
+@protected
 class Address(Generic[M]):
     """The senders' side. Messages arrive in the order sent, at most once. It stays valid across restarts."""
 

@@ -1,5 +1,6 @@
 """Typed requests, and the replies that their askers wait for."""
 
+import inspect
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import trio
@@ -12,10 +13,20 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+def protected(kind: type[T]) -> type[T]:
+    """Defers Ctrl-C during a class's methods. Halfway through waking a task or publishing, it would corrupt state."""
+    for member in vars(kind).values():
+        for function in (member.fget, member.fset) if isinstance(member, property) else (member,):
+            if inspect.isfunction(function):
+                trio.lowlevel.enable_ki_protection(function)
+    return kind
+
+
 class OutcomeUnknown(Unavailable):
     """The actor took the request and ended without answering it. It is never delivered again."""
 
 
+@protected
 class Request(Generic[T]):
     """A message whose class fixes the type of its reply: `class Count(Request[int])`.
 
@@ -36,6 +47,7 @@ class Request(Generic[T]):
             pending._settle(None, error)
 
 
+@protected
 class Reply(Generic[T]):
     """The answer to a request that is on its way."""
 

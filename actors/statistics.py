@@ -24,8 +24,8 @@ class Statistics:
 
     def count_event(self, data: events.EventData) -> None:
         self.event_counts[data.tag] += 1
-        if isinstance(data, events.StepEnded | events.CompactionEnded) and data.usage:
-            self._count_tokens(data.usage)
+        if usage := getattr(data, "usage", None):
+            self._count_tokens(usage)
 
     def _count_tokens(self, usage: Usage) -> None:
         self.input_tokens += usage.input_tokens

@@ -140,6 +140,7 @@ class KeyedSupervisor(BaseSupervisor, Generic[K, M]):
         if self._mailboxes[key]._idle:
             self._mailboxes.pop(key)._close()
 
+    @trio.lowlevel.enable_ki_protection
     async def _supervise(self, started: Callable[[], None]) -> None:
         self._context = contextvars.copy_context()
         try:

@@ -26,6 +26,7 @@ class Sweep:
     """Asks for a sweep soon, which leaves nothing to other nodes."""
 
 
+@trio.lowlevel.enable_ki_protection
 async def run_recovery(sessions: LiveSessions, mailbox: Mailbox[Sweep]) -> None:
     sweeper = _Sweeper(sessions)
     placement = sessions.services.placement

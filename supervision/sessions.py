@@ -98,7 +98,7 @@ class LiveSessions:
                 self._statistics.count_event(data)
         if change.stopped:
             self.fence(state.id, state.claim.epoch)
-        if state.status != "running" or (state.claim.owner is None and self.services.placement.pass_on(state, self)):
+        if not state.needs_drain or (state.claim.owner is None and self.services.placement.pass_on(state, self)):
             return
         if change.wake and not change.foreign:
             latest = self.services.store.current(state.id)
@@ -106,6 +106,7 @@ class LiveSessions:
                 self.wake(state.id)
 
     def deleted(self, session_id: str) -> None:
+        self.services.placement.unserved.pop(session_id, None)
         self._hub.end(session_id, NotFound(f"session {session_id} was deleted"))
 
     def missed(self, perhaps_stopped: Collection[str] = ()) -> None:

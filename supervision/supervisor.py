@@ -127,6 +127,7 @@ class Supervisor(BaseSupervisor):
             self.name, "stopped" if self._ended.is_set() else "running", 0, 0, len(children), children
         )
 
+    @trio.lowlevel.enable_ki_protection
     async def _supervise(self, started: Callable[[], None]) -> None:
         failure: BaseException | None = None
         async with trio.open_nursery() as nursery:

@@ -22,6 +22,7 @@ from tercet.actors.mailbox import Address, Mailbox
 from tercet.actors.request import Request
 from tercet.actors.session.followers import SessionHub
 from tercet.actors.session.services import Limits, Services
+from tercet.actors.session.slots import StepSlots
 from tercet.actors.statistics import Statistics
 from tercet.actors.storage.actor import Storage
 from tercet.actors.storage.cache.hot import HotPlane
@@ -74,7 +75,8 @@ class Tree(Supervisor):
         )
         store = Store(placement, address)
         state = StoredState(store, limits.max_json_depth)
-        self.services = Services(store, SessionHub(), locations, state, limits, random.Random(seed), tracing)
+        slots = StepSlots(limits.max_concurrent_steps)
+        self.services = Services(store, SessionHub(), locations, state, limits, slots, random.Random(seed), tracing)
         self.sessions = LiveSessions(self.services, counters, executes)
         self._storage = Storage(placement, self.sessions, counters)
         self.add("hub", partial(run_hub, self.sessions))

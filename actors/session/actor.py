@@ -6,7 +6,7 @@ import trio
 from attrs import frozen
 
 from tercet.actors.mailbox import Mailbox
-from tercet.actors.request import Request
+from tercet.actors.request import Request, protected
 from tercet.actors.session.coordinator import Coordinator
 from tercet.actors.session.drain import Drain
 from tercet.actors.session.early_claim import EarlyClaim
@@ -39,6 +39,7 @@ class AwaitCleanup(Request[None]):
 SessionMessage: TypeAlias = Wake | EarlyClaim | Recover | Fence | AwaitCleanup
 
 
+@trio.lowlevel.enable_ki_protection
 async def run_session(
     services: Services, drains: dict[str, Drain], session_id: str, mailbox: Mailbox[SessionMessage]
 ) -> None:
@@ -52,6 +53,7 @@ async def run_session(
         actor.hand_over()
 
 
+@protected
 class _SessionActor:
     def __init__(
         self,

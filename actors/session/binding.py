@@ -1,13 +1,12 @@
 """A session joined to its agent and model in its Location: what a step or a compaction runs with."""
 
-import math
 from collections.abc import Awaitable, Collection
 
 from attrs import frozen
 
 from tercet.actors.session import compaction
 from tercet.actors.session.history import History
-from tercet.actors.session.machine.commands import Compaction, Plan
+from tercet.actors.session.machine.commands import Plan
 from tercet.actors.session.machine.remembered import GRANTS_NAMESPACE, grants_key
 from tercet.actors.session.machine.state import SessionState
 from tercet.actors.session.services import Services
@@ -41,8 +40,8 @@ class Binding:
         return Plan(agent.name, self.pinned_model, self.model.name, agent.max_steps, MessageId.create(), context)
 
     def ready_plan(self, state: SessionState) -> Plan | None:
-        """A plan that takes no I/O, so that the next step can start in the same commit as the report before it."""
-        return None if self.has_context(state) else self.plan(None)
+        """A plan that takes no waiting, so that the next step can start in the same commit as the report before it."""
+        return self.plan(None) if not self.has_context(state) and self.services.slots.take_nowait(state.id) else None
 
     def system(self) -> str:
         instructions, baseline = self.bound.agent.instructions, self.history.baseline
@@ -63,26 +62,6 @@ class Binding:
             return None
         message_id = MessageId.create() if change.text else None
         return events.ContextUpdated(change.values, change.baseline, message_id, change.text)
-
-    async def compact(self, state: SessionState, sizes: compaction.Sizes, cause: compaction.Cause) -> Compaction | None:
-        """Summarises the older history, and stores nothing. Returns `None` if there is too little to gain."""
-        window = compaction.window_of(self.model)
-        count = sizes.split(window, cause)
-        most_tokens = sizes.summary_tokens(window, count)
-        gain = sum(sizes.each[bool(self.history.summary) : count])
-        cannot_be_sent = cause == "overflow" or sizes.total > (window or math.inf)
-        # With nothing new to fold in, only a request that cannot be sent is worth a shorter summary.
-        if not gain and not (cannot_be_sent and sum(sizes.each[:count]) > 1.25 * most_tokens):
-            return None
-        if window and cause == "size" and (sizes.least > window or (not cannot_be_sent and gain < window // 10)):
-            return None
-        # An unknown window may be small, which only an overflow shows. `summarise` halves its requests then.
-        request_tokens = window // 2 if window else max(sizes.total // 2, 4000)
-        stall_seconds = self.services.limits.stall_timeout_seconds
-        data = await compaction.summarise(
-            state.id, self.model, self.history, count, most_tokens, request_tokens, stall_seconds
-        )
-        return Compaction(state.compaction_seq, data, await self.observe_context(state, rebase=True))
 
 
 def bind(services: Services, location: Location, bound: BoundAgent, state: SessionState, history: History) -> Binding:

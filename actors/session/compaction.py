@@ -1,10 +1,9 @@
-"""Compaction: how large a request is, what to keep of it, and a rolling summary of the rest.
+"""Compaction: how large a request is, and what to keep of it. `summary.py` folds the rest into a summary.
 
 It cannot loop. A step compacts once at most, a summary takes a bounded number of requests, and a request that still
 does not fit fails with the name of its largest piece.
 """
 
-import logging
 import math
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
@@ -12,12 +11,8 @@ from typing import Literal, TypeAlias
 import orjson
 
 from tercet.actors.session.history import History
-from tercet.actors.session.live import StallTimer
-from tercet.models.model import Model, ModelError, ModelRequest, ToolSpec
-from tercet.schema import events
-from tercet.schema.ids import MessageId
-from tercet.schema.json import valid_text
-from tercet.schema.messages import ImagePart, Message, TextPart, ToolPart, Usage
+from tercet.models.model import Model, ToolSpec
+from tercet.schema.messages import ImagePart, Message, TextPart, ToolPart
 
 Cause: TypeAlias = Literal["size", "overflow", "demand"]
 """Tercet's own estimate, the provider's refusal, or a caller."""
@@ -28,13 +23,6 @@ MAX_ANSWER_TOKENS = 32_000
 MAX_KEPT_TOKENS = 20_000
 MIN_SUMMARY_TOKENS = 256
 MAX_SUMMARY_TOKENS = 8_000
-MAX_SUMMARY_REQUESTS = 24
-INSTRUCTIONS = (
-    "You write the summary from which an assistant will carry on a conversation that it can no longer see. Keep the "
-    "user's goals and constraints, decisions, names, paths and figures, what has been done, including every action "
-    "with a side effect and any whose outcome is unknown, and what remains. Answer with the summary alone."
-)
-logger = logging.getLogger("tercet.session")
 
 
 def window_of(model: Model) -> int | None:
@@ -56,7 +44,7 @@ class Sizes:
 
     def __init__(self, history: History, system: str, tools: Sequence[ToolSpec], counted_after_seq: int) -> None:
         known = history.tokens
-        known += [_tokens(_render(message)) + _image_tokens(message) for message in history.messages[len(known) :]]
+        known += [_tokens(render(message)) + _image_tokens(message) for message in history.messages[len(known) :]]
         self._messages, self._first = history.messages, int(bool(history.summary))
         self.each = known
         self.system = _tokens(system)
@@ -103,6 +91,16 @@ class Sizes:
         left = max(self._room(window) - sum(self.each[count:]), _summary_reserve(window))
         return int(max(min(sum(self.each[:count]) // 2, left, MAX_SUMMARY_TOKENS), MIN_SUMMARY_TOKENS))
 
+    def is_worth_compacting(self, window: int | None, cause: Cause, count: int) -> bool:
+        gain = sum(self.each[self._first : count])
+        cannot_be_sent = cause == "overflow" or self.total > (window or math.inf)
+        # With nothing new to fold in, only a request that cannot be sent is worth a shorter summary.
+        if not gain and not (cannot_be_sent and sum(self.each[:count]) > 1.25 * self.summary_tokens(window, count)):
+            return False
+        return not (
+            window and cause == "size" and (self.least > window or (not cannot_be_sent and gain < window // 10))
+        )
+
     def _room(self, window: int | None) -> float:
         return usable_tokens(window) - self.system - self.tools if window else math.inf
 
@@ -127,77 +125,7 @@ class Sizes:
         return count
 
 
-async def summarise(
-    session_id: str,
-    model: Model,
-    history: History,
-    count: int,
-    most_tokens: int,
-    request_tokens: int,
-    stall_seconds: float,
-) -> events.CompactionEnded:
-    """Folds the first `count` messages into a summary of `most_tokens`, in requests of about `request_tokens`.
-
-    If they are the summary alone, it is shortened. Raises `ModelError` if the model gives no summary.
-    """
-    older = history.messages[bool(history.summary) : count] or history.messages[:1]
-    summary, usage = "" if count == 1 else history.summary, Usage()
-    rest = [_render(message) for message in older]
-    budget = max(request_tokens, 256) * BYTES_PER_TOKEN
-    for requests_left in range(MAX_SUMMARY_REQUESTS, 0, -1):
-        summary_bytes = min(budget // 3, most_tokens * BYTES_PER_TOKEN)
-        so_far = _clip(summary, budget // 3)
-        excerpt, taken = _excerpt(rest, budget - len(so_far.encode()), requests_left)
-        timer = StallTimer(stall_seconds)
-        prompt = _prompt(so_far, excerpt, summary_bytes)
-        try:
-            answer = await timer.stream(
-                model, ModelRequest(session_id, INSTRUCTIONS, (prompt,), (), timer, "none", None, history.memo)
-            )
-        except ModelError as error:
-            if error.type != "context_overflow" or budget < 1024:
-                raise
-            budget //= 2
-            continue
-        text = valid_text("".join(part.text for part in answer.parts if isinstance(part, TextPart))).strip()
-        if not text:
-            raise ModelError("server", f"{model.name} answered with an empty summary")
-        if answer.finish == "content_filter":
-            raise ModelError("invalid_request", f"the content filter of {model.name} stopped the summary")
-        if answer.finish == "length":
-            # Refusing it would leave a session with a low output limit unable ever to compact.
-            text += "\n[The summary was cut off here, at the model's limit of output tokens.]"
-            logger.warning(
-                "%s: a summary was cut off: raise max_output_tokens", session_id, extra={"session_id": session_id}
-            )
-        summary, usage, rest = _clip(text, summary_bytes), usage + (answer.usage or Usage()), rest[taken:]
-        if not rest:
-            return events.CompactionEnded(MessageId.create(), summary, older[-1].seq, usage)
-    raise ModelError("context_overflow", f"{model.name} could not summarise the history: its window is too small")
-
-
-def _excerpt(rest: list[str], room: int, requests_left: int) -> tuple[str, int]:
-    """The next messages that fit `room`. If the requests left would not get through the rest, it clips them harder."""
-    sizes = [len(text.encode()) for text in rest]
-    stretch = max(room, 2 * sum(min(size, room) for size in sizes) // max(requests_left - 4, 2))
-    taken = size = 0
-    while taken < len(rest) and (taken == 0 or size + min(sizes[taken], room) <= stretch):
-        size += min(sizes[taken], room)
-        taken += 1
-    share = room if size <= room else max(room // taken, 80)
-    return _clip("\n\n".join(_clip(text, share) for text in rest[:taken]), room), taken
-
-
-def _prompt(summary: str, excerpt: str, summary_bytes: int) -> Message:
-    earlier = f"<summary-so-far>\n{summary}\n</summary-so-far>\n\n" if summary else ""
-    prompt = (
-        f"{earlier}<conversation>\n{excerpt}\n</conversation>\n\n"
-        f"Write one summary of all of the above, in at most {summary_bytes // 8} words."
-    )
-    return Message(MessageId.create(), 0, "user", (TextPart(prompt),), synthetic=True)
-
-
-def _render(message: Message) -> str:
+def render(message: Message) -> str:
     lines = []
     for part in message.parts:
         if isinstance(part, TextPart):
@@ -216,11 +144,3 @@ def _tokens(text: str) -> int:
 
 def _image_tokens(message: Message) -> int:
     return IMAGE_TOKENS * sum(isinstance(part, ImagePart) for part in message.parts)
-
-
-def _clip(text: str, max_bytes: int) -> str:
-    raw = text.encode()
-    if len(raw) <= max_bytes:
-        return text
-    half = max(max_bytes // 2 - 4, 1)
-    return f"{raw[:half].decode(errors='ignore')}\n[…]\n{raw[-half:].decode(errors='ignore')}"

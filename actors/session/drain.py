@@ -10,10 +10,10 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-import orjson
 import trio
 
-from tercet.actors.request import Reply
+from tercet.actors.request import Reply, protected
+from tercet.actors.session import summary
 from tercet.actors.session.binding import Binding, bind, grants, run_tool
 from tercet.actors.session.early_claim import EarlyClaim
 from tercet.actors.session.history import History
@@ -23,9 +23,10 @@ from tercet.actors.session.services import Services
 from tercet.actors.session.step import take_step
 from tercet.actors.storage import queries
 from tercet.agents.location import BoundAgent, Location
+from tercet.schema import events
 from tercet.schema.calls import ToolResult
-from tercet.schema.errors import InvalidParams, NotFound, Unavailable
-from tercet.schema.json import valid_text
+from tercet.schema.errors import Damaged, InvalidParams, NotFound, TercetError, Unavailable
+from tercet.schema.json import copy_json, valid_text
 from tercet.schema.messages import Failure
 from tercet.tools.tool import ToolContext
 
@@ -35,6 +36,7 @@ MAX_UNSERVED = 10_000
 logger = logging.getLogger("tercet.session")
 
 
+@protected
 class Drain:
     _state: SessionState
     _location: Location
@@ -45,7 +47,7 @@ class Drain:
         """The epoch that it has read, and then the one that it holds."""
         self._services, self._session_id, self._history, self._on_claimed = services, session_id, history, on_claimed
         self.ended = trio.Event()
-        self._scope = trio.CancelScope()
+        self._scope, self._queueing = trio.CancelScope(), trio.CancelScope()
         self._binding: Binding | None = None
         self._proceed = True
         self._overflowed = False
@@ -55,18 +57,12 @@ class Drain:
 
     async def run(self, early: EarlyClaim | None) -> None:
         try:
-            with self._scope, contextlib.suppress(commands.Stale, NotFound):
-                if not (await self._claim() if early is None else await self._adopt(early)):
-                    return
-                while self._state.claim.owner is not None:
-                    if self._state.step is not None:
-                        await self._run_step()
-                    elif self._state.calls:
-                        await self._run_calls()
-                    else:
-                        await self._cross_boundary()
+            with self._scope, contextlib.suppress(commands.Stale, NotFound, Damaged):
+                if await self._claim() if early is None else await self._adopt(early):
+                    await self._work()
         finally:
             self._services.hub.live.pop(self._session_id, None)
+            self._services.slots.release(self._session_id)
             self._save_results()
             self.ended.set()
 
@@ -84,6 +80,20 @@ class Drain:
         """Starts nothing more, and releases the claim at the next boundary."""
         self._proceed = False
         self._news.set()
+        self._queueing.cancel()
+
+    async def _work(self) -> None:
+        try:
+            while self._state.claim.owner is not None:
+                if self._state.step is not None:
+                    await self._run_step()
+                elif self._state.calls:
+                    await self._run_calls()
+                else:
+                    await self._cross_boundary()
+        except Damaged as error:
+            self._log(logging.WARNING, str(error))
+            await self._commit(commands.CannotStart(Failure("damaged", str(error))), None)
 
     async def _claim(self) -> bool:
         # An interrupt may have been on its way while the state was read, and left newer work behind it.
@@ -95,18 +105,24 @@ class Drain:
         services = self._services
         try:
             state = self._state = await services.store.state_to_claim(self._session_id)
+        except Damaged as error:
+            self._leave(str(error))
+            return False
         except Unavailable as error:
             self._log(logging.DEBUG, f"left for the next sweep: {error}")
             return False
         self.epoch = state.claim.epoch
-        if state.status != "running":
+        if not state.needs_drain:
             return False
         self._location = services.locations.get(state.directory, state.workspace)
+        was_left = services.placement.others_had_their_turn(state.id)
         if not self._find_agent():
-            if state.claim.stop_seq:
-                # Its owner died before it could stop, and stopping needs no agent.
-                with contextlib.suppress(Unavailable):
+            with contextlib.suppress(Unavailable):
+                if state.claim.stop_seq:
+                    # Its owner died before it could stop, and stopping needs no agent.
                     await services.store.write(commands.Interrupt(state.id, relayed=True))
+                elif was_left and not state.lacks_agent and self._location.agent(state.agent) is None:
+                    await services.store.write(commands.AwaitAgent(state.id, state.seq, state.agent))
             return False
         rerunnable: frozenset[str] = frozenset()
         if state.in_flight:
@@ -152,14 +168,27 @@ class Drain:
             self._proceed = False
             await self._commit(None, None)
             return
+        if self._state.compaction_requested:
+            await self._compact_on_request()
+            return
+        if not await self._await_slot():
+            return
         try:
             binding = self._bind()
             plan = binding.plan(await binding.observe_context(self._state))
+        except Damaged:
+            raise
         except (InvalidParams, Unavailable) as error:
             await self._commit(commands.CannotStart(Failure(error.type, valid_text(str(error)))), None)
         else:
             await trio.lowlevel.checkpoint_if_cancelled()
             await self._commit(None, plan)
+
+    async def _await_slot(self) -> bool:
+        """Returns false if the drain is to hand over instead."""
+        with trio.CancelScope() as self._queueing:
+            await self._services.slots.take(self._session_id)
+        return self._proceed
 
     async def _run_step(self) -> None:
         assert self._binding is not None
@@ -178,28 +207,42 @@ class Drain:
     def _was_compacted(self) -> bool:
         return self._state.compaction_seq > self._state.message_seq
 
-    async def _run_calls(self) -> None:
-        if len(self._state.calls) == 1 and self._state.calls[0].status == "running":
-            await self._run_call(self._state.calls[0])
-            await self._commit_results()
+    async def _compact_on_request(self) -> None:
+        """Calls that have started go on meanwhile: one of them may be the caller."""
+        record, store = partial(self._commit, plan=None), self._services.store
+        if not await self._await_slot():
             return
+        try:
+            binding = self._bind()
+        except InvalidParams as error:
+            await record(commands.Compacting(events.CompactionFailed(Failure(error.type, valid_text(str(error))))))
+            return
+        await store.patiently(partial(self._history.refresh, store, self._state))
+        if await summary.compact(binding, self._state, binding.sizes(self._state, ()), "demand", record) is None:
+            await record(commands.Compacting(events.CompactionSkipped()))
+
+    async def _run_calls(self) -> None:
         launched: set[str] = set()
+        ending: TercetError | None = None
         async with trio.open_nursery() as nursery:
-            while self._state.calls and self._state.claim.owner is not None:
-                for call in self._state.calls:
-                    if call.status == "running" and call.id not in launched:
-                        launched.add(call.id)
-                        nursery.start_soon(self._run_call, call)
-                if self._state.in_flight:
-                    await self._news.wait()
-                self._news = trio.Event()
-                try:
+            try:
+                while self._state.calls and self._state.claim.owner is not None:
+                    for call in self._state.calls:
+                        if call.status == "running" and call.id not in launched:
+                            launched.add(call.id)
+                            nursery.start_soon(self._run_call, call)
+                    if self._state.compaction_requested and self._proceed:
+                        await self._compact_on_request()
+                        continue
+                    if self._state.in_flight and not self._results:
+                        await self._news.wait()
+                    self._news = trio.Event()
                     await self._commit_results()
-                except (commands.Stale, NotFound):
-                    break
+            except TercetError as error:
+                ending = error
             nursery.cancel_scope.cancel()
-        if self._state.calls and self._state.claim.owner is not None:
-            raise commands.Stale
+        if ending is not None:
+            raise ending
 
     async def _run_call(self, call: OpenCall) -> None:
         state, services = self._state, self._services
@@ -210,10 +253,11 @@ class Drain:
             idempotency_key=call.idempotency_key,
             epoch=state.claim.epoch,
             state=services.state,
+            repeats=call.repeats,
             _stored_output=self._stored_output,
         )
         # The tool gets a copy: the part's own arguments are stored again when the call settles.
-        result = await run_tool(services, self._bound, part.name, orjson.loads(orjson.dumps(part.arguments)), context)
+        result = await run_tool(services, self._bound, part.name, copy_json(part.arguments), context)
         self._results[call.id] = result
         self._news.set()
 
@@ -244,7 +288,11 @@ class Drain:
             try:
                 # Submitting has no checkpoint, so a report is queued even if the drain is being cancelled.
                 self._state = await (reply or self._services.store.submit(write)).wait()
+                if self._state.step is None and not self._state.compaction_requested:
+                    self._services.slots.release(self._session_id)
                 return self._state
+            except Damaged:
+                raise
             except Unavailable:
                 reply = None
                 await trio.sleep(pause)
@@ -269,7 +317,6 @@ class Drain:
 
     def _find_agent(self) -> bool:
         state, placement = self._state, self._services.placement
-        unserved = placement.unserved
         name = state.step_agent if state.calls and state.step_agent else state.agent
         bound = self._location.agent(name)
         # Open calls stay with the agent that made them, unless it is gone and other nodes have had their chance.
@@ -282,14 +329,18 @@ class Drain:
         )
         if bound is not None and lack is None:
             self._bound = bound
-            unserved.pop(self._session_id, None)
+            placement.unserved.pop(self._session_id, None)
             return True
+        self._leave(lack or "")
+        return False
+
+    def _leave(self, why: str) -> None:
+        unserved = self._services.placement.unserved
         if self._session_id not in unserved:
-            self._log(logging.WARNING, f"left as it is, because {lack}")
+            self._log(logging.WARNING, f"left as it is, because {why}")
         unserved[self._session_id] = trio.current_time()
         if len(unserved) > MAX_UNSERVED:
             del unserved[next(iter(unserved))]
-        return False
 
     async def _pause(self, seconds: float) -> None:
         with trio.move_on_after(seconds):

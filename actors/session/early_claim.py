@@ -38,4 +38,5 @@ def claim_early(services: Services, session_id: str) -> EarlyClaim | None:
         write = commands.Execute(state.id, node, state.claim.epoch, services.first_write_id(), claim, plan, True)
         return EarlyClaim(state, write, services.store.submit(write))
     except (InvalidParams, Unavailable):
+        services.slots.release(session_id)
         return None

@@ -15,7 +15,7 @@ from tercet.actors.hub import Follower, Hub
 from tercet.actors.session.live import LiveStep
 from tercet.actors.session.machine.commands import PartialOutput
 from tercet.actors.session.machine.fold import Change
-from tercet.actors.session.machine.outcome import ending
+from tercet.actors.session.machine.outcome import COMPACTION_ENDS, ending
 from tercet.actors.storage import queries
 from tercet.actors.storage.store import Store
 from tercet.schema import events
@@ -26,6 +26,7 @@ Notice: TypeAlias = Record | Delta | Synced
 
 BUFFERED_RECORDS = 256
 BUFFERED_BYTES = 2**20
+_ALSO_DECIDING = (events.PromptCancelled, *COMPACTION_ENDS)
 _STEP_ENDS = (events.StepEnded.tag, events.StepFailed.tag, events.StepInterrupted.tag)
 
 
@@ -33,7 +34,7 @@ class Watch(Follower):
     """Wakes when an outcome may have been decided."""
 
     def committed(self, change: Change, records: list[Record]) -> None:
-        if any(ending(data) or type(data) is events.PromptCancelled for _, _, _, data in change.events):
+        if any(ending(data) or isinstance(data, _ALSO_DECIDING) for _, _, _, data in change.events):
             self._news.set()
 
     def streamed(self, live: LiveStep) -> None:

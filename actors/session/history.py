@@ -2,6 +2,7 @@
 
 import trio
 
+from tercet.actors.session.lending import Lent, copy_message, copy_spec
 from tercet.actors.session.machine.fold import COMPACTION_PART, CONTEXT_PART
 from tercet.actors.session.machine.state import SessionState
 from tercet.actors.storage import queries
@@ -20,6 +21,7 @@ class History:
         """The estimated size of each message, as far as any has been needed."""
         self.summary = ""
         self.baseline = ""
+        self.lent_messages, self.lent_tools = Lent(copy_message), Lent(copy_spec)
         self.memo: dict[str, object] = {}
         self._epoch: tuple[str, int, int] | None = None
         self._read_through = 0

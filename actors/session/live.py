@@ -1,15 +1,17 @@
 """A step's output while it streams. It is never stored, except as the partial text of a step that is cut short."""
 
 from collections.abc import Callable
+from functools import partial
 
 import trio
 
 from tercet.actors.session.machine.commands import PartialOutput
 from tercet.models.model import Answer, Model, ModelError, ModelRequest
+from tercet.schema.errors import sole_error
 from tercet.schema.json import valid_text
-from tercet.schema.messages import ReasoningPart, TextPart
+from tercet.schema.messages import Failure, ReasoningPart, TextPart, Usage
 from tercet.schema.values import DeltaKind
-from tercet.user_code import raise_if_ending
+from tercet.user_code import raise_if_ending, run_abandonable
 
 MAX_LIVE_CHARACTERS = 2**22
 
@@ -25,7 +27,9 @@ class StallTimer:
     async def stream(self, model: Model, request: ModelRequest) -> Answer:
         with trio.CancelScope(deadline=self._deadline(trio.current_time())) as self._scope:
             try:
-                return await model.stream(request)
+                return await run_abandonable(
+                    f"the model {model.name}", request.session_id, partial(model.stream, request)
+                )
             except Exception:
                 raise
             except BaseException as error:
@@ -98,3 +102,18 @@ class LiveStep(StallTimer):
             self._on_text(self)
         else:
             self._withheld.append((kind, text))
+
+
+def sane_usage(usage: Usage | None) -> Usage | None:
+    """Counts are summed for ever, and a sum that outgrew 64 bits could not be stored."""
+    if usage is None:
+        return None
+    counts = (usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
+    return Usage(*[count if type(count) is int and 0 <= count < 2**32 else 0 for count in counts])
+
+
+def failure_of(error: BaseException) -> Failure:
+    error = sole_error(error)
+    if isinstance(error, ModelError):
+        return Failure(error.type, valid_text(str(error)[:4000]))
+    return Failure("internal", valid_text(f"{type(error).__name__}: {error}"[:4000]))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from attrs import frozen
 
 from tercet.actors.session.followers import SessionHub
+from tercet.actors.session.slots import StepSlots
 from tercet.actors.storage.placement import Placement
 from tercet.actors.storage.store import Store
 from tercet.agents.location import Locations
@@ -22,6 +23,7 @@ class Limits:
     grace_seconds: float
     lease_seconds: float
     max_json_depth: int
+    max_concurrent_steps: int
 
 
 @frozen
@@ -31,6 +33,7 @@ class Services:
     locations: Locations
     state: KeyedState
     limits: Limits
+    slots: StepSlots
     jitter: random.Random
     tracing: "Tracing | None"
 

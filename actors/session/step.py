@@ -1,22 +1,21 @@
 """One step: build the request from the projected history, make it once, and turn its end into a report."""
 
 import logging
-from collections.abc import Awaitable, Callable
 from functools import partial
 
-from attrs import evolve
+from attrs import astuple, evolve
 
-from tercet.actors.session import compaction
+from tercet.actors.session import compaction, summary
 from tercet.actors.session.binding import Binding, grants
-from tercet.actors.session.live import LiveStep
-from tercet.actors.session.machine.commands import Compaction, ModelAnswered, ModelFailed
+from tercet.actors.session.live import LiveStep, failure_of, sane_usage
+from tercet.actors.session.machine.commands import ModelAnswered, ModelFailed
 from tercet.actors.session.machine.state import SessionState
 from tercet.models.model import Answer, Call, ModelError, ModelRequest, ToolSpec
 from tercet.schema import events
 from tercet.schema.calls import JudgedCall
 from tercet.schema.errors import TercetError, sole_error
-from tercet.schema.json import JsonObject, check_json, valid_text
-from tercet.schema.messages import Failure, ReasoningPart, TextPart, Usage
+from tercet.schema.json import JsonObject, check_json, copy_json, valid_text
+from tercet.schema.messages import Failure, ReasoningPart, TextPart
 
 MAX_RETRIES = 4
 FIRST_RETRY_SECONDS = 0.5
@@ -35,55 +34,54 @@ class _TooLarge(ModelError):
 
 
 async def take_step(
-    binding: Binding, state: SessionState, overflowed: bool, record: Callable[[Compaction], Awaitable[SessionState]]
+    binding: Binding, state: SessionState, overflowed: bool, record: summary.Record
 ) -> ModelAnswered | ModelFailed | None:
     """Runs the step that `state` has open. Returns `None` if the step was closed while it compacted."""
-    services, step = binding.services, state.step
+    services, step, history = binding.services, state.step, binding.history
     assert step is not None
     store, hub = services.store, services.hub
-    live = LiveStep(
-        step.message_id, step.started_seq, services.limits.stall_timeout_seconds, partial(hub.streamed, state.id)
+    stall_seconds = services.limits.stall_timeout_seconds
+    live = hub.live[state.id] = LiveStep(
+        step.message_id, step.started_seq, stall_seconds, partial(hub.streamed, state.id)
     )
-    hub.live[state.id] = live
-    await store.patiently(partial(binding.history.refresh, store, state))
+    await store.patiently(partial(history.refresh, store, state))
     tools = await binding.bound.toolbox.specs()
     if overflowed or compaction.window_of(binding.model):
-        made = await _compact_if_needed(binding, state, tools, overflowed)
-        if isinstance(made, Compaction):
-            state = await record(made)
-            if state.step != step:
+        made = await _compact_if_needed(binding, state, tools, overflowed, record)
+        if isinstance(made, SessionState):
+            if (state := made).step != step:
                 return None
-            await store.patiently(partial(binding.history.refresh, store, state))
+            await store.patiently(partial(history.refresh, store, state))
         if error := made if isinstance(made, Exception) else _misfit(binding, state, tools):
             return _failure(binding, state, tools, live, error, overflowed)
     request = ModelRequest(
         state.id,
         binding.system(),
-        tuple(binding.history.messages),
-        tools,
+        history.lent_messages.of(history.messages),
+        history.lent_tools.of(tools),
         live,
         "none" if step.last else "auto",
         LAST_STEP if step.last and tools else None,
-        binding.history.memo,
+        history.memo,
     )
     try:
-        return await _judge(binding, state, step.message_id, await live.stream(binding.model, request))
+        answer = await live.stream(binding.model, request)
+        parts = await _judge(binding, state, answer)
+        return ModelAnswered(step.message_id, parts, valid_text(answer.finish), sane_usage(answer.usage), bool(tools))
     except Exception as error:
         return _failure(binding, state, tools, live, sole_error(error), overflowed)
 
 
 async def _compact_if_needed(
-    binding: Binding, state: SessionState, tools: tuple[ToolSpec, ...], overflowed: bool
-) -> Compaction | Exception | None:
+    binding: Binding, state: SessionState, tools: tuple[ToolSpec, ...], overflowed: bool, record: summary.Record
+) -> SessionState | Exception | None:
     """An error comes back only if the request cannot go ahead without the compaction."""
     sizes, window = binding.sizes(state, tools), compaction.window_of(binding.model)
     if not overflowed and window and sizes.total <= compaction.usable_tokens(window):
         return None
-    try:
-        made = await binding.compact(state, sizes, "overflow" if overflowed else "size")
-    except Exception as error:
-        logger.warning("%s: compaction failed with %s", state.id, type(error).__name__, extra={"session_id": state.id})
-        return error if overflowed or (window and sizes.total > window) else None
+    made = await summary.compact(binding, state, sizes, "overflow" if overflowed else "size", record)
+    if isinstance(made, Exception):
+        return made if overflowed or (window and sizes.total > window) else None
     if made is None and overflowed:
         return _TooLarge("context_overflow", "The request overflows the model's window, and nothing can be compacted")
     return made
@@ -96,7 +94,9 @@ def _misfit(binding: Binding, state: SessionState, tools: tuple[ToolSpec, ...]) 
     return _TooLarge("context_overflow", f"The request needs about {total:,} tokens, and the window has {window:,}")
 
 
-async def _judge(binding: Binding, state: SessionState, message_id: str, answer: Answer) -> ModelAnswered:
+async def _judge(
+    binding: Binding, state: SessionState, answer: Answer
+) -> tuple[TextPart | ReasoningPart | JudgedCall, ...]:
     parts: list[TextPart | ReasoningPart | JudgedCall] = []
     calls = 0
     for part in answer.parts:
@@ -105,7 +105,7 @@ async def _judge(binding: Binding, state: SessionState, message_id: str, answer:
         elif (calls := calls + 1) <= MAX_CALLS + 1:
             call = await _judge_call(binding, state, part)
             parts.append(call if calls <= MAX_CALLS else evolve(call, action="fail", error=TOO_MANY_CALLS))
-    return ModelAnswered(message_id, tuple(parts), valid_text(answer.finish), _sane(answer.usage))
+    return tuple(parts)
 
 
 async def _judge_call(binding: Binding, state: SessionState, call: Call) -> JudgedCall:
@@ -128,15 +128,7 @@ def _storable_opaque(opaque: JsonObject | None) -> JsonObject | None:
             check_json(opaque, "opaque")
     except TercetError:
         return None
-    return opaque
-
-
-def _sane(usage: Usage | None) -> Usage | None:
-    """Counts are summed for ever, and a sum that outgrew 64 bits could not be stored."""
-    if usage is None:
-        return None
-    counts = (usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
-    return Usage(*[count if type(count) is int and 0 <= count < 2**32 else 0 for count in counts])
+    return opaque and dict(copy_json(opaque))
 
 
 def _failure(
@@ -148,12 +140,11 @@ def _failure(
     overflowed: bool,
 ) -> ModelFailed:
     delay: float | None = None
+    kind, message = astuple(failure_of(error))
     if not isinstance(error, ModelError):
         # The exception's text may quote the prompt.
         logger.debug("%s: %s raised", state.id, binding.model.name, exc_info=error, extra={"session_id": state.id})
-        kind, message = "internal", f"{type(error).__name__}: {error}"
     else:
-        kind, message = error.type, str(error)
         asked = error.retry_after_seconds or 0
         if kind == "context_overflow":
             if overflowed or isinstance(error, _TooLarge) or state.retries > MAX_RETRIES:

@@ -13,7 +13,7 @@ import trio
 from attrs import frozen
 
 from tercet.actors.mailbox import Mailbox
-from tercet.actors.request import Request
+from tercet.actors.request import Request, protected
 from tercet.actors.session.machine import commands
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.statistics import Statistics
@@ -45,6 +45,7 @@ class RefreshState(Operation[None]):
         batch.refreshes_state = True
 
 
+@protected
 class Storage:
     def __init__(self, placement: Placement, observer: Observer, statistics: Statistics) -> None:
         self._placement, self._copies = placement, placement.copies

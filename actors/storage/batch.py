@@ -18,8 +18,8 @@ from tercet.actors.session.machine.state import SessionState
 from tercet.actors.storage import keyed_state, queries
 from tercet.actors.storage.cache.hot import Entry
 from tercet.actors.storage.engines.database import Sql
-from tercet.actors.storage.projections import SESSION_TABLES, Rows
-from tercet.schema.errors import TercetError
+from tercet.actors.storage.projections import PROJECTIONS, SESSION_TABLES, Rows
+from tercet.schema.errors import Damaged, TercetError
 from tercet.schema.events import Record
 
 if TYPE_CHECKING:
@@ -57,6 +57,7 @@ class Batch:
         self._placement, self._rows = placement, Rows()
         self._foreign_owners: Container[str | None] = ()
         self._admissions: dict[str, Admission] = {}
+        self.damaged: dict[str, Damaged] = {}
 
     def run(self, requests: Sequence[Request[Any]]) -> None:
         self._load(requests)
@@ -70,6 +71,8 @@ class Batch:
         self._placement.announce(self.sql, self.heads, state_changed=bool(self.entries))
 
     def change(self, session_id: str, *, create: bool = False) -> Change:
+        if session_id in self.damaged:
+            raise Damaged(*self.damaged[session_id].args)
         state = self.states.get(session_id)
         if state is None and not create:
             raise queries.no_session(session_id)
@@ -95,12 +98,19 @@ class Batch:
                 self.entries += keyed_state.remember(self.sql, items)
                 self.last_remembered = items
 
+    def replace(self, change: Change) -> None:
+        """Puts the fold of a session's whole log in the place of its row and projections."""
+        state = change.state
+        self._clear(state.id, PROJECTIONS)
+        _, self.heads[state.id] = self._rows.add(change, new=True)
+        self._rows.events.clear()
+        self.states[state.id] = state
+        fence = Change(state, self.now)
+        fence.stopped = fence.wake = True
+        self.committed.append((fence, []))
+
     def delete(self, session_id: str) -> None:
-        self.flush()
-        self.sql.execute("DELETE FROM session WHERE id = ?", (session_id,))
-        for table in SESSION_TABLES:
-            self.sql.execute(f"DELETE FROM {table} WHERE session_id = ?", (session_id,))
-        del self.states[session_id]
+        self._clear(session_id, SESSION_TABLES)
         self._admissions = {id: used for id, used in self._admissions.items() if used.session_id != session_id}
         self.heads[session_id] = None
         self.deleted.append(session_id)
@@ -108,6 +118,14 @@ class Batch:
     def flush(self) -> None:
         self._rows.write(self.sql)
         self._rows = Rows()
+
+    def _clear(self, session_id: str, tables: Sequence[str]) -> None:
+        self.flush()
+        self.sql.execute("DELETE FROM session WHERE id = ?", (session_id,))
+        for table in tables:
+            self.sql.execute(f"DELETE FROM {table} WHERE session_id = ?", (session_id,))
+        self.states.pop(session_id, None)
+        self.damaged.pop(session_id, None)
 
     def _load(self, requests: Sequence[Request[Any]]) -> None:
         placement, copies = self._placement, self._placement.copies
@@ -123,7 +141,12 @@ class Batch:
         self.states = {id: recent.state for id in session_ids if (recent := copies.current(id))}
         for id, row in placement.lock_heads(self.sql, [id for id in session_ids if id not in self.states]):
             self.heads_read[id], recent = row, copies.recent.get(id)
-            self.states[id] = recent.state if recent and recent.row == row else queries.read_state(self.sql, row)
+            try:
+                self.states[id] = (
+                    recent.state if recent and recent.row == row else queries.read_state(self.sql, id, row)
+                )
+            except Damaged as error:
+                self.damaged[id] = error
         if message_ids:
             self._admissions = queries.admissions(self.sql, message_ids)
         self._foreign_owners = placement.foreign_owners(self.sql, self.states.values())
@@ -152,7 +175,7 @@ class SetState(Operation[int]):
 
 @frozen
 class DeleteSession(Operation[bool]):
-    """Deletes a session that is at rest and, if `at_seq` is given, unchanged. Answers whether it did."""
+    """Deletes a session that is at rest or damaged and, if `at_seq` is given, unchanged. Answers whether it did."""
 
     session_id: str
     at_seq: int | None = None
@@ -161,8 +184,9 @@ class DeleteSession(Operation[bool]):
         return (self.session_id,)
 
     def run(self, batch: Batch) -> bool:
-        state = batch.change(self.session_id).state
-        if state.at_work or self.at_seq not in (None, state.seq):
-            return False
+        if self.at_seq is not None or self.session_id not in batch.damaged:
+            state = batch.change(self.session_id).state
+            if state.at_work or self.at_seq not in (None, state.seq):
+                return False
         batch.delete(self.session_id)
         return True

@@ -77,6 +77,11 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
         ) {clustered}""",
         "INSERT INTO meta (name, value) VALUES ('state_revision', '0'), ('store_id', {random})",
     ),
+    "20261229000000_checksums": (
+        "ALTER TABLE event ADD COLUMN checksum BIGINT",
+        "CREATE INDEX session_unfinished ON session (created_at, id) WHERE status IN ('running', 'lacks_agent')",
+        "DROP INDEX session_running",
+    ),
 }
 
 

@@ -11,7 +11,8 @@ from tercet.actors.storage.engines.database import Sql, SqlValue, insert
 from tercet.schema import codec
 from tercet.schema.events import Record
 
-SESSION_TABLES = ("event", "session_input", "message", "permission", "tool_output")
+PROJECTIONS = ("session_input", "message", "permission")
+SESSION_TABLES = ("event", *PROJECTIONS, "tool_output")
 _SESSION = "INSERT INTO session (id, created_at, status, seq, owner, state)"
 _INPUT = "INSERT INTO session_input (session_id, admitted_seq, id, delivery, synthetic, state, promoted_seq)"
 
@@ -43,10 +44,20 @@ class Rows:
 
         for record, (_, _, _, data) in zip(records, change.events, strict=True):
             self.events.append(
-                (id, record.seq, record.id, record.tag, record.version, record.time, ending(data), record.data)
+                (
+                    id,
+                    record.seq,
+                    record.id,
+                    record.tag,
+                    record.version,
+                    record.time,
+                    ending(data),
+                    record.data,
+                    record.checksum(),
+                )
             )
         sessions = self.new_sessions if new or id in self.new_sessions else self.sessions
-        sessions[id] = (id, state.created_at, state.status, state.seq, state.claim.owner, head)
+        sessions[id] = (id, state.created_at, status_column(state), state.seq, state.claim.owner, head)
         for row in messages:
             self.messages[id, row[1]] = row
         for pending, _ in change.admitted:
@@ -77,7 +88,7 @@ class Rows:
             "ON CONFLICT (id) DO UPDATE SET "
             "status = excluded.status, seq = excluded.seq, owner = excluded.owner, state = excluded.state",
         )
-        insert(sql, "INSERT INTO event (session_id, seq, id, type, version, time, ending, data)", self.events)
+        insert(sql, "INSERT INTO event (session_id, seq, id, type, version, time, ending, data, checksum)", self.events)
         insert(sql, _INPUT, sorted(self.new_inputs.values(), key=itemgetter(2)))
         insert(
             sql,
@@ -97,6 +108,11 @@ class Rows:
             sql.execute("UPDATE permission SET reply = ? WHERE id = ?", (reply, permission_id))
         for output in self.outputs:
             sql.execute("INSERT INTO tool_output (session_id, call_id, output) VALUES (?, ?, ?)", output)
+
+
+def status_column(head: Head) -> str:
+    """The sweep finds a session that waits for its agent, and not those that wait for people."""
+    return "lacks_agent" if head.lacks_agent else head.status
 
 
 def head_row(head: Head) -> str:

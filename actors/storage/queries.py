@@ -1,6 +1,7 @@
 """Reads of sessions and their projections. Each is indexed, and each page is bounded in rows and in bytes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 import orjson
@@ -11,16 +12,17 @@ from tercet.actors.session.machine.state import Claim, Head, Pending, SessionSta
 from tercet.actors.storage.engines.database import Row, Sql, SqlValue, one, select_in
 from tercet.actors.storage.leases import lease
 from tercet.schema import codec, events
-from tercet.schema.errors import NotFound
+from tercet.schema.errors import Damaged, InvalidParams, NotFound
 from tercet.schema.events import Record
-from tercet.schema.messages import Message
-from tercet.schema.values import Outcome, PendingInput, PermissionRequest, Status
+from tercet.schema.messages import Failure, Message
+from tercet.schema.values import Listing, Outcome, PendingInput, PermissionRequest, Status
 
 D = TypeVar("D", bound=events.EventData)
 H = TypeVar("H", bound=Head)
 
 PAGE_BYTES = 4 * 2**20
 CUT_INPUT_CHARACTERS = 500
+UNREADABLE = (InvalidParams, LookupError, ValueError, TypeError, AttributeError)
 HEADS = "SELECT id, state FROM session WHERE id IN ({keys})"
 _OUTCOME = f"ending IN {outcome.DECIDING}"
 
@@ -29,28 +31,45 @@ def no_session(session_id: str) -> NotFound:
     return NotFound(f"there is no session {session_id}: check the id, or create the session")
 
 
+@contextmanager
+def reading(session_id: str) -> Iterator[None]:
+    """Around the decoding of one session's rows."""
+    try:
+        yield
+    except UNREADABLE as error:
+        raise Damaged(f"{session_id} is damaged: run `tercet rebuild {session_id}`, or delete it") from error
+
+
 def head(sql: Sql, session_id: str) -> Head:
-    return read_head(_row(sql, session_id), Head)
+    return read_head(session_id, _row(sql, session_id), Head)
 
 
 def heads(sql: Sql, session_ids: Sequence[str]) -> dict[str, Head]:
-    return {id: read_head(row, Head) for id, row in select_in(sql, HEADS, session_ids)}
-
-
-def state(sql: Sql, session_id: str) -> SessionState:
-    return read_state(sql, _row(sql, session_id))
-
-
-def read_head(row: str | bytes, kind: type[H]) -> H:
-    fields = orjson.loads(row)
-    found = codec.load(fields, kind)
-    found.claim = codec.load(fields, Claim)
+    """Of those sessions that exist and can be read."""
+    found = {}
+    for id, row in select_in(sql, HEADS, session_ids):
+        with suppress(Damaged):
+            found[id] = read_head(id, row, Head)
     return found
 
 
-def read_state(sql: Sql, row: str) -> SessionState:
+def state(sql: Sql, session_id: str) -> SessionState:
+    return read_state(sql, session_id, _row(sql, session_id))
+
+
+def read_head(session_id: str, row: str | bytes, kind: type[H]) -> H:
+    with reading(session_id):
+        fields = orjson.loads(row)
+        found = codec.load(fields, kind)
+        found.claim = codec.load(fields, Claim)
+        if found.id != session_id or not (found.log_id and found.seq > 0):
+            raise ValueError("it is no head of this session")
+    return found
+
+
+def read_state(sql: Sql, session_id: str, row: str) -> SessionState:
     """A head, with what it leaves out."""
-    found = read_head(row, SessionState)
+    found = read_head(session_id, row, SessionState)
     if found.pending_from:
         rows = sql.execute(
             "SELECT id, delivery, admitted_seq, state, synthetic FROM session_input "
@@ -60,29 +79,43 @@ def read_state(sql: Sql, row: str) -> SessionState:
         found.pending = tuple(Pending(row[0], row[1], row[2], row[3] == "held", bool(row[4])) for row in rows)
     if found.calls:
         statement = "SELECT data FROM message WHERE session_id = ? AND seq = ?"
-        [(data,)] = sql.execute(statement, (found.id, found.message_seq))
-        found.message = codec.decode(data, Message)
+        with reading(session_id):
+            [(data,)] = sql.execute(statement, (found.id, found.message_seq))
+            found.message = codec.decode(data, Message)
+            for call in found.calls:
+                found.part(call.id)
     return found
 
 
-def sessions(sql: Sql, before: tuple[str, str] | None, status: Status | None, limit: int) -> list[Summary]:
+def sessions(sql: Sql, before: Sequence[str] | None, status: Status | None, limit: int) -> list[Summary]:
     conditions, values = ["1 = 1"], list[SqlValue]()
     if before:
         conditions.append("(created_at, id) < (?, ?)")
         values += before
     if status:
-        conditions.append("status = ?")
-        values.append(status)
-    statement = f"SELECT state FROM session WHERE {' AND '.join(conditions)} ORDER BY created_at DESC, id DESC LIMIT ?"
-    return [codec.decode(row, Summary) for (row,) in sql.execute(statement, (*values, limit))]
+        conditions.append("status IN (?, ?)")
+        values += (status, "lacks_agent" if status == "waiting" else status)
+    statement = (
+        f"SELECT id, created_at, state FROM session WHERE {' AND '.join(conditions)} ORDER BY created_at DESC, id DESC"
+    )
+    return [summary(*row) for row in sql.execute(f"{statement} LIMIT ?", (*values, limit))]
+
+
+def summary(session_id: str, created_at: str, row: str) -> Summary:
+    """A session whose row cannot be read shows as failed, with the remedy."""
+    try:
+        return read_head(session_id, row, Head)
+    except Damaged as error:
+        failure = Failure("damaged", str(error))
+        return Summary(id=session_id, status="failed", error=failure, created_at=created_at, updated_at=created_at)
 
 
 def running(sql: Sql, after: tuple[str, str], limit: int, node: str | None) -> list[tuple[str, str, str | None]]:
     """The creation time, id and owner of sessions that have work and that no other live node holds, oldest first."""
     unheld = f"AND (owner IS NULL OR owner = ? OR owner NOT IN (SELECT owner FROM {lease.LIVE}))" if node else ""
     rows = sql.execute(
-        f"SELECT created_at, id, owner FROM session WHERE status = 'running' AND (created_at, id) > (?, ?) {unheld} "
-        "ORDER BY created_at, id LIMIT ?",
+        "SELECT created_at, id, owner FROM session WHERE status IN ('running', 'lacks_agent') "
+        f"AND (created_at, id) > (?, ?) {unheld} ORDER BY created_at, id LIMIT ?",
         (*after, node, limit) if node else (*after, limit),
     )
     return [(created_at, id, owner) for created_at, id, owner in rows]
@@ -97,27 +130,36 @@ def admissions(sql: Sql, message_ids: Sequence[str]) -> dict[str, Admission]:
         "UNION ALL SELECT id, session_id, seq, NULL, NULL FROM message WHERE id IN ({keys})",
         message_ids,
     )
-    return {
-        id: Admission(session_id, seq, data and codec.decode(data, events.PromptAdmitted), input_state == "cancelled")
-        for id, session_id, seq, data, input_state in rows
-    }
+    found = {}
+    for id, session_id, seq, data, input_state in rows:
+        # An id whose prompt cannot be read is still in use.
+        found[id] = Admission(session_id, seq, None)
+        with suppress(Damaged), reading(session_id):
+            prompt = data and codec.decode(data, events.PromptAdmitted)
+            found[id] = Admission(session_id, seq, prompt, input_state == "cancelled")
+    return found
 
 
 def records(sql: Sql, session_id: str, after: int, limit: int) -> tuple[list[Record], bool]:
     """A page of the log, and whether more follows."""
     statement = (
-        "SELECT session_id, seq, id, type, version, time, data FROM event WHERE session_id = ? AND seq > ? "
+        "SELECT checksum, session_id, seq, id, type, version, time, data FROM event WHERE session_id = ? AND seq > ? "
         "ORDER BY seq LIMIT ?"
     )
     rows, more = _page(sql.execute(statement, (session_id, after, limit + 1)), limit)
-    return [Record(*row) for row in rows], more
+    found = [Record(*row[1:]) for row in rows]
+    for (checksum, *_), record in zip(rows, found, strict=True):
+        if checksum not in (None, record.checksum()):
+            raise Damaged(f"event {record.seq} of {session_id} is damaged: restore a backup, or delete the session")
+    return found, more
 
 
 def event_data(sql: Sql, session_id: str, seq: int, kind: type[D]) -> D:
     row = one(sql.execute("SELECT data FROM event WHERE session_id = ? AND seq = ?", (session_id, seq)))
     if row is None:
         raise no_session(session_id)
-    return codec.decode(row[0], kind)
+    with reading(session_id):
+        return codec.decode(row[0], kind)
 
 
 def messages(sql: Sql, session_id: str, after: int, limit: int) -> tuple[list[Message], bool]:
@@ -127,11 +169,12 @@ def messages(sql: Sql, session_id: str, after: int, limit: int) -> tuple[list[Me
         "LEFT JOIN event e ON e.session_id = m.session_id AND e.seq = m.admitted_seq "
         "WHERE m.session_id = ? AND m.seq > ? ORDER BY m.seq LIMIT ?"
     )
-    rows, more = _page(sql.execute(statement, (session_id, after, limit + 1)), limit)
-    return [
-        user_message(seq, codec.decode(data, events.PromptAdmitted)) if admitted else codec.decode(data, Message)
-        for seq, admitted, data in rows
-    ], more
+    with reading(session_id):
+        rows, more = _page(sql.execute(statement, (session_id, after, limit + 1)), limit)
+        return [
+            user_message(seq, codec.decode(data, events.PromptAdmitted)) if admitted else codec.decode(data, Message)
+            for seq, admitted, data in rows
+        ], more
 
 
 def pending_inputs(sql: Sql, session_id: str) -> tuple[PendingInput, ...]:
@@ -144,7 +187,8 @@ def pending_inputs(sql: Sql, session_id: str) -> tuple[PendingInput, ...]:
     )
     found, size = [], 0
     for input_state, data in rows:
-        prompt = codec.decode(data, events.PromptAdmitted)
+        with reading(session_id):
+            prompt = codec.decode(data, events.PromptAdmitted)
         size += len(prompt.text)
         text = prompt.text if size <= PAGE_BYTES else prompt.text[:CUT_INPUT_CHARACTERS]
         found.append(PendingInput(prompt.id, text, prompt.delivery, input_state == "held", text != prompt.text))
@@ -162,13 +206,15 @@ def input_outcome(sql: Sql, session_id: str, input_id: str) -> tuple[outcome.Inp
     if row is None:
         head(sql, session_id)
         raise NotFound(f"{session_id} has no input {input_id}")
-    return row[0], row[1], row[2] and _decode_outcome(row[2])
+    with reading(session_id):
+        return row[0], row[1], row[2] and _decode_outcome(row[2])
 
 
 def latest_outcome(sql: Sql, session_id: str, through_seq: int) -> Outcome:
     statement = f"SELECT data FROM event WHERE session_id = ? AND seq <= ? AND {_OUTCOME} ORDER BY seq DESC LIMIT 1"
     row = one(sql.execute(statement, (session_id, through_seq)))
-    return (row and _decode_outcome(row[0])) or outcome.NOTHING_TO_DO
+    with reading(session_id):
+        return (row and _decode_outcome(row[0])) or outcome.NOTHING_TO_DO
 
 
 def first_rest(sql: Sql, session_id: str, after: int) -> int | None:
@@ -180,14 +226,31 @@ def first_rest(sql: Sql, session_id: str, after: int) -> int | None:
     return row[0] if row else None
 
 
-def permission_requests(sql: Sql, session_id: str | None) -> tuple[PermissionRequest, ...]:
+def permission_requests(
+    sql: Sql, session_id: str | None, after: tuple[str, int, str], limit: int
+) -> Listing[PermissionRequest]:
     statement = (
-        "SELECT p.session_id, e.data FROM permission p JOIN event e ON e.session_id = p.session_id AND e.seq = p.seq "
-        f"WHERE p.reply IS NULL {'AND p.session_id = ?' if session_id else ''} ORDER BY p.asked_at, p.seq LIMIT 1000"
+        "SELECT p.asked_at, p.seq, p.id, p.session_id, e.data FROM permission p "
+        "JOIN event e ON e.session_id = p.session_id AND e.seq = p.seq WHERE p.reply IS NULL "
+        f"{'AND p.session_id = ?' if session_id else ''} AND (p.asked_at, p.seq) >= (?, ?) "
+        "AND (p.asked_at, p.seq, p.id) > (?, ?, ?) ORDER BY p.asked_at, p.seq, p.id LIMIT ?"
     )
-    rows, _ = _page(sql.execute(statement, (session_id,) if session_id else ()), 1000)
-    asked = [(owner, codec.decode(data, events.PermissionAsked)) for owner, data in rows]
-    return tuple(PermissionRequest(data.id, owner, data.call_id, data.tool, data.arguments) for owner, data in asked)
+    rows, more = _page(sql.execute(statement, (*filter(None, [session_id]), *after[:2], *after, limit + 1)), limit)
+    found = []
+    for *_, owner, text in rows:
+        with suppress(Damaged), reading(owner):
+            data = codec.decode(text, events.PermissionAsked)
+            found.append(PermissionRequest(data.id, owner, data.call_id, data.tool, data.arguments, data.repeats))
+    return Listing.of(found, "/".join(map(str, rows[-1][:3])) if more else None)
+
+
+def compaction_outcome(sql: Sql, session_id: str, after: int) -> Outcome | None:
+    """That of the first compaction to be over after an event."""
+    kinds = {kind.tag: kind for kind in outcome.COMPACTION_ENDS}
+    statement = f"SELECT type, data FROM event WHERE session_id = ? AND seq > ? AND type IN {tuple(kinds)} ORDER BY seq"
+    row = one(sql.execute(f"{statement} LIMIT 1", (session_id, after)))
+    with reading(session_id):
+        return outcome.of_compaction(codec.decode(row[1], kinds[row[0]])) if row else None
 
 
 def permission_session(sql: Sql, permission_id: str) -> str:
@@ -199,7 +262,8 @@ def permission_session(sql: Sql, permission_id: str) -> str:
 
 def whole_output(sql: Sql, session_id: str, call_id: str) -> str | None:
     row = one(sql.execute("SELECT output FROM tool_output WHERE session_id = ? AND call_id = ?", (session_id, call_id)))
-    return orjson.loads(row[0]) if row else None
+    with reading(session_id):
+        return orjson.loads(row[0]) if row else None
 
 
 def _row(sql: Sql, session_id: str) -> str:

@@ -1,15 +1,12 @@
 """Carries verbs to a gateway."""
 
 import base64
-import os
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from types import NoneType
 from typing import Any
 
-import attrs
 import trio
 
 from tercet.gateway.client.connection import Connection
@@ -61,23 +58,11 @@ class RemoteTransport:
         return received.imported
 
     async def _send(self, verb: Verb, params: Any) -> Any:
-        # What is left at its default is left out, so a gateway need not know a parameter that is not used.
-        fields = attrs.fields_dict(verb.params)
-        sent = {name: _plain(value) for name, value in vars(params).items() if value is not fields[name].default}
+        sent = verb.wire_params(params)
         answer = await self._connection.call(verb.name, sent, resend=verb.repeatable or sent.get("dry_run") is True)
-        if verb.result is NoneType:
-            return None
-        return codec.load(answer[verb.result_field] if verb.result_field else answer, verb.result)
+        return verb.from_wire(answer)
 
 
 def given(**params: Json) -> JsonObject:
     """On the wire, what is absent is left out."""
     return {name: value for name, value in params.items() if value is not None}
-
-
-def _plain(value: object) -> Json:
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if attrs.has(type(value)):
-        return {name: _plain(item) for name, item in codec.fields_of(value).items()}
-    return os.fspath(value) if isinstance(value, os.PathLike) else value

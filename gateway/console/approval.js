@@ -4,7 +4,7 @@ import { h, icon } from "./dom.js";
 import { attempt } from "./notices.js";
 import { argumentList, pieces, visible } from "./text.js";
 
-export function approvalCard({ id, tool, arguments: values, resources = [] }, connection) {
+export function approvalCard({ id, tool, arguments: values, resources = [], repeats }, connection) {
   let replying = false;
 
   async function reply(event, reply, message) {
@@ -29,6 +29,7 @@ export function approvalCard({ id, tool, arguments: values, resources = [] }, co
     "div.approval",
     { role: "group", ariaLabel: `Approve ${tool}`, tabIndex: -1 },
     h("p.question", null, icon("shield"), h("span", null, "Allow ", h("code", null, visible(tool)), " to run?")),
+    repeats && h("p.hint", null, "It repeats a call whose outcome is unknown, under the same idempotency key."),
     argumentList(values),
     h(
       "div.actions",

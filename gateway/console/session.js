@@ -72,6 +72,7 @@ const FOLDS = {
   status(session, { status, stopped, error, held_through = 0, resumed }) {
     session.status = status;
     if (stopped === "failed") mark(session, "alert", "Failed", { tone: "bad", note: error?.message });
+    if (status === "waiting" && error) mark(session, "alert", "Waiting for its agent", { tone: "warn", note: error.message });
     if (stopped === "interrupted") mark(session, "stop", "Stopped");
     if (resumed) mark(session, "play", "Resumed");
     if (!stopped && !resumed) return;
@@ -152,6 +153,16 @@ const FOLDS = {
   "context.updated"(session, { baseline, text }) {
     if (baseline) mark(session, "lines", "System context", { detail: baseline });
     if (text) mark(session, "lines", "Context updated", { detail: text });
+  },
+  "compaction.requested"(session) {
+    mark(session, "fold", "Compacting");
+  },
+  "compaction.continued"(session, { usage }) {
+    addUsage(session, usage);
+  },
+  "compaction.failed"(session, { error, usage }) {
+    addUsage(session, usage);
+    if (error.type !== "interrupted") mark(session, "alert", "Not compacted", { tone: "warn", note: error.message });
   },
   "compaction.ended"(session, { summary, usage }) {
     addUsage(session, usage);

@@ -27,7 +27,7 @@ logger = logging.getLogger("tercet.gateway")
 
 
 class _Call:
-    __slots__ = ("done", "id", "method", "params", "size", "subject")
+    __slots__ = ("done", "id", "let_go", "method", "params", "size", "subject")
 
     def __init__(self, request: rpc.Request, size: int) -> None:
         method = METHODS.get(request.method)
@@ -44,7 +44,7 @@ class _Call:
         self.method: Method = method
         self.params: Any = codec.parse(params, method.params)
         self.subject = _subject(method, self.params)
-        self.done = trio.Event()
+        self.done, self.let_go = trio.Event(), trio.Event()
 
 
 class Dispatcher:
@@ -66,6 +66,7 @@ class Dispatcher:
         self._answered = trio.lowlevel.ParkingLot()
         self._reading = trio.Semaphore(CONCURRENT_READS)
         self._writes: dict[object, set[trio.Event]] = {}
+        self._ahead: dict[object, dict[_Call, None]] = {}
 
     async def take(self, message: str | bytes) -> bool:
         """Starts on a message, once there is room. Returns whether it gets an answer."""
@@ -85,27 +86,53 @@ class Dispatcher:
 
     async def _start(self, call: _Call) -> None:
         kind = call.method.kind
-        earlier = () if kind in ("write", "prompt", "work") else tuple(self._writes.get(call.subject, ()))
-        if kind == "prompt":
-            admission = call.method.start(self._context, call.params)
-            self._finished.start_soon(self._finish_prompt, self._count(call), admission)
-        elif kind == "write":
-            await self._finished.start(self._write, call)
+        if kind in ("read", "subscription"):
+            earlier = tuple(self._writes.get(call.subject, ()))
+            self._cancelled.start_soon(self._read, self._count(call), earlier)
         elif kind == "wait":
+            earlier = tuple(self._writes.get(call.subject, ()))
             self._cancelled.start_soon(self._wait, call, earlier, self._count_wait(call))
         elif kind == "work":
-            await self._cancelled.start(self._wait, call, earlier, self._count_wait(call))
+            scope = self._count_wait(call)
+            await self._cancelled.start(self._wait, call, self._line_up(call), scope)
+        elif (earlier := self._line_up(call)) or kind != "prompt":
+            await self._finished.start(self._write, call, earlier)
         else:
-            self._cancelled.start_soon(self._read, self._count(call), earlier)
+            admission = call.method.start(self._context, call.params)
+            self._finished.start_soon(self._finish_prompt, self._count(call), admission)
+
+    def _line_up(self, call: _Call) -> tuple[trio.Event, ...]:
+        """What a write has to wait for. Most are queued for storage at once, and so keep their order by themselves.
+
+        One that takes several steps holds up later ones to its subject or, if that is not known yet, to any subject.
+        """
+        subjects = () if call.subject is None else (call.subject, None)
+        earlier = tuple(each.let_go for subject in subjects for each in self._ahead.get(subject, ()))
+        if earlier or call.method.kind == "writes":
+            self._ahead.setdefault(call.subject, {})[call] = None
+        return earlier
+
+    def _let_go(self, call: _Call) -> None:
+        call.let_go.set()
+        if call in (ahead := self._ahead.get(call.subject, {})):
+            del ahead[call]
+            if not ahead:
+                del self._ahead[call.subject]
 
     async def _finish_prompt(self, call: _Call, admission: Awaitable[object]) -> None:
         await self._answer(call, admission)
         self._discount(call)
 
-    async def _write(self, call: _Call, task_status: trio.TaskStatus[None]) -> None:
+    async def _write(self, call: _Call, earlier: tuple[trio.Event, ...], task_status: trio.TaskStatus[None]) -> None:
         # The handler runs on to its first checkpoint before the reader does, and by then has queued its write.
         task_status.started()
-        await self._answer(self._count(call), None)
+        self._count(call)
+        for write in earlier:
+            await write.wait()
+        if call.method.kind != "writes":
+            self._let_go(call)
+        await self._answer(call, None)
+        self._let_go(call)
         self._discount(call)
 
     async def _read(self, call: _Call, earlier: tuple[trio.Event, ...]) -> None:
@@ -127,7 +154,9 @@ class Dispatcher:
         with scope:
             for write in earlier:
                 await write.wait()
+            self._let_go(call)
             await self._answer(call, None)
+        self._let_go(call)
         if scope.cancelled_caught:
             self._refuse(call.id, call.method.name, Unavailable("the request was cancelled"))
         self._waits -= 1

@@ -35,7 +35,7 @@ class Accepted:
     def __init__(self, listener: "Listener", stream: trio.abc.Stream) -> None:
         self.listener, self.stream = listener, stream
         self.whole = trio.CancelScope()
-        self.listening = trio.CancelScope()
+        self.reading = trio.CancelScope()
         """Cancelled when the gateway stops: take no more requests, and finish the writes under way."""
         self.queueing = trio.CancelScope()
         """Cancelled then too: stop waiting for a tenant."""
@@ -72,17 +72,17 @@ class Listener:
     async def run(self, mailbox: Mailbox[Any]) -> None:
         async with trio.open_nursery() as connections:
             async with trio.open_nursery() as accepting:
-                for socket in self._sockets:
-                    accepting.start_soon(self._accept, socket, connections)
+                for each in self._sockets:
+                    accepting.start_soon(self._accept, each, connections)
                 await mailbox.wait_stopping()
                 accepting.cancel_scope.cancel()
             # Sessions may take long to stop. Meanwhile a client is better refused than left in the backlog.
-            for socket in self._sockets:
-                socket.socket.close()
+            for each in self._sockets:
+                each.socket.close()
             for accepted in self.anonymous:
                 accepted.whole.cancel()
             for accepted in self.authenticated:
-                accepted.listening.cancel()
+                accepted.reading.cancel()
                 accepted.queueing.cancel()
 
     async def _accept(self, socket: trio.SocketListener, connections: trio.Nursery) -> None:

@@ -111,10 +111,10 @@ class Routes:
         settings = self._settings
         link = self._link(accepted, settings.max_frame_bytes, received)
         async with link.opened(self._shake_hands), open_dispatcher(caller, settings, link.send, link) as dispatcher:
-            with accepted.listening:
+            with accepted.reading:
                 while (message := await link.receive()) is not None:
                     await dispatcher.take(message)
-            if accepted.listening.cancelled_caught:
+            if accepted.reading.cancelled_caught:
                 link.close_code = CloseReason.GOING_AWAY
 
     async def _shake_hands(self, nursery: trio.Nursery, stream: trio.abc.Stream) -> WebSocketConnection:
@@ -130,12 +130,12 @@ class Routes:
 
         def reply(text: str) -> None:
             replies.append(text)
-            accepted.listening.cancel()
+            accepted.reading.cancel()
 
         async with open_dispatcher(caller, self._settings, reply, None) as dispatcher:
             if not await dispatcher.take(body):
                 return Response(204)
-            with accepted.listening:
+            with accepted.reading:
                 await exchange.wait_hung_up()
         if not replies:
             raise Refusal(503, "the request was cut off, because the gateway is stopping: send it again")

@@ -58,10 +58,9 @@ class Table(dict[str, Method]):
             return wrapped(context.caller.backend.start(verb, params))
 
         async def wrapped(started: Awaitable[object]) -> object:
-            return verb.wrapper(await started) if verb.wrapper else await started
+            return verb.to_wire(await started)
 
-        result = verb.wrapper or verb.result
-        self[verb.name] = Method(verb.name, verb.kind, _summary(verb.declaration), verb.params, result, start)
+        self[verb.name] = Method(verb.name, verb.kind, _summary(verb.declaration), verb.params, verb.wire_result, start)
 
 
 def _summary(function: object) -> str:

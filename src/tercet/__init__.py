@@ -17,7 +17,15 @@ if TYPE_CHECKING:
     from tercet.models.resolver import ModelSettings
     from tercet.runtime.runtime import Runtime, open_runtime, run_runtime
     from tercet.schema.api import SessionHandle, Sessions
-    from tercet.schema.errors import Conflict, InvalidParams, LimitExceeded, NotFound, TercetError, Unavailable
+    from tercet.schema.errors import (
+        Conflict,
+        EffectUnknown,
+        InvalidParams,
+        LimitExceeded,
+        NotFound,
+        TercetError,
+        Unavailable,
+    )
     from tercet.schema.keyed_state import KeyedState
     from tercet.schema.messages import Failure, ImagePart, Message, ReasoningPart, TextPart, ToolPart, Usage
     from tercet.schema.values import (
@@ -55,7 +63,7 @@ _HOMES = {
     "tools.mcp.server": "McpServer",
     "tools.tool": "ToolContext ToolError",
     "schema.api": "SessionHandle Sessions",
-    "schema.errors": "Conflict InvalidParams LimitExceeded NotFound TercetError Unavailable",
+    "schema.errors": "Conflict EffectUnknown InvalidParams LimitExceeded NotFound TercetError Unavailable",
     "schema.messages": "Failure ImagePart Message ReasoningPart TextPart ToolPart Usage",
     "schema.values": "ActorStatistics Delta Event EventPage MessagePage Outcome OutputPage PendingInput "
     "PermissionRequest Receipt Session SessionPage StateEntry",
@@ -72,6 +80,7 @@ __all__ = [
     "ContextScope",
     "ContextSource",
     "Delta",
+    "EffectUnknown",
     "Event",
     "EventPage",
     "Failure",

@@ -1,11 +1,30 @@
-"""Tells a failure of a user's tool, model or context source from the end of the task that runs it.
+"""Runs a user's tool, model or context source so that nothing it does can end or hold the runtime.
 
-Such code may raise anything, as a wrapped SDK does with asyncio's `CancelledError`. None of that may end the runtime.
+Such code may raise anything, as a wrapped SDK does with asyncio's `CancelledError`, and may swallow its cancellation.
 """
+
+import contextvars
+import logging
+import math
+import signal
+import traceback
+import types
+from collections import Counter
+from collections.abc import Awaitable, Callable, Generator
+from typing import Any, Generic, TypeVar
 
 import trio
 
-ENDINGS = (trio.Cancelled, KeyboardInterrupt, GeneratorExit)
+from tercet.schema.errors import Unavailable
+
+T = TypeVar("T")
+
+CLEANUP_SECONDS = 10
+MAX_ABANDONED = 256
+"""Runs of one tool, model or context source."""
+FREE_RESUMPTIONS, PACE_SECONDS = 1000, 0.1
+logger = logging.getLogger("tercet.tools")
+_abandoned = trio.lowlevel.RunVar[Counter[str]]("abandoned")
 
 
 def holds(error: BaseException, kinds: type[BaseException] | tuple[type[BaseException], ...]) -> bool:
@@ -13,6 +32,100 @@ def holds(error: BaseException, kinds: type[BaseException] | tuple[type[BaseExce
 
 
 def raise_if_ending(error: BaseException) -> None:
-    """Passes cancellation and the like on, without what the code's own tasks raised as they were cancelled."""
-    if holds(error, ENDINGS):
-        raise ((error.subgroup(ENDINGS) or error) if isinstance(error, BaseExceptionGroup) else error) from None
+    """Passes on this task's cancellation or a real Ctrl-C, without what the code's own tasks raised meanwhile."""
+    if isinstance(error, BaseExceptionGroup):
+        if endings := error.subgroup(_is_ending):
+            raise endings from None
+    elif _is_ending(error):
+        raise error
+
+
+def abandoned() -> Counter[str]:
+    """What was given up on and still runs, by name. Trio cannot exit before it ends."""
+    try:
+        return _abandoned.get()
+    except LookupError:
+        _abandoned.set(Counter())
+        return _abandoned.get()
+
+
+@trio.lowlevel.enable_ki_protection
+async def run_abandonable(name: str, session_id: str, function: Callable[[], Awaitable[T]]) -> T:
+    """Returns `await function()`. If that outlasts its cancellation by `CLEANUP_SECONDS`, it is left running."""
+    if (count := abandoned().get(name, 0)) >= MAX_ABANDONED:
+        raise Unavailable(f"{name} was not started: {count} earlier runs of it ignore their cancellation")
+    run = _Run(name, function)
+    # No nursery could be left while it runs.
+    trio.lowlevel.spawn_system_task(run.main, name=name, context=contextvars.copy_context())
+    try:
+        await run.ended.wait()
+    except trio.Cancelled:
+        run.scope.cancel()
+        with trio.move_on_after(CLEANUP_SECONDS, shield=True):
+            await run.ended.wait()
+        if not run.ended.is_set():
+            run.is_abandoned = True
+            abandoned()[name] += 1
+            message = "%s: %s has ignored its cancellation for %g s, and is abandoned. It may still have effects"
+            logger.warning(message, session_id, name, CLEANUP_SECONDS, extra={"session_id": session_id})
+        if run.result is None:
+            raise
+    return run.unwrap()
+
+
+class _Run(Generic[T]):
+    def __init__(self, name: str, function: Callable[[], Awaitable[T]]) -> None:
+        self.scope, self.ended = trio.CancelScope(), trio.Event()
+        self.is_abandoned = False
+        self.result: tuple[T] | BaseException | None = None
+        self._name, self._function = name, function
+
+    def unwrap(self) -> T:
+        result, self.result = self.result, None
+        if isinstance(result, tuple):
+            return result[0]
+        raise result or RuntimeError(f"{self._name} was cancelled from outside")
+
+    async def main(self) -> None:
+        try:
+            with self.scope:
+                self.result = (await self._paced(_interruptibly(self._function).__await__()),)
+        except BaseException as error:
+            self.result = error
+        self.ended.set()
+        if self.is_abandoned:
+            counts = abandoned()
+            counts -= Counter([self._name])
+
+    @types.coroutine
+    def _paced(self, code: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
+        """Code that swallows its cancellation in a loop never waits again, and would take a whole core."""
+        sent, resumptions = None, 0
+        while True:
+            try:
+                request = code.send(sent)
+            except StopIteration as end:
+                return end.value  # type: ignore[no-any-return]
+            sent = yield request
+            if self.scope.cancel_called and (resumptions := resumptions + 1) > FREE_RESUMPTIONS:
+                yield from _rest().__await__()
+
+
+@trio.lowlevel.disable_ki_protection
+async def _interruptibly(function: Callable[[], Awaitable[T]]) -> T:
+    """Ctrl-C must reach code that never yields."""
+    return await function()
+
+
+async def _rest() -> None:
+    with trio.CancelScope(shield=True):
+        await trio.sleep(PACE_SECONDS)
+
+
+def _is_ending(error: BaseException) -> bool:
+    if isinstance(error, trio.Cancelled):
+        return trio.current_effective_deadline() == -math.inf
+    # A real Ctrl-C is raised by the signal's handler.
+    handler = getattr(signal.getsignal(signal.SIGINT), "__code__", None)
+    frames = traceback.walk_tb(error.__traceback__)
+    return isinstance(error, KeyboardInterrupt) and any(frame.f_code is handler for frame, _ in frames)

@@ -28,7 +28,7 @@ class Peers:
         self.loads: dict[str, int] = {}
         """The drains of each other node that takes work, counting those offered to it since it last reported."""
         self._node = node
-        self._reports: dict[str, lease.NodeLoad] = {}
+        self._last_read: dict[str, lease.NodeLoad] = {}
         self._offers: defaultdict[str, list[str]] = defaultdict(list)
         self._offered = trio.Event()
 
@@ -43,13 +43,13 @@ class Peers:
         self._offered.set()
 
     async def weigh(self, store: Store) -> None:
-        reports = await store.read(lease.live_nodes)
+        read = await store.read(lease.live_nodes)
         self.loads = {
-            node: self.loads[node] if report == self._reports.get(node) else report.drains
-            for node, report in reports.items()
-            if node != self._node and report.drains != lease.TAKES_NO_WORK
+            node: self.loads[node] if load == self._last_read.get(node) else load.drains
+            for node, load in read.items()
+            if node != self._node and load.drains != lease.TAKES_NO_WORK
         }
-        self._reports = reports
+        self._last_read = read
 
     async def send_offers(self, store: Store) -> None:
         while True:

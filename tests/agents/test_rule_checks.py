@@ -23,8 +23,6 @@ TOOLS = [*builtin_tools, refund, McpServer("notes", command=["notes"])]
         *[({name: {"5000": "deny"}}, f"[{name!r}] has no path or command") for name in ("refund*", "notes_*")],
         ({"refund": "ask", "*": "allow"}, "['refund'] is overridden by the later rule for '*'"),
         ({"notes_delete": "deny", "notes_*": "allow"}, "['notes_delete'] is overridden"),
-        ({"shell": {"git push *": "deny", "git *": "allow"}}, "['git push *'] is overridden"),
-        ({"edit": {"./src/generated/": "deny", "src": "allow"}}, "['./src/generated/'] is overridden"),
         *[
             ({"read": {path: "deny"}}, repr(path))
             for path in (" keys", "keys\\*", "*.{pem,key}", "key[0-9]", "$HOME/.ssh", "~root/.ssh", "*/../keys")
@@ -88,3 +86,11 @@ async def test_a_rule_for_a_servers_tools_is_logged_once_if_they_lack_it(bench, 
     assert await logged_after(notes, "add", "delete") == ["notes_delte"]
     assert await logged_after(notes, "add") == ["notes_delte"]
     assert await logged_after(late, "find") == ["notes_delte", "*_drop"]
+
+
+@pytest.mark.parametrize(
+    "rules", [{"shell": {"git push *": "deny", "git *": "allow"}}, {"edit": {"./src/made/": "deny", "src": "allow"}}]
+)
+def test_a_rule_behind_a_wider_pattern_still_loads_and_is_logged(rules, caplog):
+    Agent(tools=TOOLS, permissions=rules)
+    assert "is overridden" in caplog.text

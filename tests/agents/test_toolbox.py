@@ -1,6 +1,7 @@
 import asyncio
 import re
 
+import httpx2
 import pytest
 import trio
 import trio.testing
@@ -89,7 +90,7 @@ async def test_an_unknown_tool_fails_with_the_list_of_tools(bench):
         (ToolError("No such order"), "No such order"),
         (SystemExit(2), "SystemExit: 2"),
         (asyncio.CancelledError(), "CancelledError"),
-        (trio.TooSlowError(), "TooSlowError"),
+        (GeneratorExit(), "GeneratorExit"),
         (ExceptionGroup("", [ExceptionGroup("", [ToolError("inner")])]), "inner"),
         (BaseExceptionGroup("", [KeyError("a"), SystemExit()]), "KeyError: 'a'\nSystemExit"),
     ],
@@ -109,6 +110,11 @@ async def test_a_plain_function_that_exits_fails_only_its_call(bench):
 async def test_an_interrupted_tool_has_an_unknown_outcome(bench, error):
     result = await bench(raising(error)).call("fail")
     assert result == ToolResult("Tool execution interrupted", failed=True, unknown=True)
+
+
+@pytest.mark.parametrize("error", [trio.TooSlowError(), TimeoutError(), httpx2.ReadTimeout("")])
+async def test_a_timeout_of_the_tools_own_has_an_unknown_outcome(bench, error):
+    assert await bench(raising(error)).call("fail") == ToolResult(type(error).__name__, failed=True, unknown=True)
 
 
 async def test_a_slow_tool_times_out(bench, autojump_clock):
@@ -137,11 +143,11 @@ async def test_cancellation_passes_through_without_the_errors_of_a_tools_clean_u
     assert scope.cancelled_caught
 
 
-async def test_an_allowed_async_tool_costs_no_checkpoint(bench):
+async def test_judging_an_allowed_call_costs_no_checkpoint(bench):
     box = bench(echo)
     with trio.testing.assert_no_checkpoints():
         assert await box.toolbox.specs() is await box.toolbox.specs()
-        assert await box.text("echo", text="a") == "a"
+        assert (await box.judge("echo", text="a")).action == "allow"
 
 
 @pytest.mark.parametrize(("text", "times"), [("a\n", 2000), ("a", 50 * 1024)])

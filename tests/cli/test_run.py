@@ -215,3 +215,23 @@ def test_a_closed_pipe_is_quiet(server, scripted):
         run.stdout.close()
         assert len(run.stderr.read().splitlines()) == 1
     assert run.returncode == 141
+
+
+@pytest.mark.parametrize(("rule", "status"), [("notes_*", 0), ("noets_*", 1)])
+def test_an_apps_rule_may_be_for_a_server_that_the_file_adds(cli, server, rule, status):
+    (server.work / "own.py").write_text(f"import tercet\nagent = tercet.Agent(permissions={{{rule!r}: 'ask'}})")
+    (server.work / "tercet.toml").write_text('[mcp.notes]\ncommand = ["false"]')
+    result = cli("run", "--app", "own.py:agent", "--config", "tercet.toml", "hello")
+    assert (result.status, "noets_*" in result.err) == (status, bool(status))
+
+
+def test_work_that_ends_with_no_answer_exits_with_an_error(cli, server):
+    (server.work / "busy.py").write_text(
+        "import tercet\n"
+        "async def look() -> None: ...\n"
+        "model = tercet.testing.ScriptedModel(lambda request: tercet.Call('look'))\n"
+        "agent = tercet.Agent(model=model, tools=[look], max_steps=2)"
+    )
+    result = cli("run", "--app", "busy.py:agent", "hello")
+    assert (result.status, result.out) == (1, "")
+    assert "there is no answer: the agent reached its limit of steps" in result.err

@@ -84,3 +84,11 @@ def test_a_command_that_only_reads_leaves_an_empty_database_empty(cli, postgres,
     assert "There are no sessions" in cli("sessions", "--database", postgres_url).err
     assert postgres.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'", postgres_url) == []
     assert [cli(*command, "--database", postgres_url).status for command in (["run", "hello"], ["check"])] == [0, 0]
+
+
+def test_a_damaged_session_is_listed_with_its_remedy_and_rebuilt(cli, server):
+    cli("run", "--session", "ses_bad", "hello")
+    with contextlib.closing(sqlite3.connect(server.data / "tercet.sqlite3")) as store, store:
+        store.execute("UPDATE session SET state = ''")
+    assert "tercet rebuild ses_bad" in cli("sessions").out
+    assert [cli(*words).status for words in (["check"], ["rebuild", "ses_bad"], ["check"])] == [1, 0, 0]

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 import trio
 
 import tercet
-from support.ledger import Effect, holds_unsettled_call
-from tercet.testing import Call, ScriptedModel
+from support.ledger import Effect, holds_unsettled_call, is_doubtful
+from tercet.testing import Call
+from tercet.user_code import CLEANUP_SECONDS
 
 FATAL_SESSION = "ses_fatal"
 MAX_FATAL_CRASHES = 15
@@ -15,21 +16,34 @@ MAX_FATAL_CRASHES = 15
 STALL_TIMEOUT_SECONDS = 3
 LONGEST_STEP_SECONDS = 0.5
 LONGEST_TOOL_SECONDS = 2
+TOOL_TIMEOUT_SECONDS = 4
+TROUBLES = ("hang", "swallow", GeneratorExit, KeyboardInterrupt, tercet.EffectUnknown)
 FAILURES = ("rate_limit", "server", "connection", "authentication", "context_overflow")
 
 
 def make_agent(world):
     async def act(name, context):
         effect = Effect.of(name, context)
-        with _at_work(world, context.session_id):
+        trouble = world.random.choice(TROUBLES) if world.strikes("tool misbehaves") else None
+        # An interrupt returns once such a tool is abandoned, though it goes on.
+        with _at_work(world, None if trouble == "swallow" else context.session_id):
             await world.pause(LONGEST_TOOL_SECONDS / 2)
             await _unless_dead(world)
             world.ledger.effects.append(effect)
             world.note(f"{context.session_id} runs {name} for {context.call_id}")
             await world.pause(LONGEST_TOOL_SECONDS / 2)
+            if trouble in ("hang", "swallow"):
+                with trio.CancelScope(shield=trouble == "swallow"):
+                    await trio.sleep(TOOL_TIMEOUT_SECONDS + CLEANUP_SECONDS + 3)
+        if isinstance(trouble, type):
+            raise trouble("the tool gave up")
         if world.chance(0.05):
             raise ValueError("the tool broke")
         return effect.result
+
+    async def ordered(label: int, context: tercet.ToolContext) -> str:
+        """Overlaps no other."""
+        return await act("ordered", context)
 
     async def effect(label: int, context: tercet.ToolContext) -> str:
         """Must not happen twice."""
@@ -60,9 +74,10 @@ def make_agent(world):
             raise OSError("no forecast")
         return ("rain", "sun", None)[int(trio.current_time()) // 3 % 3]
 
+    tools = (effect, tercet.tool(repeatable, idempotent=True), guarded, tercet.tool(ordered, sequential=True))
     return tercet.Agent(
-        model=ScriptedModel(_Script(world), context_window=world.random.choice((None, None, 600))),
-        tools=[effect, tercet.tool(idempotent=True)(repeatable), guarded, fatal],
+        model=_Script(world),
+        tools=[*map(tercet.tool(timeout=TOOL_TIMEOUT_SECONDS), tools), fatal],
         permissions={"guarded": "ask"},
         max_steps=world.ledger.max_steps,
         context=[tercet.ContextSource("weather", weather)] if world.chance(0.3) else [],
@@ -71,13 +86,27 @@ def make_agent(world):
 
 class _Script:
     def __init__(self, world):
+        self.name, self.context_window = "scripted", world.random.choice((None, None, 600))
         self._world, self._labels = world, itertools.count()
 
-    async def __call__(self, request):
+    async def stream(self, request):
         world = self._world
+        await trio.lowlevel.checkpoint_if_cancelled()
         await _unless_dead(world)
+        world.ledger.model_requests[request.session_id] += 1
+        reply = await self._reply(request)
+        if isinstance(reply, str):
+            request.live.text(reply)
+            return tercet.Answer((tercet.TextPart(reply),), usage=tercet.Usage(1, 0))
+        is_cut = request.session_id != FATAL_SESSION and world.chance(0.08)
+        finish = world.random.choice(("length", "refusal", "odd")) if is_cut else "tool_calls"
+        return tercet.Answer(tuple(reply), finish, tercet.Usage(1, 0))
+
+    async def _reply(self, request):
+        world = self._world
         if not request.tools:
-            await world.pause(LONGEST_STEP_SECONDS)
+            with _at_work(world, request.session_id):
+                await world.pause(LONGEST_STEP_SECONDS)
             return "" if world.chance(0.1) else "A summary."
         if holds_unsettled_call(request):
             world.ledger.unsettled_requests.append(request.session_id)
@@ -87,6 +116,8 @@ class _Script:
             await world.pause(LONGEST_STEP_SECONDS)
             if world.chance(0.01):
                 await trio.sleep_forever()
+        if world.chance(0.01):
+            raise GeneratorExit
         if world.chance(0.1):
             raise tercet.ModelError(world.random.choice(FAILURES), "the provider failed")
         return self._calls(request) or "An answer. " * world.random.randint(1, 40)
@@ -95,13 +126,16 @@ class _Script:
         world = self._world
         if request.session_id == FATAL_SESSION:
             return [Call("fatal", {"label": 0})]
-        last = next((message for message in reversed(request.messages) if message.role == "assistant"), None)
-        parts = [part for part in last.parts if isinstance(part, tercet.ToolPart)] if last else []
-        if world.chance(0.7) and (cut_off := [part for part in parts if part.error == "Tool execution interrupted"]):
+        # It may ask the user first, and repeat a call only after the next prompt.
+        latest = [message for message in request.messages if message.role == "assistant"][-2:]
+        parts = [part for message in latest for part in message.parts if isinstance(part, tercet.ToolPart)]
+        if world.chance(0.6) and (cut_off := [part for part in parts if is_doubtful(part.error or "")]):
             return [Call(part.name, part.arguments) for part in cut_off[:3] if part.name != "unheard_of"]
         # The largest count is more than run at once.
         [count] = world.random.choices((0, 1, 2, 3, 18), (45, 30, 15, 9, 1))
-        names = world.random.choices(("effect", "repeatable", "guarded", "unheard_of"), (10, 5, 5, 1), k=count)
+        names = world.random.choices(
+            ("effect", "repeatable", "guarded", "ordered", "unheard_of"), (10, 5, 5, 3, 1), k=count
+        )
         return [Call(name, {"label": next(self._labels)}) for name in names]
 
 

@@ -29,7 +29,7 @@ class Client:
             self._cancel: 1.5,
             self._interrupt: 2.5,
             self._resume: 1.5,
-            self._compact: 0.5,
+            self._compact: 2,
             self._count: 1,
         }
         async with trio.open_nursery() as nursery:
@@ -47,6 +47,8 @@ class Client:
                         self.seen.append(item)
                         if item.type == "session.permission.asked":
                             self._watchers.start_soon(self._answer, item.data)
+                        elif item.data.get("status") == "waiting" and "error" in item.data:
+                            self._watchers.start_soon(self._follow_the_agent)
                     if self._world.chance(0.03):
                         await self._world.pause(2)
 
@@ -70,7 +72,15 @@ class Client:
             await action(world.chance(0.7))
 
     async def _call(self, operation, persist=True):
-        return await self._world.call(lambda runtime: operation(runtime.session(self.id)), persist=persist)
+        async def attempt(runtime):
+            try:
+                return await operation(runtime.session(self.id))
+            except tercet.Unavailable as error:
+                if "uses the agent" in str(error):
+                    await runtime.session(self.id).update(agent=runtime._core.settings.agents[0].name)
+                raise
+
+        return await self._world.call(attempt, persist=persist)
 
     async def _prompt(self, persist):
         world = self._world
@@ -126,8 +136,18 @@ class Client:
         self._watchers.start_soon(resume_and_wait)
 
     async def _compact(self, persist):
-        with contextlib.suppress(tercet.Conflict):
-            await self._call(lambda session: session.compact(), persist)
+        async def compact_and_wait():
+            with self._watch("a compaction"), contextlib.suppress(tercet.Unavailable):
+                await self._call(lambda session: session.compact(), persist=False)
+
+        self._watchers.start_soon(compact_and_wait)
+
+    async def _follow_the_agent(self):
+        """What a session that says that its agent is missing asks for."""
+        world = self._world
+        with self._watch("an update"):
+            await world.pause(3)
+            await self._call(lambda session: session.update(agent=world.process.settings.agents[0].name))
 
     async def _count(self, persist):
         entry = await self._world.call(lambda runtime: runtime.state.set("counts", self.id, 0), persist=persist)

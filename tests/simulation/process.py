@@ -37,6 +37,11 @@ async def run_host(world, settings, disk):
         if last_hot and world.strikes("LMDB is damaged"):
             _damage(hot, last_hot, earlier_hot, world.random)
         earlier_hot = last_hot
+        if world.strikes("agent is renamed"):
+            [agent] = settings.agents
+            settings = evolve(
+                settings, agents=(evolve(agent, name="renamed" if agent.name == "default" else "default"),)
+            )
         await world.pause(1)
 
 

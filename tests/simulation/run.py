@@ -28,6 +28,7 @@ LOAD_SECONDS = 60
 SETTLE_SECONDS = 300
 QUIET_SECONDS = 6
 """Longer than the pause between sweeps, so that work which would start by itself has started."""
+_WALL_CLOCK = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
 _GENERATED_ID = re.compile(r"\b(msg|call|per|evt)_(?:continue-)?[0-9a-f]{23,24}\b")
 
 
@@ -67,7 +68,7 @@ def simulate(seed, crash_point=None):
     def rename(text):
         return _GENERATED_ID.sub(lambda id: f"{id[1]}_{numbers.setdefault(id[0], len(numbers) + 1)}", text)
 
-    trace = rename("\n".join(world.trace)).split("\n")
+    trace = rename(_WALL_CLOCK.sub("TIME", "\n".join(world.trace))).split("\n")
     found = [Violation(each.check, rename(each.detail)) for each in world.violations]
     return Run(seed, crash_point, found, trace, logs, world.ledger, world.struck, commits)
 
@@ -85,6 +86,7 @@ async def _run(world, data, disk):
         agents=(make_agent(world),),
         max_recoveries=world.ledger.max_recoveries,
         stall_timeout_seconds=STALL_TIMEOUT_SECONDS,
+        max_concurrent_steps=world.random.choice((1, 2, 1000)),
     )
     ids = [f"ses_{name}" for name in "abc"[: world.random.randint(1, 3)]]
     async with trio.open_nursery() as nursery:
@@ -171,7 +173,7 @@ class _Disk(MemoryDatabase):
                     world.note("{} {:3} {} {}".format(session_id, *row))
 
     def has_work(self):
-        return bool(self._rows("SELECT id FROM session WHERE status IN ('running', 'waiting')"))
+        return bool(self._rows("SELECT id FROM session WHERE status IN ('running', 'waiting', 'lacks_agent')"))
 
     def _rows(self, statement, *values):
         return self.read_nowait(lambda sql: list(sql.execute(statement, values)))

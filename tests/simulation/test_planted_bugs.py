@@ -10,6 +10,7 @@ from tercet.actors.session import followers
 from tercet.actors.session.machine import commands, fold, rules
 from tercet.actors.storage import queries
 from tercet.actors.storage.cache.recent import Recent
+from tercet.agents import toolbox
 from tercet.runtime import core
 from tercet.schema import events
 from tercet.supervision import sessions
@@ -78,6 +79,32 @@ def a_repeat_gets_a_new_key(patch):
     alter_events(patch, events.ToolCalled, idempotency_key=None)
 
 
+def a_key_is_forgotten_at_a_final_answer(patch):
+    alter_events(patch, events.ToolFailed, key_offered_until=None)
+
+
+def a_timeout_is_a_plain_failure(patch):
+    patch.setattr(toolbox, "_leaves_doubt", lambda error: False)
+
+
+def calls_overtake(patch):
+    alter_events(patch, events.ToolCalled, sequential=False)
+
+
+def a_missing_agent_goes_unsaid(patch):
+    wrap_rule(patch, commands.AwaitAgent, lambda *_: None)
+
+
+def a_summary_is_not_logged(patch):
+    def record(original, change, command):
+        if isinstance(getattr(command.report, "data", None), events.CompactionStarted):
+            change.state.summarising = True
+        else:
+            original(change, command)
+
+    wrap(patch, rules, "_record", record)
+
+
 def a_step_starts_over_open_calls(patch):
     def advance(original, change, command):
         if change.state.calls and command.plan and isinstance(command.report, commands.TakeClaim):
@@ -137,6 +164,11 @@ def a_sequence_number_is_skipped(patch):
         (an_interrupt_holds_nothing, "stops_are_not_undone"),
         (approval_is_not_awaited, "no_unapproved_call_runs"),
         (a_repeat_gets_a_new_key, "repeats_keep_their_key"),
+        (a_key_is_forgotten_at_a_final_answer, "the_bank_pays_once"),
+        (a_timeout_is_a_plain_failure, "doubt_is_recorded"),
+        (calls_overtake, "calls_run_in_order_and_only_from_whole_answers"),
+        (a_missing_agent_goes_unsaid, "sessions_settle"),
+        (a_summary_is_not_logged, "every_request_is_in_the_log"),
         (a_step_starts_over_open_calls, "requests_hold_no_open_call"),
         (a_handover_does_not_wait, "only_crashes_add_continues"),
         (an_event_is_delivered_twice, "subscribers_see_the_log"),

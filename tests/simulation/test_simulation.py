@@ -23,7 +23,7 @@ def test_the_guarantees_hold_under_every_kind_of_fault():
         struck += run.struck
         events.update(kind(event) for log in run.logs for event in log.events)
     assert struck.keys() == FAULTS.keys()
-    assert events == {tag for tag, _ in EVENT_TYPES} - {"updated"}
+    assert events == {tag for tag, _ in EVENT_TYPES}
 
 
 def test_the_guarantees_hold_with_a_crash_before_and_after_every_commit():

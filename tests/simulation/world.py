@@ -30,7 +30,12 @@ TIMED_FAULTS = {
     "session actor crashes": 0.6,
     "stale write": 0.4,
 }
-FAULTS = COMMIT_FAULTS | OTHER_FAULTS | TIMED_FAULTS | {"LMDB is damaged": 0.7, "fatal session": 1}
+FAULTS = (
+    COMMIT_FAULTS
+    | OTHER_FAULTS
+    | TIMED_FAULTS
+    | {"LMDB is damaged": 0.7, "agent is renamed": 0.5, "tool misbehaves": 0.15, "fatal session": 1}
+)
 CUTTING_FAULTS = {name for name in FAULTS if "crash" in name} | {"host cancels", "read fails", "fatal session"}
 """Those that may cut work off. In a run without them, nothing may be recovered."""
 
@@ -58,6 +63,7 @@ class World:
             max_recoveries=self.random.randint(1, 3),
             max_steps=self.random.choice((2, 3, 6)),
             idempotent_tools=frozenset({"repeatable"}),
+            sequential_tools=frozenset({"ordered"}),
             guarded_tools=frozenset({"guarded"}),
         )
         # Each run has only some faults: with all at once, the commonest would hide what the others do.

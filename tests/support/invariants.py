@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from attrs import frozen
 
-from support.ledger import kind
+from support.ledger import is_doubtful, kind
 
 STEP_ENDS = ("step.ended", "step.failed", "step.interrupted")
 CALL_ENDS = ("tool.succeeded", "tool.failed")
@@ -98,9 +98,9 @@ def doubt_is_recorded(log, ledger):
     runs, started = _runs(log, ledger), {event.data["call_id"] for event in log.of("tool.started")}
     for event in log.of("tool.failed"):
         call_id, unknown = event.data["call_id"], event.data.get("unknown", False)
-        if unknown and (call_id not in started or event.data["error"] != "Tool execution interrupted"):
+        if unknown and (call_id not in started or not is_doubtful(event.data["error"])):
             yield f"{call_id} is wrongly called unknown at {event.seq}"
-        if not unknown and call_id in runs and event.data["error"] == "Tool execution interrupted":
+        if not unknown and call_id in runs and is_doubtful(event.data["error"]):
             yield f"{call_id} ran, and the log says at {event.seq} that it did not"
 
 
@@ -119,11 +119,52 @@ def repeats_keep_their_key(log, ledger):
             case "tool.failed" if data.get("unknown"):
                 in_doubt.append(data["call_id"])
             case "step.ended":
-                in_doubt, lent = [] if data.get("final") else in_doubt, {}
+                lent = {}
     for call_id, key in keys.items():
         for run in runs.get(call_id, ()):
             if run.key != key:
                 yield f"{call_id} ran with the key {run.key}, not {key}"
+
+
+def the_bank_pays_once(log, ledger):
+    """A service that honours keys acts on each once. It never acts on a call again while the last is in doubt."""
+    asked = {event.data["call_id"]: event.data for event in log.of("tool.called")}
+    started_at = {event.data["call_id"]: event.seq for event in log.of("tool.started")}
+    doubted = {event.data["call_id"] for event in log.of("tool.failed") if event.data.get("unknown")}
+    keys, latest = {call_id: runs[0].key for call_id, runs in _runs(log, ledger).items()}, {}
+    for call_id in sorted(started_at, key=started_at.get):
+        call = repr((asked[call_id]["name"], asked[call_id]["arguments"]))
+        in_doubt = latest.setdefault(call, [])
+        if call_id in keys and in_doubt and keys[call_id] not in [key for key, _ in in_doubt]:
+            called_at = next(event.seq for event in log.of("tool.called") if event.data["call_id"] == call_id)
+            if not any(asked[id].get("repeats") == earlier for _, earlier in in_doubt for id in asked if id != call_id):
+                yield f"{call_id}, called at {called_at}, was paid again while {in_doubt[0][1]} was in doubt"
+        key = asked[call_id].get("idempotency_key", call_id)
+        in_doubt[:] = [each for each in in_doubt if each[0] != key] + [(key, call_id)] * (call_id in doubted)
+
+
+def calls_run_in_order_and_only_from_whole_answers(log, ledger):
+    open_calls, finish = {}, None
+    for event in log.events:
+        data = event.data
+        if kind(event) == "step.ended":
+            finish = data["finish"]
+        elif kind(event) == "tool.called":
+            open_calls[data["call_id"]] = data["name"] in ledger.sequential_tools
+        elif kind(event) in CALL_ENDS:
+            open_calls.pop(data["call_id"], None)
+        elif kind(event) == "tool.started" and data["call_id"] in open_calls:
+            up_to_it = list(open_calls.values())[: list(open_calls).index(data["call_id"]) + 1]
+            if finish not in ("stop", "tool_calls") or (len(up_to_it) > 1 and any(up_to_it)):
+                yield f"{data['call_id']} started at {event.seq}, out of turn or after the finish {finish}"
+
+
+def every_request_is_in_the_log(log, ledger):
+    logged = len(log.of("step.started", "compaction.started"))
+    if ledger.model_requests[log.session.id] > logged:
+        yield f"its model got {ledger.model_requests[log.session.id]} requests, and the log has {logged}"
+    if log.session.usage.input_tokens != sum(each.data.get("usage", {}).get("input_tokens", 0) for each in log.events):
+        yield "its usage is not the sum of its events'"
 
 
 def no_stale_write_commits(log, ledger):
@@ -197,7 +238,7 @@ def recovery_stays_in_budget(log, ledger):
     # The events of one recovery share a transaction, and so a time.
     in_a_row = set()
     for event in log.events:
-        if kind(event) in ("step.recovered", "tool.retried") and event.time not in in_a_row:
+        if _is_recovery(event) and event.time not in in_a_row:
             in_a_row.add(event.time)
             if len(in_a_row) == ledger.max_recoveries + 1:
                 yield f"the recovery at {event.seq} is past the bound of {ledger.max_recoveries}"
@@ -209,7 +250,7 @@ def recovery_stays_in_budget(log, ledger):
 
 def only_crashes_add_continues(log, ledger):
     """One continue for each abandoned step, and no more recoveries than crashes: so a handover adds nothing."""
-    recoveries = {event.time for event in log.of("step.recovered", "tool.retried", "recovery.exhausted")}
+    recoveries = {event.time for event in log.events if _is_recovery(event) or kind(event) == "recovery.exhausted"}
     if len(recoveries) > ledger.crashes:
         yield f"it was recovered {len(recoveries)} times after {ledger.crashes} crashes"
     abandoned = {event.data["message_id"] for event in log.of("step.recovered")}
@@ -250,12 +291,20 @@ def sessions_settle(log, ledger):
         return
     if len(log.of("step.started", "tool.called")) > len(log.of(*STEP_ENDS, *CALL_ENDS)):
         yield "it is at rest with a step or a call open"
+    if (latest := [kind(event) for event in log.events if kind(event).startswith("compaction.")][-1:]) and latest[
+        0
+    ] in ("compaction.requested", "compaction.started", "compaction.continued"):
+        yield "it is at rest with a compaction open"
     for pending in log.inputs:
         if not pending.held:
             yield f"it is at rest, and {pending.id} still asks to run"
     for event in log.of("prompt.promoted")[-1:]:
         if _outcome(log, event.data["id"]) is None:
             yield f"it is at rest, and {event.data['id']} has no outcome"
+
+
+def _is_recovery(event):
+    return kind(event) in ("step.recovered", "tool.retried", "compaction.continued") and "attempt" in event.data
 
 
 def _runs(log, ledger):
@@ -286,6 +335,9 @@ CHECKS = (
     no_call_runs_twice,
     doubt_is_recorded,
     repeats_keep_their_key,
+    the_bank_pays_once,
+    calls_run_in_order_and_only_from_whole_answers,
+    every_request_is_in_the_log,
     no_stale_write_commits,
     requests_hold_no_open_call,
     no_unapproved_call_runs,

@@ -33,6 +33,7 @@ class Ledger:
     max_recoveries: int = 5
     max_steps: int = 50
     idempotent_tools: frozenset = frozenset()
+    sequential_tools: frozenset = frozenset()
     guarded_tools: frozenset = frozenset()
     """Tools that need approval."""
 
@@ -53,6 +54,8 @@ class Ledger:
     subscriptions: list[tuple[str, list[tercet.Event]]] = field(factory=list)
     """The session and events of each subscriber that began at 0."""
     effects: list[Effect] = field(factory=list)
+    model_requests: Counter = field(factory=Counter)
+    """Steps and summaries, by session."""
     unsettled_requests: list[str] = field(factory=list)
     """Sessions that sent their model a call with no result."""
 
@@ -73,6 +76,11 @@ class Log:
 
 def kind(event):
     return event.type.removeprefix("session.")
+
+
+def is_doubtful(error):
+    """Whether a call's error is of a kind that leaves its effect in doubt, if it had started."""
+    return error in ("Tool execution interrupted", "the tool gave up") or "timed out" in error
 
 
 def holds_unsettled_call(request):

@@ -8,6 +8,7 @@ from pathlib import Path
 import trio
 
 import tercet
+from tercet.actors.storage import migrations
 from tercet.schema.maintenance import Maintenance
 from tercet.testing import Call, ScriptedModel
 
@@ -85,6 +86,12 @@ class Place:
         script = "".join((FORMAT / name).read_text(encoding="utf-8") for name in names)
         with self.connect() as connection:
             (connection.execute if self.url else connection.executescript)(f"BEGIN;\n{script}COMMIT;")
+        return self
+
+    def migrate(self):
+        with self.connect() as connection:
+            for id in migrations.missing(connection, "sqlite", "the sample"):
+                migrations.apply(connection, "sqlite", id)
         return self
 
     def load_sample(self):

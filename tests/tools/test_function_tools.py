@@ -343,3 +343,10 @@ def test_an_annotated_string_describes():
     def described(count: Annotated[int, "How many."]) -> str: ...
 
     assert tool(described).spec.parameters["properties"]["count"]["description"] == "How many."
+
+
+def test_a_tool_made_from_another_keeps_the_options_that_are_not_given():
+    first = tool(name="first", timeout=5, idempotent=True, sequential=True)(lambda: None)
+    second, third = tool(first, name="second"), tool(idempotent=False)(first)
+    options = [(each.name, each.timeout, each.idempotent, each.sequential) for each in (second, third)]
+    assert options == [("second", 5, True, True), ("first", 5, False, True)]

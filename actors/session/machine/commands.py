@@ -107,20 +107,16 @@ class Abandon(Command[None]):
 
 
 @frozen
-class Compaction:
-    """A summary that extends the one at `previous_seq`, and the baseline of the Context Epoch that it starts."""
-
-    previous_seq: int
-    data: events.CompactionEnded
-    context: events.ContextUpdated | None
+class RequestCompaction(Command[SessionState]):
+    agents: Container[str] | None = None
 
 
 @frozen
-class Compact(Command[None]):
-    """Needs no claim: a summary covers only settled messages, which never change."""
+class AwaitAgent(Command[None]):
+    """Says that this process lacks the agent that the session had at `seq`."""
 
-    log_id: str
-    compaction: Compaction
+    seq: int
+    agent: str
 
 
 @frozen
@@ -150,6 +146,7 @@ class ModelAnswered:
     parts: tuple[TextPart | ReasoningPart | JudgedCall, ...]
     finish: str = "stop"
     usage: Usage | None = None
+    had_tools: bool = True
 
 
 @frozen
@@ -167,13 +164,21 @@ class CallsEnded:
 
 
 @frozen
+class Compacting:
+    """A compaction's next event. Its end comes with the baseline of the Context Epoch that it starts."""
+
+    data: events.EventData
+    context: events.ContextUpdated | None = None
+
+
+@frozen
 class CannotStart:
     """The drain cannot start a step."""
 
     error: Failure
 
 
-Report: TypeAlias = TakeClaim | ModelAnswered | ModelFailed | CallsEnded | Compaction | CannotStart | None
+Report: TypeAlias = TakeClaim | ModelAnswered | ModelFailed | CallsEnded | Compacting | CannotStart | None
 
 
 @frozen

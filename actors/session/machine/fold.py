@@ -98,7 +98,7 @@ def _updated(change: Change, state: SessionState, data: events.Updated) -> None:
 def _status(change: Change, state: SessionState, data: events.StatusChanged) -> None:
     state.status, state.error = data.status, data.error
     if data.stopped:
-        state.continuing, state.retries = False, 0
+        state.continuing, state.retries, state.cut_in_a_row = False, 0, 0
         _set_held(change, lambda pending: pending.held or pending.admitted_seq <= data.held_through)
     elif data.resumed:
         state.continuing = state.unanswered
@@ -159,12 +159,12 @@ def _step_started(change: Change, state: SessionState, data: events.StepStarted)
 
 def _step_ended(change: Change, state: SessionState, data: events.StepEnded) -> None:
     state.message = _close_step(change, data.message_id, data.parts, data.finish, None, data.usage)
-    state.retries = 0
-    if data.usage:
-        state.usage += data.usage
+    state.retries, state.cut_in_a_row = 0, 0 if data.final else data.cut_in_a_row
+    _count(state, data.usage)
     if data.final:
         state.unanswered = state.continuing = False
-        state.recoveries, state.inherited_keys = 0, ()
+        state.recoveries = 0
+        state.inherited_keys = tuple([kept for kept in state.inherited_keys if (kept.until or "") > change.now])
 
 
 def _step_stopped(change: Change, state: SessionState, data: events.StepFailed | events.StepInterrupted) -> None:
@@ -198,12 +198,16 @@ def _called(change: Change, state: SessionState, data: events.ToolCalled) -> Non
     part = ToolPart(data.call_id, data.name, data.arguments, "pending", None, None, data.opaque)
     parts = state.message.parts
     _set_parts(change, state.message, (*parts[: data.position], part, *parts[data.position :]))
-    state.calls += (OpenCall(data.call_id, "ready", data.idempotency_key or data.call_id, data.idempotent),)
+    key = data.idempotency_key or data.call_id
+    state.calls += (OpenCall(data.call_id, "ready", key, data.idempotent, None, (), data.repeats, data.sequential),)
 
 
 def _tool_started(change: Change, state: SessionState, data: events.ToolStarted) -> None:
     call = _call_in(state, data.call_id, "ready")
-    _set_call(state, OpenCall(call.id, "running", call.idempotency_key, call.idempotent))
+    _set_call(
+        state,
+        OpenCall(call.id, "running", call.idempotency_key, call.idempotent, None, (), call.repeats, call.sequential),
+    )
     _set_part(change, call.id, "running", None, None)
     # Only now is an inherited key spent: a repeat that is rejected must leave it for the next.
     if state.inherited_keys:
@@ -219,7 +223,8 @@ def _tool_failed(change: Change, state: SessionState, data: events.ToolFailed) -
     call = _call_in(state, data.call_id, "ready", "running")
     if data.unknown:
         part = state.part(data.call_id)
-        inherited = InheritedKey(fingerprint(part.name, part.arguments), call.idempotency_key)
+        until, same = data.key_offered_until, fingerprint(part.name, part.arguments)
+        inherited = InheritedKey(same, call.idempotency_key, until and call.id, until)
         state.inherited_keys = (*state.inherited_keys, inherited)[-MAX_INHERITED_KEYS:]
     _settle(change, data.call_id, "failed", None, data.error)
 
@@ -287,12 +292,38 @@ def _context_updated(change: Change, state: SessionState, data: events.ContextUp
         change.messages[state.seq] = Message(data.message_id, state.seq, "system", (TextPart(data.text, CONTEXT_PART),))
 
 
+def _compaction_requested(change: Change, state: SessionState, data: events.CompactionRequested) -> None:
+    state.compaction_requested = True
+
+
+def _compaction_started(change: Change, state: SessionState, data: events.CompactionStarted) -> None:
+    if state.summarising:
+        raise LookupError("a request for a summary is already open")
+    state.summarising = True
+
+
+def _compaction_continued(change: Change, state: SessionState, data: events.CompactionContinued) -> None:
+    if not state.summarising:
+        raise LookupError("no request for a summary is open")
+    state.summarising, state.recoveries = False, data.attempt or state.recoveries
+    _count(state, data.usage)
+
+
+def _compaction_over(change: Change, state: SessionState, data: events.EventData) -> None:
+    state.summarising = state.compaction_requested = False
+    _count(state, getattr(data, "usage", None))
+
+
+def _count(state: SessionState, usage: Usage | None) -> None:
+    if usage:
+        state.usage += usage
+
+
 def _compacted(change: Change, state: SessionState, data: events.CompactionEnded) -> None:
     if data.through_seq > min(state.settled_seq, state.seq - 1):
         raise LookupError("a summary can cover only messages that have settled")
     state.compaction_seq = state.seq
-    if data.usage:
-        state.usage += data.usage
+    _compaction_over(change, state, data)
     parts = (TextPart(data.summary, COMPACTION_PART),)
     change.messages[state.seq] = Message(data.message_id, state.seq, "system", parts, usage=data.usage)
 
@@ -318,6 +349,11 @@ _FOLDS: dict[type[events.EventData], Callable[[Change, SessionState, Any], None]
     events.PermissionAsked: _asked,
     events.PermissionReplied: _replied,
     events.ContextUpdated: _context_updated,
+    events.CompactionRequested: _compaction_requested,
+    events.CompactionStarted: _compaction_started,
+    events.CompactionContinued: _compaction_continued,
+    events.CompactionFailed: _compaction_over,
+    events.CompactionSkipped: _compaction_over,
     events.CompactionEnded: _compacted,
     events.RecoveryExhausted: lambda change, state, data: None,
 }

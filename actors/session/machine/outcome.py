@@ -6,8 +6,8 @@ A promoted input's outcome is that of the first final answer or stop after its p
 from typing import Literal, TypeAlias
 
 from tercet.schema import events
-from tercet.schema.messages import Failure, text_of
-from tercet.schema.values import Outcome
+from tercet.schema.messages import Failure, kind_of_finish, text_of
+from tercet.schema.values import Outcome, Reason
 
 InputState: TypeAlias = Literal["pending", "held", "promoted", "cancelled"]
 
@@ -15,6 +15,7 @@ InputState: TypeAlias = Literal["pending", "held", "promoted", "cancelled"]
 NO_ENDING, FINAL_ANSWER, STOPPED, WENT_IDLE = 0, 1, 2, 3
 DECIDING = (FINAL_ANSWER, STOPPED)
 RESTING = (STOPPED, WENT_IDLE)
+COMPACTION_ENDS = (events.CompactionEnded, events.CompactionFailed, events.CompactionSkipped)
 NOTHING_TO_DO = Outcome("completed")
 
 
@@ -27,7 +28,7 @@ def ending(data: events.EventData) -> int:
 def decided_by(data: events.EventData) -> Outcome | None:
     """The outcome that this event gives to the promoted inputs that have none yet."""
     if type(data) is events.StepEnded and data.final:
-        return Outcome("completed", text_of(data.parts), data.message_id)
+        return Outcome("completed", text_of(data.parts), data.message_id, None, _reason(data))
     if type(data) is events.StatusChanged and data.stopped:
         return Outcome(data.stopped, error=data.error)
     return None
@@ -38,3 +39,22 @@ def of_unpromoted(state: InputState, in_drain: bool, error: Failure | None) -> O
     if state == "cancelled":
         return Outcome("cancelled")
     return Outcome("held", error=error) if state == "held" and not in_drain else None
+
+
+def of_compaction(data: events.EventData) -> Outcome:
+    if isinstance(data, events.CompactionFailed):
+        return Outcome("interrupted") if data.error.type == "interrupted" else Outcome("failed", error=data.error)
+    return (
+        Outcome("completed", data.summary, data.message_id)
+        if isinstance(data, events.CompactionEnded)
+        else NOTHING_TO_DO
+    )
+
+
+def _reason(data: events.StepEnded) -> Reason:
+    finish = kind_of_finish(data.finish)
+    if finish == "content_filter":
+        return finish
+    if finish == "length" or data.cut_in_a_row:
+        return "length"
+    return "step_limit" if data.at_limit else "answer"

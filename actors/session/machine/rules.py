@@ -12,26 +12,34 @@ and so fences the drain that it stops. The claim ends in the transaction that le
 
 import hashlib
 from collections.abc import Callable, Container
+from datetime import datetime, timedelta
 from typing import Any
 
 from attrs import evolve
 
 from tercet.actors.session.machine import commands, remembered
 from tercet.actors.session.machine.fold import Admission, Change, fingerprint
-from tercet.actors.session.machine.state import SessionState
+from tercet.actors.session.machine.state import InheritedKey, SessionState
 from tercet.schema import events
 from tercet.schema.calls import JudgedCall
 from tercet.schema.errors import Conflict, LimitExceeded, NotFound, Unavailable
 from tercet.schema.ids import CallId, PermissionId
-from tercet.schema.messages import Failure, TextPart
+from tercet.schema.messages import Failure, TextPart, kind_of_finish
 from tercet.schema.values import Receipt, Status
 
 MAX_RUNNING_CALLS = 16
+MAX_CUT_IN_A_ROW = 3
+KEY_OFFER = timedelta(hours=24)
 CONTINUE = (
     "Continue. Your last step was cut off by a restart. The outcome of any tool call marked as interrupted is unknown: "
     "it may have taken effect, so check before you repeat it."
 )
 CALL_PAST_ALLOWANCE = "Not run: the step limit was reached"
+CALL_OF_PARTIAL_ANSWER = {
+    "length": "Not run: your answer was cut off at the limit of output tokens. Call it again, and write less at a time",
+    "content_filter": "Not run: the provider refused or filtered this answer",
+    "unknown": "Not run: your answer ended for an unknown reason, and may not be whole. Call it again",
+}
 INTERRUPTED = Failure("interrupted", "Step interrupted")
 UNKNOWN = Failure("unknown", events.STEP_UNKNOWN)
 _STATUS_EVENTS: dict[Status, events.StatusChanged] = {
@@ -54,6 +62,8 @@ def update(change: Change, command: commands.Update) -> SessionState:
         data = evolve(data, model=None)
     if data != events.Updated():
         change.emit(data)
+        if data.agent and change.state.lacks_agent:
+            change.emit(_STATUS_EVENTS["running"])
         change.wake = change.state.status == "running"
     return change.state
 
@@ -93,9 +103,10 @@ def cancel_input(change: Change, command: commands.CancelInput) -> None:
 def resume(change: Change, command: commands.Resume) -> SessionState:
     state = change.state
     _check_agent(state, command.agents)
-    if not state.at_work and (state.pending or state.unanswered):
+    only_compacts = state.compaction_requested and not (state.step or state.calls or _has_step_to_take(state))
+    if (only_compacts or not state.at_work) and (state.pending or state.unanswered):
         change.emit(events.StatusChanged("running", resumed=True))
-    change.wake = state.status == "running" and state.claim.owner is None
+    change.wake = state.needs_drain and state.claim.owner is None
     return state
 
 
@@ -147,9 +158,22 @@ def abandon(change: Change, command: commands.Abandon) -> None:
         _stop(change, command.error, change.state.seq)
 
 
-def compact(change: Change, command: commands.Compact) -> None:
-    if command.log_id != change.state.log_id or not _compact(change, command.compaction):
-        raise Conflict(f"{command.session_id} was compacted by someone else meanwhile")
+def request_compaction(change: Change, command: commands.RequestCompaction) -> SessionState:
+    state = change.state
+    _check_agent(state, command.agents)
+    if not state.compaction_requested:
+        change.emit(events.CompactionRequested())
+        _update_status(change)
+    change.wake = True
+    return state
+
+
+def await_agent(change: Change, command: commands.AwaitAgent) -> None:
+    state = change.state
+    if state.status == "running" and state.seq == command.seq and not (change.foreign or state.claim.stop_seq):
+        why = f"The agent {command.agent!r} is not here: start a process that has it, or update the session's agent"
+        change.emit(events.StatusChanged("waiting", error=Failure("agent_missing", why)))
+        _update_status(change)
 
 
 def end_import(change: Change) -> None:
@@ -166,7 +190,7 @@ def execute(change: Change, command: commands.Execute) -> SessionState:
     if _is_repeat(state, command):
         return state
     _check_claim(change, command)
-    if isinstance(command.report, commands.TakeClaim) and state.status != "running":
+    if isinstance(command.report, commands.TakeClaim) and not state.needs_drain:
         return state
     state.claim = evolve(state.claim, last_write=command.write_id)
     _record(change, command)
@@ -199,39 +223,57 @@ def _record(change: Change, command: commands.Execute) -> None:
         case commands.CallsEnded():
             _record_results(change, report)
         case commands.TakeClaim():
+            if state.lacks_agent:
+                change.emit(_STATUS_EVENTS["running"])
             state.claim = evolve(state.claim, epoch=state.claim.epoch + 1, owner=command.owner, claimed_seq=state.seq)
             if state.in_flight and not state.claim.stop_seq:
                 _recover(change, report)
         case commands.ModelFailed():
             _record_failure(change, report)
-        case commands.Compaction():
-            _compact(change, report)
+        case commands.Compacting():
+            change.emit(report.data)
+            if report.context:
+                change.emit(report.context)
         case commands.CannotStart():
             _stop(change, report.error, state.claim.claimed_seq)
 
 
 def _record_answer(change: Change, report: commands.ModelAnswered) -> None:
+    state = change.state
     said = tuple([part for part in report.parts if not isinstance(part, JudgedCall)])
     calls = [(position, part) for position, part in enumerate(report.parts) if isinstance(part, JudgedCall)]
-    final = not calls or bool(change.state.step and change.state.step.last)
-    change.emit(events.StepEnded(report.message_id, report.finish, said, report.usage, final))
+    finish = kind_of_finish(report.finish) if calls else "stop"
+    cut_in_a_row = state.cut_in_a_row + 1 if finish in ("length", "unknown") else 0
+    at_limit = bool(state.step and state.step.last and (calls or report.had_tools))
+    final = not calls or at_limit or finish == "content_filter" or cut_in_a_row >= MAX_CUT_IN_A_ROW
+    change.emit(events.StepEnded(report.message_id, report.finish, said, report.usage, final, at_limit, cut_in_a_row))
+    not_run = CALL_PAST_ALLOWANCE if at_limit else CALL_OF_PARTIAL_ANSWER.get(finish)
     for position, call in calls:
-        key = _inherited_key(change.state, call)
-        change.emit(events.ToolCalled(call.id, call.name, call.arguments, position, call.idempotent, key, call.opaque))
-        if final or call.action == "fail":
-            change.emit(events.ToolFailed(call.id, CALL_PAST_ALLOWANCE if final else call.error))
-        elif call.action == "ask":
-            id = PermissionId.prefix + call.id.removeprefix(CallId.prefix)
-            change.emit(events.PermissionAsked(id, call.id, call.name, call.arguments, call.resources))
+        _record_call(change, evolve(call, action="fail", error=not_run) if not_run else call, position)
 
 
-def _inherited_key(state: SessionState, call: JudgedCall) -> str | None:
+def _record_call(change: Change, call: JudgedCall, position: int) -> None:
+    earlier = _repeated_call(change, call)
+    key, repeats = (earlier.key, earlier.call_id or earlier.key) if earlier else (None, None)
+    id, name, arguments = call.id, call.name, call.arguments
+    change.emit(
+        events.ToolCalled(id, name, arguments, position, call.idempotent, key, call.opaque, repeats, call.sequential)
+    )
+    if call.action == "fail":
+        change.emit(events.ToolFailed(id, call.error))
+    elif call.action == "ask":
+        permission_id = PermissionId.prefix + id.removeprefix(CallId.prefix)
+        change.emit(events.PermissionAsked(permission_id, id, name, arguments, call.resources, repeats))
+
+
+def _repeated_call(change: Change, call: JudgedCall) -> InheritedKey | None:
+    """The unknown call whose key is on offer to this one."""
+    state = change.state
     if not state.inherited_keys or call.action == "fail":
         return None
     wanted, taken = fingerprint(call.name, call.arguments), {other.idempotency_key for other in state.calls}
-    return next(
-        (kept.key for kept in state.inherited_keys if kept.fingerprint == wanted and kept.key not in taken), None
-    )
+    on_offer = (kept for kept in state.inherited_keys if kept.until is None or kept.until > change.now)
+    return next((kept for kept in on_offer if kept.fingerprint == wanted and kept.key not in taken), None)
 
 
 def _record_results(change: Change, report: commands.CallsEnded) -> None:
@@ -239,9 +281,14 @@ def _record_results(change: Change, report: commands.CallsEnded) -> None:
         if result.whole is not None:
             change.outputs[call_id] = result.whole
         if result.failed:
-            change.emit(events.ToolFailed(call_id, result.text, result.whole is not None, result.unknown))
+            _fail_call(change, call_id, result.text, unknown=result.unknown, cut=result.whole is not None)
         else:
             change.emit(events.ToolSucceeded(call_id, result.text, result.whole is not None))
+
+
+def _fail_call(change: Change, call_id: str, error: str, *, unknown: bool, cut: bool = False) -> None:
+    until = events.timestamp(datetime.fromisoformat(change.now) + KEY_OFFER) if unknown else None
+    change.emit(events.ToolFailed(call_id, error, cut, unknown, until))
 
 
 def _record_failure(change: Change, report: commands.ModelFailed) -> None:
@@ -252,25 +299,18 @@ def _record_failure(change: Change, report: commands.ModelFailed) -> None:
         change.emit(events.RetryScheduled(change.state.retries + 1, report.retry_seconds, report.data.error))
 
 
-def _compact(change: Change, compaction: commands.Compaction) -> bool:
-    if compaction.previous_seq != change.state.compaction_seq:
-        return False
-    change.emit(compaction.data)
-    if compaction.context:
-        change.emit(compaction.context)
-    return True
-
-
 def _advance(change: Change, command: commands.Execute) -> None:
     state = change.state
     if not command.proceed:
         if not state.in_flight:
             state.claim = evolve(state.claim, owner=None)
+    elif state.compaction_requested or state.summarising:
+        pass  # The drain summarises before anything else starts.
     elif state.calls:
         room = MAX_RUNNING_CALLS - sum(call.status == "running" for call in state.calls)
-        for call in [call for call in state.calls if call.status == "ready"][:room]:
+        for call in state.startable()[:room]:
             change.emit(events.ToolStarted(call.id))
-    elif state.step is None and command.plan is not None and (state.continuing or state.pending):
+    elif state.step is None and command.plan is not None and _has_step_to_take(state):
         _start_step(change, command.plan)
     _update_status(change)
 
@@ -300,6 +340,12 @@ def _recover(change: Change, claim: commands.TakeClaim) -> None:
         why = f"Gave up after {state.recoveries} recoveries in a row: send a new prompt, or resume, to try again"
         _stop(change, Failure("recovery_exhausted", why), state.seq)
         return
+    if state.summarising:
+        change.emit(
+            events.CompactionContinued(None, UNKNOWN, attempt)
+            if state.compaction_requested
+            else events.CompactionFailed(UNKNOWN)
+        )
     abandoned = state.step.message_id if state.step else None
     if state.step:
         _interrupt_step(change, state.step.message_id, UNKNOWN, None)
@@ -310,7 +356,7 @@ def _recover(change: Change, claim: commands.TakeClaim) -> None:
             change.emit(events.ToolRetried(call.id, attempt))
         else:
             abandoned = state.message.id if state.message else None
-            change.emit(events.ToolFailed(call.id, events.TOOL_INTERRUPTED, unknown=True))
+            _fail_call(change, call.id, events.TOOL_INTERRUPTED, unknown=True)
     if abandoned is None:
         return
     # A step whose calls run in turns can be abandoned twice. It still gets one continue.
@@ -350,12 +396,14 @@ def _stop(
 
 def _settle_open_work(change: Change, error: Failure, partial: commands.PartialOutput | None) -> None:
     state = change.state
+    if state.summarising or state.compaction_requested:
+        change.emit(events.CompactionFailed(error))
     if state.step:
         _interrupt_step(change, state.step.message_id, error, partial)
     for call in state.calls:
         if call.permission_id:
             change.emit(events.PermissionReplied(call.permission_id, call.id, "withdrawn"))
-        change.emit(events.ToolFailed(call.id, events.TOOL_INTERRUPTED, unknown=call.status == "running"))
+        _fail_call(change, call.id, events.TOOL_INTERRUPTED, unknown=call.status == "running")
 
 
 def _interrupt_step(change: Change, message_id: str, error: Failure, partial: commands.PartialOutput | None) -> None:
@@ -376,17 +424,19 @@ def _update_status(change: Change) -> None:
 
 def _status(state: SessionState) -> Status:
     if state.calls:
-        return (
-            "waiting"
-            if not state.claim.stop_seq and all(call.status == "asking" for call in state.calls)
-            else "running"
-        )
-    if state.step or state.continuing:
-        return "running"
-    # A drain that holds the claim takes held inputs too.
-    if state.pending and (state.claim.owner is not None or not all(pending.held for pending in state.pending)):
-        return "running"
-    return "failed" if state.status == "failed" else "idle"
+        can_act = state.claim.stop_seq or state.compaction_requested or state.in_flight or state.startable()
+        status: Status = "running" if can_act else "waiting"
+    elif state.step or state.compaction_requested or _has_step_to_take(state):
+        status = "running"
+    else:
+        return "failed" if state.status == "failed" else "idle"
+    return "waiting" if state.lacks_agent else status
+
+
+def _has_step_to_take(state: SessionState) -> bool:
+    """A drain that takes any step takes the held inputs too. One that only compacts does not."""
+    has_stepped = state.claim.owner is not None and state.message_seq > state.claim.claimed_seq
+    return state.continuing or any(has_stepped or not pending.held for pending in state.pending)
 
 
 RULES: dict[type[commands.Command[Any]], Callable[[Change, Any], object]] = {
@@ -398,6 +448,7 @@ RULES: dict[type[commands.Command[Any]], Callable[[Change, Any], object]] = {
     commands.Interrupt: interrupt,
     commands.AnswerPermission: answer_permission,
     commands.Abandon: abandon,
-    commands.Compact: compact,
+    commands.RequestCompaction: request_compaction,
+    commands.AwaitAgent: await_agent,
     commands.Execute: execute,
 }

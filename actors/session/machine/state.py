@@ -42,6 +42,8 @@ class OpenCall:
     idempotent: bool = False
     permission_id: str | None = None
     resources: tuple[str, ...] = ()
+    repeats: str | None = None
+    sequential: bool = False
 
 
 @frozen
@@ -50,6 +52,8 @@ class InheritedKey:
 
     fingerprint: str
     key: str
+    call_id: str | None = None
+    until: str | None = None
 
 
 @frozen
@@ -83,6 +87,15 @@ class Summary:
     def at_work(self) -> bool:
         return self.status in ("running", "waiting")
 
+    @property
+    def lacks_agent(self) -> bool:
+        """It has work, which goes on as soon as a process has its agent."""
+        return self.status == "waiting" and self.error is not None
+
+    @property
+    def needs_drain(self) -> bool:
+        return self.status == "running" or self.lacks_agent
+
     def view(self) -> Session:
         return Session(**{name: getattr(self, name) for name in Summary.__annotations__})
 
@@ -104,9 +117,13 @@ class Head(Summary):
     """Another step is owed. An interrupt or a failure clears this, and leaves `unanswered` for a resume."""
     steps: int = 0
     retries: int = 0
+    cut_in_a_row: int = 0
     recoveries: int = 0
     recovered_step: str | None = None
     inherited_keys: tuple[InheritedKey, ...] = ()
+    compaction_requested: bool = False
+    summarising: bool = False
+    """A request for a summary has started, and has no outcome yet."""
 
     # Where the log has the latest of each.
     message_seq: int = 0
@@ -127,12 +144,17 @@ class Head(Summary):
     @property
     def in_flight(self) -> bool:
         """Whether something has started outside the store and has no outcome yet."""
-        return self.step is not None or any(call.status == "running" for call in self.calls)
+        return self.step is not None or self.summarising or any(call.status == "running" for call in self.calls)
 
     @property
     def settled_seq(self) -> int:
         """No message up to here will change."""
         return self.message_seq - 1 if self.calls else self.seq
+
+    def startable(self) -> list[OpenCall]:
+        """The ready calls whose turn it is. A sequential call waits for all before it, and all after it wait for it."""
+        first = next((index for index, call in enumerate(self.calls) if call.sequential), len(self.calls))
+        return [call for call in self.calls[: first or 1] if call.status == "ready"]
 
     def call(self, call_id: str) -> OpenCall:
         for call in self.calls:

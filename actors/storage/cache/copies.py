@@ -133,7 +133,7 @@ class SoloCopies(Copies):
             return self.to_claim(session_id)
         with contextlib.suppress(Untrusted):
             if (row := self.hot.get("heads", session_id)) is not None:
-                return queries.read_head(row, Head)
+                return queries.read_head(session_id, row, Head)
         return None
 
     async def close(self) -> str | None:

@@ -5,6 +5,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -148,7 +149,7 @@ class SqliteDatabase:
             )
 
     def _connect(self, mode: str) -> sqlite3.Connection:
-        return sqlite3.connect(
+        connection = sqlite3.connect(
             f"{self.path.as_uri()}?mode={mode}",
             uri=True,
             timeout=BUSY_TIMEOUT_SECONDS,
@@ -156,6 +157,9 @@ class SqliteDatabase:
             check_same_thread=False,
             cached_statements=256,
         )
+        # By default one damaged value fails its whole statement, with other sessions' rows.
+        connection.text_factory = partial(str, encoding="utf-8", errors="replace")
+        return connection
 
 
 def _fault(path: Path, error: BaseException) -> DatabaseUnavailable:

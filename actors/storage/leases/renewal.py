@@ -19,7 +19,8 @@ class Renewal:
     """It renews between batches, on the writer's connection, so that a node that cannot write loses its sessions."""
 
     def __init__(self, database: PostgresDatabase, placement: Placement, lease_seconds: float) -> None:
-        self.due_at = self.execute_until = -math.inf
+        self.due_at = -math.inf
+        self.execute_until = -math.inf
         """When this node must have stopped executing, unless its lease is renewed first."""
         self._database, self._placement, self._lease_seconds = database, placement, lease_seconds
         self._node = placement.node

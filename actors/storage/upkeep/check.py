@@ -17,9 +17,9 @@ from tercet.actors.session.machine.outcome import ending
 from tercet.actors.session.machine.state import Head, SessionState
 from tercet.actors.storage import keyed_state, migrations, queries
 from tercet.actors.storage.engines.database import Row, Sql, one
-from tercet.actors.storage.projections import SESSION_TABLES, Rows
+from tercet.actors.storage.projections import SESSION_TABLES, Rows, status_column
 from tercet.schema import codec, events
-from tercet.schema.errors import InvalidParams
+from tercet.schema.errors import Damaged, InvalidParams
 from tercet.schema.maintenance import CheckPage
 from tercet.schema.messages import Message
 
@@ -32,10 +32,9 @@ _PROJECTIONS = {
     "message": "seq, id, admitted_seq, data",
     "permission": "seq, id, asked_at, reply",
 }
-_UNREADABLE = (InvalidParams, LookupError, ValueError, TypeError, AttributeError)
 
 
-class _Unsound(Exception):
+class Unsound(Exception):
     """A session's first problem, from which its others may follow."""
 
 
@@ -100,7 +99,7 @@ def _check_sessions(sql: Sql, after: str) -> CheckPage:
             scratch.execute("BEGIN")
             try:
                 replayed += _check_session(sql, scratch, ids[sessions])
-            except _Unsound as problem:
+            except Unsound as problem:
                 found.append(f"{_shown(ids[sessions])}: {problem}")
             scratch.rollback()
             sessions += 1
@@ -116,7 +115,7 @@ def _check_session(sql: Sql, scratch: Sql, session_id: str) -> int:
         both = (_rows(source, table, columns, session_id) for source in (sql, scratch))
         for stored, replayed in itertools.zip_longest(*both):
             if stored != replayed and not (table == "message" and _same_message(stored, replayed)):
-                raise _Unsound(_difference(table, stored, replayed))
+                raise Unsound(_difference(table, stored, replayed))
     _compare_outputs(sql, session_id, cut_calls)
     return state.seq
 
@@ -124,11 +123,11 @@ def _check_session(sql: Sql, scratch: Sql, session_id: str) -> int:
 def _replay(sql: Sql, scratch: Sql, session_id: str) -> tuple[SessionState, set[str]]:
     """Returns the state that the log leads to, and the calls whose output was cut."""
     state, cut_calls = SessionState(id=session_id), set[str]()
-    log = _rows(sql, "event", "seq, id, type, version, time, ending, data", session_id)
+    log = log_rows(sql, session_id)
     while page := list(itertools.islice(log, ROWS_AT_ONCE)):
         change, rows = Change(state, ""), Rows()
         for row in page:
-            data = _fold(change, row)
+            data = fold_row(change, row)
             if isinstance(data, events.ToolSucceeded | events.ToolFailed) and data.cut:
                 cut_calls.add(data.call_id)
         rows.add(change, new=state.seq == 0)
@@ -136,58 +135,64 @@ def _replay(sql: Sql, scratch: Sql, session_id: str) -> tuple[SessionState, set[
         try:
             rows.write(scratch)
         except sqlite3.IntegrityError:
-            raise _Unsound(f"an id is used twice by the events up to {change.state.seq}") from None
+            raise Unsound(f"an id is used twice by the events up to {change.state.seq}") from None
         state = change.state
     if not state.log_id:
-        raise _Unsound("its log does not start with session.created")
+        raise Unsound("its log does not start with session.created")
     return state, cut_calls
 
 
-def _fold(change: Change, row: Row) -> events.EventData:
-    seq, id, tag, version, time, stored_ending, text = row
+def log_rows(sql: Sql, session_id: str) -> Iterator[Row]:
+    return _rows(sql, "event", "seq, id, type, version, time, ending, data, checksum", session_id)
+
+
+def fold_row(change: Change, row: Row) -> events.EventData:
+    seq, id, tag, version, time, stored_ending, text, checksum = row
     if seq != change.state.seq + 1:
-        raise _Unsound(f"the log has a gap: event {change.state.seq + 1} is missing")
+        raise Unsound(f"the log has a gap: event {change.state.seq + 1} is missing")
     if (tag, version) not in events.EVENT_TYPES:
-        raise _Unsound(f"event {seq} has the unknown type {tag!r:.60}, version {version!r:.20}")
+        raise Unsound(f"event {seq} has the unknown type {tag!r:.60}, version {version!r:.20}")
     try:
         data = codec.parse(orjson.loads(text), events.EVENT_TYPES[tag, version], "data")
-    except _UNREADABLE as error:
-        raise _Unsound(f"event {seq} cannot be read: {error}") from None
+    except queries.UNREADABLE as error:
+        raise Unsound(f"event {seq} cannot be read: {error}") from None
     if stored_ending != ending(data):
-        raise _Unsound(f"event {seq} has the wrong mark in its column `ending`")
+        raise Unsound(f"event {seq} has the wrong mark in its column `ending`")
     change.now = time
     try:
         change.emit(data, id)
     except LookupError as error:
-        raise _Unsound(f"event {seq} does not fit the events before it: {_shown(str(error))}") from None
+        raise Unsound(f"event {seq} does not fit the events before it: {_shown(str(error))}") from None
+    if checksum not in (None, events.Record(change.state.id, seq, id, tag, version, time, text).checksum()):
+        raise Unsound(f"event {seq} does not match its checksum")
     return data
 
 
 def _compare_head(sql: Sql, replayed: SessionState) -> None:
     row = one(sql.execute("SELECT created_at, status, seq, owner, state FROM session WHERE id = ?", (replayed.id,)))
     try:
-        stored = queries.read_head(row[4] if row else "", Head)
-    except _UNREADABLE:
-        raise _Unsound("its row in session cannot be read") from None
+        stored = queries.read_head(replayed.id, row[4] if row else "", Head)
+    except Damaged:
+        raise Unsound("its row in session cannot be read") from None
     if stored.seq > replayed.seq:
-        raise _Unsound(f"the log has a gap: event {replayed.seq + 1} is missing")
+        raise Unsound(f"the log has a gap: event {replayed.seq + 1} is missing")
     logged = [each.name for each in attrs.fields(Head) if each.name not in ("claim", "replay_owner")]
     wrong = [name for name in logged if getattr(stored, name) != getattr(replayed, name)]
     if wrong:
-        raise _Unsound(f"its row in session differs from replay in {', '.join(wrong)}")
-    if row and tuple(row[:4]) != (stored.created_at, stored.status, stored.seq, stored.claim.owner):
-        raise _Unsound("the columns of its row in session differ from its state")
+        raise Unsound(f"its row in session differs from replay in {', '.join(wrong)}")
+    if row and tuple(row[:4]) != (stored.created_at, status_column(stored), stored.seq, stored.claim.owner):
+        raise Unsound("the columns of its row in session differ from its state")
 
 
 def _compare_outputs(sql: Sql, session_id: str, cut_calls: set[str]) -> None:
     stored = {id for (id,) in sql.execute("SELECT call_id FROM tool_output WHERE session_id = ?", (session_id,))}
     for call_id in sorted(stored | cut_calls):
         if call_id not in cut_calls:
-            raise _Unsound(f"tool_output has a row for {_shown(call_id)}, whose output was not cut")
+            raise Unsound(f"tool_output has a row for {_shown(call_id)}, whose output was not cut")
         statement = "SELECT output FROM tool_output WHERE session_id = ? AND call_id = ?"
         row = one(sql.execute(statement, (session_id, call_id)))
         if row is None or not _is_json(row[0], str):
-            raise _Unsound(f"the whole output of {_shown(call_id)} is missing, or cannot be read")
+            raise Unsound(f"the whole output of {_shown(call_id)} is missing, or cannot be read")
 
 
 def _orphans(sql: Sql, after: str, through: str | None) -> Iterator[str]:
@@ -219,7 +224,7 @@ def _same_message(stored: Row | None, replayed: Row | None) -> bool:
         return False
     try:
         return codec.parse(orjson.loads(stored[3]), Message) == codec.decode(replayed[3], Message)
-    except _UNREADABLE:
+    except queries.UNREADABLE:
         return False
 
 

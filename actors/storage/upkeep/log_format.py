@@ -25,7 +25,7 @@ PAGE_CHARACTERS = 2**20
 # Counts are added up, and a sum must fit 64 bits.
 MAX_COUNT = 2**40
 _RESULTS = (events.ToolSucceeded.tag, events.ToolFailed.tag)
-_ID_FIELDS = {"message_id": MessageId, "call_id": CallId, "idempotency_key": CallId}
+_ID_FIELDS = {"message_id": MessageId, "call_id": CallId, "idempotency_key": CallId, "repeats": CallId}
 _NAME_BYTES = {"agent": 1024, "model": 1024, "directory": 8192, "workspace": 64}
 
 
@@ -196,6 +196,8 @@ def _check_values(data: events.EventData) -> None:
         elif field.name == "usage":
             for part, count in attrs.asdict(value).items():
                 check_integer(count, f"{name}.{part}", 0, MAX_COUNT)
+        elif field.name == "key_offered_until":
+            read_time(value, name)
         elif field.type is int:
             check_integer(value, name, 0, MAX_COUNT)
     if isinstance(data, events.Created) and not data.directory.startswith("/"):

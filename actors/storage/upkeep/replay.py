@@ -17,7 +17,7 @@ from tercet.actors.storage.engines.database import Row, Sql, select_in
 from tercet.actors.storage.projections import head_row
 from tercet.actors.storage.upkeep.log_format import Line, blaming
 from tercet.schema import codec, events
-from tercet.schema.errors import Conflict, InvalidParams, LimitExceeded
+from tercet.schema.errors import Conflict, InvalidParams, LimitExceeded, NotFound
 from tercet.schema.events import Record, timestamp
 
 MAX_PENDING = 10_000
@@ -39,7 +39,7 @@ class Import(Operation[bool]):
 
     def run(self, batch: Batch) -> bool:
         session_id = self.base.id
-        if head_row(batch.states.get(session_id) or SessionState(id=session_id)) != head_row(self.base):
+        if head_row(batch.change(session_id, create=True).state) != head_row(self.base):
             return False
         batch.flush()
         if used := [(self.new_ids[id], id, owner) for id, owner in _uses(batch.sql, session_id, self.new_ids)]:
@@ -52,7 +52,10 @@ class Import(Operation[bool]):
 def compare(sql: Sql, lines: Sequence[Line]) -> tuple[SessionState, Sequence[Line]]:
     """The session as it is stored, and the lines that are new to it. Those that are not must equal what it has."""
     first, session_id = lines[0], lines[0].session_id
-    state = queries.state(sql, session_id) if queries.heads(sql, [session_id]) else SessionState(id=session_id)
+    try:
+        state = queries.state(sql, session_id)
+    except NotFound:
+        state = SessionState(id=session_id)
     if first.seq > state.seq + 1:
         raise InvalidParams(
             f"line {first.number}: the log has a gap: it starts at event {first.seq}, and this store needs event "

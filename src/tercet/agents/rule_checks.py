@@ -4,6 +4,7 @@ import difflib
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from typing import TypeAlias
 
 from attrs import frozen
@@ -31,6 +32,8 @@ _COMMAND_SLIPS = {
     r"\A[\w./-]+:\*\Z": "has :* after its program: write a space and *",
 }
 
+tools_may_follow = ContextVar("tools_may_follow", default=False)
+"""Set while agents are made that `tercet.toml` may give MCP servers. Their rules are checked again after that."""
 _logger = logging.getLogger("tercet.tools")
 
 
@@ -61,6 +64,8 @@ def check_rules(
     has_sources = any(isinstance(tool, ToolSource) for tool in tools)
     for n, written in enumerate(rules):
         if misfit := _misfit(written, [*tools, *unused], key):
+            if tools_may_follow.get():
+                continue
             if written.rule.action != "allow" or not (is_pattern(written.name) or has_sources):
                 raise InvalidParams(misfit)
             _logger.warning("%s", misfit)
@@ -70,7 +75,9 @@ def check_rules(
             _report(f"{key(*written.keys)} {slip}", is_open=written.rule.action != "allow")
         elif later := _overriding(written, rules[n + 1 :], tools):
             problem = f"{key(*written.keys)} is overridden by the later rule for {later.keys[-1]!r}"
-            _report(f"{problem}: the last match wins, so put general rules first", is_open=later.rule.action == "allow")
+            # Behind a pattern it may still catch what that does not allow, such as a command with a redirection.
+            is_open = later.rule.action == "allow" and later.is_blanket
+            _report(f"{problem}: the last match wins, so put general rules first", is_open=is_open)
 
 
 def may_match(name: str, tool: Tool | ToolSource) -> bool:

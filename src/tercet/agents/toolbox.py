@@ -3,6 +3,7 @@
 import logging
 import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 
 import trio
 from attrs import frozen
@@ -11,14 +12,14 @@ from tercet.agents.agent import Agent
 from tercet.agents.permissions import following_links, policy_for
 from tercet.models.model import ToolSpec
 from tercet.schema.calls import JudgedCall, ToolResult
-from tercet.schema.errors import ToolInterrupted, Unavailable, sole_error
+from tercet.schema.errors import EffectUnknown, ToolInterrupted, Unavailable, sole_error
 from tercet.schema.events import TOOL_INTERRUPTED
 from tercet.schema.json import JsonObject, valid_text
 from tercet.tools import output
 from tercet.tools.arguments import read_arguments
 from tercet.tools.builtin import READ
 from tercet.tools.tool import Scope, Tool, ToolContext, ToolError, ToolSource
-from tercet.user_code import holds, raise_if_ending
+from tercet.user_code import holds, raise_if_ending, run_abandonable
 from tercet.workspace.policy import ANYTHING, Action, Resource
 from tercet.workspace.workspace import Workspace, WorkspaceError
 
@@ -37,7 +38,7 @@ class _Entry:
 
 
 class Toolbox:
-    """Only cancellation, and the host's `KeyboardInterrupt`, come out of these methods."""
+    """Only cancellation, and a real Ctrl-C, come out of these methods."""
 
     def __init__(self, agent: Agent, workspace: Workspace) -> None:
         self._permissions = agent.permissions
@@ -66,8 +67,8 @@ class Toolbox:
             parsed = entry.tool.parse(stored)
             asking = () if entry.action == "allow" else await self._needing_approval(entry, parsed)
             if asking and (ungranted := _ungranted(asking, granted(name))):
-                return JudgedCall(name, stored, "ask", "", ungranted, entry.tool.idempotent)
-            return JudgedCall(name, stored, "allow", "", (), entry.tool.idempotent)
+                return JudgedCall(name, stored, "ask", "", ungranted, entry.tool.idempotent, entry.tool.sequential)
+            return JudgedCall(name, stored, "allow", "", (), entry.tool.idempotent, entry.tool.sequential)
         except BaseException as error:
             raise_if_ending(error)
             _logger.debug("a call of %.64s cannot run", name, exc_info=error)
@@ -82,9 +83,9 @@ class Toolbox:
                 # Rules and links can change while a call waits for approval, and a denial must still hold.
                 await self._needing_approval(entry, parsed)
             with trio.move_on_after(entry.tool.timeout):
-                text = await entry.tool.run(parsed, context, entry.scope)
-                return self._result(text, False, context)
-            raise ToolError(f"{name} timed out after {entry.tool.timeout:g} s. Its effect may still have happened.")
+                run = partial(entry.tool.run, parsed, context, entry.scope)
+                return self._result(await run_abandonable(f"the tool {name}", context.session_id, run), context)
+            raise EffectUnknown(f"{name} timed out after {entry.tool.timeout:g} s. Its effect may still have happened.")
         except BaseException as error:
             raise_if_ending(error)
             if holds(error, ToolInterrupted):
@@ -93,13 +94,14 @@ class Toolbox:
             _logger.info("%s: tool %.64s raised %s", session_id, name, kind, extra={"session_id": session_id})
             # The exception's text may quote the call's arguments.
             _logger.debug("%s: its traceback", session_id, exc_info=error, extra={"session_id": session_id})
-            return self._result(_explain(error), True, context)
+            return self._result(_explain(error), context, failed=True, unknown=_leaves_doubt(error))
 
-    def _result(self, text: str, failed: bool, context: ToolContext) -> ToolResult:
+    def _result(self, text: str, context: ToolContext, *, failed: bool = False, unknown: bool = False) -> ToolResult:
         text = valid_text(text)
         if output.fits(text):
-            return ToolResult(text, failed)
-        return ToolResult(output.cut(text, context.call_id, readable=self._can_page), failed, output.storable(text))
+            return ToolResult(text, failed, None, unknown)
+        shown = output.cut(text, context.call_id, readable=self._can_page)
+        return ToolResult(shown, failed, output.storable(text), unknown)
 
     async def _needing_approval(self, entry: _Entry, parsed: object) -> list[Resource]:
         """Raises `ToolError` if any resource is denied."""
@@ -180,6 +182,14 @@ def _any_granted(grants: Collection[str], *names: str) -> bool:
     return any(valid_text(name) in grants for name in names)
 
 
+def _leaves_doubt(error: BaseException) -> bool:
+    """A timeout of the tool's own is one too. Each library has its class for that, with no common base."""
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(_leaves_doubt, error.exceptions))
+    is_timeout = any("Timeout" in kind.__name__ for kind in type(error).__mro__)
+    return is_timeout or isinstance(error, EffectUnknown | trio.TooSlowError)
+
+
 def _explain(error: BaseException) -> str:
     error = sole_error(error)
     if isinstance(error, BaseExceptionGroup):
@@ -188,6 +198,6 @@ def _explain(error: BaseException) -> str:
         message = str(error)
     except Exception:
         message = ""
-    if message and isinstance(error, ToolError | WorkspaceError | Unavailable):
+    if message and isinstance(error, ToolError | EffectUnknown | WorkspaceError | Unavailable):
         return message
     return f"{type(error).__name__}: {message}" if message else type(error).__name__

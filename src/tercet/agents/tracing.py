@@ -15,6 +15,7 @@ from tercet.agents.toolbox import Toolbox
 from tercet.models.model import Answer, Model, ModelError, ModelRequest
 from tercet.schema.calls import ToolResult
 from tercet.schema.errors import sole_error
+from tercet.schema.events import TOOL_INTERRUPTED
 from tercet.schema.json import JsonObject
 from tercet.tools.tool import ToolContext
 
@@ -33,7 +34,7 @@ class Tracing:
         with self._span("execute_tool", name, SpanKind.INTERNAL, context.session_id, agent, attributes) as span:
             result = await toolbox.run(name, arguments, context)
             if result.failed:
-                _fail(span, "interrupted" if result.unknown else "tool_error")
+                _fail(span, "interrupted" if result.text == TOOL_INTERRUPTED else "tool_error")
             return result
 
     @contextmanager

@@ -45,6 +45,7 @@ _RUNTIME_OPTIONS = (
     "stall_timeout_seconds",
     "max_pending_inputs",
     "max_json_depth",
+    "max_concurrent_steps",
 )
 
 

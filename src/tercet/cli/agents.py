@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Literal
 
 from tercet.agents.agent import Agent
+from tercet.agents.rule_checks import tools_may_follow
 from tercet.cli.options import Options
 from tercet.models.resolver import ModelSettings
 from tercet.runtime.settings import Settings
@@ -19,7 +20,11 @@ from tercet.tools.builtin import builtin_tools
 
 def load_settings(options: Options, executes: Literal["all", "own", "none"]) -> tuple[Settings, bool]:
     """The settings, and whether anyone chose their model."""
-    agents = () if options.app is None else load_app(options.app)
+    token = tools_may_follow.set(options.config is not None)
+    try:
+        agents = () if options.app is None else load_app(options.app)
+    finally:
+        tools_may_follow.reset(token)
     model = options.model
     models: dict[str, ModelSettings] = {}
     if options.config is not None:
@@ -44,6 +49,7 @@ def load_settings(options: Options, executes: Literal["all", "own", "none"]) -> 
         max_prompt_bytes=options.max_prompt_bytes,
         max_pending_inputs=options.max_pending_inputs,
         max_json_depth=options.max_json_depth,
+        max_concurrent_steps=options.max_concurrent_steps,
         executes=executes,
     )
     return settings, model is not None

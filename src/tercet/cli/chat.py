@@ -38,7 +38,7 @@ def chat(options: Options, wanted: Wanted) -> int:
         raise InvalidParams("chat needs a terminal: in a script or a pipe, use `tercet run`")
     if wanted.id is not None:
         SessionId.check(wanted.id, "--session")
-    return trio.run(_chat, options, wanted)
+    return process.run(lambda: _chat(options, wanted))
 
 
 async def _chat(options: Options, wanted: Wanted) -> int:
@@ -86,7 +86,7 @@ class _Chat:
         self._request: PermissionRequest | None = None
         self._inputs: tuple[PendingInput, ...] = ()
         self._is_stale = trio.Event()
-        self._compacting: trio.CancelScope | None = None
+        self._is_compacting = False
         self._to_do, self._waiting = trio.open_memory_channel[str | Key](1000)
 
     async def run(self) -> None:
@@ -161,9 +161,7 @@ class _Chat:
             await self._handle.update(title=title_for(text))
 
     async def _interrupt(self) -> None:
-        if self._compacting is not None:
-            self._compacting.cancel()
-        elif not await self._handle.interrupt():
+        if not await self._handle.interrupt():
             self._screen.line(("Nothing is running. Ctrl-D leaves.", "dim"))
 
     async def _resume(self) -> None:
@@ -176,19 +174,17 @@ class _Chat:
             self._complain(str(error))
 
     async def _compact(self) -> None:
-        if self._compacting is not None:
+        if self._is_compacting:
             return
+        self._is_compacting = True
         try:
-            with trio.CancelScope() as self._compacting:
-                outcome = await self._handle.compact()
-                if outcome.error is not None:
-                    self._complain(outcome.error.message)
-                elif outcome.text is None:
-                    self._screen.line(("There is nothing to compact.", "dim"))
+            outcome = await self._handle.compact()
+            if outcome.status == "completed" and outcome.text is None:
+                self._screen.line(("There is nothing to compact.", "dim"))
         except TercetError as error:
             self._complain(str(error))
         finally:
-            self._compacting = None
+            self._is_compacting = False
 
     async def _keep_current(self) -> None:
         """Reads what waits after each burst of events, since other clients can change it too."""
@@ -223,7 +219,7 @@ class _Chat:
         if self._request is not None:
             question = f"Allow {one_line(self._request.tool, 30)}?"
             lines.append([(question, "yellow"), "  y yes · a always · n no · or a reason not to, then Enter"])
-        elif self._compacting is not None:
+        elif self._is_compacting:
             lines.append([(f"{frame} compacting", "cyan"), (" · Ctrl-C stops", "dim")])
         elif self._follower.status == "running":
             lines.append([(f"{frame} working", "cyan"), (" · type to steer · Ctrl-C interrupts", "dim")])

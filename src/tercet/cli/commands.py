@@ -237,6 +237,16 @@ def check(as_json: bool, **shared: Any) -> int:
 
 
 @tercet.command()
+@click.argument("id")
+@flags.store_or_server
+def rebuild(id: str, **shared: Any) -> None:
+    """Make a damaged session's rows again from its log."""
+    from tercet.cli.upkeep import rebuild
+
+    _run(rebuild(_options(shared), id))
+
+
+@tercet.command()
 @click.argument("file")
 @flags.store
 @flags.tenant

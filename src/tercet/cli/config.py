@@ -244,7 +244,8 @@ def _pick(names: Sequence[str], known: Mapping[str, T], where: str, kind: str) -
 def _bind(agent: Agent, shared: Permissions, servers: Iterable[McpServer]) -> Agent:
     """The file's rules come last, so that nothing in the agent's own can undo a deny."""
     tools = (*agent.tools, *servers)
-    return attrs.evolve(agent, tools=tools, permissions=_layered(tools, agent.permissions, shared))
+    agent = attrs.evolve(agent, tools=tools)  # Which checks its own rules, now that it has all of its tools.
+    return attrs.evolve(agent, permissions=_layered(tools, agent.permissions, shared))
 
 
 def _check_whole(agents: Sequence[Agent], tables: Collection[str], servers: Mapping[str, McpServer]) -> None:

@@ -148,6 +148,7 @@ def tuning(command: F) -> F:
         seconds("--stall-timeout", "Retry a model that makes no progress for this long.", 120, 0.001),
         count("--max-prompt-bytes", "The most text in one prompt.", 2**20),
         count("--max-pending-inputs", "The most inputs that wait in one session.", 1000),
+        count("--max-concurrent-steps", "The most requests to models at once.", 1000),
         count("--max-json-depth", "The deepest nesting of JSON.", 64, least=4, most=200),
     )(command)
 

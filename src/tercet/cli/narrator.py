@@ -47,6 +47,10 @@ class Narrator:
                 self._note("yellow", "↻", "recovered after a crash", "")
             case events.ToolRetried():
                 self._note("yellow", "↻", self._tool(data.call_id), "is idempotent, so it runs again after a crash")
+            case events.CompactionFailed() if data.error.type != "interrupted":
+                self._note("yellow", "!", "not compacted", data.error.message)
+            case events.StatusChanged(status="waiting") if data.error is not None:
+                self._note("yellow", "!", "waiting", data.error.message)
             case events.CompactionEnded():
                 self._note("dim", "≡", "compacted", "the model now sees a summary of the earlier messages")
             case events.ToolCalled():
@@ -168,6 +172,8 @@ class Narrator:
 
 def show_request(writer: Writer, request: PermissionRequest) -> None:
     writer.line((f"? {one_line(request.tool, 200)} needs approval", "yellow"), (f"  {request.id}", "dim"))
+    if request.repeats:
+        writer.line(("  It repeats a call whose outcome is unknown, under the same idempotency key.", "yellow"))
     for line in exact_arguments(request.arguments):
         writer.line(f"    {line}")
 

@@ -42,6 +42,7 @@ class Options:
     max_prompt_bytes: int = 2**20
     max_pending_inputs: int = 1000
     max_json_depth: int = 64
+    max_concurrent_steps: int = 1000
 
     @property
     def data_path(self) -> Path:

@@ -6,14 +6,28 @@ import os
 import resource
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from types import FrameType
 
 import trio
 
 from tercet.cli.terminal import harmless
+from tercet.user_code import abandoned
 
 MAX_OPEN_FILES = 2**20
+
+
+def run(main: Callable[[], Awaitable[int]]) -> int:
+    """Runs a command that executes sessions, and returns its status. Code that was abandoned cannot hold it up."""
+
+    async def then_leave() -> int:
+        status = await main()
+        if abandoned():
+            sys.stdout.flush()
+            os._exit(status)
+        return status
+
+    return trio.run(then_leave)
 
 
 def on_signals(receive: Callable[[int], None], *others: int) -> None:

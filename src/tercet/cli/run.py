@@ -28,6 +28,12 @@ from tercet.schema.values import Delta, Event, Outcome, PermissionRequest, Sessi
 
 NEEDS_APPROVAL = 3
 QUIET_SECONDS = 1
+NO_ANSWER = {
+    "answer": "the model ended its turn without any text",
+    "length": "the model reached its limit of output tokens",
+    "content_filter": "the provider's content filter stopped it",
+    "step_limit": "the agent reached its limit of steps",
+}
 HOLD_BACK_SECONDS = 1
 
 
@@ -67,10 +73,9 @@ class _Run:
     def main(self, wanted: Wanted, prompt: Prompt | None) -> int:
         # What a tool prints is not part of the answer.
         with contextlib.redirect_stdout(sys.stderr):
-            trio.run(self._main, wanted, prompt)
-        return self._status if self._signal is None else 128 + self._signal
+            return process.run(partial(self._main, wanted, prompt))
 
-    async def _main(self, wanted: Wanted, prompt: Prompt | None) -> None:
+    async def _main(self, wanted: Wanted, prompt: Prompt | None) -> int:
         opening, working = trio.CancelScope(), trio.CancelScope()
 
         def on_signal(number: int) -> None:
@@ -94,6 +99,7 @@ class _Run:
                     if working.cancelled_caught:
                         await self._stop()
                     nursery.cancel_scope.cancel()
+        return self._status if self._signal is None else 128 + self._signal
 
     async def _work(self, session: Session, prompt: Prompt | None) -> None:
         if prompt is not None:
@@ -155,7 +161,9 @@ class _Run:
 
     def _report(self, outcome: Outcome, did_nothing: bool) -> None:
         self._narrator.end_line()
-        if outcome.status == "completed":
+        if outcome.reason and not did_nothing and not (outcome.text or "").strip():
+            self._notes.line(("error: ", "red"), f"there is no answer: {NO_ANSWER[outcome.reason]}")
+        elif outcome.status == "completed":
             self._status = 0
             if did_nothing:
                 self._notes.line(("There was nothing left to do.", "dim"))

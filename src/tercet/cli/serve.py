@@ -37,12 +37,12 @@ def run_server(shared: Options, gateway: options.GatewayOptions, trace: bool, ma
     # Each commit keeps thousands of short-lived objects alive, which the default threshold would scan again and again.
     gc.freeze()
     gc.set_threshold(20_000)
-    trio.run(_serve, _with_tracing(settings) if trace else settings, gateway, on_demo, max_open)
+    process.run(lambda: _serve(_with_tracing(settings) if trace else settings, gateway, on_demo, max_open))
 
 
 async def _serve(
     settings: Settings, gateway: options.GatewayOptions, on_demo: bool, max_open_tenants: int | None
-) -> None:
+) -> int:
     stop, opening = trio.Event(), trio.CancelScope()
     runtime: Runtime | None = None
 
@@ -67,6 +67,7 @@ async def _serve(
                 logger.warning(DEMO_NOTICE)
             await stop.wait()
             await runtime.aclose()
+    return 0
 
 
 def _warn_of_hidden_sessions(shared: Options) -> None:

@@ -81,11 +81,20 @@ async def show(options: Options, session_id: str, full: bool, as_json: bool) -> 
         out.line("To carry on: ", (options.command("resume", session_id), "cyan"))
 
 
+async def _find_request(sessions: Sessions, request_id: str) -> PermissionRequest | None:
+    cursor = None
+    while True:
+        page = await sessions.permission_requests(cursor=cursor)
+        found = next((each for each in page if each.id == request_id), None)
+        if found or (cursor := page.cursor) is None:
+            return found
+
+
 async def reply(options: Options, request_id: str, answer: PermissionReply, message: str | None) -> None:
     notes = Writer(sys.stderr)
     PermissionId.check(request_id, "ID")
     async with open_place(options) as place:
-        request = next((each for each in await place.sessions.permission_requests() if each.id == request_id), None)
+        request = await _find_request(place.sessions, request_id)
         await place.sessions.reply_permission(request_id, answer, message=message)
         notes.line(f"{'Rejected' if answer == 'reject' else 'Approved'} {request.tool if request else request_id}.")
         if request is not None and isinstance(place, Embedded) and options.database is None:
@@ -139,7 +148,7 @@ async def _messages(handle: SessionHandle) -> list[Message]:
 
 
 def _why(session: Session, requests: Sequence[PermissionRequest], is_unattended: bool) -> str:
-    if session.status == "failed" and session.error is not None:
+    if session.error is not None:
         return one_line(session.error.message, 500)
     if requests:
         others = f", and {counted(len(requests) - 1, 'other call')}" if len(requests) > 1 else ""

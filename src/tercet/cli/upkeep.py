@@ -44,10 +44,18 @@ async def check(options: Options, as_json: bool) -> int:
         for problem in problems:
             out.line(one_line(problem, 1000))
         found = f"{counted(len(problems), 'problem')} in {'the first ' if cursor else ''}{extent}"
-        Writer(sys.stderr).line(("error: ", "red"), f"{found}: restore a backup, or export the sessions that are sound")
+        Writer(sys.stderr).line(
+            ("error: ", "red"), f"{found}: `tercet rebuild` mends a session whose log is whole, or restore a backup"
+        )
     else:
         out.line(("The store is sound", "green"), f": {extent}, and every projection equals its replay.")
     return 1 if problems else 0
+
+
+async def rebuild(options: Options, session_id: str) -> None:
+    async with open_place(options) as place:
+        session = await Maintenance(place.sessions).rebuild(session_id)
+    Writer(sys.stderr).line(f"Rebuilt {session.id} from {counted(session.seq, 'event')}. It is {session.status}.")
 
 
 def back_up(options: Options, file: str) -> None:

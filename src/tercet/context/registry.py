@@ -3,6 +3,7 @@
 import inspect
 import logging
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import trio
 from attrs import frozen
@@ -10,7 +11,7 @@ from attrs import frozen
 from tercet.context.source import ContextScope, ContextSource, default_removal
 from tercet.schema.errors import InvalidParams, TercetError, Unavailable, sole_error
 from tercet.schema.json import valid_text
-from tercet.user_code import raise_if_ending
+from tercet.user_code import raise_if_ending, run_abandonable
 
 LOAD_TIMEOUT_SECONDS = 10
 MAX_VALUE_CHARACTERS = 200_000
@@ -83,7 +84,11 @@ class ContextRegistry:
         cause = f"it gave no answer in {LOAD_TIMEOUT_SECONDS} s"
         with trio.move_on_after(LOAD_TIMEOUT_SECONDS):
             try:
-                return _as_value(await self._call(source, scope))
+                return _as_value(
+                    await run_abandonable(
+                        f"the context source {source.key}", scope.session_id, partial(self._call, source, scope)
+                    )
+                )
             except BaseException as group:
                 raise_if_ending(group)
                 error = sole_error(group)

@@ -62,7 +62,10 @@ class Call:
 
 @frozen
 class Answer:
-    """A model's whole answer. `finish` is `stop`, `tool_calls`, `length` or `content_filter`."""
+    """A model's whole answer. `finish` is `stop`, `tool_calls`, `length` or `content_filter`.
+
+    Its calls run only after the first two.
+    """
 
     parts: tuple[TextPart | ReasoningPart | Call, ...]
     finish: str = "stop"

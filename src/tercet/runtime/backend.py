@@ -3,22 +3,25 @@
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from typing import Any, Self
 
 import orjson
 import trio
 from attrs import frozen
 
+from tercet.actors.request import Request
 from tercet.actors.session.followers import Subscription
 from tercet.actors.session.machine.rules import RULES
 from tercet.actors.storage import keyed_state
 from tercet.actors.storage.batch import SetState
 from tercet.runtime import listing, maintenance, verbs
 from tercet.runtime.core import Core
+from tercet.schema import codec
 from tercet.schema.arguments import check_integer
 from tercet.schema.events import Record
 from tercet.schema.ids import SessionId
-from tercet.schema.json import Json
+from tercet.schema.json import Json, check_json, copy_json
 from tercet.schema.maintenance import Imported
 from tercet.schema.values import ActorStatistics, Delta, Event, StateEntry, Synced
 from tercet.schema.verbs import VERBS, Verb
@@ -27,9 +30,18 @@ from tercet.schema.verbs import VERBS, Verb
 def _handler(verb: Verb) -> Callable[..., Awaitable[Any]]:
     """The command that names a verb, or else the function that has its name."""
     if command := next((each for each in RULES if each.verb == verb.name), None):
-        return lambda core, **params: core.store.write(command(**params))
-    found = (vars(module).get(verb.declaration.__name__) for module in (verbs, listing, maintenance))
-    return next(filter(inspect.isfunction, found))
+        return partial(_write, verb, command)
+    for module in (verbs, listing, maintenance):
+        if inspect.isfunction(found := vars(module).get(verb.declaration.__name__)):
+            return found
+    raise LookupError(f"no command in RULES names the verb {verb.name}, and no function serves it")
+
+
+async def _write(verb: Verb, command: Callable[..., Request[Any]], core: Core, **params: object) -> Any:
+    """An embedded caller's arguments get the checks of the wire, or they could go into the log as they are."""
+    for name, value in (given := verb.wire_params(verb.params(**params))).items():
+        check_json(value, name, core.settings.max_json_depth)
+    return await core.store.write(command(**vars(codec.parse(copy_json(given), verb.params))))
 
 
 _HANDLERS = {name: _handler(verb) for name, verb in VERBS.items()}

@@ -1,5 +1,6 @@
 """Composes a runtime: checks its settings, opens its stores, and builds the supervision tree over them."""
 
+import logging
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -24,10 +25,13 @@ from tercet.schema.errors import InvalidParams, Unavailable
 from tercet.supervision.sessions import LiveSessions
 from tercet.supervision.tree import Tree
 from tercet.tools.tool import ToolSource
+from tercet.user_code import abandoned
 from tercet.workspace.connections import ConnectedWorkspaces
 from tercet.workspace.local import LocalWorkspace
 from tercet.workspace.remote import RemoteWorkspace
 from tercet.workspace.workspace import UnavailableWorkspace, Workspace
+
+logger = logging.getLogger("tercet.tools")
 
 
 class Core:
@@ -97,6 +101,8 @@ class Core:
                     self.locations.close()
                     if not self._is_tenant:
                         await self._models.aclose()
+                        for held in abandoned():
+                            logger.error("The runtime has closed, but %s still runs, and Trio will wait for it", held)
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
         await self.tree.run(task_status=task_status)

@@ -15,10 +15,11 @@ from tercet.schema.arguments import MAX_PAGE, check_choice, check_integer, check
 from tercet.schema.errors import InvalidParams, NotFound
 from tercet.schema.ids import PermissionId, SessionId
 from tercet.schema.json import check_text
-from tercet.schema.values import PermissionReply, PermissionRequest, Session, SessionPage, Status
+from tercet.schema.values import Listing, PermissionReply, PermissionRequest, Session, SessionPage, Status
 from tercet.workspace.wire import check_workspace_name
 
 MAX_MESSAGE_BYTES = 16_384
+_TIME, _ID = "[0-9T:.Z+-]{20,40}", "[A-Za-z0-9_.:-]{1,120}"
 
 
 async def create_session(
@@ -49,16 +50,21 @@ async def list_sessions(core: Core, cursor: str | None, limit: int, status: Stat
         check_choice(status, "status", Status)
     await trio.lowlevel.checkpoint()
     read = core.store.read if status is None else core.store.scan
-    found = await read(queries.sessions, None if cursor is None else _read_cursor(cursor), status, limit + 1)
+    before = None if cursor is None else _read_cursor(cursor, f"{_TIME}/ses_{_ID}")
+    found = await read(queries.sessions, before, status, limit + 1)
     sessions = tuple(summary.view() for summary in found[:limit])
     return SessionPage(sessions, f"{sessions[-1].created_at}/{sessions[-1].id}" if len(found) > limit else None)
 
 
-async def permission_requests(core: Core, session_id: str | None) -> tuple[PermissionRequest, ...]:
+async def permission_requests(
+    core: Core, session_id: str | None, cursor: str | None, limit: int
+) -> Listing[PermissionRequest]:
+    check_integer(limit, "limit", 1, MAX_PAGE)
+    time, seq, id = ("", "0", "") if cursor is None else _read_cursor(cursor, rf"{_TIME}/[0-9]{{1,18}}/per_{_ID}")
     await trio.lowlevel.checkpoint()
     if session_id is not None:
         await core.store.head(session_id)
-    return await core.store.read(queries.permission_requests, session_id)
+    return await core.store.read(queries.permission_requests, session_id, (time, int(seq), id), limit)
 
 
 async def reply_permission(core: Core, id: str, reply: PermissionReply, message: str | None) -> None:
@@ -100,8 +106,7 @@ def _place(core: Core, directory: str | None, workspace: str | None) -> str:
     return os.path.normpath(f"/{below}")
 
 
-def _read_cursor(cursor: str) -> tuple[str, str]:
-    if not (isinstance(cursor, str) and re.fullmatch(r"[0-9T:.Z+-]{20,40}/ses_[A-Za-z0-9_.:-]{1,120}", cursor)):
+def _read_cursor(cursor: str, form: str) -> list[str]:
+    if not (isinstance(cursor, str) and re.fullmatch(form, cursor)):
         raise InvalidParams(f"cursor must be one that an earlier page gave, not {cursor!r:.60}")
-    created_at, id = cursor.split("/")
-    return created_at, id
+    return cursor.split("/")

@@ -5,16 +5,18 @@ import contextlib
 import trio
 
 from tercet.actors.session.machine.state import Head
+from tercet.actors.storage import queries
 from tercet.actors.storage.batch import DeleteSession
 from tercet.actors.storage.engines.database import Sql
 from tercet.actors.storage.upkeep import log_format, replay
 from tercet.actors.storage.upkeep.check import check_page
+from tercet.actors.storage.upkeep.rebuild import refold
 from tercet.runtime.core import Core
-from tercet.schema import codec
 from tercet.schema.arguments import check_flag
-from tercet.schema.errors import Conflict, NotFound, Unavailable
+from tercet.schema.errors import Conflict, Damaged, NotFound
 from tercet.schema.ids import SessionId
 from tercet.schema.maintenance import CheckPage, ExportPage, Imported, PrunePage, read_time
+from tercet.schema.values import Session
 
 PRUNE_SESSIONS = 200
 PRUNE_EVENTS = 10_000
@@ -23,6 +25,10 @@ IMPORT_ATTEMPTS = 5
 
 async def check(core: Core, cursor: str | None) -> CheckPage:
     return await core.store.scan(check_page, cursor, integrity=core.settings.database is None)
+
+
+async def rebuild(core: Core, session_id: str) -> Session:
+    return (await core.store.write(await core.store.scan(refold, session_id))).view()
 
 
 async def prune(core: Core, before: str, dry_run: bool, cursor: str | None) -> PrunePage:
@@ -56,7 +62,7 @@ async def _delete(core: Core, states: list[Head]) -> list[str]:
     replies = [(state.id, core.store.submit(DeleteSession(state.id, at_seq=state.seq))) for state in states]
     deleted = []
     for session_id, reply in replies:
-        with contextlib.suppress(NotFound):
+        with contextlib.suppress(NotFound, Damaged):
             if await reply.wait():
                 deleted.append(session_id)
     return deleted
@@ -68,9 +74,9 @@ def _older_than(sql: Sql, before: str, after: str) -> tuple[list[Head], str | No
     old, weight = [], 0
     for id, text in rows:
         try:
-            state = codec.decode(text, Head)
-        except (LookupError, ValueError, TypeError):
-            raise Unavailable(f"{id!r:.130} cannot be read: run `tercet check`, and restore a backup") from None
+            state = queries.read_head(id, text, Head)
+        except Damaged:
+            continue
         if state.updated_at < before:
             old.append(state)
             weight += state.seq

@@ -1,6 +1,8 @@
 """Waiting for outcomes, which `machine/outcome.py` defines."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 import trio
 
@@ -9,7 +11,10 @@ from tercet.actors.session.machine import outcome
 from tercet.actors.session.machine.state import Head
 from tercet.actors.session.services import Services
 from tercet.actors.storage import queries
+from tercet.actors.storage.engines.database import Sql
 from tercet.schema.values import Outcome
+
+T = TypeVar("T")
 
 
 async def of_input(services: Services, session_id: str, input_id: str) -> Outcome:
@@ -45,9 +50,19 @@ async def at_rest(services: Services, session_id: str) -> Outcome:
 
 async def of_work(services: Services, state: Head) -> Outcome:
     """How the work that is under way in `state` ends, even if more follows at once."""
+    seq = await _first(services, state, queries.first_rest)
+    return await services.store.patiently(partial(services.store.read, queries.latest_outcome, state.id, seq))
+
+
+async def of_compaction(services: Services, state: Head) -> Outcome:
+    return await _first(services, state, queries.compaction_outcome)
+
+
+async def _first(services: Services, state: Head, query: Callable[[Sql, str, int], T | None]) -> T:
+    """Waits until `query` finds something in the log after `state`."""
     store, watch = services.store, Watch(state.id)
     with services.hub.following(watch):
-        while not (seq := await store.patiently(partial(store.read, queries.first_rest, state.id, state.seq))):
+        while (found := await store.patiently(partial(store.read, query, state.id, state.seq))) is None:
             await store.patiently(partial(store.head, state.id))
             await watch.news()
-    return await store.patiently(partial(store.read, queries.latest_outcome, state.id, seq))
+    return found

@@ -15,7 +15,7 @@ from tercet.schema.api import Handles
 from tercet.schema.errors import InvalidParams
 from tercet.schema.keyed_state import KeyedState
 from tercet.schema.values import ActorStatistics
-from tercet.user_code import ENDINGS, holds
+from tercet.user_code import holds
 
 
 class Runtime(Handles):
@@ -85,7 +85,7 @@ async def open_core(core: Core) -> AsyncIterator[Runtime]:
             try:
                 yield Runtime(core)  # type: ignore[abstract]
             except BaseException as error:
-                if holds(error, ENDINGS):
+                if holds(error, (trio.Cancelled, KeyboardInterrupt, GeneratorExit)):
                     raise
                 failure = error
             await core.tree.stop()

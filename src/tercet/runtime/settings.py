@@ -38,6 +38,7 @@ class Options(TypedDict, total=False):
     max_pending_inputs: int
     max_json_depth: int
     tracer_provider: "TracerProvider | None"
+    max_concurrent_steps: int
 
 
 @frozen(kw_only=True)
@@ -58,6 +59,7 @@ class Settings:
     max_prompt_bytes: int = 2**20
     max_pending_inputs: int = 1000
     max_json_depth: int = 64
+    max_concurrent_steps: int = 1000
     tracer_provider: "TracerProvider | None" = None
 
     # Not offered to hosts.
@@ -73,6 +75,7 @@ class Settings:
         check_integer(self.max_prompt_bytes, "max_prompt_bytes", 1)
         check_integer(self.max_pending_inputs, "max_pending_inputs", 1)
         check_integer(self.max_json_depth, "max_json_depth", 4, 200)
+        check_integer(self.max_concurrent_steps, "max_concurrent_steps", 1)
         check_flag(self.local_workspace, "local_workspace")
         if self.context_window is not None:
             check_integer(self.context_window, "context_window", 1)

@@ -4,24 +4,22 @@ A verb that is one command needs nothing here: its command names it. The rest re
 """
 
 from collections.abc import Awaitable, Container, Sequence
+from contextlib import suppress
 
 import trio
 from attrs import evolve
 
-from tercet.actors.session.binding import bind
-from tercet.actors.session.history import History
 from tercet.actors.session.machine import commands
 from tercet.actors.storage import queries
 from tercet.actors.storage.batch import DeleteSession
-from tercet.models.model import ModelError
 from tercet.runtime import outcomes
 from tercet.runtime.core import Core
 from tercet.schema.arguments import MAX_PAGE, check_choice, check_flag, check_images, check_integer, check_name
-from tercet.schema.errors import Conflict, InvalidParams, NotFound, TercetError, Unavailable
+from tercet.schema.errors import Conflict, Damaged, InvalidParams, NotFound
 from tercet.schema.events import PromptAdmitted, Record, Updated
 from tercet.schema.ids import CallId, MessageId
-from tercet.schema.json import check_text, valid_text
-from tercet.schema.messages import Failure, ImagePart, Message
+from tercet.schema.json import check_text
+from tercet.schema.messages import ImagePart, Message
 from tercet.schema.values import Delivery, EventPage, MessagePage, Outcome, OutputPage, PendingInput, Receipt, Session
 
 MAX_TITLE_BYTES = 4096
@@ -43,7 +41,8 @@ async def update(core: Core, session_id: str, title: str | None, agent: str | No
 
 async def delete(core: Core, session_id: str) -> None:
     for _ in range(5):
-        await interrupt(core, session_id, False)
+        with suppress(Damaged):
+            await interrupt(core, session_id, False)
         if await core.store.write(DeleteSession(session_id)):
             return
     raise Conflict(f"{session_id} keeps getting new work: stop prompting it, and delete it again")
@@ -104,24 +103,8 @@ async def interrupt(core: Core, session_id: str, drop_pending: bool) -> bool:
 
 
 async def compact(core: Core, session_id: str) -> Outcome:
-    state = await core.store.read(queries.state, session_id)
-    location = core.locations.get(state.directory, state.workspace)
-    if (bound := location.agent(state.agent)) is None:
-        raise Unavailable(f"this process has no agent named {state.agent!r}, which {session_id} uses")
-    binding = bind(core.services, location, bound, state, History())
-    await binding.history.refresh(core.store, state)
-    try:
-        compaction = await binding.compact(state, binding.sizes(state, ()), "demand")
-    except ModelError as error:
-        return Outcome("failed", error=Failure(error.type, valid_text(str(error))))
-    except TercetError:
-        raise
-    except Exception as error:
-        return Outcome("failed", error=Failure("internal", valid_text(f"{type(error).__name__}: {error}")))
-    if compaction is None:
-        return Outcome("completed")
-    await core.store.write(commands.Compact(session_id, state.log_id, compaction))
-    return Outcome("completed", compaction.data.summary, compaction.data.message_id)
+    state = await core.store.write(commands.RequestCompaction(session_id, _all_agents(core)))
+    return await outcomes.of_compaction(core.services, state)
 
 
 async def messages(core: Core, session_id: str, after: int, limit: int) -> MessagePage:

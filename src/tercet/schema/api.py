@@ -11,6 +11,7 @@ from tercet.schema.values import (
     Delta,
     Event,
     EventPage,
+    Listing,
     MessagePage,
     Outcome,
     OutputPage,
@@ -42,7 +43,7 @@ class SessionHandle(Protocol):
     async def update(self, *, title: str | None = None, agent: str | None = None, model: str | None = None) -> Session:
         """Changes what is given. A new agent or model applies from the next step."""
 
-    @verb("session.delete", "write")
+    @verb("session.delete", "writes")
     async def delete(self) -> None:
         """Interrupts the session, then removes it with its whole log."""
 
@@ -80,9 +81,9 @@ class SessionHandle(Protocol):
     async def interrupt(self, *, drop_pending: bool = False) -> bool:
         """Stops the work and holds the pending inputs, or drops them. Returns whether there was work to stop."""
 
-    @verb("session.compact", "wait")
+    @verb("session.compact", "work")
     async def compact(self) -> Outcome:
-        """Replaces older history with a summary, for the model only. Cancelling it changes nothing."""
+        """Replaces older history with a summary, for the model only, and waits for that. `interrupt` stops it."""
 
     @verb("session.messages", "read")
     async def messages(self, *, after: int = 0, limit: int = 100) -> MessagePage:
@@ -134,10 +135,12 @@ class Sessions(Protocol):
         """Sessions, newest first."""
 
     @verb("permission.list", "read", result_field="requests")
-    async def permission_requests(self, session_id: str | None = None) -> tuple[PermissionRequest, ...]:
-        """The calls that wait for approval, oldest first and 1,000 at most."""
+    async def permission_requests(
+        self, session_id: str | None = None, *, cursor: str | None = None, limit: int = 1000
+    ) -> Listing[PermissionRequest]:
+        """The calls that wait for approval, oldest first. If the result has a `cursor`, pass it to get the next."""
 
-    @verb("permission.reply", "write")
+    @verb("permission.reply", "writes")
     async def reply_permission(self, id: str, reply: PermissionReply, *, message: str | None = None) -> None:
         """Answers a request. The first reply wins: a later one raises `Conflict`."""
 

@@ -18,6 +18,7 @@ class JudgedCall:
     error: str = ""
     resources: tuple[str, ...] = ()
     idempotent: bool = False
+    sequential: bool = False
     opaque: JsonObject | None = None
     id: str = field(factory=CallId.create, eq=False)
 

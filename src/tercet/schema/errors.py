@@ -39,8 +39,19 @@ class Unavailable(TercetError):
     type = "unavailable"
 
 
-class ToolInterrupted(Exception):
-    """A call may or may not have had its effect, as when the server that ran it went away."""
+class Damaged(Unavailable):
+    """One session's stored data cannot be read."""
+
+
+class EffectUnknown(Exception):
+    """Raise it in a tool that cannot tell whether its effect happened. The model sees the message.
+
+    The call is then unknown, as after a crash: the model's first repeat of it gets the same idempotency key.
+    """
+
+
+class ToolInterrupted(EffectUnknown):
+    """The server or workspace that ran a call went away."""
 
 
 def sole_error(error: BaseException) -> BaseException:

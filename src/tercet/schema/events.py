@@ -1,5 +1,6 @@
 """The data of each event type. These classes are the stored format: a field may be added, never changed."""
 
+import zlib
 from datetime import UTC, datetime
 from typing import ClassVar, Literal
 
@@ -49,7 +50,8 @@ class Updated(EventData):
 class StatusChanged(EventData):
     """`stopped` ends the work without an answer, and holds the pending inputs admitted up to `held_through`.
 
-    `resumed` lets go of every held input, and continues a history that is unanswered.
+    `resumed` lets go of every held input, and continues a history that is unanswered. `waiting` with an `error` says
+    that no process has the session's agent.
     """
 
     tag = "status"
@@ -96,7 +98,11 @@ class StepStarted(EventData):
 
 @frozen
 class StepEnded(EventData):
-    """The answer's text and reasoning. Its calls follow as `tool.called`. A `final` answer completes the inputs."""
+    """The answer's text and reasoning. Its calls follow as `tool.called`. A `final` answer completes the inputs.
+
+    `at_limit` marks one that the step allowance forced. `cut_in_a_row` counts the answers whose calls were not run
+    because the answer was not whole.
+    """
 
     tag = "step.ended"
     message_id: str
@@ -104,6 +110,8 @@ class StepEnded(EventData):
     parts: tuple[TextPart | ReasoningPart, ...] = ()
     usage: Usage | None = None
     final: bool = False
+    at_limit: bool = False
+    cut_in_a_row: int = 0
 
 
 @frozen
@@ -143,7 +151,10 @@ class RetryScheduled(EventData):
 
 @frozen
 class ToolCalled(EventData):
-    """`position` is the call's place among its message's parts. The idempotency key is `call_id` unless given."""
+    """`position` is the call's place among its message's parts. The idempotency key is `call_id` unless given.
+
+    `repeats` is the unknown call whose key it has. A `sequential` call overlaps no other of its step.
+    """
 
     tag = "tool.called"
     call_id: str
@@ -153,6 +164,8 @@ class ToolCalled(EventData):
     idempotent: bool = False
     idempotency_key: str | None = None
     opaque: JsonObject | None = None
+    repeats: str | None = None
+    sequential: bool = False
 
 
 @frozen
@@ -173,13 +186,17 @@ class ToolSucceeded(EventData):
 
 @frozen
 class ToolFailed(EventData):
-    """With `unknown`, the tool had started and its effect may have happened."""
+    """With `unknown`, the tool had started and its effect may have happened.
+
+    Its key is then on offer to a repeat until `key_offered_until` or, without that, until the next final answer.
+    """
 
     tag = "tool.failed"
     call_id: str
     error: str
     cut: bool = False
     unknown: bool = False
+    key_offered_until: str | None = None
 
 
 @frozen
@@ -199,6 +216,7 @@ class PermissionAsked(EventData):
     tool: str
     arguments: JsonObject
     resources: tuple[str, ...] = ()
+    repeats: str | None = None
 
 
 @frozen
@@ -222,8 +240,50 @@ class ContextUpdated(EventData):
 
 
 @frozen
+class CompactionRequested(EventData):
+    """A caller asks for a compaction. The next one to end, fail or be skipped answers it."""
+
+    tag = "compaction.requested"
+
+
+@frozen
+class CompactionStarted(EventData):
+    """One request for a summary is about to be sent."""
+
+    tag = "compaction.started"
+    model: str
+
+
+@frozen
+class CompactionContinued(EventData):
+    """A request has ended, and the summary takes another. After a crash, `attempt` counts the recoveries."""
+
+    tag = "compaction.continued"
+    usage: Usage | None = None
+    error: Failure | None = None
+    attempt: int = 0
+
+
+@frozen
+class CompactionFailed(EventData):
+    tag = "compaction.failed"
+    error: Failure
+    usage: Usage | None = None
+
+
+@frozen
+class CompactionSkipped(EventData):
+    """There was too little to gain."""
+
+    tag = "compaction.skipped"
+
+
+@frozen
 class CompactionEnded(EventData):
-    """From here on the model sees `summary` in place of the messages up to `through_seq`."""
+    """From here on the model sees `summary` in place of the messages up to `through_seq`.
+
+    `usage` is of the requests that no `compaction.continued` has counted.
+    """
 
     tag = "compaction.ended"
     message_id: str
@@ -261,6 +321,11 @@ EVENT_TYPES: dict[tuple[str, int], type[EventData]] = {
         PermissionAsked,
         PermissionReplied,
         ContextUpdated,
+        CompactionRequested,
+        CompactionStarted,
+        CompactionContinued,
+        CompactionFailed,
+        CompactionSkipped,
         CompactionEnded,
         RecoveryExhausted,
     )
@@ -281,6 +346,11 @@ class Record:
         self.time = time
         self.data = data
 
+    def checksum(self) -> int:
+        return zlib.crc32(
+            f"{self.session_id} {self.seq} {self.id} {self.tag} {self.version} {self.time} {self.data}".encode()
+        )
+
     def event(self) -> Event:
         return Event(self.id, self.session_id, self.seq, PREFIX + self.tag, self.time, orjson.loads(self.data))
 
@@ -296,6 +366,6 @@ class Record:
         }
 
 
-def timestamp() -> str:
-    """Now, in RFC 3339. All timestamps have one length, so that they sort as text."""
-    return datetime.now(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
+def timestamp(time: datetime | None = None) -> str:
+    """A time, or now, in RFC 3339. All timestamps have one length, so that they sort as text."""
+    return (time or datetime.now(UTC)).astimezone(UTC).isoformat(timespec="microseconds")[:-6] + "Z"

@@ -21,6 +21,13 @@ def valid_text(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def copy_json(value: Json) -> Json:
+    """A copy that shares nothing which can be changed."""
+    if isinstance(value, dict):
+        return {key: item if type(item) is str else copy_json(item) for key, item in value.items()}
+    return [copy_json(item) for item in value] if isinstance(value, list | tuple) else value
+
+
 def check_text(value: object, field: str, max_bytes: int) -> str:
     """Returns `value` if it is valid Unicode text of at most `max_bytes` in UTF-8."""
     if not isinstance(value, str):

@@ -4,12 +4,14 @@ Long work comes in pages. Pass each page's `cursor` to the next call, until a pa
 """
 
 import contextlib
-from datetime import UTC, datetime
+from datetime import datetime
 
 from attrs import frozen
 
 from tercet.schema.api import Sender
 from tercet.schema.errors import InvalidParams, LimitExceeded
+from tercet.schema.events import timestamp
+from tercet.schema.values import Session
 from tercet.schema.verbs import verb
 
 MAX_LOG_BYTES = 256 * 2**20
@@ -63,6 +65,10 @@ class Maintenance(Sender):
     async def check(self, *, cursor: str | None = None) -> CheckPage:
         """Verifies the store, and that its projections equal a replay of its logs. It writes nothing."""
 
+    @verb("store.rebuild", "write", repeatable=True)
+    async def rebuild(self, session_id: str) -> Session:
+        """Makes a session's row and projections again from its log."""
+
     @verb("store.prune", "work")
     async def prune(self, before: str, *, dry_run: bool = False, cursor: str | None = None) -> PrunePage:
         """Deletes the sessions at rest, with no pending input, that were last updated before an RFC 3339 time."""
@@ -85,5 +91,5 @@ def read_time(text: str, field: str) -> str:
     """An RFC 3339 time in the one spelling that is stored, because times are compared as text."""
     with contextlib.suppress(ValueError, TypeError, OverflowError):
         if (time := datetime.fromisoformat(text)).tzinfo is not None:
-            return time.astimezone(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
+            return timestamp(time)
     raise InvalidParams(f"{field} must be a time with its zone, such as 2026-01-31T08:00:00Z, not {text!r:.60}")

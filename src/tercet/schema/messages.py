@@ -7,6 +7,32 @@ from attrs import field, frozen
 from tercet.schema.codec import ALWAYS
 from tercet.schema.json import JsonObject
 
+_FINISHES: dict[Literal["stop", "length", "content_filter"], list[str]] = {
+    "stop": [
+        "stop",
+        "tool_calls",
+        "tool_call",
+        "tool_use",
+        "function_call",
+        "end_turn",
+        "stop_sequence",
+        "eos",
+        "eos_token",
+        "complete",
+        "completed",
+    ],
+    "length": ["length", "model_length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"],
+    "content_filter": [
+        "content_filter",
+        "refusal",
+        "safety",
+        "sensitive",
+        "recitation",
+        "prohibited_content",
+        "guardrail_intervened",
+    ],
+}
+
 
 @frozen
 class Usage:
@@ -97,6 +123,12 @@ class Message:
     def text(self) -> str:
         """The text parts, joined."""
         return text_of(self.parts)
+
+
+def kind_of_finish(finish: str) -> Literal["stop", "length", "content_filter", "unknown"]:
+    """What a provider's word for the end of an answer means. Only after `stop` is the answer known to be whole."""
+    word = finish.lower().partition(":")[0].strip()
+    return next((kind for kind, words in _FINISHES.items() if word in words), "unknown")
 
 
 def text_of(parts: tuple[Part, ...]) -> str:

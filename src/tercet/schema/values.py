@@ -1,7 +1,7 @@
 """What the session interface returns, in Python and on the wire."""
 
-from collections.abc import Iterator
-from typing import Generic, Literal, TypeAlias, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Generic, Literal, Self, TypeAlias, TypeVar
 
 from attrs import frozen
 
@@ -12,6 +12,7 @@ T = TypeVar("T")
 Status: TypeAlias = Literal["idle", "running", "waiting", "failed"]
 Delivery: TypeAlias = Literal["steer", "queue"]
 PermissionReply: TypeAlias = Literal["once", "always", "reject"]
+Reason: TypeAlias = Literal["answer", "length", "content_filter", "step_limit"]
 DeltaKind: TypeAlias = Literal["text", "reasoning"]
 
 
@@ -46,12 +47,13 @@ class Receipt:
 
 @frozen
 class Outcome:
-    """How the work on an input, or a session's latest work, ended."""
+    """How the work on an input, or a session's latest work, ended. One that the model completed has a `reason`."""
 
     status: Literal["completed", "failed", "interrupted", "cancelled", "held"]
     text: str | None = None
     message_id: str | None = None
     error: Failure | None = None
+    reason: Reason | None = None
 
 
 @frozen
@@ -70,13 +72,14 @@ class PendingInput:
 
 @frozen
 class PermissionRequest:
-    """A tool call that waits for approval."""
+    """A tool call that waits for approval. With `repeats` it repeats that earlier call, whose outcome is unknown."""
 
     id: str
     session_id: str
     call_id: str
     tool: str
     arguments: JsonObject
+    repeats: str | None = None
 
 
 @frozen
@@ -126,6 +129,18 @@ class OutputPage:
     offset: int
     length: int
     more: bool
+
+
+class Listing(tuple[T, ...]):
+    """A tuple that is one page of a longer list. `cursor` is there if more follow."""
+
+    cursor: str | None = None
+
+    @classmethod
+    def of(cls, items: Iterable[T], cursor: str | None) -> Self:
+        listing = cls(items)
+        listing.cursor = cursor
+        return listing
 
 
 class _Page(Generic[T]):

@@ -5,23 +5,28 @@ The embedded handle, the client, the gateway's method and its OpenRPC schema are
 
 import functools
 import inspect
+import os
 import typing
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager
-from types import GenericAlias
+from types import GenericAlias, NoneType
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar, cast
 
 import attrs
 
+from tercet.schema import codec
+from tercet.schema.errors import InvalidParams
 from tercet.schema.ids import IdType
-from tercet.schema.values import Delta, Event, Receipt, Session
+from tercet.schema.json import Json, JsonObject
+from tercet.schema.values import Delta, Event, Listing, Receipt, Session
 
 if TYPE_CHECKING:
     from tercet.schema.maintenance import Imported
 
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
+_CURSOR: Any = str | None
 
-Kind: TypeAlias = Literal["read", "write", "prompt", "subscription", "wait", "work"]
+Kind: TypeAlias = Literal["read", "write", "writes", "prompt", "subscription", "wait", "work"]
 """How a gateway orders, counts and ends a request.
 
 | Kind         | Starts                                  | Counts against | When the connection ends |
@@ -30,7 +35,8 @@ Kind: TypeAlias = Literal["read", "write", "prompt", "subscription", "wait", "wo
 | subscription | the same, and holds up later reads      | requests       | cancelled                |
 | wait         | after earlier writes to its subject     | waits          | cancelled                |
 | write        | before the next request is read         | requests       | finished                 |
-| prompt       | the same: calling its handler queues it | requests       | finished                 |
+| writes       | the same, and holds up later writes     | requests       | finished                 |
+| prompt       | as write: calling its handler queues it | requests       | finished                 |
 | work         | before the next request is read         | waits          | cancelled                |
 """
 
@@ -60,11 +66,37 @@ class Verb:
         return "SessionHandle" in str(self.declaration.__annotations__["return"])
 
     @functools.cached_property
-    def wrapper(self) -> type | None:
-        """The object that holds the result on the wire, if that is not one itself."""
+    def wire_result(self) -> Any:
+        """The type of its result on the wire."""
         if self.result_field is None:
-            return None
-        return attrs.make_class(self.result_field.title(), {self.result_field: attrs.field(type=self.result)})
+            return self.result
+        fields = {self.result_field: attrs.field(type=self.result)}
+        if self._is_paged:
+            items: Any = GenericAlias(tuple, (*typing.get_args(self.result), ...))
+            fields = {self.result_field: attrs.field(type=items), "cursor": attrs.field(type=_CURSOR, default=None)}
+        return attrs.make_class(self.result_field.title(), fields)
+
+    def to_wire(self, result: Any) -> object:
+        if self.result_field is None:
+            return result
+        return self.wire_result(tuple(result), result.cursor) if self._is_paged else self.wire_result(result)
+
+    def from_wire(self, answer: Json) -> Any:
+        loaded = None if self.result is NoneType else codec.load(answer, self.wire_result)
+        if self.result_field is None:
+            return loaded
+        value = getattr(loaded, self.result_field)
+        return Listing.of(value, answer.get("cursor")) if self._is_paged else value
+
+    @property
+    def _is_paged(self) -> bool:
+        return typing.get_origin(self.result) is Listing
+
+    def wire_params(self, params: object) -> JsonObject:
+        """What is left at its default is left out, so a gateway need not know a parameter that is not used."""
+        fields = attrs.fields_dict(self.params)
+        given = {name: value for name, value in vars(params).items() if value is not fields[name].default}
+        return {name: _plain(value, fields[name].type, name) for name, value in given.items()}
 
     async def send_repeatably(self, params: Any, send: Callable[[Any], Awaitable[Any]]) -> Any:
         """For a `send` that may go out more than once: what the verb creates gets its id beforehand."""
@@ -103,7 +135,9 @@ def verb(
 
         @functools.wraps(declaration)
         async def method(self: Any, /, *arguments: object, **options: object) -> object:
-            return await self._send(declared, arguments, options)
+            if (send := getattr(self, "_send", None)) is None:  # A user's own subclass of the protocol.
+                return await declaration(self, *arguments, **options)
+            return await send(declared, arguments, options)
 
         return cast(F, method)
 
@@ -121,3 +155,13 @@ def parameters_of(function: Callable[..., object], fields: dict[str, Any]) -> ty
     made: Any = attrs.make_class(function.__name__, fields, repr=False)
     made.__init__.__qualname__ = function.__qualname__
     return cast(type, made)
+
+
+def _plain(value: object, kind: Any, name: str) -> Json:
+    if typing.get_origin(kind) is tuple and isinstance(value, list | tuple):
+        return [_plain(item, typing.get_args(kind)[0], f"{name}[{index}]") for index, item in enumerate(value)]
+    if not attrs.has(kind):
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(value, kind):
+        raise InvalidParams(f"{name} must be of the type {kind.__name__}, not {type(value).__name__}")
+    return codec.fields_of(value)

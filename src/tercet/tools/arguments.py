@@ -3,7 +3,7 @@
 import json
 
 from tercet.schema.errors import InvalidParams, TercetError
-from tercet.schema.json import MAX_DEPTH, Json, JsonObject, check_json, valid_text
+from tercet.schema.json import MAX_DEPTH, Json, JsonObject, check_json, copy_json, valid_text
 from tercet.tools.tool import ToolError
 
 MAX_ARGUMENT_CHARACTERS = 8 * 1024 * 1024
@@ -22,7 +22,7 @@ def read_arguments(given: JsonObject | str) -> JsonObject:
             check_json(arguments, "the object")
     except TercetError as error:
         raise ToolError(f"The arguments cannot be used: {error}") from None
-    return arguments
+    return arguments if isinstance(given, str) else dict(copy_json(arguments))
 
 
 def _load(text: str) -> Json:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from tercet.schema.errors import EffectUnknown
 from tercet.tools.commands import command_resources
 from tercet.tools.output import STORED_PREFIX
 from tercet.tools.parameters import Parameters
@@ -106,9 +107,9 @@ async def shell(
     result = await scope.workspace.run(command, timeout)
     output = result.output if result.output.endswith("\n") or not result.output else f"{result.output}\n"
     if result.stopped == "timeout":
-        raise ToolError(f"{output}[The command timed out after {timeout:g} s, and was killed.]")
+        raise EffectUnknown(f"{output}[The command timed out after {timeout:g} s, and was killed.]")
     if result.stopped == "output":
-        raise ToolError(f"{output}[The command wrote too much output, and was killed.]")
+        raise EffectUnknown(f"{output}[The command wrote too much output, and was killed.]")
     if result.status < 0:
         return f"{output}[Ended by signal {-result.status}.]"
     return f"{output}[Exit status {result.status}.]" if result.status else result.output
@@ -184,6 +185,7 @@ def _builtin(
         run=lambda parsed, context, scope: function(**parameters.complete(parsed, context, scope)),
         resources=resources,
         idempotent=idempotent,
+        sequential=not idempotent,
         timeout=timeout,
         limited_by=limited_by,
     )

@@ -3,14 +3,14 @@
 import inspect
 import reprlib
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 import msgspec
 from attrs import frozen
 
 from tercet.schema.errors import InvalidParams
 from tercet.tools.parameters import Parameters
-from tercet.tools.tool import DEFAULT_TIMEOUT_SECONDS, Scope, Tool, ToolContext
+from tercet.tools.tool import Scope, Tool, ToolContext
 from tercet.workspace.threads import Threads
 
 P = ParamSpec("P")
@@ -29,37 +29,45 @@ class FunctionTool(Tool, Generic[P, R]):
         return self.function(*args, **kwargs)
 
 
-@overload
-def tool(
-    function: Callable[P, R], /, *, name: str | None = None, timeout: float = ..., idempotent: bool = False
-) -> FunctionTool[P, R]: ...
+class ToolOptions(TypedDict, total=False):
+    name: str | None
+    timeout: float
+    idempotent: bool
+    sequential: bool
 
 
 @overload
-def tool(
-    *, name: str | None = None, timeout: float = ..., idempotent: bool = False
-) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
+def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> FunctionTool[P, R]: ...
+
+
+@overload
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
 
 
 def tool(
-    function: Callable[P, R] | None = None,
-    /,
-    *,
-    name: str | None = None,
-    timeout: float = DEFAULT_TIMEOUT_SECONDS,
-    idempotent: bool = False,
+    function: Callable[P, R] | None = None, /, **options: Unpack[ToolOptions]
 ) -> FunctionTool[P, R] | Callable[[Callable[P, R]], FunctionTool[P, R]]:
     """Makes a tool of a typed function, async or plain. Its signature and docstring become the schema.
 
-    A parameter of type `ToolContext` is filled by Tercet. A result that is no string is sent as JSON. `timeout` is in
-    seconds. Only a tool that is `idempotent` is run again after a crash. A plain function runs in a thread, which a
-    timeout or an interrupt abandons: its effect may still happen.
+    A parameter of type `ToolContext` is filled by Tercet. A result that is no string is sent as JSON. A plain function
+    runs in a thread, which a timeout or an interrupt abandons: its effect may still happen. Made from another tool, it
+    keeps each option that is not given.
+
+    Args:
+        name: What the model calls it. The default is the function's name.
+        timeout: In seconds, 600 by default. After it the call's outcome is unknown.
+        idempotent: It is safe to run again, and is run again after a crash.
+        sequential: It waits for the calls before it in its step, and those after it wait for it.
     """
+    if unknown := options.keys() - ToolOptions.__annotations__.keys():
+        raise TypeError(f"tool() got an unexpected keyword argument {min(unknown)!r}")
     if function is None:
-        return lambda function: tool(function, name=name, timeout=timeout, idempotent=idempotent)
+        return lambda function: tool(function, **options)
+    chosen: dict[str, Any] = {key: value for key, value in options.items() if key != "name" or value is not None}
     if isinstance(function, FunctionTool):
-        name = function.name if name is None else name
+        chosen = {key: getattr(function, key) for key in ToolOptions.__annotations__} | chosen
         function = function.function
+    name = chosen.pop("name", None)
     if not callable(function) or inspect.isclass(function):
         raise InvalidParams(
             f"a tool must be a function, not {function!r:.80}; options go by name, as in tool(name=...)"
@@ -79,14 +87,12 @@ def tool(
             result = await call(**arguments)
         else:
             # Boxed, since Trio refuses a coroutine from a thread, and a plain decorator may hand one on.
-            [result] = await tool_threads.run(lambda: [call(**arguments)])
+            [result] = await tool_threads.run(lambda: [call(**arguments)], f"the tool {name}")
             if inspect.isawaitable(result):
                 result = await result
         return result if type(result) is str else _as_text(result)
 
-    made = FunctionTool(
-        spec=parameters.spec, run=run, parse=parameters.parse, idempotent=idempotent, timeout=timeout, function=function
-    )
+    made = FunctionTool(spec=parameters.spec, run=run, parse=parameters.parse, function=function, **chosen)
     vars(made).update(__wrapped__=function, __name__=name, __doc__=function.__doc__)
     return made
 

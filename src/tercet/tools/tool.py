@@ -33,7 +33,8 @@ async def _nothing_stored(call_id: str) -> str | None:
 class ToolContext:
     """The call that a tool is serving.
 
-    `idempotency_key` stays the same when an interrupted call is repeated: pass it to the service that has the effect.
+    `idempotency_key` stays the same when an unknown call is repeated: pass it to the service that has the effect.
+    `repeats` is then the id of that earlier call.
     `epoch` grows each time the session is claimed, so that a service can refuse a node that has been replaced.
     """
 
@@ -42,6 +43,7 @@ class ToolContext:
     idempotency_key: str
     epoch: int
     state: KeyedState = field(repr=False)
+    repeats: str | None = None
     _stored_output: Callable[[str], Awaitable[str | None]] = field(
         default=_nothing_stored, repr=False, eq=False, alias="_stored_output"
     )
@@ -69,6 +71,8 @@ class Tool:
     parse: Callable[[JsonObject], Any] = _as_given
     """Checks a call's arguments, and raises `ToolError` if they are wrong. It has no effects."""
     idempotent: bool = False
+    sequential: bool = False
+    """It waits for the calls before it in its step, and those after it wait for it."""
     timeout: float = DEFAULT_TIMEOUT_SECONDS
     permission: Action = "allow"
     """Holds where no rule matches, for a tool without `resources`."""
@@ -88,8 +92,9 @@ class Tool:
             or not 0 < self.timeout < math.inf
         ):
             raise InvalidParams(f"tool {self.name}: timeout must be a positive number of seconds, not {self.timeout!r}")
-        if not isinstance(self.idempotent, bool):
-            raise InvalidParams(f"tool {self.name}: idempotent must be True or False, not {self.idempotent!r}")
+        for name, flag in (("idempotent", self.idempotent), ("sequential", self.sequential)):
+            if not isinstance(flag, bool):
+                raise InvalidParams(f"tool {self.name}: {name} must be True or False, not {flag!r}")
 
     @property
     def name(self) -> str:

@@ -137,21 +137,21 @@ class ConnectedWorkspaces:
 
     def __init__(self) -> None:
         self.on_connected: Callable[[], None] = lambda: None
-        self._workspaces: dict[str, WorkspaceConnection] = {}
+        self._connections: dict[str, WorkspaceConnection] = {}
         self._missed_at: dict[str, float] = {}
         self._connected = trio.Event()
 
     def __contains__(self, name: str) -> bool:
-        return name in self._workspaces
+        return name in self._connections
 
     async def attach(self, name: str, connection: WorkspaceConnection) -> bool:
         """Gives the name to `connection`, unless another process has it and still answers."""
-        while (holder := self._workspaces.get(name)) is not None:
+        while (holder := self._connections.get(name)) is not None:
             if holder.instance != connection.instance and await holder.is_alive():
                 return False
             self.detach(name, holder)
             holder.outlet.drop()
-        self._workspaces[name] = connection
+        self._connections[name] = connection
         self._missed_at.pop(name, None)
         connection.welcome()
         self._connected.set()
@@ -161,15 +161,15 @@ class ConnectedWorkspaces:
 
     def detach(self, name: str, connection: WorkspaceConnection) -> None:
         connection.close()
-        if self._workspaces.get(name) is connection:
-            del self._workspaces[name]
+        if self._connections.get(name) is connection:
+            del self._connections[name]
 
     async def reach(self, name: str) -> WorkspaceConnection:
         """An open connection with room for a call. Raises `Unavailable` if the workspace stays away."""
         await trio.lowlevel.checkpoint()
         was_missed = trio.current_time() < self._missed_at.get(name, -math.inf) + BRIEF_FOR_SECONDS
         deadline = trio.current_time() + (BRIEF_WAIT_SECONDS if was_missed else WAIT_SECONDS)
-        while (connection := self._workspaces.get(name)) or trio.current_time() < deadline:
+        while (connection := self._connections.get(name)) or trio.current_time() < deadline:
             if connection is None:
                 with trio.move_on_at(deadline):
                     await self._connected.wait()

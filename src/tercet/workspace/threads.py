@@ -1,29 +1,63 @@
 """Threads for work that may block for long."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import TypeVar
 
 import trio
 
+from tercet.schema.errors import Unavailable
+
 T = TypeVar("T")
+
+MAX_ABANDONED_EACH = 256
+MAX_ABANDONED = 1024
+
+
+class _Share:
+    def __init__(self, limit: int) -> None:
+        self.awaited = trio.CapacityLimiter(limit)
+        self.abandoned: list[tuple[str, trio.CapacityLimiter]] = []
+        """Each with a limiter of its own, which Trio releases when the thread ends."""
+
+    def hanging(self) -> Counter[str]:
+        self.abandoned = [(what, thread) for what, thread in self.abandoned if thread.borrowed_tokens]
+        return Counter(what for what, _ in self.abandoned)
 
 
 class Threads:
-    """A share of threads, apart from Trio's default one, which storage must never have to queue for."""
+    """A share of threads, apart from Trio's default one, which storage must never have to queue for.
+
+    Cancellation abandons a thread. It then no longer counts against `limit`, so work that hangs starves no other.
+    """
 
     def __init__(self, name: str, limit: int) -> None:
-        self._name = name
-        self._limit = limit
-        self._limiter = trio.lowlevel.RunVar[trio.CapacityLimiter | None](name, None)
+        self._name, self._limit = name, limit
+        self._share = trio.lowlevel.RunVar[_Share | None](name, None)
 
     @property
     def running(self) -> int:
-        limiter = self._limiter.get()
-        return limiter.borrowed_tokens if limiter else 0
+        share = self._share.get()
+        return share.awaited.borrowed_tokens + share.hanging().total() if share else 0
 
-    async def run(self, function: Callable[[], T]) -> T:
-        """Calls `function` in a thread. Cancellation abandons the thread, which counts until it ends."""
-        limiter = self._limiter.get()
-        if limiter is None:
-            self._limiter.set(limiter := trio.CapacityLimiter(self._limit))
-        return await trio.to_thread.run_sync(function, thread_name=self._name, abandon_on_cancel=True, limiter=limiter)
+    async def run(self, function: Callable[[], T], what: str = "this operation") -> T:
+        """Calls `function` in a thread. Raises `Unavailable` at once if too many were abandoned and still run."""
+        if (share := self._share.get()) is None:
+            self._share.set(share := _Share(self._limit))
+        async with share.awaited:
+            if len(share.abandoned) >= MAX_ABANDONED_EACH:
+                _check_room(share.hanging(), what)
+            thread = trio.CapacityLimiter(1)
+            try:
+                return await trio.to_thread.run_sync(
+                    function, thread_name=self._name, abandon_on_cancel=True, limiter=thread
+                )
+            except trio.Cancelled:
+                share.abandoned.append((what, thread))
+                raise
+
+
+def _check_room(hanging: Counter[str], what: str) -> None:
+    if hanging[what] >= MAX_ABANDONED_EACH or hanging.total() >= MAX_ABANDONED:
+        worst = what if hanging[what] >= MAX_ABANDONED_EACH else hanging.most_common(1)[0][0]
+        raise Unavailable(f"Not run: {hanging[worst]} earlier calls of {worst} still hang in their threads")

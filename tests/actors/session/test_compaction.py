@@ -4,7 +4,7 @@ import pytest
 import trio
 
 import tercet
-from support.agents import Hold, ask, call, data_of, log, transcript
+from support.agents import Hold, ask, call, data_of, log, tags, transcript
 from tercet.testing import ScriptedModel
 
 
@@ -234,14 +234,15 @@ async def test_a_compaction_on_demand_outlives_a_restart_and_keeps_the_transcrip
 
 
 @pytest.mark.parametrize("summary", ["", " \n", call("emit", size=1), tercet.ModelError("server", "x"), KeyError("x")])
-async def test_a_failed_or_empty_summary_changes_nothing(host, summary, crashes):
+async def test_a_failed_or_empty_summary_is_logged_and_changes_no_history(host, summary, crashes):
     model = Narrow(100_000, known=True)
     model.summary = summary
     async with host.open(model.agents) as session:
         await chat(session, 4)
-        before = await log(session)
+        before = len(await log(session))
         assert (await session.compact()).status == "failed"
-        assert await log(session) == before
+        logged = [tag for tag in (await tags(session))[before:] if tag != "status"]
+        assert logged == ["compaction.requested", "compaction.started", "compaction.failed"]
         await ask(session)
     assert len(model.steps[-1].messages) == 9
 
@@ -268,7 +269,7 @@ async def test_an_interrupt_reaches_a_summary_in_flight(host):
         assert (hold.cancelled.is_set(), await data_of(session, "compaction.ended")) == (True, [])
 
 
-async def test_a_session_may_go_on_while_it_is_compacted_on_demand(host):
+async def test_a_prompt_that_comes_during_a_compaction_runs_after_it(host):
     model = Narrow(100_000, known=False)
     model.summary = hold = Hold("Earlier.")
     async with host.open(model.agents) as session:
@@ -276,8 +277,55 @@ async def test_a_session_may_go_on_while_it_is_compacted_on_demand(host):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(session.compact)
             await hold.reached.wait()
-            await ask(session, "meanwhile")
+            await session.prompt("meanwhile")
             hold.release()
+        await session.wait()
         await ask(session, "after")
     texts = [message.text for message in model.steps[-1].messages]
     assert (texts[0].endswith("Earlier."), texts[-3:]) == (True, ["meanwhile", "done", "after"])
+
+
+@pytest.mark.parametrize("ending", ["interrupt", "the caller leaves", "crash"])
+async def test_a_compaction_on_demand_is_a_drains_work(host, ending):
+    model = Narrow(100_000, known=False)
+    model.summary = hold = Hold("Earlier.")
+    async with host.cut_off(model.agents) as session:
+        await chat(session, 4)
+        async with trio.open_nursery() as caller:
+            caller.start_soon(session.compact)
+            await hold.reached.wait()
+            caller.cancel_scope.cancel()
+        assert (await session.get()).status == "running"
+        if ending != "crash":
+            assert ending != "interrupt" or await session.interrupt()
+            hold.release()
+            await session.wait()
+    hold.release()
+    async with host.open(model.agents) as session:
+        await session.wait()
+        assert len(await data_of(session, "compaction.ended")) == (ending != "interrupt")
+
+
+async def test_every_request_for_a_summary_is_in_the_log_and_in_the_usage(host, stage):
+    def answer(request):
+        text = "done" if request.tools else summaries.pop(0) if summaries else ""
+        return tercet.Answer((tercet.TextPart(text),), usage=tercet.Usage(1, 0))
+
+    summaries, stage.default = ["One."], answer
+    async with host.open() as session:
+        await chat(session, 12, size=8000)
+        stage.context_window = 8000
+        assert (await session.compact()).error.message == "stage answered with an empty summary"
+        assert (await session.get()).usage.input_tokens == len(stage.requests) == 14
+        assert len(await data_of(session, "compaction.started")) == 2
+
+
+async def test_a_tool_can_compact_its_own_session(host, stage):
+    async def tidy() -> str:
+        return (await host.runtime.session("ses_1").compact()).text
+
+    async with host.open([stage.agent(tools=[tidy], permissions={})]) as session:
+        await chat(session, 4)
+        stage.script = [call("tidy"), "Earlier."]
+        await ask(session)
+        assert [data["output"] for data in await data_of(session, "tool.succeeded")] == ["Earlier."]

@@ -159,13 +159,13 @@ async def test_only_the_first_repeat_of_an_interrupted_call_gets_its_key(host, s
     assert [key == keys(stage)[0] for key in keys(stage)] == [True, False, True, False]
 
 
-async def test_a_repeat_after_a_final_answer_gets_a_new_key(host, stage):
+async def test_a_repeat_after_a_final_answer_has_the_same_key(host, stage):
     stage.script = [call("effect", label="a"), "done", call("effect", label="a")]
     await host.crash_at(stage.hold("a"), prompt="go")
     async with host.open() as session:
         await session.wait()
         await ask(session)
-    assert len(set(keys(stage))) == 2
+    assert keys(stage) == 2 * keys(stage)[:1]
 
 
 async def test_the_step_allowance_outlives_a_crash_and_a_continue_does_not_reset_it(host, stage):
@@ -217,7 +217,8 @@ async def test_a_session_whose_agent_is_missing_is_left_alone_and_the_log_says_w
         for work in (partial(session.prompt, "more"), session.resume):
             with pytest.raises(tercet.Unavailable, match="agent 'support'"):
                 await work()
-        assert (await tags(session))[-1] == "step.started"
+        await until(session, "status", status="waiting")
+        assert (await tags(session))[-2:] == ["step.started", "status"]
     assert "ses_1: left as it is, because this process has no agent named 'support'" in caplog.text
     async with host.open([stage.agent(), stage.agent(name="support")]) as session:
         assert (await session.wait("msg_go")).status == "completed"

@@ -1,4 +1,4 @@
-"""The first release's stored format. Every later release must pass these tests with the files in format/ unchanged."""
+"""The stored formats that were released. Every later release must pass these tests with their samples unchanged."""
 
 import pytest
 
@@ -6,9 +6,22 @@ import tercet
 from support.stores import FORMAT, LONG_OUTPUT, export, parse, problems, upkeep
 from tercet.schema.events import EVENT_TYPES, STEP_UNKNOWN, TOOL_INTERRUPTED
 
+LOGS = sorted(FORMAT.glob("*.jsonl"))
 
-async def test_the_sample_has_every_event_type(place):
-    assert set(place.load_sample().query("SELECT type, version FROM event")) == set(EVENT_TYPES)
+
+async def test_the_samples_have_every_event_type(place):
+    """A new type needs a new exported log beside the others."""
+    lines = [line for log in LOGS for line in parse(log.read_bytes())]
+    exported = {(line["type"].removeprefix("session."), line["version"]) for line in lines}
+    assert exported.union(place.load_sample().query("SELECT type, version FROM event")) == set(EVENT_TYPES)
+
+
+@pytest.mark.parametrize("log", LOGS, ids=lambda log: log.stem)
+async def test_each_sample_log_comes_out_as_it_went_in(place, log):
+    async with place.open() as runtime:
+        await upkeep(runtime).import_log(log.read_bytes())
+        again = [line["data"] for line in parse(await export(runtime, log.stem))]
+        assert (again, await problems(runtime)) == ([line["data"] for line in parse(log.read_bytes())], [])
 
 
 async def test_the_sample_is_sound_and_reads_as_it_was_written(either):

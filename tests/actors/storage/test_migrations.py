@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 import trio
@@ -29,7 +30,7 @@ async def start(place):
 async def test_the_migrated_schema_is_the_declared_one(either, tmp_path, request):
     declared = Place(tmp_path / "declared", either.url and request.getfixturevalue("postgres").create_database())
     await start(either)
-    assert schema(either) == schema(declared.load(f"{either.dialect}.sql"))
+    assert schema(either) == schema(declared.load(Path(__file__).parent / "schema" / f"{either.dialect}.sql"))
 
 
 async def test_each_migration_is_journalled_once_under_a_timestamped_id(place):

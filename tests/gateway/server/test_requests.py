@@ -180,3 +180,17 @@ async def test_the_discovered_schemas_describe_the_real_answers(peer):
         check(await peer.call(name, **params), methods[name]["result"]["schema"])
     with pytest.raises(jsonschema.ValidationError):
         check({"status": "done"}, methods["session.wait"]["result"]["schema"])
+
+
+async def test_writes_that_are_sent_behind_a_delete_apply_after_it(peer):
+    session = {"session_id": "ses_a"}
+    await peer.call("session.create", id="ses_a")
+    sent = []
+    for title in "abc":
+        await peer.send("session.prompt", **session, text="halt")
+        await peer.send("session.delete", **session)
+        await peer.send("session.create", id="ses_a")
+        await peer.send("session.prompt", **session, text=title, resume=False)
+        sent.append(await peer.send("session.update", **session, title=title))
+    assert [(await peer.reply(id))["result"]["seq"] for id in sent] == [3, 3, 3]
+    assert [each["text"] for each in (await peer.call("input.list", **session))["inputs"]] == ["c"]

@@ -30,7 +30,7 @@ async def test_a_prompt_is_admitted_promoted_and_answered(session, stage):
     assert receipt == tercet.Receipt("msg_1", "ses_1", "steer", 2, False)
     outcome = await session.wait("msg_1")
     user, answer = await session.messages()
-    assert outcome == tercet.Outcome("completed", "Hello", answer.id) == await session.wait()
+    assert outcome == tercet.Outcome("completed", "Hello", answer.id, reason="answer") == await session.wait()
     assert (user.id, user.role, user.parts) == ("msg_1", "user", (tercet.TextPart("Hi"), GIF))
     assert stage.requests[0].messages == (user,)
     assert [event.seq for event in await log(session)] == list(range(1, (await session.get()).seq + 1))

@@ -103,3 +103,16 @@ async def test_an_approved_call_runs_while_its_neighbours_run_or_wait(sessions, 
     await sessions.reply_permission(first.id, "once")
     await session.wait()
     assert stage.effects == ["slow", "b", "a"]
+
+
+async def test_the_list_of_requests_pages(sessions, stage):
+    stage.script = 2 * [[call("guarded", label=str(number)) for number in range(4)]]
+    for _ in range(2):
+        session = await sessions.create_session()
+        await session.prompt("go")
+        await until(session, "status", status="waiting")
+    pages = [await sessions.permission_requests(limit=3)]
+    while pages[-1].cursor:
+        pages.append(await sessions.permission_requests(limit=3, cursor=pages[-1].cursor))
+    assert [len(page) for page in pages] == [3, 3, 2]
+    assert sum(pages, ()) == await sessions.permission_requests()

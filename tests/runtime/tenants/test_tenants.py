@@ -159,7 +159,7 @@ async def test_work_for_a_missing_agent_does_not_keep_a_tenant_open(open_site, s
     async with open_site(HASTY, agents=(stage.agent(name="other"),)) as site:
         await site.eventually(lambda: site.tenants.openings)
         await site.closed()
-        assert (await site.rpc("red", "session.get", session_id="ses_a"))["result"]["status"] == "running"
+        assert (await site.rpc("red", "session.get", session_id="ses_a"))["result"]["status"] == "waiting"
         assert site.tenants.openings == 2
 
 

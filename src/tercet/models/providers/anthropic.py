@@ -27,7 +27,7 @@ _DELTAS: dict[str, tuple[Kind, str]] = {
     "signature_delta": ("reasoning", "signature"),
     "input_json_delta": ("call", "partial_json"),
 }
-_FINISHES = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "content_filter"}
+
 _COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
@@ -116,7 +116,7 @@ class AnthropicReader:
             self._count(as_object(as_object(event.get("message")).get("usage")))
         elif type == "message_delta":
             if reason := as_text(as_object(event.get("delta")).get("stop_reason")):
-                self._finish = _FINISHES.get(reason, "stop")
+                self._finish = reason
             self._count(as_object(event.get("usage")))
         elif type == "message_stop":
             self._draft.finish, self._draft.ended = self._finish, True

@@ -15,7 +15,6 @@ from tercet.models.providers.wire import (
 from tercet.schema.json import Json, JsonObject
 from tercet.schema.messages import Usage
 
-_FINISHES = {"length": "length", "model_length": "length", "max_tokens": "length", "content_filter": "content_filter"}
 _FAILED_FINISHES = ("error", "network_error", "insufficient_system_resource", "abort")
 _DETAIL_TEXT = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
@@ -40,7 +39,7 @@ class ChatReader:
                 as_object(choice.get("delta")) or ({} if self._draft.blocks else as_object(choice.get("message")))
             )
             if finish:
-                self._draft.finish = _FINISHES.get(finish, "stop")
+                self._draft.finish = finish
 
     def close(self) -> None:
         draft = self._draft

@@ -7,7 +7,7 @@ from attrs import define, field
 from tercet.models.model import Answer, Call, LiveOutput, ModelError
 from tercet.models.providers.wire import storable
 from tercet.schema.json import JsonObject, valid_text
-from tercet.schema.messages import ReasoningPart, TextPart, Usage
+from tercet.schema.messages import ReasoningPart, TextPart, Usage, kind_of_finish
 
 MAX_ANSWER_CHARACTERS = 8 * 2**20
 MAX_BLOCKS = 2048
@@ -95,14 +95,20 @@ class Draft:
                 parts.append(TextPart(text, opaque=opaque))
             elif block.kind == "reasoning" and (text or opaque):
                 parts.append(ReasoningPart(text, opaque))
-        finish = self.finish or "stop"
+        finish = self._finish
         if finish == "stop" and any(isinstance(part, Call) for part in parts):
             finish = "tool_calls"
         return Answer(tuple(parts), finish, self.usage)
 
+    @property
+    def _finish(self) -> str:
+        """In Tercet's words or, if it is unknown, in the provider's."""
+        given = self.finish or "stop"
+        return given[:100] if (kind := kind_of_finish(given)) == "unknown" else kind
+
     def _no_arguments(self, call: Block) -> str:
         """A call that was cut off before its arguments must not run as one that has none."""
-        return "{" if self.finish in ("length", "content_filter") and call is self.blocks[-1] else "{}"
+        return "{" if self._finish != "stop" and call is self.blocks[-1] else "{}"
 
     def _count(self, size: int) -> None:
         self.size += size

@@ -56,7 +56,8 @@ def test_a_step_that_did_not_end_is_unknown_and_gets_a_continue():
 def test_a_started_call_fails_as_unknown_and_is_not_run_again():
     session = Machine().start(judged("a"))
     assert session.claim() == f"tool.failed {CONTINUED}"
-    assert session.last(events.ToolFailed) == events.ToolFailed("call_a", "Tool execution interrupted", unknown=True)
+    failed = session.last(events.ToolFailed)
+    assert (failed.error, failed.unknown) == ("Tool execution interrupted", True)
 
 
 def test_an_idempotent_call_runs_again_under_its_key_with_no_continue():

@@ -4,6 +4,8 @@ import trio
 import tercet
 from support.stores import ask, pages, problems, upkeep
 from tercet.actors.storage.upkeep import check
+from tercet.runtime.runtime import open_settings
+from tercet.runtime.settings import Settings
 
 HISTORY = "session_id = 'ses_history'"
 DAMAGE = [
@@ -40,7 +42,7 @@ DAMAGE = [
 
 async def test_each_kind_of_damage_is_found_and_named_once(either, monkeypatch):
     monkeypatch.setattr(check, "PAGE_SESSIONS", 5)
-    async with tercet.open_runtime(either.load_sample().data, database=either.url) as runtime:
+    async with open_settings(Settings(data=either.load_sample().data, database=either.url, executes="none")) as runtime:
         database = runtime._core.services.store.database
 
         def damage_and_check(sql):
@@ -60,14 +62,16 @@ async def test_each_kind_of_damage_is_found_and_named_once(either, monkeypatch):
 
 
 def test_rows_without_their_session_are_found_in_every_table(place):
-    place.load_sample().query("DELETE FROM session WHERE id = 'ses_history'")
+    place.load_sample().migrate().query("DELETE FROM session WHERE id = 'ses_history'")
     with place.connect() as connection:
         tables = [problem.split()[1] for problem in check.problems(connection)]
     assert tables == ["event", "session_input", "message", "permission", "tool_output"]
 
 
 def test_a_message_that_is_only_spelled_differently_is_sound(place):
-    place.load_sample().query("""UPDATE message SET data = replace(data, '"role":', '"synthetic": false, "role": ')""")
+    place.load_sample().migrate().query(
+        """UPDATE message SET data = replace(data, '"role":', '"synthetic": false, "role": ')"""
+    )
     with place.connect() as connection:
         assert check.problems(connection) == []
 
@@ -90,7 +94,7 @@ async def test_pages_cover_every_session_once(place, monkeypatch):
     monkeypatch.setattr(check, "PAGE_EVENTS", 20)
     monkeypatch.setattr(check, "ROWS_AT_ONCE", 3)
     [totals] = place.load_sample().query("SELECT count(*), sum(seq), 0 FROM session")
-    async with tercet.open_runtime(place.data) as runtime:
+    async with open_settings(Settings(data=place.data, executes="none")) as runtime:
         found = await pages(upkeep(runtime).check)
     counts = [(page.sessions, page.events, len(page.problems)) for page in found]
     assert tuple(map(sum, zip(*counts, strict=True))) == totals and max(counts)[0] < totals[0]

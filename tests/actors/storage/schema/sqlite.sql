@@ -1,0 +1,28 @@
+-- What the migrations add up to.
+CREATE TABLE migration (id TEXT PRIMARY KEY, applied_at TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE event ( session_id TEXT NOT NULL, seq BIGINT NOT NULL, id TEXT NOT NULL, type TEXT NOT NULL, version
+    INTEGER NOT NULL, time TEXT NOT NULL, ending INTEGER NOT NULL, data TEXT NOT NULL, checksum BIGINT,
+    PRIMARY KEY (session_id, seq) );
+CREATE TABLE session ( id TEXT PRIMARY KEY, created_at TEXT NOT NULL, status TEXT NOT NULL, seq BIGINT NOT NULL, owner
+    TEXT, state TEXT NOT NULL );
+CREATE INDEX session_by_age ON session (created_at, id);
+CREATE INDEX session_unfinished ON session (created_at, id) WHERE status IN ('running', 'lacks_agent');
+CREATE TABLE session_input ( session_id TEXT NOT NULL, admitted_seq BIGINT NOT NULL, id TEXT NOT NULL, delivery TEXT NOT
+    NULL, synthetic INTEGER NOT NULL, state TEXT NOT NULL, promoted_seq BIGINT, PRIMARY KEY (session_id, admitted_seq)
+    );
+CREATE UNIQUE INDEX session_input_by_id ON session_input (id);
+CREATE TABLE message ( session_id TEXT NOT NULL, seq BIGINT NOT NULL, id TEXT, admitted_seq BIGINT, data TEXT, PRIMARY
+    KEY (session_id, seq) );
+CREATE INDEX message_by_id ON message (id) WHERE id IS NOT NULL;
+CREATE TABLE permission ( id TEXT PRIMARY KEY, session_id TEXT NOT NULL, seq BIGINT NOT NULL, asked_at TEXT NOT NULL,
+    reply TEXT ) WITHOUT ROWID;
+CREATE INDEX permission_by_session ON permission (session_id, seq);
+CREATE INDEX permission_open ON permission (asked_at, seq) WHERE reply IS NULL;
+CREATE TABLE tool_output ( session_id TEXT NOT NULL, call_id TEXT NOT NULL, output TEXT NOT NULL, PRIMARY KEY
+    (session_id, call_id) );
+CREATE TABLE keyed_state ( namespace TEXT NOT NULL, key TEXT NOT NULL, version BIGINT NOT NULL, revision BIGINT NOT
+    NULL, value TEXT, PRIMARY KEY (namespace, key) );
+CREATE UNIQUE INDEX keyed_state_by_revision ON keyed_state (revision);
+CREATE TABLE lease ( owner TEXT PRIMARY KEY, expires_at DOUBLE PRECISION NOT NULL, drains INTEGER NOT NULL ) WITHOUT
+    ROWID;
