@@ -52,6 +52,18 @@ class Bench:
         shape = {"sessions": self._sizes.many_sessions, "turns": self._sizes.many_turns}
         return {"embedded": self._probe("turns", **shape), "remote": self._probe("websocket", **shape)}
 
+    def asyncio(self) -> Round:
+        sizes = self._sizes
+        shapes = {"single": (1, 4 * sizes.single_turns), "many": (sizes.many_sessions, 2 * sizes.many_turns)}
+        return {
+            f"{name} {probe}": self._probe(probe, sessions=sessions, turns=turns)
+            for name, (sessions, turns) in shapes.items()
+            for probe in ("turns", "on_asyncio")
+        }
+
+    def owners(self) -> Round:
+        return {name: self._probe("owners", stage="measure", **store) for name, store in self._owned_stores.items()}
+
     def restart(self) -> Round:
         return {
             name: self._probe("restart", stage="start", directory=directory, sessions=sessions, dies=True)
@@ -87,6 +99,14 @@ class Bench:
             self._probe("restart", stage="build", dies=True, timeout_seconds=BUILD_TIMEOUT_SECONDS, **store)
         return stores
 
+    @cached_property
+    def _owned_stores(self) -> dict[str, dict[str, object]]:
+        sizes = {"few": max(10, self._sizes.idle_sessions // 100), "many": self._sizes.idle_sessions}
+        stores = {name: {"directory": self._launcher.new_directory(), "sessions": size} for name, size in sizes.items()}
+        for store in stores.values():
+            self._probe("owners", stage="build", timeout_seconds=BUILD_TIMEOUT_SECONDS, **store)
+        return stores
+
     def _race(self, sessions: int, turns: int) -> Round:
         ours, total = self._probe("turns", sessions=sessions, turns=turns), sessions * turns
         commits = round(ours["commits"] * total)
@@ -117,6 +137,8 @@ ROWS = {
     "many": Row(Bench.many, AGENT_PEERS),
     "growth": Row(Bench.growth),
     "websocket": Row(Bench.websocket),
+    "asyncio": Row(Bench.asyncio),
+    "owners": Row(Bench.owners),
     "restart": Row(Bench.restart),
     "recovery": Row(Bench.recovery),
     "streams": Row(Bench.streams),

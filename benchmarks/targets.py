@@ -49,6 +49,21 @@ def _websocket(results: Results) -> Iterator[Verdict]:
     yield Verdict(measure, result, "at least 50%", remote >= embedded / 2)
 
 
+def _asyncio(results: Results) -> Iterator[Verdict]:
+    for shape, sessions in (("single", "1 session"), ("many", f"{results.sizes.many_sessions} sessions")):
+        ours, native = (results.median("asyncio", f"{shape} {probe}", "rate") for probe in ("on_asyncio", "turns"))
+        result = f"{ours / native:.0%} of Trio ({number(ours)} against {number(native)} turns/s)"
+        yield Verdict(f"{sessions} in an asyncio host", result, "at least 80%", ours >= 0.8 * native)
+
+
+def _owners(results: Results) -> Iterator[Verdict]:
+    many, few = (results.median("owners", subject, "seconds") for subject in ("many", "few"))
+    sessions = results.sizes.idle_sessions
+    measure = f"Listing an owner among {sessions:,}, against {sessions // 100:,}"
+    result = f"{times(many / few)} ({duration(many)} against {duration(few)})"
+    yield Verdict(measure, result, f"at most {times(1.3)}", many <= 1.3 * few)
+
+
 def _restart(results: Results) -> Iterator[Verdict]:
     measure = f"Restart after SIGKILL, {results.sizes.idle_sessions:,} idle sessions"
     full, empty = (results.median("restart", subject, "launch_seconds") for subject in ("full", "empty"))
@@ -106,6 +121,8 @@ _RULES: dict[str, Callable[[Results], Iterator[Verdict]]] = {
     "many": _many,
     "growth": _growth,
     "websocket": _websocket,
+    "asyncio": _asyncio,
+    "owners": _owners,
     "restart": _restart,
     "recovery": _recovery,
     "streams": _streams,

@@ -14,6 +14,7 @@ from tercet.actors.session.services import Services
 from tercet.actors.statistics import Statistics
 from tercet.actors.storage import queries
 from tercet.actors.storage.placement import Executes
+from tercet.actors.storage.store import Store
 from tercet.schema.errors import NotFound, TercetError, Unavailable
 from tercet.schema.events import Record
 from tercet.schema.json import valid_text
@@ -61,11 +62,15 @@ class LiveSessions:
         if self.executes(session_id):
             self._tell(session_id, WAKE)
 
-    def admit(self, command: commands.Admit) -> Reply[Receipt]:
+    def admit(self, store: Store, command: commands.Admit) -> Reply[Receipt]:
         """Queues an admission and, for a session at rest, the early claim behind it."""
-        session_id, reply = command.session_id, self.services.store.submit(command)
+        session_id, reply = command.session_id, store.submit(command)
         is_due = not command.data.held and self.mode != "none" and self.actors._is_free(session_id)
-        if is_due and (early := claim_early(self.services, session_id)):
+        if (
+            is_due
+            and (store.user is None or store.current(session_id))
+            and (early := claim_early(self.services, session_id))
+        ):
             if self.mode == "own":
                 self._own.add(session_id)
             self._tell(session_id, early)

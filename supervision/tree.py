@@ -14,21 +14,20 @@ The stores belong to no actor, so that they outlive a restart.
 import contextlib
 import logging
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from tercet.actors.mailbox import Address, Mailbox
 from tercet.actors.request import Request
 from tercet.actors.session.followers import SessionHub
-from tercet.actors.session.services import Limits, Services
+from tercet.actors.session.services import Host, Limits, Services
 from tercet.actors.session.slots import StepSlots
 from tercet.actors.statistics import Statistics
 from tercet.actors.storage.actor import Storage
 from tercet.actors.storage.cache.hot import HotPlane
 from tercet.actors.storage.engines.database import Database
 from tercet.actors.storage.placement import Executes, Placement, Solo
-from tercet.actors.storage.state import StoredState
 from tercet.actors.storage.store import Store
 from tercet.agents.location import Locations
 from tercet.schema.errors import Unavailable
@@ -53,6 +52,7 @@ class Tree(Supervisor):
         locations: Locations,
         counters: Statistics,
         *,
+        host: Callable[[], Host],
         limits: Limits,
         executes: Executes,
         sources: Sequence[ToolSource],
@@ -74,9 +74,8 @@ class Tree(Supervisor):
             "storage", lambda mailbox: self._storage.run(mailbox), capacity=STORAGE_CAPACITY
         )
         store = Store(placement, address)
-        state = StoredState(store, limits.max_json_depth)
         slots = StepSlots(limits.max_concurrent_steps)
-        self.services = Services(store, SessionHub(), locations, state, limits, slots, random.Random(seed), tracing)
+        self.services = Services(store, SessionHub(), locations, host, limits, slots, random.Random(seed), tracing)
         self.sessions = LiveSessions(self.services, counters, executes)
         self._storage = Storage(placement, self.sessions, counters)
         self.add("hub", partial(run_hub, self.sessions))

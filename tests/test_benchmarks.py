@@ -9,7 +9,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-HALVES = (("single", "many", "growth", "websocket", "streams"), ("restart", "recovery", "state", "actors"))
+HALVES = (
+    ("single", "many", "growth", "websocket", "streams"),
+    ("asyncio", "owners", "restart", "recovery", "state", "actors"),
+)
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
 
@@ -37,7 +40,7 @@ def test_every_row_does_its_work_at_a_tiny_size(tmp_path):
     assert list(figures["actors"]) == ["tercet", "channel"]
     text = "".join(tables)
     assert text.count("| not judged") == 4
-    assert text.count("| held") + text.count("| **missed**") == 8
+    assert text.count("| held") + text.count("| **missed**") == 11
     assert not list(tmp_path.glob("bench-*"))
 
 

@@ -18,7 +18,9 @@ from tercet.schema.events import EVENT_TYPES
 TESTS = Path(__file__).parent
 PIN = TESTS / "public_surface.txt"
 REFERENCE = (TESTS.parent / "docs" / "reference.md").read_text()
-MODULES = [importlib.import_module(f"tercet{name}") for name in ("", ".testing", ".actors", ".supervision")]
+MODULES = [
+    importlib.import_module(f"tercet{name}") for name in ("", ".blocking", ".testing", ".actors", ".supervision")
+]
 
 
 def parameters(function):
@@ -41,7 +43,7 @@ def describe(name, value):
         yield name
     else:
         made_by_users = inspect.isfunction(value.__init__) and not getattr(value, "_is_protocol", False)
-        is_opened = name in ("tercet.Runtime", "tercet.Client")
+        is_opened = name in ("tercet.Runtime", "tercet.Client") or name.startswith("tercet.blocking.")
         yield f"class {name}{parameters(value.__init__) if made_by_users and not is_opened else ''}"
         for member in sorted(dir(value)):
             if not member.startswith("_") and not hasattr(Exception, member):

@@ -1,6 +1,7 @@
 """A session joined to its agent and model in its Location: what a step or a compaction runs with."""
 
-from collections.abc import Awaitable, Collection
+from collections.abc import Awaitable, Collection, Sequence
+from typing import Any
 
 from attrs import frozen
 
@@ -8,7 +9,7 @@ from tercet.actors.session import compaction
 from tercet.actors.session.history import History
 from tercet.actors.session.machine.commands import Plan
 from tercet.actors.session.machine.remembered import GRANTS_NAMESPACE, grants_key
-from tercet.actors.session.machine.state import SessionState
+from tercet.actors.session.machine.state import Pending, SessionState
 from tercet.actors.session.services import Services
 from tercet.agents.location import BoundAgent, Location
 from tercet.context.source import ContextScope
@@ -16,7 +17,7 @@ from tercet.models.model import Model, ToolSpec
 from tercet.schema import events
 from tercet.schema.calls import ToolResult
 from tercet.schema.ids import MessageId
-from tercet.schema.json import JsonObject
+from tercet.schema.json import JsonObject, copy_json
 from tercet.tools.tool import ToolContext
 
 
@@ -56,7 +57,9 @@ class Binding:
             return None
         store = self.services.store
         previous = await store.patiently(lambda: self.history.context_values(store, state))
-        scope = ContextScope(state.id, state.directory, state.workspace, self.services.state, self.location.files)
+        # Sources are read before the step promotes its inputs, and are read for those.
+        known = await host_context(self.services, self.history, state, () if rebase else state.next_inputs())
+        scope = ContextScope(state.id, state.directory, state.workspace, _files=self.location.files, **known)
         change = await self.bound.context.observe(scope, previous, rebase=rebase)
         if change is None:
             return None
@@ -70,6 +73,24 @@ def bind(services: Services, location: Location, bound: BoundAgent, state: Sessi
     if services.tracing is not None:
         model = services.tracing.model(model, bound.agent.name)
     return Binding(services, location, bound, model, state.pinned_model, history)
+
+
+async def host_context(
+    services: Services, history: History, state: SessionState, promoting: Sequence[Pending] = ()
+) -> dict[str, Any]:
+    """The fields of `HostContext`, and `state`."""
+    host, own, overlay = services.host(), None, None
+    if seq := state.metadata_seq_after(promoting):
+        prompt = await services.store.patiently(lambda: history.prompt_at(services.store, state, seq))
+        own, overlay = prompt.metadata, None if prompt.from_user else prompt.metadata
+    return {
+        "owner": state.owned_by,
+        "metadata": copy_json((state.metadata or {}) | (overlay or {})),
+        "prompt_metadata": copy_json(own or {}),
+        "deps": host.deps,
+        "sessions": host.sessions,
+        "state": host.state,
+    }
 
 
 def run_tool(

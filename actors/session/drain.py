@@ -9,12 +9,13 @@ import logging
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import trio
 
 from tercet.actors.request import Reply, protected
 from tercet.actors.session import summary
-from tercet.actors.session.binding import Binding, bind, grants, run_tool
+from tercet.actors.session.binding import Binding, bind, grants, host_context, run_tool
 from tercet.actors.session.early_claim import EarlyClaim
 from tercet.actors.session.history import History
 from tercet.actors.session.machine import commands
@@ -230,7 +231,8 @@ class Drain:
                     for call in self._state.calls:
                         if call.status == "running" and call.id not in launched:
                             launched.add(call.id)
-                            nursery.start_soon(self._run_call, call)
+                            known = await host_context(self._services, self._history, self._state)
+                            nursery.start_soon(self._run_call, call, known)
                     if self._state.compaction_requested and self._proceed:
                         await self._compact_on_request()
                         continue
@@ -244,7 +246,7 @@ class Drain:
         if ending is not None:
             raise ending
 
-    async def _run_call(self, call: OpenCall) -> None:
+    async def _run_call(self, call: OpenCall, known: dict[str, Any]) -> None:
         state, services = self._state, self._services
         part = state.part(call.id)
         context = ToolContext(
@@ -252,9 +254,9 @@ class Drain:
             call_id=call.id,
             idempotency_key=call.idempotency_key,
             epoch=state.claim.epoch,
-            state=services.state,
             repeats=call.repeats,
             _stored_output=self._stored_output,
+            **known,
         )
         # The tool gets a copy: the part's own arguments are stored again when the call settles.
         result = await run_tool(services, self._bound, part.name, copy_json(part.arguments), context)

@@ -1,6 +1,7 @@
 """The history that a model sees, and the Context Epoch that it belongs to. Only what is new is read."""
 
 import trio
+from attrs import evolve
 
 from tercet.actors.session.lending import Lent, copy_message, copy_spec
 from tercet.actors.session.machine.fold import COMPACTION_PART, CONTEXT_PART
@@ -25,6 +26,7 @@ class History:
         self.memo: dict[str, object] = {}
         self._epoch: tuple[str, int, int] | None = None
         self._read_through = 0
+        self._prompt: tuple[str, int, events.PromptAdmitted] | None = None
         self._context: tuple[str, int, dict[str, str]] | None = None
 
     async def refresh(self, store: Store, state: SessionState) -> None:
@@ -47,6 +49,12 @@ class History:
             data = await store.read(queries.event_data, state.id, state.context_seq, events.ContextUpdated)
             self._context = (state.log_id, state.context_seq, data.values)
         return self._context[2]
+
+    async def prompt_at(self, store: Store, state: SessionState, seq: int) -> events.PromptAdmitted:
+        if self._prompt is None or self._prompt[:2] != (state.log_id, seq):
+            data = await store.read(queries.event_data, state.id, seq, events.PromptAdmitted)
+            self._prompt = (state.log_id, seq, evolve(data, text="", images=()))
+        return self._prompt[2]
 
     async def _start_over(self, store: Store, state: SessionState) -> None:
         self._epoch, self.messages, self.tokens = None, [], []

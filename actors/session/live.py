@@ -6,7 +6,7 @@ from functools import partial
 import trio
 
 from tercet.actors.session.machine.commands import PartialOutput
-from tercet.models.model import Answer, Model, ModelError, ModelRequest
+from tercet.models.model import Answer, Model, ModelError, ModelRequest, ask
 from tercet.schema.errors import sole_error
 from tercet.schema.json import valid_text
 from tercet.schema.messages import Failure, ReasoningPart, TextPart, Usage
@@ -28,7 +28,7 @@ class StallTimer:
         with trio.CancelScope(deadline=self._deadline(trio.current_time())) as self._scope:
             try:
                 return await run_abandonable(
-                    f"the model {model.name}", request.session_id, partial(model.stream, request)
+                    f"the model {model.name}", request.session_id, partial(ask, model, request)
                 )
             except Exception:
                 raise

@@ -1,6 +1,7 @@
 """What the sessions of one runtime share."""
 
 import random
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from attrs import frozen
@@ -10,6 +11,7 @@ from tercet.actors.session.slots import StepSlots
 from tercet.actors.storage.placement import Placement
 from tercet.actors.storage.store import Store
 from tercet.agents.location import Locations
+from tercet.schema.api import Sessions
 from tercet.schema.keyed_state import KeyedState
 
 if TYPE_CHECKING:
@@ -22,8 +24,16 @@ class Limits:
     stall_timeout_seconds: float
     grace_seconds: float
     lease_seconds: float
-    max_json_depth: int
     max_concurrent_steps: int
+
+
+@frozen
+class Host:
+    """What users' code is given of the application. `state` and `sessions` work on the host's loop."""
+
+    deps: object
+    state: KeyedState
+    sessions: Sessions
 
 
 @frozen
@@ -31,7 +41,7 @@ class Services:
     store: Store
     hub: SessionHub
     locations: Locations
-    state: KeyedState
+    host: Callable[[], Host]
     limits: Limits
     slots: StepSlots
     jitter: random.Random

@@ -70,11 +70,11 @@ class Batch:
         self.flush()
         self._placement.announce(self.sql, self.heads, state_changed=bool(self.entries))
 
-    def change(self, session_id: str, *, create: bool = False) -> Change:
-        if session_id in self.damaged:
-            raise Damaged(*self.damaged[session_id].args)
+    def change(self, session_id: str, *, create: bool = False, for_user: str | None = None) -> Change:
         state = self.states.get(session_id)
-        if state is None and not create:
+        if session_id in self.damaged and (for_user is None or create):
+            raise Damaged(*self.damaged[session_id].args)
+        if not create and (state is None or for_user not in (None, state.owned_by)):
             raise queries.no_session(session_id)
         state = state or SessionState(id=session_id)
         return Change(state, self.now, foreign=state.claim.owner in self._foreign_owners, admissions=self._admissions)
@@ -152,7 +152,7 @@ class Batch:
         self._foreign_owners = placement.foreign_owners(self.sql, self.states.values())
 
     def _decide(self, command: Any) -> object:
-        change = self.change(command.session_id, create=type(command) is commands.Create)
+        change = self.change(command.session_id, create=type(command) is commands.Create, for_user=command.for_user)
         result = RULES[type(command)](change, command)
         self.keep(change)
         return result
@@ -179,13 +179,14 @@ class DeleteSession(Operation[bool]):
 
     session_id: str
     at_seq: int | None = None
+    for_user: str | None = None
 
     def session_ids(self) -> Sequence[str]:
         return (self.session_id,)
 
     def run(self, batch: Batch) -> bool:
-        if self.at_seq is not None or self.session_id not in batch.damaged:
-            state = batch.change(self.session_id).state
+        if self.at_seq or self.for_user or self.session_id not in batch.damaged:
+            state = batch.change(self.session_id, for_user=self.for_user).state
             if state.at_work or self.at_seq not in (None, state.seq):
                 return False
         batch.delete(self.session_id)

@@ -29,6 +29,7 @@ TABLES = frozenset(
         "tool_output",
         "keyed_state",
         "lease",
+        "user_token",
     }
 )
 """What the migrations add up to."""
@@ -81,6 +82,19 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
         "ALTER TABLE event ADD COLUMN checksum BIGINT",
         "CREATE INDEX session_unfinished ON session (created_at, id) WHERE status IN ('running', 'lacks_agent')",
         "DROP INDEX session_running",
+    ),
+    "20261229120000_owners": (
+        "ALTER TABLE session ADD COLUMN owned_by {key}",
+        "ALTER TABLE session ADD COLUMN parent_id {key}",
+        "CREATE INDEX session_by_owner ON session (owned_by, created_at, id) WHERE owned_by IS NOT NULL",
+        "CREATE INDEX session_by_parent ON session (parent_id, created_at, id) WHERE parent_id IS NOT NULL",
+        "ALTER TABLE session_input ADD COLUMN has_metadata INTEGER NOT NULL DEFAULT 0",
+        """CREATE TABLE user_token (
+            hash {key} PRIMARY KEY, tenant {key} NOT NULL, user_id {key} NOT NULL, may_approve INTEGER NOT NULL,
+            expires_at {key} NOT NULL
+        ) {clustered}""",
+        "CREATE INDEX user_token_by_user ON user_token (tenant, user_id)",
+        "CREATE INDEX user_token_by_expiry ON user_token (expires_at)",
     ),
 }
 

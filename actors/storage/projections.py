@@ -13,8 +13,9 @@ from tercet.schema.events import Record
 
 PROJECTIONS = ("session_input", "message", "permission")
 SESSION_TABLES = ("event", *PROJECTIONS, "tool_output")
-_SESSION = "INSERT INTO session (id, created_at, status, seq, owner, state)"
-_INPUT = "INSERT INTO session_input (session_id, admitted_seq, id, delivery, synthetic, state, promoted_seq)"
+_SESSION = "INSERT INTO session (id, created_at, status, seq, owner, state, owned_by, parent_id)"
+INPUT_COLUMNS = "admitted_seq, id, delivery, synthetic, state, promoted_seq, has_metadata"
+_INPUT = f"INSERT INTO session_input (session_id, {INPUT_COLUMNS})"
 
 
 class Rows:
@@ -57,7 +58,16 @@ class Rows:
                 )
             )
         sessions = self.new_sessions if new or id in self.new_sessions else self.sessions
-        sessions[id] = (id, state.created_at, status_column(state), state.seq, state.claim.owner, head)
+        sessions[id] = (
+            id,
+            state.created_at,
+            status_column(state),
+            state.seq,
+            state.claim.owner,
+            head,
+            state.owned_by,
+            state.parent_id,
+        )
         for row in messages:
             self.messages[id, row[1]] = row
         for pending, _ in change.admitted:
@@ -120,4 +130,13 @@ def head_row(head: Head) -> str:
 
 
 def _input(session_id: str, pending: Pending, state: str, promoted_seq: int | None) -> tuple[SqlValue, ...]:
-    return (session_id, pending.admitted_seq, pending.id, pending.delivery, int(pending.synthetic), state, promoted_seq)
+    return (
+        session_id,
+        pending.admitted_seq,
+        pending.id,
+        pending.delivery,
+        int(pending.synthetic),
+        state,
+        promoted_seq,
+        int(pending.has_metadata),
+    )

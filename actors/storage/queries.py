@@ -8,14 +8,14 @@ import orjson
 
 from tercet.actors.session.machine import outcome
 from tercet.actors.session.machine.fold import Admission, user_message
-from tercet.actors.session.machine.state import Claim, Head, Pending, SessionState, Summary
-from tercet.actors.storage.engines.database import Row, Sql, SqlValue, one, select_in
+from tercet.actors.session.machine.state import Claim, Head, Pending, SessionState
+from tercet.actors.storage.engines.database import Row, Sql, one, select_in
 from tercet.actors.storage.leases import lease
 from tercet.schema import codec, events
 from tercet.schema.errors import Damaged, InvalidParams, NotFound
 from tercet.schema.events import Record
-from tercet.schema.messages import Failure, Message
-from tercet.schema.values import Listing, Outcome, PendingInput, PermissionRequest, Status
+from tercet.schema.messages import Message
+from tercet.schema.values import Outcome, PendingInput, Status
 
 D = TypeVar("D", bound=events.EventData)
 H = TypeVar("H", bound=Head)
@@ -72,11 +72,13 @@ def read_state(sql: Sql, session_id: str, row: str) -> SessionState:
     found = read_head(session_id, row, SessionState)
     if found.pending_from:
         rows = sql.execute(
-            "SELECT id, delivery, admitted_seq, state, synthetic FROM session_input "
+            "SELECT id, delivery, admitted_seq, state, synthetic, has_metadata FROM session_input "
             "WHERE session_id = ? AND admitted_seq >= ? AND state IN ('pending', 'held') ORDER BY admitted_seq",
             (found.id, found.pending_from),
         )
-        found.pending = tuple(Pending(row[0], row[1], row[2], row[3] == "held", bool(row[4])) for row in rows)
+        found.pending = tuple(
+            Pending(id, how, seq, held == "held", *map(bool, flags)) for id, how, seq, held, *flags in rows
+        )
     if found.calls:
         statement = "SELECT data FROM message WHERE session_id = ? AND seq = ?"
         with reading(session_id):
@@ -85,29 +87,6 @@ def read_state(sql: Sql, session_id: str, row: str) -> SessionState:
             for call in found.calls:
                 found.part(call.id)
     return found
-
-
-def sessions(sql: Sql, before: Sequence[str] | None, status: Status | None, limit: int) -> list[Summary]:
-    conditions, values = ["1 = 1"], list[SqlValue]()
-    if before:
-        conditions.append("(created_at, id) < (?, ?)")
-        values += before
-    if status:
-        conditions.append("status IN (?, ?)")
-        values += (status, "lacks_agent" if status == "waiting" else status)
-    statement = (
-        f"SELECT id, created_at, state FROM session WHERE {' AND '.join(conditions)} ORDER BY created_at DESC, id DESC"
-    )
-    return [summary(*row) for row in sql.execute(f"{statement} LIMIT ?", (*values, limit))]
-
-
-def summary(session_id: str, created_at: str, row: str) -> Summary:
-    """A session whose row cannot be read shows as failed, with the remedy."""
-    try:
-        return read_head(session_id, row, Head)
-    except Damaged as error:
-        failure = Failure("damaged", str(error))
-        return Summary(id=session_id, status="failed", error=failure, created_at=created_at, updated_at=created_at)
 
 
 def running(sql: Sql, after: tuple[str, str], limit: int, node: str | None) -> list[tuple[str, str, str | None]]:
@@ -146,7 +125,7 @@ def records(sql: Sql, session_id: str, after: int, limit: int) -> tuple[list[Rec
         "SELECT checksum, session_id, seq, id, type, version, time, data FROM event WHERE session_id = ? AND seq > ? "
         "ORDER BY seq LIMIT ?"
     )
-    rows, more = _page(sql.execute(statement, (session_id, after, limit + 1)), limit)
+    rows, more = page_of(sql.execute(statement, (session_id, after, limit + 1)), limit)
     found = [Record(*row[1:]) for row in rows]
     for (checksum, *_), record in zip(rows, found, strict=True):
         if checksum not in (None, record.checksum()):
@@ -170,7 +149,7 @@ def messages(sql: Sql, session_id: str, after: int, limit: int) -> tuple[list[Me
         "WHERE m.session_id = ? AND m.seq > ? ORDER BY m.seq LIMIT ?"
     )
     with reading(session_id):
-        rows, more = _page(sql.execute(statement, (session_id, after, limit + 1)), limit)
+        rows, more = page_of(sql.execute(statement, (session_id, after, limit + 1)), limit)
         return [
             user_message(seq, codec.decode(data, events.PromptAdmitted)) if admitted else codec.decode(data, Message)
             for seq, admitted, data in rows
@@ -226,24 +205,6 @@ def first_rest(sql: Sql, session_id: str, after: int) -> int | None:
     return row[0] if row else None
 
 
-def permission_requests(
-    sql: Sql, session_id: str | None, after: tuple[str, int, str], limit: int
-) -> Listing[PermissionRequest]:
-    statement = (
-        "SELECT p.asked_at, p.seq, p.id, p.session_id, e.data FROM permission p "
-        "JOIN event e ON e.session_id = p.session_id AND e.seq = p.seq WHERE p.reply IS NULL "
-        f"{'AND p.session_id = ?' if session_id else ''} AND (p.asked_at, p.seq) >= (?, ?) "
-        "AND (p.asked_at, p.seq, p.id) > (?, ?, ?) ORDER BY p.asked_at, p.seq, p.id LIMIT ?"
-    )
-    rows, more = _page(sql.execute(statement, (*filter(None, [session_id]), *after[:2], *after, limit + 1)), limit)
-    found = []
-    for *_, owner, text in rows:
-        with suppress(Damaged), reading(owner):
-            data = codec.decode(text, events.PermissionAsked)
-            found.append(PermissionRequest(data.id, owner, data.call_id, data.tool, data.arguments, data.repeats))
-    return Listing.of(found, "/".join(map(str, rows[-1][:3])) if more else None)
-
-
 def compaction_outcome(sql: Sql, session_id: str, after: int) -> Outcome | None:
     """That of the first compaction to be over after an event."""
     kinds = {kind.tag: kind for kind in outcome.COMPACTION_ENDS}
@@ -251,13 +212,6 @@ def compaction_outcome(sql: Sql, session_id: str, after: int) -> Outcome | None:
     row = one(sql.execute(f"{statement} LIMIT 1", (session_id, after)))
     with reading(session_id):
         return outcome.of_compaction(codec.decode(row[1], kinds[row[0]])) if row else None
-
-
-def permission_session(sql: Sql, permission_id: str) -> str:
-    row = one(sql.execute("SELECT session_id FROM permission WHERE id = ?", (permission_id,)))
-    if row is None:
-        raise NotFound(f"there is no permission request {permission_id}")
-    return str(row[0])
 
 
 def whole_output(sql: Sql, session_id: str, call_id: str) -> str | None:
@@ -277,7 +231,7 @@ def _decode_outcome(text: str) -> Outcome | None:
     return outcome.decided_by(codec.load(data, events.StatusChanged if "status" in data else events.StepEnded))
 
 
-def _page(rows: Iterable[Row], limit: int) -> tuple[list[Row], bool]:
+def page_of(rows: Iterable[Row], limit: int) -> tuple[list[Row], bool]:
     """Takes at least one row. The last column is the large one."""
     taken: list[Row] = []
     size = 0

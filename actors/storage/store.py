@@ -1,8 +1,10 @@
 """How everything else reaches storage: writes go to the actor's address, and reads go straight to the stores."""
 
+import contextlib
 from collections.abc import Awaitable, Callable
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
+import attrs
 import orjson
 import trio
 
@@ -14,7 +16,7 @@ from tercet.actors.storage.cache.hot import Untrusted
 from tercet.actors.storage.cache.recent import Recent
 from tercet.actors.storage.engines.database import Sql
 from tercet.actors.storage.placement import Placement
-from tercet.schema.errors import Unavailable
+from tercet.schema.errors import Damaged, Forbidden, Unavailable
 from tercet.schema.messages import Message
 from tercet.schema.values import StateEntry
 
@@ -23,6 +25,9 @@ T = TypeVar("T")
 
 
 class Store:
+    user: str | None = None
+    """Whose sessions it is limited to."""
+
     def __init__(self, placement: Placement, address: Address[Request[Any]]) -> None:
         self.placement, self.database = placement, placement.database
         self.closed = False
@@ -93,3 +98,36 @@ class Store:
     def _check_open(self) -> None:
         if self.closed:
             raise Unavailable("the runtime has stopped")
+
+
+class UserStore(Store):
+    """The store as one user reaches it. A write is checked in its own transaction, or else refused."""
+
+    def __init__(self, store: Store, user: str) -> None:
+        super().__init__(store.placement, store._address)
+        self.user, self._store = user, store
+
+    def submit(self, request: Request[T]) -> Reply[T]:
+        return super().submit(self._marked(request))
+
+    async def write(self, request: Request[T]) -> T:
+        return await super().write(self._marked(request))
+
+    async def head(self, session_id: str) -> Head:
+        with contextlib.suppress(Damaged):
+            if (head := await super().head(session_id)).owned_by == self.user:
+                return head
+        raise queries.no_session(session_id)
+
+    def current(self, session_id: str) -> Recent | None:
+        recent = super().current(session_id)
+        return recent if recent and recent.state.owned_by == self.user else None
+
+    def _marked(self, request: Request[T]) -> Request[T]:
+        if not hasattr(request, "for_user"):
+            raise Forbidden("only the operator may do this")
+        marked: Request[T] = attrs.evolve(cast(Any, request), for_user=self.user)
+        return marked
+
+    def _check_open(self) -> None:
+        self._store._check_open()

@@ -32,17 +32,17 @@ async def take_turn(session: tercet.SessionHandle, number: int) -> None:
     expect(outcome.text == ANSWER and not receipt.duplicate, f"{session.id} gave {outcome}")
 
 
+async def converse(session: tercet.SessionHandle, turns: int) -> None:
+    for number in range(turns):
+        await take_turn(session, number)
+
+
 async def time_turns(sessions: Sequence[tercet.SessionHandle], turns: int) -> float:
     """The seconds until all the sessions, at once, have taken their turns, one after another."""
-
-    async def converse(session: tercet.SessionHandle) -> None:
-        for number in range(turns):
-            await take_turn(session, number)
-
     began = time.monotonic()
     async with trio.open_nursery() as nursery:
         for session in sessions:
-            nursery.start_soon(converse, session)
+            nursery.start_soon(converse, session, turns)
     return time.monotonic() - began
 
 

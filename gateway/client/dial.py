@@ -1,5 +1,6 @@
 """Opens one link to a gateway, and says in one line why if it cannot."""
 
+import contextlib
 import os
 import ssl
 from collections.abc import Awaitable, Callable
@@ -7,7 +8,7 @@ from typing import Self
 from urllib.parse import quote, urlsplit
 
 import trio
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 from trio_websocket import ConnectionRejected, WebSocketConnection, wrap_client_stream
 
 from tercet.gateway.protocol.link import HANDSHAKE_SECONDS, SOCKET_OPTIONS, Link, check_token
@@ -76,12 +77,21 @@ async def dial(address: Address, converse: Callable[[Link], Awaitable[None]]) ->
         finally:
             await trio.aclose_forcefully(transport)
     except Exception as error:
-        raise _explain(error, address.url) from None
+        cause = _innermost(error)
+        # An ASGI application that is mounted under a prefix gets a WebSocket only with the final slash.
+        if getattr(cause, "status_code", None) in (403, 404) and not address.path.endswith("/"):
+            with contextlib.suppress(NotFound):
+                return await dial(evolve(address, path=f"{address.path}/"), converse)
+        raise _explain(cause, address.url) from None
+
+
+def _innermost(error: BaseException) -> BaseException:
+    while inner := (error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__):
+        error = inner
+    return error
 
 
 def _explain(error: BaseException, url: str) -> TercetError:
-    while inner := (error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__):
-        error = inner
     match error:
         case ConnectionRejected(status_code=401):
             return InvalidParams(f"{url} refused the token: use the one that the gateway was given or printed")

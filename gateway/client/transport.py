@@ -13,7 +13,7 @@ from tercet.gateway.client.connection import Connection
 from tercet.gateway.client.subscription import RemoteSubscription
 from tercet.gateway.protocol.shapes import Received
 from tercet.schema import codec
-from tercet.schema.arguments import check_integer
+from tercet.schema.arguments import check_integer, check_metadata
 from tercet.schema.errors import Unavailable
 from tercet.schema.json import Json, JsonObject
 from tercet.schema.maintenance import Imported, check_log_size
@@ -59,6 +59,8 @@ class RemoteTransport:
 
     async def _send(self, verb: Verb, params: Any) -> Any:
         sent = verb.wire_params(params)
+        # Encoding would turn a NaN into null.
+        check_metadata(sent.get("metadata"))
         answer = await self._connection.call(verb.name, sent, resend=verb.repeatable or sent.get("dry_run") is True)
         return verb.from_wire(answer)
 

@@ -10,7 +10,7 @@ from typing import NoReturn
 import orjson
 from attrs import frozen
 
-from tercet.schema.errors import Conflict, InvalidParams, LimitExceeded, NotFound, TercetError, Unavailable
+from tercet.schema.errors import Conflict, Forbidden, InvalidParams, LimitExceeded, NotFound, TercetError, Unavailable
 from tercet.schema.json import Json, JsonObject, valid_text
 
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32601, -32602, -32603
@@ -22,7 +22,7 @@ SPARE_DEPTH = 200
 """Levels past the limit that are still parsed, so that the method can refuse the field by name."""
 
 ERRORS: dict[str, type[TercetError]] = {
-    kind.type: kind for kind in (NotFound, Conflict, InvalidParams, LimitExceeded, Unavailable)
+    kind.type: kind for kind in (NotFound, Conflict, Forbidden, InvalidParams, LimitExceeded, Unavailable)
 }
 
 _ID = r'\s*"id"\s*:\s*(-?(?:0|[1-9][0-9]{0,18})|"[ !#-\[\]-~]{0,200}")\s*'

@@ -26,6 +26,13 @@ class ServerInfo:
 
 
 @frozen
+class Token:
+    """A user's token."""
+
+    token: str
+
+
+@frozen
 class Ended:
     """A subscription is over. The error's type is `not_found` if its session was deleted."""
 

@@ -1,4 +1,4 @@
-"""The one place where a request's path, origin and token become a runtime."""
+"""The one place where a request's path, origin and token become a caller."""
 
 import hashlib
 import hmac
@@ -9,8 +9,10 @@ from urllib.parse import unquote
 from attrs import frozen
 
 from tercet.gateway.protocol.tokens import tenant_of
+from tercet.gateway.server import rights
 from tercet.gateway.server.http import Refusal, RequestHead
 from tercet.gateway.server.options import GatewaySettings
+from tercet.gateway.server.users import Identity, Users
 from tercet.runtime.backend import Backend
 from tercet.runtime.runtime import Runtime, backend_of
 from tercet.runtime.tenant_stores import check_tenant_name
@@ -32,15 +34,11 @@ class Target:
 
 @frozen
 class Caller:
-    """Who is on one connection, and the runtime that they reach. Only the operator may learn the server's paths."""
+    """Who is on one connection, and the runtime as far as they reach it."""
 
-    runtime: Runtime
-    tenant: str | None = None
-    is_operator: bool = True
-
-    @property
-    def backend(self) -> Backend:
-        return backend_of(self.runtime)
+    backend: Backend
+    identity: Identity
+    users: Users
 
 
 class Access:
@@ -48,10 +46,11 @@ class Access:
         """With `tenants`, `runtime` is their host, and no request reaches its sessions."""
         self.runtime, self.tenants = runtime, tenants
         self._token, self._digest, self._settings = token, _digest(token), settings
+        self.users = Users(backend_of(runtime), settings)
 
     def target(self, head: RequestHead) -> Target:
         if self.tenants is None or not head.path.startswith("/t/"):
-            return Target(head.path)
+            return Target(head.path or "/")
         name, _, rest = head.path.removeprefix("/t/").partition("/")
         try:
             return Target(f"/{rest}", check_tenant_name(name))
@@ -63,20 +62,35 @@ class Access:
         origin = head.headers.get("origin")
         return origin if origin in self._settings.allowed_origins else None
 
-    def authorise(self, head: RequestHead, target: Target) -> bool:
-        """Raises `Refusal` unless the request may reach its target. Returns whether it has the operator's token."""
-        offered = _offered_tokens(head)
-        is_operator = any(hmac.compare_digest(_digest(token), self._digest) for token in offered)
-        scopes = {tenant_of(token, self._token) for token in offered} - {None} if self.tenants else set()
-        has_token = is_operator or bool(scopes)
-        if "origin" in head.headers and not self.allowed_origin(head) and not self._is_own_origin(head, has_token):
+    async def authorise(self, head: RequestHead, target: Target) -> Identity:
+        """Raises `Refusal` unless the request may reach its target."""
+        is_foreign = "origin" in head.headers and not self.allowed_origin(head)
+        # A page of another site must not even get its visitor's cookies checked.
+        identity = None if is_foreign and not self._is_own_origin(head, True) else await self._identify(head, target)
+        if is_foreign and not self._is_own_origin(head, identity is not None):
             raise Refusal(403, "this origin is not allowed: add it to the gateway's allowed origins")
-        if not has_token:
+        if identity is None:
             reason = "the token is missing or wrong: send Authorization: Bearer TOKEN"
             raise Refusal(401, reason, {"WWW-Authenticate": "Bearer"})
-        if not is_operator and target.tenant not in scopes:
+        if identity.tenant != target.tenant:
             raise Refusal(403, "this token is limited to one tenant: use it under that tenant's /t/NAME")
-        return is_operator
+        if identity.user is not None and target.route not in rights.ROUTES:
+            raise Refusal(403, "only the operator may use this path")
+        return identity
+
+    async def _identify(self, head: RequestHead, target: Target) -> Identity | None:
+        offered = _offered_tokens(head)
+        if any(hmac.compare_digest(_digest(token), self._digest) for token in offered):
+            return Identity(target.tenant, is_operator=True)
+        if self.tenants and (scopes := {tenant_of(token, self._token) for token in offered} - {None}):
+            return Identity(target.tenant if target.tenant in scopes else scopes.pop())
+        if identity := await self.users.by_token(offered):
+            return identity
+        # A browser cannot give a WebSocket that header, and offers its token as a subprotocol.
+        user = await self.users.by_host(
+            {**({"authorization": f"Bearer {offered[-1]}"} if offered else {}), **head.headers}
+        )
+        return None if user is None else Identity(target.tenant, user=user)
 
     async def runtime_of(self, target: Target) -> AbstractContextManager[Runtime]:
         """Enter it at once. A tenant stays open during the block, which is cancelled if the tenant crashes."""

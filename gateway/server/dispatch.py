@@ -8,17 +8,20 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
+import attrs
 import trio
 
 from tercet.gateway.protocol import rpc
-from tercet.gateway.protocol.link import Link
+from tercet.gateway.server import rights
 from tercet.gateway.server.access import Caller
+from tercet.gateway.server.http import Socket
 from tercet.gateway.server.methods import METHODS
 from tercet.gateway.server.options import GatewaySettings
 from tercet.gateway.server.subscriptions import Subscriptions
 from tercet.gateway.server.table import Context, Method
 from tercet.schema import codec
 from tercet.schema.errors import InvalidParams, LimitExceeded, TercetError, Unavailable
+from tercet.schema.values import User
 
 CONCURRENT_READS = 4
 MAX_WAIT_BYTES = 2**14
@@ -29,13 +32,15 @@ logger = logging.getLogger("tercet.gateway")
 class _Call:
     __slots__ = ("done", "id", "let_go", "method", "params", "size", "subject")
 
-    def __init__(self, request: rpc.Request, size: int) -> None:
+    def __init__(self, request: rpc.Request, size: int, user: User | None) -> None:
         method = METHODS.get(request.method)
         if method is None:
             raise rpc.RpcError(rpc.METHOD_NOT_FOUND, f"there is no method {request.method!r:.60}: see rpc.discover")
         if isinstance(request.params, list) and request.params:
             raise InvalidParams("params must be an object: parameters go by name")
         params = request.params if isinstance(request.params, dict) else {}
+        if user is not None:
+            rights.check(user, method.name, params, attrs.fields_dict(method.params))
         for name, value in params.items():
             # Parsing builds an exception for each wrong entry. A `value` is not parsed.
             if isinstance(value, list) and len(value) > MAX_ENTRIES and name != "value":
@@ -53,7 +58,7 @@ class Dispatcher:
         context: Context,
         settings: GatewaySettings,
         send: Callable[[str], None],
-        link: Link | None,
+        link: Socket | None,
         finished: trio.Nursery,
         cancelled: trio.Nursery,
     ) -> None:
@@ -79,7 +84,7 @@ class Dispatcher:
             self._send(rpc.write_error(bad.id, bad.error))
             return True
         try:
-            await self._start(_Call(request, len(message)))
+            await self._start(_Call(request, len(message), self._context.caller.identity.user))
         except Exception as error:
             self._refuse(request.id, request.method, error)
         return request.id is not None
@@ -176,7 +181,7 @@ class Dispatcher:
         if not isinstance(error, TercetError):
             logger.error("%s failed", method, exc_info=error)
             error = rpc.RpcError(rpc.INTERNAL_ERROR, f"{method} failed inside the gateway: its log has the cause")
-        elif not caller.is_operator and (data := str(caller.backend.settings.data)) in str(error):
+        elif not caller.identity.is_operator and (data := str(caller.backend.settings.data)) in str(error):
             error = rpc.ERRORS[error.type](str(error).replace(data, "DATA"))
         if id is not None:
             self._send(rpc.write_error(id, error))
@@ -226,7 +231,7 @@ class Dispatcher:
 
 @asynccontextmanager
 async def open_dispatcher(
-    caller: Caller, settings: GatewaySettings, send: Callable[[str], None], link: Link | None
+    caller: Caller, settings: GatewaySettings, send: Callable[[str], None], link: Socket | None
 ) -> AsyncIterator[Dispatcher]:
     """Leaving the block ends reads, waits and subscriptions, and finishes writes. Plain HTTP has no `link`."""
     async with trio.open_nursery() as finished, trio.open_nursery() as cancelled:

@@ -1,20 +1,20 @@
-"""One HTTP/1.1 request and its response, over h11. The connection closes after it."""
+"""One HTTP request and its response, whether it came to the gateway's own port or through an ASGI server."""
 
-import contextlib
-from collections.abc import Mapping
-from http import HTTPStatus
+import abc
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol, Self
 
-import h11
 import trio
 from attrs import field, frozen
+from wsproto.frame_protocol import CloseReason
 
-from tercet.gateway.protocol.stream import SEND_BYTES, STREAM_ERRORS, linger
+from tercet.gateway.server.options import GatewaySettings
+from tercet.workspace.connections import Outlet
 
-MAX_HEAD_BYTES = 2**16
 MIN_BYTES_PER_SECOND = 2**14
 TEXT = "text/plain; charset=utf-8"
 _EVERY_RESPONSE = {
-    "Connection": "close",
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
@@ -30,6 +30,17 @@ class RequestHead:
     method: str
     path: str
     headers: Mapping[str, str] = field(repr=False)
+    prefix: str = ""
+    """Where the gateway is mounted. `path` is what follows it, and is empty if not even a slash does."""
+
+    @classmethod
+    def of(cls, method: str, path: str, headers: Iterable[tuple[bytes, bytes]], prefix: str = "") -> Self:
+        values: dict[str, list[str]] = {}
+        for name, value in headers:
+            values.setdefault(name.decode("latin-1").lower(), []).append(value.decode("latin-1"))
+        # HTTP/2 sends each cookie as a header of its own.
+        joined = {name: ("; " if name == "cookie" else ", ").join(each) for name, each in values.items()}
+        return cls(method, path, joined, prefix)
 
     def items(self, name: str) -> list[str]:
         return [item.strip() for item in self.headers.get(name, "").split(",")]
@@ -51,73 +62,61 @@ class Refusal(Exception):
         self.response = Response(status, f"{reason}\n".encode(), headers=headers or {})
 
 
-class Exchange:
-    def __init__(self, stream: trio.abc.Stream, timeout_seconds: float) -> None:
-        self.received = bytearray()
-        """All that was read for the head, which a WebSocket handshake reads again."""
+class Socket(Outlet, Protocol):
+    """The gateway's end of a WebSocket. `send` never waits."""
+
+    close_code: CloseReason
+
+    async def receive(self) -> str | bytes | None:
+        """The next message, or `None` when there will be no more."""
+
+
+class Exchange(abc.ABC):
+    def __init__(self, settings: GatewaySettings) -> None:
         self.headers: dict[str, str] = {}
         """For whatever response there will be."""
-        self._stream, self._timeout_seconds = stream, timeout_seconds
-        self._parser = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
-        self._wants_body = True
+        self._settings = settings
 
-    async def read_head(self) -> RequestHead:
-        with trio.move_on_after(self._timeout_seconds):
-            while (request := self._next_event()) is h11.NEED_DATA:
-                self.received += await self._receive()
-            if not isinstance(request, h11.Request):
-                raise trio.BrokenResourceError
-            values: dict[str, list[str]] = {}
-            for name, value in request.headers:
-                values.setdefault(name.decode(), []).append(value.decode("latin-1"))
-            self._wants_body = request.method != b"HEAD"
-            headers = {name: ", ".join(each) for name, each in values.items()}
-            return RequestHead(request.method.decode(), request.target.decode().partition("?")[0], headers)
-        raise Refusal(408, f"no whole request came within {self._timeout_seconds:g} s")
+    @abc.abstractmethod
+    async def read_head(self) -> RequestHead: ...
 
-    async def read_body(self, head: RequestHead, max_bytes: int) -> bytes:
-        too_big = Refusal(413, f"the body may have at most {max_bytes:,} bytes")
-        if int(head.headers.get("content-length", 0)) > max_bytes:
+    async def read_body(self, head: RequestHead) -> bytes:
+        limit, body = self._settings.max_frame_bytes, bytearray()
+        too_big = Refusal(413, f"the body may have at most {limit:,} bytes")
+        if int(head.headers.get("content-length", 0)) > limit:
             raise too_big
-        body = bytearray()
-        with trio.move_on_after(self._timeout_seconds) as patience:
-            if self._parser.they_are_waiting_for_100_continue:
-                await self._stream.send_all(self._parser.send(h11.InformationalResponse(status_code=100, headers=[])))
-            while not isinstance(event := self._next_event(), h11.EndOfMessage):
-                if isinstance(event, h11.Data):
-                    body += event.data
-                    patience.deadline += len(event.data) / MIN_BYTES_PER_SECOND
-                    if len(body) > max_bytes:
-                        raise too_big
-                else:
-                    await self._receive()
+        with trio.move_on_after(self._settings.request_timeout_seconds) as patience:
+            while (piece := await self._read_piece()) is not None:
+                body += piece
+                patience.deadline += len(piece) / MIN_BYTES_PER_SECOND
+                if len(body) > limit:
+                    raise too_big
             return bytes(body)
         raise Refusal(408, "the body came too slowly")
 
-    async def wait_hung_up(self) -> None:
-        with contextlib.suppress(*STREAM_ERRORS):
-            while await self._stream.receive_some():
-                pass
-
     async def respond(self, response: Response) -> None:
+        with trio.move_on_after(self._settings.request_timeout_seconds + len(response.body) / MIN_BYTES_PER_SECOND):
+            await self.respond_unhurried(response)
+
+    async def respond_unhurried(self, response: Response) -> None:
         headers = {**_EVERY_RESPONSE, **self.headers, **response.headers}
         if response.status != 204:
             headers |= {"Content-Type": response.content_type, "Content-Length": str(len(response.body))}
-        reason = HTTPStatus(response.status).phrase
-        head = self._parser.send(h11.Response(status_code=response.status, headers=[*headers.items()], reason=reason))
-        data = memoryview(head + response.body if self._wants_body else head)
-        with trio.move_on_after(self._timeout_seconds + len(data) / MIN_BYTES_PER_SECOND):
-            for start in range(0, len(data), SEND_BYTES):
-                await self._stream.send_all(data[start : start + SEND_BYTES])
-            await linger(self._stream)
+        await self._send(response.status, headers, response.body)
 
-    def _next_event(self) -> object:
-        try:
-            return self._parser.next_event()
-        except h11.RemoteProtocolError as error:
-            raise Refusal(error.error_status_hint, "this is not a valid HTTP/1.1 request") from None
+    @abc.abstractmethod
+    async def wait_hung_up(self) -> None: ...
 
-    async def _receive(self) -> bytes:
-        data = bytes(await self._stream.receive_some(2**14))
-        self._parser.receive_data(data)
-        return data
+    @abc.abstractmethod
+    def upgraded(self, max_message_bytes: int) -> AbstractAsyncContextManager[Socket]:
+        """Accepts the WebSocket for a block, and then says goodbye."""
+
+    @abc.abstractmethod
+    async def aclose(self) -> None: ...
+
+    @abc.abstractmethod
+    async def _read_piece(self) -> bytes | None:
+        """Of the body, or `None` at its end."""
+
+    @abc.abstractmethod
+    async def _send(self, status: int, headers: Mapping[str, str], body: bytes) -> None: ...

@@ -13,11 +13,13 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
 import trio
+from attrs import frozen
 
 from tercet.actors.mailbox import Mailbox
 from tercet.gateway.protocol.stream import STREAM_ERRORS
-from tercet.gateway.server.http import Refusal
+from tercet.gateway.server.http import Exchange, Refusal
 from tercet.gateway.server.options import GatewaySettings
+from tercet.gateway.server.tcp import TcpExchange
 
 SPARE_DESCRIPTORS = 128
 MIN_ANONYMOUS = 16
@@ -29,18 +31,25 @@ logger = logging.getLogger("tercet.gateway")
 Serve: TypeAlias = Callable[["Accepted"], Awaitable[None]]
 
 
+@frozen
+class Port:
+    sockets: list[trio.SocketListener]
+    tls: ssl.SSLContext | None
+
+
 class Accepted:
     """One connection."""
 
-    def __init__(self, listener: "Listener", stream: trio.abc.Stream) -> None:
-        self.listener, self.stream = listener, stream
+    def __init__(self, listener: "Listener", exchange: Exchange) -> None:
+        self.listener, self.exchange = listener, exchange
         self.whole = trio.CancelScope()
         self.reading = trio.CancelScope()
-        """Cancelled when the gateway stops: take no more requests, and finish the writes under way."""
+        """Cancelled when the gateway stops or a token ends: take no more requests, and finish the writes under way."""
         self.queueing = trio.CancelScope()
         """Cancelled then too: stop waiting for a tenant."""
         self.takeover: Serve | None = None
         """Takes the connection over once it has been answered, and goes on after the gateway has stopped."""
+        self.ended = trio.Event()
 
     def admit(self) -> None:
         """Counts the connection as one that has shown the token."""
@@ -56,34 +65,56 @@ class Accepted:
 class Listener:
     def __init__(
         self,
-        sockets: list[trio.SocketListener],
-        tls: ssl.SSLContext | None,
+        port: Port | None,
         settings: GatewaySettings,
         handler: Serve,
         outliving: trio.Nursery,
         reserved_descriptors: int,
     ) -> None:
+        """Without a `port`, an ASGI server brings the connections."""
         self.anonymous: dict[Accepted, None] = {}
         self.authenticated: set[Accepted] = set()
         self.max_authenticated = min(settings.max_connections, _descriptors_to_spare(reserved_descriptors))
-        self._sockets, self._tls, self._handler, self._outliving = sockets, tls, handler, outliving
+        self._port, self._settings, self._handler, self._outliving = (
+            port or Port([], None),
+            settings,
+            handler,
+            outliving,
+        )
+        self._connections: trio.Nursery | None = None
+        self.has_run = trio.Event()
         self._warned_at = -math.inf
 
     async def run(self, mailbox: Mailbox[Any]) -> None:
         async with trio.open_nursery() as connections:
-            async with trio.open_nursery() as accepting:
-                for each in self._sockets:
-                    accepting.start_soon(self._accept, each, connections)
-                await mailbox.wait_stopping()
-                accepting.cancel_scope.cancel()
+            try:
+                async with trio.open_nursery() as accepting:
+                    self._connections = connections
+                    self.has_run.set()
+                    for each in self._port.sockets:
+                        accepting.start_soon(self._accept, each, connections)
+                    await mailbox.wait_stopping()
+                    accepting.cancel_scope.cancel()
+            finally:
+                self._connections = None
             # Sessions may take long to stop. Meanwhile a client is better refused than left in the backlog.
-            for each in self._sockets:
+            for each in self._port.sockets:
                 each.socket.close()
             for accepted in self.anonymous:
                 accepted.whole.cancel()
             for accepted in self.authenticated:
                 accepted.reading.cancel()
                 accepted.queueing.cancel()
+
+    async def attend(self, exchange: Exchange) -> None:
+        """Serves a connection that another server has accepted, unless the gateway is down."""
+        if self._connections is not None:
+            accepted = self._start(exchange, self._connections)
+            try:
+                await accepted.ended.wait()
+            finally:
+                accepted.takeover = None
+                accepted.whole.cancel()
 
     async def _accept(self, socket: trio.SocketListener, connections: trio.Nursery) -> None:
         while True:
@@ -95,13 +126,17 @@ class Listener:
                     self._evict_anonymous()
                 await trio.sleep(PAUSE_SECONDS)
                 continue
-            if len(self.anonymous) >= self.max_authenticated - len(self.authenticated) + MIN_ANONYMOUS:
-                self._evict_anonymous()
-            if self._tls is not None:
-                stream = trio.SSLStream(stream, self._tls, server_side=True, https_compatible=True)
-            accepted = Accepted(self, stream)
-            self.anonymous[accepted] = None
-            connections.start_soon(self._serve, accepted, self._handler)
+            if self._port.tls is not None:
+                stream = trio.SSLStream(stream, self._port.tls, server_side=True, https_compatible=True)
+            self._start(TcpExchange(stream, self._settings), connections)
+
+    def _start(self, exchange: Exchange, connections: trio.Nursery) -> Accepted:
+        if len(self.anonymous) >= self.max_authenticated - len(self.authenticated) + MIN_ANONYMOUS:
+            self._evict_anonymous()
+        accepted = Accepted(self, exchange)
+        self.anonymous[accepted] = None
+        connections.start_soon(self._serve, accepted, self._handler)
+        return accepted
 
     async def _serve(self, accepted: Accepted, handler: Serve) -> None:
         try:
@@ -118,7 +153,8 @@ class Listener:
             else:
                 self.anonymous.pop(accepted, None)
                 self.authenticated.discard(accepted)
-                await trio.aclose_forcefully(accepted.stream)
+                accepted.ended.set()
+                await accepted.exchange.aclose()
 
     def _evict_anonymous(self) -> None:
         if oldest := next(iter(self.anonymous), None):

@@ -9,14 +9,12 @@ from tercet.gateway.protocol import rpc, shapes
 from tercet.gateway.server import openrpc
 from tercet.gateway.server.subscriptions import Subscriptions
 from tercet.gateway.server.table import Context, Table
+from tercet.schema.arguments import check_owner
 from tercet.schema.errors import InvalidParams, Unavailable
 from tercet.schema.ids import SessionId
 from tercet.schema.json import Json, JsonObject, check_text, valid_text
 from tercet.schema.maintenance import check_log_size
-from tercet.schema.values import (
-    ActorStatistics,
-    StateEntry,
-)
+from tercet.schema.values import ActorStatistics, StateEntry, User
 from tercet.schema.verbs import VERBS
 
 METHODS = Table()
@@ -93,13 +91,28 @@ async def delete_state(context: Context, namespace: str, key: str, if_version: i
     return StateEntry(version=0)
 
 
+@METHODS.method("token.create", "write")
+async def create_token(
+    context: Context, user: str, may_approve: bool = False, expires_seconds: float | None = None
+) -> shapes.Token:
+    """Makes a token that reaches only this user's sessions. It is not stored, and cannot be shown again."""
+    caller, holder = context.caller, User(check_owner(user, "user"), may_approve)
+    return shapes.Token(await caller.users.create_token(caller.identity.tenant, holder, expires_seconds))
+
+
+@METHODS.method("token.revoke", "write")
+async def revoke_tokens(context: Context, user: str) -> None:
+    """Ends a user's tokens and connections. Their sessions stay."""
+    await context.caller.users.revoke(context.caller.identity.tenant, check_owner(user, "user"))
+
+
 @METHODS.method("server.info", "read")
 async def describe_server(context: Context) -> shapes.ServerInfo:
     """Tercet's version, the agents' names, the default model, the tenant and, for the operator, the data directory."""
     caller, locations = context.caller, context.caller.backend.locations
-    data = valid_text(str(caller.backend.settings.data)) if caller.is_operator else None
+    data = valid_text(str(caller.backend.settings.data)) if caller.identity.is_operator else None
     model = locations.model(locations.agent(None), None).name
-    return shapes.ServerInfo(openrpc.version(), tuple(locations.agents), model, data, caller.tenant)
+    return shapes.ServerInfo(openrpc.version(), tuple(locations.agents), model, data, caller.identity.tenant)
 
 
 @METHODS.method("server.actors", "read")

@@ -32,7 +32,7 @@ def document(methods: Iterable[Method]) -> JsonObject:
         "InvalidParams": {"code": rpc.INVALID_PARAMS, "message": "data.type is invalid_params"},
         "Refused": {
             "code": rpc.SERVER_ERROR,
-            "message": "data.type is not_found, conflict, limit_exceeded or unavailable",
+            "message": "data.type is not_found, conflict, forbidden, limit_exceeded or unavailable",
         },
     }
     return {

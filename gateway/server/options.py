@@ -4,27 +4,28 @@ import math
 import os
 import re
 import ssl
-from collections.abc import Collection
-from typing import TypedDict
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from typing import Any, TypeAlias, TypedDict
 
 from attrs import field, frozen
 
 from tercet.gateway.protocol.link import KEEPALIVE_SECONDS, check_token
 from tercet.schema.arguments import check_integer, check_name
 from tercet.schema.errors import InvalidParams
+from tercet.schema.values import User
 
 _match_origin = re.compile(r"([a-z][a-z0-9+.-]*://[a-z0-9._:\[\]-]+)/?").fullmatch
 
 
-class GatewayOptions(TypedDict, total=False):
-    """The keyword arguments of `serve`."""
+Authenticate: TypeAlias = Callable[[Mapping[str, str]], Awaitable[User | None]]
 
-    host: str
-    port: int
+
+class AccessOptions(TypedDict, total=False):
+    """The keyword arguments of `AsgiGateway`."""
+
     token: str | None
+    authenticate: Authenticate | None
     allowed_origins: Collection[str]
-    certificate: str | os.PathLike[str] | None
-    key: str | os.PathLike[str] | None
     max_frame_bytes: int
     max_connections: int
     max_requests: int
@@ -33,6 +34,15 @@ class GatewayOptions(TypedDict, total=False):
     max_queued_bytes: int
     keepalive_seconds: float
     request_timeout_seconds: float
+
+
+class GatewayOptions(AccessOptions, total=False):
+    """The keyword arguments of `serve`."""
+
+    host: str
+    port: int
+    certificate: str | os.PathLike[str] | None
+    key: str | os.PathLike[str] | None
 
 
 def _read_origins(origins: Collection[str]) -> frozenset[str]:
@@ -53,6 +63,7 @@ class GatewaySettings:
     host: str = "127.0.0.1"
     port: int = 0
     token: str | None = field(default=None, repr=False)
+    authenticate: Authenticate | None = None
     allowed_origins: frozenset[str] = field(default=(), converter=_read_origins)
     certificate: str | os.PathLike[str] | None = None
     key: str | os.PathLike[str] | None = None
@@ -70,6 +81,8 @@ class GatewaySettings:
         check_integer(self.port, "port", 0, 65_535)
         if self.token is not None:
             check_token(self.token)
+        if not (self.authenticate is None or callable(self.authenticate)):
+            raise InvalidParams(f"authenticate must be an async function of the headers, not {self.authenticate!r:.60}")
         for name in ("max_connections", "max_requests", "max_waits", "max_subscriptions"):
             check_integer(getattr(self, name), name, 1)
         for name in ("max_frame_bytes", "max_queued_bytes"):
@@ -80,9 +93,9 @@ class GatewaySettings:
                 raise InvalidParams(f"{name} must be a number above 0, not {seconds!r:.60}")
 
 
-def make_settings(options: GatewayOptions) -> GatewaySettings:
-    if unknown := options.keys() - GatewayOptions.__annotations__.keys():
-        raise InvalidParams(f"unknown option {min(unknown)!r} (known: {', '.join(GatewayOptions.__annotations__)})")
+def make_settings(options: Mapping[str, Any], kind: type = GatewayOptions) -> GatewaySettings:
+    if unknown := options.keys() - kind.__annotations__.keys():
+        raise InvalidParams(f"unknown option {min(unknown)!r} (known: {', '.join(kind.__annotations__)})")
     return GatewaySettings(**options)
 
 

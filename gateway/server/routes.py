@@ -1,21 +1,20 @@
 """What the port answers: the WebSockets of clients and workspaces, `/rpc`, `/metrics`, `/healthz` and the console."""
 
 import logging
-from contextlib import AbstractContextManager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
-import trio
-from trio_websocket import WebSocketConnection, wrap_server_stream
 from wsproto.frame_protocol import CloseReason
 
-from tercet.gateway.protocol.link import MAX_FRAME_HEADER, SOCKET_OPTIONS, SUBPROTOCOL, Link
 from tercet.gateway.server.access import NO_TENANT, Access, Caller, Target
 from tercet.gateway.server.dispatch import open_dispatcher
-from tercet.gateway.server.http import Exchange, Refusal, RequestHead, Response
+from tercet.gateway.server.http import Refusal, RequestHead, Response
 from tercet.gateway.server.listener import Accepted
 from tercet.gateway.server.options import GatewaySettings
-from tercet.gateway.server.static import console_files
+from tercet.gateway.server.static import console_file
+from tercet.gateway.server.users import Identity
 from tercet.gateway.server.workspaces import attend_workspace
-from tercet.runtime.runtime import Runtime
+from tercet.runtime.runtime import backend_of
 from tercet.schema.errors import InvalidParams
 from tercet.workspace.wire import MAX_REPORT_BYTES, check_workspace_name
 
@@ -32,100 +31,95 @@ class Routes:
         self._access, self._settings = access, settings
 
     async def answer(self, accepted: Accepted) -> None:
-        exchange = Exchange(accepted.stream, self._settings.request_timeout_seconds)
         try:
-            response = await self._route(accepted, exchange, await exchange.read_head())
+            response = await self._route(accepted, await accepted.exchange.read_head())
         except Refusal as refusal:
             logger.debug("Refused a request with %d: %s", refusal.response.status, refusal)
             response = refusal.response
         if response is not None:
-            await exchange.respond(response)
+            await accepted.exchange.respond(response)
 
-    async def _route(self, accepted: Accepted, exchange: Exchange, head: RequestHead) -> Response | None:
+    async def _route(self, accepted: Accepted, head: RequestHead) -> Response | None:
         access = self._access
         target = access.target(head)
         if origin := access.allowed_origin(head):
-            exchange.headers["Access-Control-Allow-Origin"] = origin
+            accepted.exchange.headers["Access-Control-Allow-Origin"] = origin
+            if self._settings.authenticate is not None:
+                accepted.exchange.headers["Access-Control-Allow-Credentials"] = "true"
         if "websocket" in map(str.lower, head.items("upgrade")):
-            await self._upgrade(accepted, head, target, bytes(exchange.received))
+            await self._upgrade(accepted, head, target)
             return None
         if target.route == "/rpc":
             if head.method == "OPTIONS" and origin:
                 return Response(204, headers=_PREFLIGHT)
-            is_operator = access.authorise(head, target)
+            identity = await access.authorise(head, target)
             _check_method(head, "POST")
-            with await self._admit(accepted, target) as runtime:
-                return await self._call(accepted, Caller(runtime, target.tenant, is_operator), exchange, head)
+            async with self._admitted(accepted, identity, target) as caller:
+                return await self._call(accepted, caller, head)
             raise Refusal(503, "the request was cut off, and may or may not have taken effect: the tenant has crashed")
         if target == Target("/metrics"):
-            access.authorise(head, target)
+            await access.authorise(head, target)
             _check_method(head, "GET", "HEAD")
             from tercet.gateway.server.metrics import render_metrics
 
             return render_metrics(access.runtime, accepted.listener, access.tenants)
-        response = Response(200, b"ok\n") if target.route == "/healthz" else console_files().get(target.route)
+        is_probe = target.route == "/healthz"
+        response = Response(200, b"ok\n") if is_probe else console_file(target.route, head.prefix + head.path)
         if response is None:
-            base = "/t/NAME" if access.tenants else ""
+            base = head.prefix + ("/t/NAME" if access.tenants else "")
             raise Refusal(
                 404, f"there is nothing at this path: the console is at {base or '/'}, and JSON-RPC at {base}/rpc"
             )
         _check_method(head, "GET", "HEAD")
         return Response(200, f"{NO_TENANT}\n".encode()) if access.tenants and target == Target("/") else response
 
-    async def _upgrade(self, accepted: Accepted, head: RequestHead, target: Target, received: bytes) -> None:
+    async def _upgrade(self, accepted: Accepted, head: RequestHead, target: Target) -> None:
         workspace = _workspace_name(target.route)
         _check_upgrade(head)
-        is_operator = self._access.authorise(head, target)
+        identity = await self._access.authorise(head, target)
         if workspace is None:
-            with await self._admit(accepted, target) as runtime:
-                await self._converse(accepted, Caller(runtime, target.tenant, is_operator), received)
+            async with self._admitted(accepted, identity, target) as caller:
+                await self._converse(accepted, caller)
             return
         workspaces = self._access.workspaces_of(target)
         accepted.admit()
 
         async def attend(accepted: Accepted) -> None:
-            link = self._link(accepted, MAX_REPORT_BYTES, received)
-            async with link.opened(self._shake_hands):
-                await attend_workspace(link, workspaces, workspace, target.tenant)
+            async with accepted.exchange.upgraded(MAX_REPORT_BYTES) as socket:
+                await attend_workspace(socket, workspaces, workspace, target.tenant)
 
         # Sessions stop after the gateway, and need their workspaces to reach a boundary.
         accepted.takeover = attend
 
-    async def _admit(self, accepted: Accepted, target: Target) -> AbstractContextManager[Runtime]:
+    @asynccontextmanager
+    async def _admitted(self, accepted: Accepted, identity: Identity, target: Target) -> AsyncIterator[Caller]:
         accepted.admit()
-        with accepted.queueing:
-            return await self._access.runtime_of(target)
-        raise Refusal(503, "the gateway is stopping: try again later")
+        users, held = self._access.users, None
+        with users.connected(identity, accepted.reading):
+            with accepted.queueing:
+                held = await self._access.runtime_of(target)
+            if held is None:
+                raise Refusal(503, "the gateway is stopping: try again later")
+            with held as runtime:
+                backend = backend_of(runtime)
+                yield Caller(backend.for_user(identity.user.id) if identity.user else backend, identity, users)
 
-    def _link(self, accepted: Accepted, max_message_bytes: int, received: bytes) -> Link:
-        return Link(
-            accepted.stream,
-            is_client=False,
-            max_message_bytes=max_message_bytes,
-            max_queued_bytes=self._settings.max_queued_bytes,
-            keepalive_seconds=self._settings.keepalive_seconds,
-            replay=received,
-        )
-
-    async def _converse(self, accepted: Accepted, caller: Caller, received: bytes) -> None:
-        settings = self._settings
-        link = self._link(accepted, settings.max_frame_bytes, received)
-        async with link.opened(self._shake_hands), open_dispatcher(caller, settings, link.send, link) as dispatcher:
+    async def _converse(self, accepted: Accepted, caller: Caller) -> None:
+        async with (
+            accepted.exchange.upgraded(self._settings.max_frame_bytes) as socket,
+            open_dispatcher(caller, self._settings, socket.send, socket) as dispatcher,
+        ):
             with accepted.reading:
-                while (message := await link.receive()) is not None:
+                while (message := await socket.receive()) is not None:
                     await dispatcher.take(message)
             if accepted.reading.cancelled_caught:
-                link.close_code = CloseReason.GOING_AWAY
+                socket.close_code = (
+                    CloseReason.POLICY_VIOLATION if caller.identity.has_ended else CloseReason.GOING_AWAY
+                )
 
-    async def _shake_hands(self, nursery: trio.Nursery, stream: trio.abc.Stream) -> WebSocketConnection:
-        request = await wrap_server_stream(nursery, stream, **SOCKET_OPTIONS)
-        return await request.accept(
-            subprotocol=SUBPROTOCOL if SUBPROTOCOL in request.proposed_subprotocols else None,
-            extra_headers=[(MAX_FRAME_HEADER, b"%d" % self._settings.max_frame_bytes)],
-        )
-
-    async def _call(self, accepted: Accepted, caller: Caller, exchange: Exchange, head: RequestHead) -> Response:
-        body = await exchange.read_body(head, self._settings.max_frame_bytes)
+    async def _call(self, accepted: Accepted, caller: Caller, head: RequestHead) -> Response:
+        body = await accepted.exchange.read_body(head)
+        caller.identity.check_not_ended()
         replies: list[str] = []
 
         def reply(text: str) -> None:
@@ -136,8 +130,9 @@ class Routes:
             if not await dispatcher.take(body):
                 return Response(204)
             with accepted.reading:
-                await exchange.wait_hung_up()
+                await accepted.exchange.wait_hung_up()
         if not replies:
+            caller.identity.check_not_ended()
             raise Refusal(503, "the request was cut off, because the gateway is stopping: send it again")
         return Response(200, replies[0].encode(), "application/json")
 

@@ -4,14 +4,19 @@ import errno
 import logging
 import secrets
 import socket
-from typing import Unpack
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
+from typing import Any, Unpack
 from urllib.parse import quote
 
 import trio
 from attrs import field, frozen
 
+from tercet.bridge.blocks import Block
+from tercet.bridge.loops import run_on
 from tercet.gateway.server.access import Access
-from tercet.gateway.server.listener import Listener
+from tercet.gateway.server.listener import Listener, Port
 from tercet.gateway.server.options import GatewayOptions, GatewaySettings, load_tls, make_settings
 from tercet.gateway.server.routes import Routes
 from tercet.runtime.backend import Backend
@@ -44,9 +49,28 @@ async def serve(
 ) -> None:
     """Offers a runtime over WebSocket and HTTP. For `nursery.start`, which returns the `Gateway`.
 
-    It ends when the runtime stops. Cancelling it drops the connections, and leaves the sessions running.
+    It ends when the runtime stops. Cancelling it ends the connections, and leaves the sessions running.
     """
-    await run_gateway(runtime, None, options, task_status)
+    await run_on(backend_of(runtime).loop, lambda: run_gateway(runtime, None, options, task_status))
+
+
+def open_gateway(runtime: Runtime, **options: Unpack[GatewayOptions]) -> AbstractAsyncContextManager[Gateway]:
+    """As `serve`, for the length of an `async with`, on Trio or on asyncio."""
+    return Block(backend_of(runtime).loop, lambda: started(partial(run_gateway, runtime, None, options)))
+
+
+@asynccontextmanager
+async def started(run: Callable[..., Awaitable[None]]) -> AsyncIterator[Any]:
+    """`nursery.start` as a block. At its end the task is cancelled, and has a moment to finish the writes under way."""
+    try:
+        async with trio.open_nursery() as nursery:
+            yield await nursery.start(run)
+            nursery.cancel_scope.cancel()
+    except BaseExceptionGroup as group:
+        failure = sole_error(group)
+    else:
+        return
+    raise failure
 
 
 async def run_gateway(
@@ -60,29 +84,55 @@ async def run_gateway(
     # The sockets belong to no actor, so that the port outlives a restart.
     sockets = await _listen(settings)
     try:
-        token = settings.token or await _generated_token(backend)
-        backend.keep_secret(token)
+        token = await operator_token(backend, settings)
         port, secure = sockets[0].socket.getsockname()[1], "s" if tls else ""
         nearby = _authority(_LOOPBACKS.get(settings.host, settings.host), port)
         await _store_address(backend, f"ws{secure}://{nearby}", token, settings, tenants is not None)
         url = f"ws{secure}://{_authority(settings.host, port)}"
         console = f"http{secure}://{nearby}/{'t/default' if tenants else ''}#{quote(token, safe='')}"
-        answer = Routes(Access(runtime, token, settings, tenants), settings).answer
-        async with trio.open_nursery() as outliving:
-            listener = Listener(sockets, tls, settings, answer, outliving, tenants.max_descriptors if tenants else 0)
-            backend.tree.add(ACTOR_NAME, listener.run, capacity=1, grace_seconds=GRACE_SECONDS)
-            try:
-                logger.debug("The gateway listens on %s", url)
-                task_status.started(Gateway(url, token, console))
-                await backend.tree.wait_stopped()
-            finally:
-                await backend.tree.remove(ACTOR_NAME)
-            outliving.cancel_scope.cancel()
+        async with trio.open_nursery() as nursery:
+            await nursery.start(run_listener, runtime, tenants, settings, token, ACTOR_NAME, Port(sockets, tls))
+            logger.debug("The gateway listens on %s", url)
+            task_status.started(Gateway(url, token, console))
     except BaseExceptionGroup as group:
         raise sole_error(group) from None
     finally:
         for each in sockets:
             each.socket.close()
+
+
+async def run_listener(
+    runtime: Runtime,
+    tenants: Tenants | None,
+    settings: GatewaySettings,
+    token: str,
+    name: str,
+    port: Port | None,
+    task_status: trio.TaskStatus[Listener],
+) -> None:
+    """Keeps a gateway's actor in the runtime's tree, until that stops or this is cancelled."""
+    backend = backend_of(runtime)
+    access = Access(runtime, token, settings, tenants)
+    async with trio.open_nursery() as outliving:
+        reserved = tenants.max_descriptors if tenants else 0
+        listener = Listener(port, settings, Routes(access, settings).answer, outliving, reserved)
+        backend.tree.add(name, listener.run, capacity=1, grace_seconds=GRACE_SECONDS)
+        try:
+            outliving.start_soon(access.users.watch)
+            with trio.move_on_after(GRACE_SECONDS):
+                await listener.has_run.wait()
+            task_status.started(listener)
+            await backend.tree.wait_stopped()
+        finally:
+            with trio.move_on_after(GRACE_SECONDS, shield=True):
+                await backend.tree.remove(name)
+        outliving.cancel_scope.cancel()
+
+
+async def operator_token(backend: Backend, settings: GatewaySettings) -> str:
+    token = settings.token or await _generated_token(backend)
+    backend.keep_secret(token)
+    return token
 
 
 async def _listen(settings: GatewaySettings) -> list[trio.SocketListener]:

@@ -6,8 +6,8 @@ import trio
 
 from tercet.actors.session.followers import Notice, Subscription
 from tercet.gateway.protocol import rpc
-from tercet.gateway.protocol.link import Link
 from tercet.gateway.protocol.shapes import Ended
+from tercet.gateway.server.http import Socket
 from tercet.gateway.server.options import GatewaySettings
 from tercet.runtime.backend import Backend
 from tercet.schema import codec
@@ -23,7 +23,7 @@ _NAMES: dict[type, str] = {Record: "event", Delta: "delta", Synced: "synced", En
 
 
 class Subscriptions:
-    def __init__(self, nursery: trio.Nursery, link: Link, settings: GatewaySettings) -> None:
+    def __init__(self, nursery: trio.Nursery, link: Socket, settings: GatewaySettings) -> None:
         self._nursery, self._link, self._limit = nursery, link, settings.max_subscriptions
         # Far below the mark at which requests pause, so that a busy session cannot hold up an interrupt.
         self._pause_bytes = settings.max_queued_bytes // 256

@@ -5,7 +5,8 @@ import logging
 import trio
 from wsproto.frame_protocol import CloseReason
 
-from tercet.gateway.protocol.link import HANDSHAKE_SECONDS, Link
+from tercet.gateway.protocol.link import HANDSHAKE_SECONDS
+from tercet.gateway.server.http import Socket
 from tercet.schema import codec
 from tercet.schema.errors import InvalidParams
 from tercet.workspace import wire
@@ -14,7 +15,7 @@ from tercet.workspace.connections import ConnectedWorkspaces, WorkspaceConnectio
 logger = logging.getLogger("tercet.gateway")
 
 
-async def attend_workspace(link: Link, workspaces: ConnectedWorkspaces, name: str, tenant: str | None) -> None:
+async def attend_workspace(link: Socket, workspaces: ConnectedWorkspaces, name: str, tenant: str | None) -> None:
     """Carries the calls for the workspace `name` until the link ends, or the peer breaks the protocol."""
     who = f"The workspace {name}{f' of the tenant {tenant}' if tenant else ''}"
     try:
@@ -35,7 +36,7 @@ async def attend_workspace(link: Link, workspaces: ConnectedWorkspaces, name: st
         link.close_code = CloseReason.POLICY_VIOLATION
 
 
-async def _hello(link: Link) -> str:
+async def _hello(link: Socket) -> str:
     """The instance that is calling."""
     frame = None
     with trio.move_on_after(HANDSHAKE_SECONDS):

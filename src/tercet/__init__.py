@@ -1,4 +1,4 @@
-"""Tercet: an actor runtime on Trio for durable LLM agent sessions.
+"""Tercet: an actor runtime on Trio for durable LLM agent sessions, for Trio, asyncio and blocking code.
 
 Names load on first use, so that a client does not import the stores, nor an embedded runtime the gateway.
 """
@@ -12,14 +12,17 @@ if TYPE_CHECKING:
     from tercet.context.builtin import builtin_context
     from tercet.context.source import ContextScope, ContextSource
     from tercet.gateway.client.client import Client, connect
-    from tercet.gateway.server.serve import Gateway, serve
+    from tercet.gateway.server.asgi import AsgiGateway
+    from tercet.gateway.server.serve import Gateway, open_gateway, serve
     from tercet.models.model import Answer, Call, Model, ModelError, ModelRequest
     from tercet.models.resolver import ModelSettings
     from tercet.runtime.runtime import Runtime, open_runtime, run_runtime
     from tercet.schema.api import SessionHandle, Sessions
+    from tercet.schema.codec import to_json
     from tercet.schema.errors import (
         Conflict,
         EffectUnknown,
+        Forbidden,
         InvalidParams,
         LimitExceeded,
         NotFound,
@@ -42,6 +45,7 @@ if TYPE_CHECKING:
         Session,
         SessionPage,
         StateEntry,
+        User,
     )
     from tercet.tools.builtin import builtin_tools
     from tercet.tools.function import tool
@@ -51,7 +55,9 @@ if TYPE_CHECKING:
 _HOMES = {
     "actors.storage.engines.database": "Sql SqlDriver",
     "gateway.client.client": "Client connect",
-    "gateway.server.serve": "Gateway serve",
+    "gateway.server.serve": "Gateway open_gateway serve",
+    "gateway.server.asgi": "AsgiGateway",
+    "schema.codec": "to_json",
     "agents.agent": "Agent",
     "context.builtin": "builtin_context",
     "context.source": "ContextScope ContextSource",
@@ -63,10 +69,10 @@ _HOMES = {
     "tools.mcp.server": "McpServer",
     "tools.tool": "ToolContext ToolError",
     "schema.api": "SessionHandle Sessions",
-    "schema.errors": "Conflict EffectUnknown InvalidParams LimitExceeded NotFound TercetError Unavailable",
+    "schema.errors": "Conflict EffectUnknown Forbidden InvalidParams LimitExceeded NotFound TercetError Unavailable",
     "schema.messages": "Failure ImagePart Message ReasoningPart TextPart ToolPart Usage",
     "schema.values": "ActorStatistics Delta Event EventPage MessagePage Outcome OutputPage PendingInput "
-    "PermissionRequest Receipt Session SessionPage StateEntry",
+    "PermissionRequest Receipt Session SessionPage StateEntry User",
     "runtime.runtime": "Runtime open_runtime run_runtime",
 }
 
@@ -74,6 +80,7 @@ __all__ = [
     "ActorStatistics",
     "Agent",
     "Answer",
+    "AsgiGateway",
     "Call",
     "Client",
     "Conflict",
@@ -84,6 +91,7 @@ __all__ = [
     "Event",
     "EventPage",
     "Failure",
+    "Forbidden",
     "Gateway",
     "ImagePart",
     "InvalidParams",
@@ -118,19 +126,22 @@ __all__ = [
     "ToolPart",
     "Unavailable",
     "Usage",
+    "User",
     "builtin_context",
     "builtin_tools",
     "connect",
+    "open_gateway",
     "open_runtime",
     "run_runtime",
     "serve",
+    "to_json",
     "tool",
 ]
 
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        if name in ("actors", "supervision", "testing"):
+        if name in ("actors", "blocking", "supervision", "testing"):
             return importlib.import_module(f"tercet.{name}")
         for module, names in _HOMES.items():
             if name in names.split():

@@ -2,14 +2,16 @@
 
 import itertools
 import json
-from contextlib import asynccontextmanager, suppress
-from functools import partial
+from contextlib import ExitStack, asynccontextmanager, suppress
+from functools import cache, partial
+from urllib.parse import urlsplit
 
 import pytest
 import trio
 from trio_websocket import open_websocket_url
 
 import tercet
+from support.asgi import PREFIX, AsgiServer
 from tercet.schema.errors import sole_error
 
 TOKEN = "test-token"
@@ -84,14 +86,15 @@ class Peer:
 class Site:
     def __init__(self, runtime, gateway, model):
         self.runtime, self.gateway, self.model = runtime, gateway, model
-        self.port = int(gateway.url.rpartition(":")[2])
+        address = urlsplit(gateway.url)
+        self.port, self._prefix = address.port, address.path.rstrip("/")
 
     def client(self, **options):
-        return tercet.connect(self.gateway.url, token=self.gateway.token, **options)
+        return tercet.connect(self.gateway.url, **{"token": self.gateway.token, **options})
 
     @asynccontextmanager
-    async def peer(self):
-        headers = [(b"Authorization", f"Bearer {self.gateway.token}".encode())]
+    async def peer(self, token=None):
+        headers = [(b"Authorization", f"Bearer {token or self.gateway.token}".encode())]
         async with open_websocket_url(self.gateway.url, extra_headers=headers, max_message_size=2**26) as socket:
             yield Peer(socket)
 
@@ -100,7 +103,8 @@ class Site:
 
     def head(self, line, headers):
         """A header given as `None` is left out."""
-        every = {"Host": f"127.0.0.1:{self.port}", "Authorization": f"Bearer {self.gateway.token}", **headers}
+        usual = {"Host": f"127.0.0.1:{self.port}", "Authorization": f"Bearer {self.gateway.token}"}
+        every, line = usual | {"Connection": "close"} | headers, line.replace(" /", f" {self._prefix}/", 1)
         lines = [f"{name}: {value}" for name, value in every.items() if value is not None]
         return "\r\n".join([f"{line} HTTP/1.1", *lines, "", ""]).encode("latin-1")
 
@@ -110,7 +114,8 @@ class Site:
             await stream.send_all(self.head(line, {"Content-Length": len(body), **(headers or {})}) + body)
             head, _, content = (await self.rest(stream)).partition(b"\r\n\r\n")
         first, *lines = head.decode().split("\r\n")
-        return int(first.split()[1]), dict(line.split(": ", 1) for line in lines), content
+        fields = (line.split(": ", 1) for line in lines)
+        return int(first.split()[1]), {name.title(): value for name, value in fields}, content
 
     async def handshake(self, headers=None, path="/"):
         """The status, and the stream."""
@@ -145,19 +150,36 @@ class Site:
 
 
 @pytest.fixture
-def open_site(tmp_path, caplog):
+def way():
+    """How the gateway is served. A test that is parametrized with an ASGI server's name runs on that."""
+    return "port"
+
+
+@pytest.fixture(scope="session")
+def asgi_server():
+    with ExitStack() as servers:
+        yield cache(lambda kind: servers.enter_context(AsgiServer(kind)))
+
+
+@pytest.fixture
+def open_site(tmp_path, caplog, way, asgi_server):
     """Nothing that a peer does may be logged as an error, unless the test clears the log."""
 
     @asynccontextmanager
-    async def open_site(**options):
-        model = Halting()
-        agents = [tercet.Agent(model=model)]
+    async def open_site(agents=None, **options):
+        model, options = Halting(), {"token": TOKEN, **options}
+        agents = agents or [tercet.Agent(model=model)]
         try:
             with trio.fail_after(60):
                 opening = tercet.open_runtime(tmp_path / "data", agents, grace_seconds=0)
                 async with trio.open_nursery() as nursery, opening as runtime:
-                    serve = partial(tercet.serve, runtime, **{"token": TOKEN, **options})
-                    yield Site(runtime, await nursery.start(serve), model)
+                    if way == "port":
+                        yield Site(runtime, await nursery.start(partial(tercet.serve, runtime, **options)), model)
+                    else:
+                        server = asgi_server(way)
+                        server.gateway, url = tercet.AsgiGateway(**options), f"ws://127.0.0.1:{server.port}{PREFIX}/"
+                        async with server.gateway.serving(runtime):
+                            yield Site(runtime, tercet.Gateway(url, server.gateway.token, ""), model)
         except BaseExceptionGroup as group:
             raise sole_error(group) from None
         assert not [record.getMessage() for record in caplog.records if record.levelname == "ERROR"]

@@ -18,7 +18,7 @@ def test_what_serves_a_verb_takes_its_parameters(name):
     taken = (
         list(attrs.fields_dict(command)) if command else list(inspect.signature(backend._HANDLERS[name]).parameters)[1:]
     )
-    assert taken == list(attrs.fields_dict(VERBS[name].params))
+    assert [each for each in taken if each != "for_user"] == list(attrs.fields_dict(VERBS[name].params))
     assert METHODS[name].params is VERBS[name].params and METHODS[name].summary
 
 

@@ -24,6 +24,7 @@ FAILURES = ("rate_limit", "server", "connection", "authentication", "context_ove
 def make_agent(world):
     async def act(name, context):
         effect = Effect.of(name, context)
+        world.ledger.contexts.append(context)
         trouble = world.random.choice(TROUBLES) if world.strikes("tool misbehaves") else None
         # An interrupt returns once such a tool is abandoned, though it goes on.
         with _at_work(world, None if trouble == "swallow" else context.session_id):

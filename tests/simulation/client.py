@@ -7,6 +7,8 @@ import trio
 
 import tercet
 
+OWNERS = {"ses_b": "one", "ses_c": "two"}
+
 
 class Client:
     def __init__(self, world, session_id, watchers):
@@ -16,10 +18,10 @@ class Client:
         """What the calls that have not returned are waiting for."""
         self._world, self._ledger, self._watchers = world, world.ledger, watchers
         self._numbers, self._sent, self._receipts = itertools.count(1), [], {}
-        self._counted = 0
+        self._counted, self._owner = 0, OWNERS.get(session_id)
 
     async def create(self):
-        await self._world.call(lambda runtime: runtime.create_session(self.id))
+        await self._world.call(lambda runtime: runtime.create_session(self.id, owner=self._owner, metadata={"a": 0}))
 
     async def act(self, count):
         world = self._world
@@ -93,7 +95,8 @@ class Client:
             await self._send(*self._world.random.choice(self._sent), persist)
 
     async def _send(self, id, delivery, resume, persist):
-        receipt = await self._call(lambda session: session.prompt(id, id=id, delivery=delivery, resume=resume), persist)
+        options = {"id": id, "delivery": delivery, "resume": resume, "metadata": {"a": id} if int(id[-1]) % 2 else None}
+        receipt = await self._call(lambda session: session.prompt(id, **options), persist)
         self._world.note(f"{self.id} client: {id} is acknowledged")
         self._ledger.receipts.append(receipt)
         if self._receipts.setdefault(id, receipt) is receipt:
@@ -164,7 +167,7 @@ class Client:
                 if reply != "reject":
                     self._ledger.approved_calls.add(asked["call_id"])
                 if reply == "always":
-                    self._ledger.granted_tools.add(asked["tool"])
+                    self._ledger.granted_tools.add((self._owner, asked["tool"]))
                 await self._reply(asked["id"], reply, message)
 
     async def _reply(self, id, reply, message):

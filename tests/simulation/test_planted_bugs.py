@@ -8,6 +8,7 @@ from attrs import evolve
 from simulation.run import simulate
 from tercet.actors.session import followers
 from tercet.actors.session.machine import commands, fold, rules
+from tercet.actors.session.machine.state import SessionState
 from tercet.actors.storage import queries
 from tercet.actors.storage.cache.recent import Recent
 from tercet.agents import toolbox
@@ -145,6 +146,15 @@ def a_projection_is_not_written(patch):
     wrap_rule(patch, commands.AnswerPermission, answer)
 
 
+def an_earlier_prompts_metadata_stays(patch):
+    wrap(
+        patch,
+        SessionState,
+        "metadata_seq_after",
+        lambda original, state, inputs: original(state, inputs) or state.metadata_seq,
+    )
+
+
 def a_sequence_number_is_skipped(patch):
     def emit(original, self, data, *rest):
         self.state.seq += isinstance(data, events.StepRecovered)
@@ -174,6 +184,7 @@ def a_sequence_number_is_skipped(patch):
         (an_event_is_delivered_twice, "subscribers_see_the_log"),
         (an_unheard_commit_is_ignored, "outcomes_never_change"),
         (a_projection_is_not_written, "projections_equal_replay"),
+        (an_earlier_prompts_metadata_stays, "tools_know_whom_they_serve"),
         (a_sequence_number_is_skipped, "sequences_have_no_gaps"),
     ],
 )

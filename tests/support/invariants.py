@@ -207,7 +207,7 @@ def no_unapproved_call_runs(log, ledger):
             in_time = approved_at.get(call_id, log.session.seq) < started_at.get(call_id, 0)
             if not (in_time and call_id in ledger.approved_calls):
                 yield f"{run.tool} ran for {call_id} without its approval"
-        elif run.tool in ledger.guarded_tools - ledger.granted_tools:
+        elif run.tool in ledger.guarded_tools and (log.session.owner, run.tool) not in ledger.granted_tools:
             yield f"{run.tool} ran for {call_id} without asking"
     for id, count in Counter(event.data["id"] for event in log.of("permission.replied")).items():
         if count > 1:
@@ -328,6 +328,20 @@ def _outcome(log, input_id):
     return None
 
 
+def tools_know_whom_they_serve(log, ledger):
+    admitted = {event.data["id"]: event.data for event in log.of("prompt.admitted")}
+    latest, of_call = {}, {}
+    for event in log.events:
+        if kind(event) == "prompt.promoted" and not (prompt := admitted.get(event.data["id"], {})).get("synthetic"):
+            latest = prompt.get("metadata", {})
+        elif kind(event) == "tool.called":
+            of_call[event.data["call_id"]] = latest
+    for context in ledger.contexts:
+        own, seen = of_call.get(context.call_id), (context.owner, context.metadata, context.prompt_metadata)
+        if own is not None and seen != (log.session.owner, log.session.metadata | own, own):
+            yield f"{context.call_id} was given {seen}, after a prompt with {own}"
+
+
 CHECKS = (
     sequences_have_no_gaps,
     inputs_are_kept,
@@ -341,6 +355,7 @@ CHECKS = (
     no_stale_write_commits,
     requests_hold_no_open_call,
     no_unapproved_call_runs,
+    tools_know_whom_they_serve,
     stops_are_not_undone,
     recovery_stays_in_budget,
     only_crashes_add_continues,

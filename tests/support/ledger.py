@@ -47,8 +47,9 @@ class Ledger:
     resumes: Counter = field(factory=Counter)
     """Resumes sent, by session."""
     approved_calls: set[str] = field(factory=set)
-    granted_tools: set[str] = field(factory=set)
-    """Tools for which `always` was sent."""
+    granted_tools: set[tuple[str | None, str]] = field(factory=set)
+    """The owners and tools for which `always` was sent."""
+    contexts: list[tercet.ToolContext] = field(factory=list)
     outcomes: list[tuple[str, str, tercet.Outcome]] = field(factory=list)
     """The session, input and answer of each `wait`."""
     subscriptions: list[tuple[str, list[tercet.Event]]] = field(factory=list)

@@ -6,6 +6,7 @@ import attrs
 import trio
 
 import tercet
+import tercet.blocking
 from tercet.actors import Address, Mailbox, Request
 from tercet.supervision import Supervisor
 from tercet.testing import Call, ScriptedModel
@@ -22,6 +23,20 @@ async def refund(order_id: str, cents: int, context: tercet.ToolContext) -> str:
 def look_up(order_id: str) -> int:
     """Look up an order's total."""
     return len(order_id)
+
+
+@tercet.tool
+async def balance(context: tercet.ToolContext[dict[str, int]]) -> int:
+    """Look up the owner's balance."""
+    assert_type(context.deps, dict[str, int])
+    return context.deps[context.owner or ""]
+
+
+def without_a_loop() -> None:
+    with tercet.blocking.open_runtime("data", deps={}) as runtime:
+        session = runtime.create_session(owner="one")
+        assert_type(session.wait(session.prompt("Hello").id), tercet.Outcome)
+        session.prompt("Now", delivery="now")  # type: ignore[arg-type]
 
 
 def script(request: tercet.ModelRequest) -> str | Call:

@@ -3,7 +3,7 @@
 from collections.abc import Container, Mapping
 from typing import ClassVar, TypeAlias, TypeVar
 
-from attrs import frozen
+from attrs import field, frozen
 
 from tercet.actors.request import Request
 from tercet.actors.session.machine.state import SessionState
@@ -26,6 +26,8 @@ class Command(Request[T]):
     verb: ClassVar[str | None] = None
     """The verb that this command serves with no other code. Its fields are then that verb's parameters."""
     session_id: str
+    for_user: str | None = field(default=None, kw_only=True)
+    """To this user, a session that another owns does not exist."""
 
     def message_id(self) -> str | None:
         """The id whose earlier use the rule needs to find in `Change.admissions`."""

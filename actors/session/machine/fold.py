@@ -71,7 +71,9 @@ class Change:
 
 
 def user_message(seq: int, prompt: events.PromptAdmitted) -> Message:
-    return Message(prompt.id, seq, "user", (TextPart(prompt.text), *prompt.images), prompt.synthetic)
+    return Message(
+        prompt.id, seq, "user", (TextPart(prompt.text), *prompt.images), prompt.synthetic, metadata=prompt.metadata
+    )
 
 
 def fingerprint(name: str, arguments: JsonObject) -> str:
@@ -84,10 +86,12 @@ def _created(change: Change, state: SessionState, data: events.Created) -> None:
     state.log_id, state.created_at = change.events[-1][1], change.now
     state.title, state.agent, state.model, state.model_pinned = data.title, data.agent, data.model, data.model_pinned
     state.directory, state.workspace = data.directory, data.workspace
+    state.owned_by, state.metadata, state.parent_id = data.owner, data.metadata, data.parent_id
 
 
 def _updated(change: Change, state: SessionState, data: events.Updated) -> None:
     state.title = state.title if data.title is None else data.title
+    state.metadata = state.metadata if data.metadata is None else data.metadata
     if data.agent and (state.step or state.calls):
         state.step_agent = state.step_agent or state.agent
     state.agent = data.agent or state.agent
@@ -116,7 +120,7 @@ def _set_held(change: Change, is_held: Callable[[Pending], bool]) -> None:
 
 
 def _admitted(change: Change, state: SessionState, data: events.PromptAdmitted) -> None:
-    pending = Pending(data.id, data.delivery, state.seq, data.held, data.synthetic)
+    pending = Pending(data.id, data.delivery, state.seq, data.held, data.synthetic, bool(data.metadata))
     state.pending += (pending,)
     state.pending_from = state.pending[0].admitted_seq
     change.admitted.append((pending, data))
@@ -126,6 +130,7 @@ def _promoted(change: Change, state: SessionState, data: events.PromptPromoted) 
     pending = _take_pending(state, data.id)
     change.inputs.append((pending, "promoted", state.seq))
     state.unanswered = state.continuing = True
+    state.metadata_seq = state.metadata_seq_after([pending])
     if not pending.synthetic:
         state.steps = state.recoveries = 0
 

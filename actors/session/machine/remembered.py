@@ -1,6 +1,7 @@
 """Lists in keyed state that sessions add to: what `always` has allowed, and the models used last."""
 
 import hashlib
+from urllib.parse import quote
 
 from attrs import frozen
 
@@ -30,9 +31,10 @@ def grant(session: Summary, tool: str, resources: tuple[str, ...]) -> Remembered
 
 
 def grants_key(session: Summary, tool: str) -> str:
-    """Grants are kept for one Location and tool."""
+    """Grants are kept for one Location, tool and owner."""
     place = f"{session.workspace or ''}:{session.directory}"
-    return f"{tool}@{place if len(place.encode()) <= 512 else hashlib.sha256(place.encode()).hexdigest()}"
+    whose = "" if session.owned_by is None else f"/{quote(session.owned_by, safe='')}"
+    return f"{tool}{whose}@{place if len(place.encode()) <= 512 else hashlib.sha256(place.encode()).hexdigest()}"
 
 
 def recent_model(model: str) -> Remembered:

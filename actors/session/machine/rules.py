@@ -53,6 +53,8 @@ _STATUS_EVENTS: dict[Status, events.StatusChanged] = {
 def create(change: Change, command: commands.Create) -> SessionState:
     if change.state.seq == 0:
         change.emit(command.data)
+    elif command.data.owner not in (None, change.state.owned_by):
+        raise Conflict(f"{command.session_id} belongs to someone else: choose another id")
     return change.state
 
 
@@ -77,7 +79,9 @@ def admit(change: Change, command: commands.Admit) -> Receipt:
     if earlier is not None:
         first = earlier.data
         if earlier.session_id != state.id or first is None or first != evolve(data, held=first.held):
-            raise Conflict(f"id {data.id} is already used with another session, prompt or delivery: choose a new id")
+            raise Conflict(
+                f"id {data.id} is already used with another session, prompt, delivery or metadata: choose a new id"
+            )
         return Receipt(data.id, state.id, data.delivery, earlier.seq, True)
     if len(state.pending) >= command.max_pending:
         raise LimitExceeded(f"{state.id} has {command.max_pending:,} pending inputs: wait for them, or cancel some")
@@ -321,8 +325,7 @@ def _start_step(change: Change, plan: commands.Plan) -> None:
         return
     if plan.context:
         change.emit(plan.context)
-    steers = [pending for pending in state.pending if pending.delivery == "steer"]
-    for pending in steers or (() if state.continuing else state.pending[:1]):
+    for pending in state.next_inputs():
         change.emit(events.PromptPromoted(pending.id))
     change.emit(events.StepStarted(plan.message_id, plan.model, state.claim.epoch, state.steps + 1 >= plan.max_steps))
     change.remembered.append(remembered.recent_model(plan.model))

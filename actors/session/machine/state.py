@@ -4,11 +4,13 @@
 adds the pending inputs and the open message, which have rows of their own.
 """
 
+from collections.abc import Sequence
 from typing import Literal, Self
 
 from attrs import define, field, frozen
 
 from tercet.schema.codec import TRANSIENT
+from tercet.schema.json import JsonObject, copy_json
 from tercet.schema.messages import Failure, Message, ToolPart, Usage
 from tercet.schema.values import Delivery, Session, Status
 
@@ -22,6 +24,7 @@ class Pending:
     admitted_seq: int
     held: bool
     synthetic: bool
+    has_metadata: bool = False
 
 
 @frozen
@@ -82,6 +85,10 @@ class Summary:
     error: Failure | None = None
     created_at: str = ""
     updated_at: str = ""
+    owned_by: str | None = None
+    """The session's `owner`. In its row, that name is the claim's."""
+    metadata: JsonObject | None = None
+    parent_id: str | None = None
 
     @property
     def at_work(self) -> bool:
@@ -97,7 +104,8 @@ class Summary:
         return self.status == "running" or self.lacks_agent
 
     def view(self) -> Session:
-        return Session(**{name: getattr(self, name) for name in Summary.__annotations__})
+        fields = {name: getattr(self, name) for name in Summary.__annotations__}
+        return Session(owner=fields.pop("owned_by"), **fields | {"metadata": copy_json(self.metadata)})
 
 
 @define(slots=False, kw_only=True)
@@ -130,6 +138,8 @@ class Head(Summary):
     context_seq: int = 0
     baseline_seq: int = 0
     compaction_seq: int = 0
+    metadata_seq: int = 0
+    """The admission of the latest promoted prompt, if that has metadata."""
 
     claim: Claim = field(default=Claim(), metadata=TRANSIENT)
     """The row holds its fields beside the others."""
@@ -175,6 +185,15 @@ class SessionState(Head):
         twin = object.__new__(type(self))
         twin.__dict__ = self.__dict__.copy()
         return twin
+
+    def next_inputs(self) -> Sequence[Pending]:
+        """Those that the next step promotes: all steers, or else one queued input once no step is owed."""
+        steers = [pending for pending in self.pending if pending.delivery == "steer"]
+        return steers or (() if self.continuing else self.pending[:1])
+
+    def metadata_seq_after(self, promoted: Sequence[Pending]) -> int:
+        real = [pending for pending in promoted if not pending.synthetic]
+        return real[-1].has_metadata * real[-1].admitted_seq if real else self.metadata_seq
 
     def part(self, call_id: str) -> ToolPart:
         for part in self.message.parts if self.message else ():

@@ -17,7 +17,7 @@ from tercet.actors.session.machine.outcome import ending
 from tercet.actors.session.machine.state import Head, SessionState
 from tercet.actors.storage import keyed_state, migrations, queries
 from tercet.actors.storage.engines.database import Row, Sql, one
-from tercet.actors.storage.projections import SESSION_TABLES, Rows, status_column
+from tercet.actors.storage.projections import INPUT_COLUMNS, SESSION_TABLES, Rows, status_column
 from tercet.schema import codec, events
 from tercet.schema.errors import Damaged, InvalidParams
 from tercet.schema.maintenance import CheckPage
@@ -28,7 +28,7 @@ PAGE_EVENTS = 10_000
 ROWS_AT_ONCE = 64
 # Each projection's columns, starting with the one that orders a session's rows.
 _PROJECTIONS = {
-    "session_input": "admitted_seq, id, delivery, synthetic, state, promoted_seq",
+    "session_input": INPUT_COLUMNS,
     "message": "seq, id, admitted_seq, data",
     "permission": "seq, id, asked_at, reply",
 }
@@ -169,9 +169,10 @@ def fold_row(change: Change, row: Row) -> events.EventData:
 
 
 def _compare_head(sql: Sql, replayed: SessionState) -> None:
-    row = one(sql.execute("SELECT created_at, status, seq, owner, state FROM session WHERE id = ?", (replayed.id,)))
+    statement = "SELECT created_at, status, seq, owner, owned_by, parent_id, state FROM session WHERE id = ?"
+    row = one(sql.execute(statement, (replayed.id,)))
     try:
-        stored = queries.read_head(replayed.id, row[4] if row else "", Head)
+        stored = queries.read_head(replayed.id, row[-1] if row else "", Head)
     except Damaged:
         raise Unsound("its row in session cannot be read") from None
     if stored.seq > replayed.seq:
@@ -180,7 +181,8 @@ def _compare_head(sql: Sql, replayed: SessionState) -> None:
     wrong = [name for name in logged if getattr(stored, name) != getattr(replayed, name)]
     if wrong:
         raise Unsound(f"its row in session differs from replay in {', '.join(wrong)}")
-    if row and tuple(row[:4]) != (stored.created_at, status_column(stored), stored.seq, stored.claim.owner):
+    columns = (stored.created_at, status_column(stored), stored.seq, stored.claim.owner)
+    if row and tuple(row[:-1]) != (*columns, stored.owned_by, stored.parent_id):
         raise Unsound("the columns of its row in session differ from its state")
 
 

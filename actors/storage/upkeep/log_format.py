@@ -12,7 +12,7 @@ from attrs import frozen
 from tercet.actors.storage import queries
 from tercet.actors.storage.engines.database import Sql, one
 from tercet.schema import codec, events
-from tercet.schema.arguments import check_images, check_integer, check_name
+from tercet.schema.arguments import MAX_OWNER_BYTES, check_images, check_integer, check_metadata, check_name
 from tercet.schema.errors import Conflict, InvalidParams, LimitExceeded, Unavailable
 from tercet.schema.events import Record
 from tercet.schema.ids import CallId, EventId, MessageId, PermissionId, SessionId
@@ -25,8 +25,14 @@ PAGE_CHARACTERS = 2**20
 # Counts are added up, and a sum must fit 64 bits.
 MAX_COUNT = 2**40
 _RESULTS = (events.ToolSucceeded.tag, events.ToolFailed.tag)
-_ID_FIELDS = {"message_id": MessageId, "call_id": CallId, "idempotency_key": CallId, "repeats": CallId}
-_NAME_BYTES = {"agent": 1024, "model": 1024, "directory": 8192, "workspace": 64}
+_ID_FIELDS = {
+    "message_id": MessageId,
+    "call_id": CallId,
+    "idempotency_key": CallId,
+    "repeats": CallId,
+    "parent_id": SessionId,
+}
+_NAME_BYTES = {"agent": 1024, "model": 1024, "directory": 8192, "workspace": 64, "owner": MAX_OWNER_BYTES}
 
 
 @frozen
@@ -193,6 +199,8 @@ def _check_values(data: events.EventData) -> None:
             _ID_FIELDS[field.name].check(value, name)
         elif field.name in _NAME_BYTES:
             check_name(value, name, _NAME_BYTES[field.name])
+        elif field.name == "metadata":
+            check_metadata(value, name)
         elif field.name == "usage":
             for part, count in attrs.asdict(value).items():
                 check_integer(count, f"{name}.{part}", 0, MAX_COUNT)

@@ -12,7 +12,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
 
 from tercet.agents.toolbox import Toolbox
-from tercet.models.model import Answer, Model, ModelError, ModelRequest
+from tercet.models.model import Answer, BuiltInModel, Model, ModelError, ModelRequest, ask
 from tercet.schema.calls import ToolResult
 from tercet.schema.errors import sole_error
 from tercet.schema.events import TOOL_INTERRUPTED
@@ -58,7 +58,7 @@ class Tracing:
                 raise
 
 
-class _TracedModel:
+class _TracedModel(BuiltInModel):
     def __init__(self, tracing: Tracing, model: Model, agent: str) -> None:
         self.name = model.name
         self.context_window = getattr(model, "context_window", None)
@@ -69,7 +69,7 @@ class _TracedModel:
         provider, name = (provider.removesuffix("-responses"), name) if slash else ("tercet", provider)
         attributes = {"gen_ai.provider.name": provider, "gen_ai.request.model": name}
         with self._tracing._span("chat", name, SpanKind.CLIENT, request.session_id, self._agent, attributes) as span:
-            answer = await self._model.stream(request)
+            answer = await ask(self._model, request)
             span.set_attribute("gen_ai.response.finish_reasons", [answer.finish])
             if usage := answer.usage:
                 span.set_attribute("gen_ai.usage.input_tokens", usage.input_tokens)

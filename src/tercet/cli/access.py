@@ -39,6 +39,7 @@ _RUNTIME_OPTIONS = (
     "local_workspace",
     "no_local_workspace",
     "context_window",
+    "loop",
     "max_recoveries",
     "grace_seconds",
     "lease_seconds",

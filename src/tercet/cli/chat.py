@@ -38,7 +38,7 @@ def chat(options: Options, wanted: Wanted) -> int:
         raise InvalidParams("chat needs a terminal: in a script or a pipe, use `tercet run`")
     if wanted.id is not None:
         SessionId.check(wanted.id, "--session")
-    return process.run(lambda: _chat(options, wanted))
+    return process.run(lambda: _chat(options, wanted), options.loop)
 
 
 async def _chat(options: Options, wanted: Wanted) -> int:

@@ -142,6 +142,13 @@ def agents(command: F) -> F:
 def tuning(command: F) -> F:
     return _together(
         option("--context-window", "TOKENS", "Compact history before it outgrows this.", type=_Integer(1, 2**31 - 1)),
+        option(
+            "--loop",
+            "NAME",
+            "What your async tools and models run on.",
+            type=click.Choice(["trio", "asyncio"]),
+            default="trio",
+        ),
         count("--max-recoveries", "Crashes in a row that one session is recovered from.", 5, least=0),
         seconds("--grace", "How long running work may take to reach a boundary at exit.", 20, 0),
         seconds("--lease", "With --database, how long a silent server keeps its sessions.", 10, 0.5),

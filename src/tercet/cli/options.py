@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Literal
 
 from attrs import field, frozen
 
@@ -35,6 +36,7 @@ class Options:
     local_workspace: bool = False
     no_local_workspace: bool = False
     context_window: int | None = None
+    loop: Literal["trio", "asyncio"] = "trio"
     max_recoveries: int = 5
     grace_seconds: float = 20
     lease_seconds: float = 10

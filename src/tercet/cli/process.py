@@ -11,17 +11,19 @@ from types import FrameType
 
 import trio
 
+from tercet.bridge.host import LoopName, named
 from tercet.cli.terminal import harmless
 from tercet.user_code import abandoned
 
 MAX_OPEN_FILES = 2**20
 
 
-def run(main: Callable[[], Awaitable[int]]) -> int:
+def run(main: Callable[[], Awaitable[int]], loop: LoopName) -> int:
     """Runs a command that executes sessions, and returns its status. Code that was abandoned cannot hold it up."""
 
     async def then_leave() -> int:
-        status = await main()
+        with named(loop):
+            status = await main()
         if abandoned():
             sys.stdout.flush()
             os._exit(status)

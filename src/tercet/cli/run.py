@@ -73,7 +73,7 @@ class _Run:
     def main(self, wanted: Wanted, prompt: Prompt | None) -> int:
         # What a tool prints is not part of the answer.
         with contextlib.redirect_stdout(sys.stderr):
-            return process.run(partial(self._main, wanted, prompt))
+            return process.run(partial(self._main, wanted, prompt), self._options.loop)
 
     async def _main(self, wanted: Wanted, prompt: Prompt | None) -> int:
         opening, working = trio.CancelScope(), trio.CancelScope()

@@ -37,7 +37,7 @@ def run_server(shared: Options, gateway: options.GatewayOptions, trace: bool, ma
     # Each commit keeps thousands of short-lived objects alive, which the default threshold would scan again and again.
     gc.freeze()
     gc.set_threshold(20_000)
-    process.run(lambda: _serve(_with_tracing(settings) if trace else settings, gateway, on_demo, max_open))
+    process.run(lambda: _serve(_with_tracing(settings) if trace else settings, gateway, on_demo, max_open), shared.loop)
 
 
 async def _serve(

@@ -8,6 +8,8 @@ from functools import partial
 import trio
 from attrs import frozen
 
+from tercet.bridge.host import on_host
+from tercet.context.builtin import builtin_context
 from tercet.context.source import ContextScope, ContextSource, default_removal
 from tercet.schema.errors import InvalidParams, TercetError, Unavailable, sole_error
 from tercet.schema.json import valid_text
@@ -98,12 +100,13 @@ class ContextRegistry:
 
     async def _call(self, source: ContextSource, scope: ContextScope) -> object:
         if inspect.iscoroutinefunction(source.load):
-            return await source.load(scope)
+            load = partial(source.load, scope)
+            return await (load() if source in builtin_context else on_host(load))
         # The list lets a lambda return a coroutine, which Trio would take for a mistake.
         [result] = await trio.to_thread.run_sync(
             lambda: [source.load(scope)], abandon_on_cancel=True, limiter=self._threads[source.key]
         )
-        return await result if inspect.isawaitable(result) else result
+        return await on_host(lambda: result) if inspect.isawaitable(result) else result
 
     def _tell(self, known: Mapping[str, str], values: Mapping[str, str]) -> str:
         told = [

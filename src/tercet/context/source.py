@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from attrs import Factory, field, frozen
 
 from tercet.schema.errors import InvalidParams
+from tercet.schema.host import Deps, HostContext
 from tercet.schema.keyed_state import KeyedState
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ Loader: TypeAlias = Callable[["ContextScope"], Awaitable[str | None] | str | Non
 
 
 @frozen
-class ContextScope:
+class ContextScope(HostContext[Deps]):
     """The session that a source is loaded for. `workspace` names its remote workspace, if it has one."""
 
     session_id: str

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import trio
 
-from tercet.models.model import Answer, Call, ModelRequest
+from tercet.models.model import Answer, BuiltInModel, Call, ModelRequest
 from tercet.schema.messages import Message, TextPart, ToolPart
 
 _WORD_SECONDS = 0.015
@@ -25,7 +25,7 @@ _PHRASES = (
 )
 
 
-class DemoModel:
+class DemoModel(BuiltInModel):
     def __init__(self, name: str = "demo", context_window: int | None = None) -> None:
         self.name = name
         self.context_window = context_window

@@ -2,8 +2,10 @@
 
 from typing import Literal, Protocol, TypeAlias
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
+from tercet.bridge import host
+from tercet.bridge.proxies import posting
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import Message, ReasoningPart, TextPart, Usage
 
@@ -83,6 +85,18 @@ class ModelError(Exception):
         if not isinstance(retry_after_seconds, int | float | None):
             raise TypeError(f"retry_after_seconds must be a number, not {retry_after_seconds!r:.60}")
         self.retry_after_seconds = retry_after_seconds
+
+
+class BuiltInModel:
+    """Marks a model that runs on the actors' Trio, whatever loop the host has."""
+
+
+async def ask(model: "Model", request: ModelRequest) -> Answer:
+    """Makes a request on the loop that the model belongs to."""
+    if isinstance(model, BuiltInModel) or not host.is_elsewhere():
+        return await model.stream(request)
+    handed = evolve(request, live=posting(request.live))
+    return await host.on_host(lambda: model.stream(handed))
 
 
 class Model(Protocol):

@@ -1,10 +1,11 @@
 """The inside of a runtime, as its own handles and a gateway use it."""
 
+import copy
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import orjson
 import trio
@@ -13,8 +14,10 @@ from attrs import frozen
 from tercet.actors.request import Request
 from tercet.actors.session.followers import Subscription
 from tercet.actors.session.machine.rules import RULES
-from tercet.actors.storage import keyed_state
+from tercet.actors.storage import keyed_state, queries, tokens
 from tercet.actors.storage.batch import SetState
+from tercet.actors.storage.state import StoredState
+from tercet.bridge.loops import current_loop
 from tercet.runtime import listing, maintenance, verbs
 from tercet.runtime.core import Core
 from tercet.schema import codec
@@ -23,8 +26,10 @@ from tercet.schema.events import Record
 from tercet.schema.ids import SessionId
 from tercet.schema.json import Json, check_json, copy_json
 from tercet.schema.maintenance import Imported
-from tercet.schema.values import ActorStatistics, Delta, Event, StateEntry, Synced
+from tercet.schema.values import ActorStatistics, Delta, Event, StateEntry, Synced, User
 from tercet.schema.verbs import VERBS, Verb
+
+T = TypeVar("T")
 
 
 def _handler(verb: Verb) -> Callable[..., Awaitable[Any]]:
@@ -62,8 +67,20 @@ class Backend:
 
     def __init__(self, core: Core) -> None:
         self.tree, self.counters, self.workspaces = core.tree, core.statistics, core.workspaces
-        self.settings, self.locations, self.state = core.settings, core.locations, core.services.state
-        self._core, self._store = core, core.services.store
+        self.settings, self.locations, self.state = (
+            core.settings,
+            core.locations,
+            StoredState(core.store, core.settings.max_json_depth),
+        )
+        self.loop = current_loop()
+        self._core, self._store = core, core.store
+
+    def for_user(self, user: str) -> "Backend":
+        """One to which other owners' sessions do not exist."""
+        limited = copy.copy(self)
+        limited._core = self._core.for_user(user)
+        limited._store = limited._core.store
+        return limited
 
     async def call(self, verb: Verb, params: Any) -> Any:
         if verb.kind == "prompt" and params.session_id in self._core.sessions.drains:
@@ -77,7 +94,21 @@ class Backend:
         arguments = vars(params)
         if arguments.get("session_id") is not None:
             SessionId.check(params.session_id, "session_id")
+            if verb.kind in ("read", "wait"):
+                return self._reading(params.session_id, partial(_HANDLERS[verb.name], self._core, **arguments))
         return _HANDLERS[verb.name](self._core, **arguments)
+
+    def _reading(self, session_id: str, read: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+        """For a user the session must be theirs before and after: its id may have passed to another in between."""
+
+        async def checked() -> T:
+            before = await self._store.head(session_id)
+            result = await read()
+            if (await self._store.head(session_id)).log_id != before.log_id:
+                raise queries.no_session(session_id)
+            return result
+
+        return read() if self._store.user is None else checked()
 
     @asynccontextmanager
     async def subscribe(self, session_id: str, after: int) -> AsyncIterator[AsyncIterator[Event | Delta]]:
@@ -99,11 +130,12 @@ class Backend:
 
     async def check_exists(self, session_id: str) -> None:
         """Passes while a database server is away: a subscription waits for that, and ends if there is no session."""
-        with suppress(*self._store.placement.passing_faults):
+        with suppress(*() if self._store.user else self._store.placement.passing_faults):
             await self._store.head(session_id)
 
     async def records(self, session_id: str, after: int, limit: int) -> tuple[list[Record], bool]:
-        return await verbs.read_records(self._core, SessionId.check(session_id, "session_id"), after, limit)
+        id = SessionId.check(session_id, "session_id")
+        return await self._reading(id, partial(verbs.read_records, self._core, id, after, limit))
 
     def keep_secret(self, secret: str) -> None:
         """Keeps a value out of commands' environments."""
@@ -115,6 +147,15 @@ class Backend:
 
     async def write_private(self, key: str, value: Json, *, if_version: int | None = None) -> None:
         await self._store.write(SetState(keyed_state.PRIVATE_NAMESPACE, key, orjson.dumps(value).decode(), if_version))
+
+    async def add_token(self, hash: str, tenant: str, user: User, expires_at: str | None) -> None:
+        await self._store.write(tokens.AddToken(hash, tenant, user, expires_at or tokens.NEVER))
+
+    async def revoke_tokens(self, tenant: str, user_id: str) -> None:
+        await self._store.write(tokens.RevokeTokens(tenant, user_id))
+
+    async def token_holders(self, hashes: Sequence[str]) -> dict[str, tuple[str, User]]:
+        return await (self._store.scan if len(hashes) > 100 else self._store.read)(tokens.holders, hashes)
 
     def load(self) -> Load:
         sessions, followers = self._core.sessions, self._core.services.hub.followers.values()

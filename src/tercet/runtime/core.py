@@ -1,5 +1,6 @@
 """Composes a runtime: checks its settings, opens its stores, and builds the supervision tree over them."""
 
+import copy
 import logging
 import os
 from collections.abc import AsyncIterator
@@ -9,7 +10,7 @@ from pathlib import Path
 import attrs
 import trio
 
-from tercet.actors.session.services import Limits, Services
+from tercet.actors.session.services import Host, Limits, Services
 from tercet.actors.statistics import Statistics
 from tercet.actors.storage import migrations
 from tercet.actors.storage.cache.hot import HotPlane
@@ -17,7 +18,7 @@ from tercet.actors.storage.engines.database import Database
 from tercet.actors.storage.engines.host import HostDatabase
 from tercet.actors.storage.engines.sqlite import FILE_NAME, SqliteDatabase
 from tercet.actors.storage.leases.lock import own_directory
-from tercet.actors.storage.store import Store
+from tercet.actors.storage.store import Store, UserStore
 from tercet.agents.location import Locations
 from tercet.models.resolver import Models
 from tercet.runtime.settings import Settings
@@ -38,7 +39,9 @@ class Core:
     """The parts of a runtime, for Tercet's own use."""
 
     tree: Tree
-    """From when it is opened."""
+    store: Store
+    host: Host
+    """These three are there from when it is opened."""
 
     def __init__(
         self, settings: Settings, *, host: "Core | None" = None, workspaces: ConnectedWorkspaces | None = None
@@ -71,12 +74,14 @@ class Core:
         return self.tree.services
 
     @property
-    def store(self) -> Store:
-        return self.tree.services.store
-
-    @property
     def sessions(self) -> LiveSessions:
         return self.tree.sessions
+
+    def for_user(self, user: str) -> "Core":
+        """The same runtime, as far as that user's sessions go."""
+        limited = copy.copy(self)
+        limited.store = UserStore(self.store, user)
+        return limited
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
@@ -86,6 +91,7 @@ class Core:
             database = await self.open_database()
             hot = HotPlane(settings.data / "hot")
             self.tree = self.build_tree(database, hot)
+            self.store = self.services.store
             self.workspaces.on_connected = self.tree.reconsider_unserved
             try:
                 with trio.CancelScope(shield=True):
@@ -134,6 +140,7 @@ class Core:
             hot,
             self.locations,
             self.statistics,
+            host=lambda: self.host,
             limits=Limits(**{name: getattr(settings, name) for name in attrs.fields_dict(Limits)}),
             executes=settings.executes,
             sources=() if settings.executes == "none" or self._is_tenant else list(sources.values()),

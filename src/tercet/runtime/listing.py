@@ -7,14 +7,14 @@ import re
 import trio
 
 from tercet.actors.session.machine import commands
-from tercet.actors.storage import queries
+from tercet.actors.storage import listings
 from tercet.runtime.core import Core, resolve_directory
 from tercet.runtime.verbs import MAX_TITLE_BYTES, choose_model
 from tercet.schema import events
-from tercet.schema.arguments import MAX_PAGE, check_choice, check_integer, check_name
+from tercet.schema.arguments import MAX_PAGE, check_choice, check_integer, check_metadata, check_name, check_owner
 from tercet.schema.errors import InvalidParams, NotFound
 from tercet.schema.ids import PermissionId, SessionId
-from tercet.schema.json import check_text
+from tercet.schema.json import JsonObject, check_text
 from tercet.schema.values import Listing, PermissionReply, PermissionRequest, Session, SessionPage, Status
 from tercet.workspace.wire import check_workspace_name
 
@@ -30,28 +30,48 @@ async def create_session(
     model: str | None,
     directory: str | None,
     workspace: str | None,
+    owner: str | None,
+    metadata: JsonObject | None,
 ) -> Session:
+    owner, metadata = _owner(core, owner), check_metadata(metadata)
     id = SessionId.create() if id is None else SessionId.check(id, "id")
     if title is not None:
         check_text(title, "title", MAX_TITLE_BYTES)
     try:
         name, place = choose_model(core, agent, model), _place(core, directory, workspace)
     except InvalidParams:
-        if existing := await _existing(core, id, agent, model, directory, workspace):
+        if (existing := await _existing(core, id, agent, model, directory, workspace)) and owner in (
+            None,
+            existing.owner,
+        ):
             return existing
         raise
-    data = events.Created(core.locations.agent(agent).name, name, place, model is not None, title, workspace)
+    data = events.Created(
+        core.locations.agent(agent).name, name, place, model is not None, title, workspace, owner, metadata
+    )
     return (await core.store.write(commands.Create(id, data))).view()
 
 
-async def list_sessions(core: Core, cursor: str | None, limit: int, status: Status | None) -> SessionPage:
+async def list_sessions(
+    core: Core,
+    cursor: str | None,
+    limit: int,
+    status: Status | None,
+    owner: str | None,
+    metadata: JsonObject | None,
+    parent: str | None,
+) -> SessionPage:
     check_integer(limit, "limit", 1, MAX_PAGE)
-    if status is not None:
-        check_choice(status, "status", Status)
-    await trio.lowlevel.checkpoint()
-    read = core.store.read if status is None else core.store.scan
+    wanted = listings.Filter(
+        None if status is None else check_choice(status, "status", Status),
+        _owner(core, owner),
+        None if parent is None else SessionId.check(parent, "parent"),
+        check_metadata(metadata),
+    )
     before = None if cursor is None else _read_cursor(cursor, f"{_TIME}/ses_{_ID}")
-    found = await read(queries.sessions, before, status, limit + 1)
+    await trio.lowlevel.checkpoint()
+    read = core.store.scan if status or metadata else core.store.read
+    found = await read(listings.sessions, wanted, before, limit + 1)
     sessions = tuple(summary.view() for summary in found[:limit])
     return SessionPage(sessions, f"{sessions[-1].created_at}/{sessions[-1].id}" if len(found) > limit else None)
 
@@ -64,7 +84,7 @@ async def permission_requests(
     await trio.lowlevel.checkpoint()
     if session_id is not None:
         await core.store.head(session_id)
-    return await core.store.read(queries.permission_requests, session_id, (time, int(seq), id), limit)
+    return await core.store.read(listings.permission_requests, session_id, core.store.user, (time, int(seq), id), limit)
 
 
 async def reply_permission(core: Core, id: str, reply: PermissionReply, message: str | None) -> None:
@@ -72,7 +92,7 @@ async def reply_permission(core: Core, id: str, reply: PermissionReply, message:
     check_choice(reply, "reply", PermissionReply)
     if message is not None:
         message = check_text(message, "message", MAX_MESSAGE_BYTES).strip() or None
-    session_id = await core.store.read(queries.permission_session, id)
+    session_id = await core.store.read(listings.permission_session, id, core.store.user)
     await core.store.write(commands.AnswerPermission(session_id, id, reply, message))
 
 
@@ -88,6 +108,10 @@ async def _existing(
         if all(given in (None, found) for given, found in zip(asked, stored, strict=True)):
             return head.view()
     return None
+
+
+def _owner(core: Core, given: str | None) -> str | None:
+    return core.store.user or (None if given is None else check_owner(given, "owner"))
 
 
 def _place(core: Core, directory: str | None, workspace: str | None) -> str:

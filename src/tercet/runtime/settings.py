@@ -39,6 +39,7 @@ class Options(TypedDict, total=False):
     max_json_depth: int
     tracer_provider: "TracerProvider | None"
     max_concurrent_steps: int
+    deps: object
 
 
 @frozen(kw_only=True)
@@ -60,6 +61,7 @@ class Settings:
     max_pending_inputs: int = 1000
     max_json_depth: int = 64
     max_concurrent_steps: int = 1000
+    deps: object = field(default=None, repr=False)
     tracer_provider: "TracerProvider | None" = None
 
     # Not offered to hosts.

@@ -25,9 +25,9 @@ from attrs import evolve
 
 from tercet.actors.mailbox import Mailbox
 from tercet.actors.storage import queries
-from tercet.runtime.backend import Backend, Load
+from tercet.runtime.backend import Load
 from tercet.runtime.core import Core
-from tercet.runtime.runtime import Runtime, open_core
+from tercet.runtime.runtime import Runtime, backend_of, open_core
 from tercet.runtime.settings import Settings
 from tercet.runtime.tenant_stores import may_have_work, stored_tenants, tenant_directory
 from tercet.schema.errors import InvalidParams, TercetError, Unavailable
@@ -116,7 +116,7 @@ class Tenants:
         return [tenant.runtime._core for tenant in tenants if tenant.is_open]
 
     def loads(self) -> list[Load]:
-        return [Backend(core).load() for core in self.cores]
+        return [backend_of(core.host.sessions).load() for core in self.cores]
 
     def workspaces(self, name: str) -> ConnectedWorkspaces:
         """A tenant's remote workspaces. They stay connected while it is closed."""

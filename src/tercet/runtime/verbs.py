@@ -14,11 +14,19 @@ from tercet.actors.storage import queries
 from tercet.actors.storage.batch import DeleteSession
 from tercet.runtime import outcomes
 from tercet.runtime.core import Core
-from tercet.schema.arguments import MAX_PAGE, check_choice, check_flag, check_images, check_integer, check_name
+from tercet.schema.arguments import (
+    MAX_PAGE,
+    check_choice,
+    check_flag,
+    check_images,
+    check_integer,
+    check_metadata,
+    check_name,
+)
 from tercet.schema.errors import Conflict, Damaged, InvalidParams, NotFound
 from tercet.schema.events import PromptAdmitted, Record, Updated
 from tercet.schema.ids import CallId, MessageId
-from tercet.schema.json import check_text
+from tercet.schema.json import JsonObject, check_text
 from tercet.schema.messages import ImagePart, Message
 from tercet.schema.values import Delivery, EventPage, MessagePage, Outcome, OutputPage, PendingInput, Receipt, Session
 
@@ -32,11 +40,14 @@ async def get(core: Core, session_id: str) -> Session:
     return (await core.store.head(session_id)).view()
 
 
-async def update(core: Core, session_id: str, title: str | None, agent: str | None, model: str | None) -> Session:
+async def update(
+    core: Core, session_id: str, title: str | None, agent: str | None, model: str | None, metadata: JsonObject | None
+) -> Session:
     if title is not None:
         check_text(title, "title", MAX_TITLE_BYTES)
     name = None if agent is None and model is None else choose_model(core, agent, model)
-    return (await core.store.write(commands.Update(session_id, Updated(title, agent, name, model is not None)))).view()
+    data = Updated(title, agent, name, model is not None, check_metadata(metadata))
+    return (await core.store.write(commands.Update(session_id, data))).view()
 
 
 async def delete(core: Core, session_id: str) -> None:
@@ -56,6 +67,7 @@ def prompt(
     delivery: Delivery,
     resume: bool,
     images: Sequence[ImagePart],
+    metadata: JsonObject | None,
 ) -> Awaitable[Receipt]:
     check_text(text, "text", core.settings.max_prompt_bytes)
     if not text or text.isspace():
@@ -66,9 +78,11 @@ def prompt(
         "steer" if delivery == "steer" else check_choice(delivery, "delivery", Delivery),
         () if images == () else check_images(images),
         not check_flag(resume, "resume"),
+        metadata=check_metadata(metadata) or None,
+        from_user=bool(metadata) and core.store.user is not None,
     )
     command = commands.Admit(session_id, data, id is not None, core.settings.max_pending_inputs, _all_agents(core))
-    return core.sessions.admit(command).wait()
+    return core.sessions.admit(core.store, command).wait()
 
 
 async def wait(core: Core, session_id: str, input_id: str | None) -> Outcome:
@@ -94,6 +108,8 @@ async def interrupt(core: Core, session_id: str, drop_pending: bool) -> bool:
         with core.services.hub.frozen_text(session_id) as shown:
             state = await core.store.write(commands.Interrupt(session_id, shown, drop_pending))
     except NotFound:
+        if core.store.user is not None:
+            raise
         return False
     with trio.move_on_after(CLEANUP_TIMEOUT_SECONDS):
         if state is not None and state.claim.stop_seq:

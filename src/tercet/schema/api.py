@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
 
 from tercet.schema.ids import MessageId, SessionId
+from tercet.schema.json import JsonObject
 from tercet.schema.messages import ImagePart
 from tercet.schema.values import (
     Delivery,
@@ -40,8 +41,15 @@ class SessionHandle(Protocol):
         """The session as it stands."""
 
     @verb("session.update", "write")
-    async def update(self, *, title: str | None = None, agent: str | None = None, model: str | None = None) -> Session:
-        """Changes what is given. A new agent or model applies from the next step."""
+    async def update(
+        self,
+        *,
+        title: str | None = None,
+        agent: str | None = None,
+        model: str | None = None,
+        metadata: JsonObject | None = None,
+    ) -> Session:
+        """Changes what is given. `metadata` is replaced whole. A new agent or model applies from the next step."""
 
     @verb("session.delete", "writes")
     async def delete(self) -> None:
@@ -56,6 +64,7 @@ class SessionHandle(Protocol):
         delivery: Delivery = "steer",
         resume: bool = True,
         images: Sequence[ImagePart] = (),
+        metadata: JsonObject | None = None,
     ) -> Receipt:
         """Sends a message to the agent, and returns once it is saved. `wait` gives the answer.
 
@@ -63,9 +72,10 @@ class SessionHandle(Protocol):
             id: `msg_` and up to 120 more characters. With one, sending the same prompt again is safe.
             delivery: `steer` joins the work under way before its next step; `queue` waits until that work is done.
             resume: If false, the message is only saved, and goes along with the session's next work.
+            metadata: A small JSON object, which is shown on the message and which tools can read.
 
         Raises:
-            Conflict: The id was used for another session, text or delivery.
+            Conflict: The id was used for another session, text, delivery or metadata.
             LimitExceeded: The prompt is too large, or too many are pending.
         """
 
@@ -122,17 +132,33 @@ class Sessions(Protocol):
         model: str | None = None,
         directory: str | None = None,
         workspace: str | None = None,
+        owner: str | None = None,
+        metadata: JsonObject | None = None,
     ) -> SessionHandle:
-        """Creates a session, or adopts unchanged the one that has this id."""
+        """Creates a session, or adopts unchanged the one that has this id.
+
+        Raises:
+            Conflict: `owner` is given, and the session that has this id is not that owner's.
+        """
 
     def session(self, id: str) -> SessionHandle:
         """A handle on a session. Its calls raise `NotFound` if there is none."""
 
     @verb("session.list", "read")
     async def list_sessions(
-        self, *, cursor: str | None = None, limit: int = 100, status: Status | None = None
+        self,
+        *,
+        cursor: str | None = None,
+        limit: int = 100,
+        status: Status | None = None,
+        owner: str | None = None,
+        metadata: JsonObject | None = None,
+        parent: str | None = None,
     ) -> SessionPage:
-        """Sessions, newest first."""
+        """Sessions, newest first. One matches `metadata` if it has each of those keys with that value.
+
+        Without `parent`, children are left out.
+        """
 
     @verb("permission.list", "read", result_field="requests")
     async def permission_requests(

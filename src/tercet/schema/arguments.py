@@ -6,14 +6,19 @@ import re
 from collections.abc import Sequence
 from typing import Any, TypeVar, get_args
 
+import orjson
+
 from tercet.schema.errors import InvalidParams, LimitExceeded
-from tercet.schema.json import check_text
+from tercet.schema.json import JsonObject, check_json, check_text, copy_json
 from tercet.schema.messages import ImagePart
 
 T = TypeVar("T")
 
 MAX_PAGE = 1000
 MAX_SEQ = 2**63 - 2
+MAX_OWNER_BYTES = 256
+MAX_METADATA_BYTES = 16_384
+MAX_METADATA_DEPTH = 32
 MAX_IMAGES = 20
 MAX_IMAGE_CHARACTERS = 5 * 2**20
 MAX_ALL_IMAGE_CHARACTERS = 8 * 2**20
@@ -51,6 +56,22 @@ def check_name(value: object, field: str, max_bytes: int) -> str:
     if not name or "\0" in name:
         raise InvalidParams(f"{field} must be neither empty nor hold a NUL character")
     return name
+
+
+def check_owner(value: object, field: str) -> str:
+    return check_name(value, field, MAX_OWNER_BYTES)
+
+
+def check_metadata(value: object, field: str = "metadata") -> JsonObject | None:
+    """Returns a copy, so that the caller's later changes do not reach the session."""
+    if value is None:
+        return None
+    if not isinstance(value, dict):
+        raise InvalidParams(f"{field} must be a JSON object, not {type(value).__name__}")
+    check_json(value, field, MAX_METADATA_DEPTH)
+    if (size := len(orjson.dumps(value))) > MAX_METADATA_BYTES:
+        raise LimitExceeded(f"{field} has {size:,} bytes as JSON, and the limit is {MAX_METADATA_BYTES:,}")
+    return dict(copy_json(value))
 
 
 def check_images(images: Sequence[ImagePart]) -> tuple[ImagePart, ...]:

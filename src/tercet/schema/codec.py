@@ -14,7 +14,7 @@ import cattrs
 import orjson
 from cattrs.gen import make_dict_unstructure_fn, override
 
-from tercet.schema.errors import InvalidParams
+from tercet.schema.errors import InvalidParams, TercetError
 from tercet.schema.json import Json
 
 T = TypeVar("T")
@@ -29,6 +29,14 @@ TRANSIENT = {"transient": True}
 def dump(value: object) -> Json:
     """`value` as plain dicts, lists and scalars."""
     return orjson.loads(orjson.dumps(value, default=fields_of))
+
+
+def to_json(value: object) -> Json:
+    """Any of Tercet's values or errors, or lists and dicts of them, as plain JSON data in its wire form."""
+    try:
+        return orjson.loads(orjson.dumps(value, default=_public_fields))
+    except TypeError as error:
+        raise InvalidParams(f"to_json takes Tercet's values and JSON data: {error}") from None
 
 
 def encode(value: object) -> str:
@@ -97,6 +105,12 @@ def fields_of(value: object) -> Any:
     if kind not in _unstructurers:
         _unstructurers[kind] = _unstructurer(kind)
     return _unstructurers[kind](value)
+
+
+def _public_fields(value: object) -> Any:
+    if isinstance(value, TercetError):
+        return {"type": value.type, "message": str(value)}
+    return list(value) if isinstance(value, tuple) else fields_of(value)
 
 
 def _unstructurer(kind: type) -> Callable[[Any], Any]:

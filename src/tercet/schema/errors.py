@@ -21,6 +21,12 @@ class Conflict(TercetError):
     type = "conflict"
 
 
+class Forbidden(TercetError):
+    """A gateway's user asked for what only the operator may do."""
+
+    type = "forbidden"
+
+
 class InvalidParams(TercetError):
     """The caller passed a value that is wrong in itself."""
 

@@ -35,6 +35,9 @@ class Created(EventData):
     model_pinned: bool = False
     title: str | None = None
     workspace: str | None = None
+    owner: str | None = None
+    metadata: JsonObject | None = None
+    parent_id: str | None = None
 
 
 @frozen
@@ -44,6 +47,7 @@ class Updated(EventData):
     agent: str | None = None
     model: str | None = None
     model_pinned: bool = False
+    metadata: JsonObject | None = None
 
 
 @frozen
@@ -64,6 +68,8 @@ class StatusChanged(EventData):
 
 @frozen
 class PromptAdmitted(EventData):
+    """`from_user` marks metadata that a gateway's user supplied."""
+
     tag = "prompt.admitted"
     id: str
     text: str
@@ -71,6 +77,8 @@ class PromptAdmitted(EventData):
     images: tuple[ImagePart, ...] = ()
     held: bool = False
     synthetic: bool = False
+    metadata: JsonObject | None = None
+    from_user: bool = False
 
 
 @frozen

@@ -118,6 +118,7 @@ class Message:
     error: Failure | None = None
     usage: Usage | None = None
     model: str | None = None
+    metadata: JsonObject | None = field(default=None, hash=False)
 
     @property
     def text(self) -> str:

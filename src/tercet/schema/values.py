@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Generic, Literal, Self, TypeAlias, TypeVar
 
-from attrs import frozen
+from attrs import field, frozen
 
+from tercet.schema.arguments import check_flag, check_owner
 from tercet.schema.json import Json, JsonObject
 from tercet.schema.messages import Failure, Message, Usage
 
@@ -32,6 +33,21 @@ class Session:
     error: Failure | None = None
     created_at: str
     updated_at: str
+    owner: str | None = None
+    metadata: JsonObject | None = field(default=None, hash=False)
+    parent_id: str | None = None
+
+
+@frozen
+class User:
+    """Someone who reaches only their own sessions through a gateway. `id` is the `owner` of those."""
+
+    id: str
+    may_approve: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        check_owner(self.id, "a user's id")
+        check_flag(self.may_approve, "may_approve")
 
 
 @frozen

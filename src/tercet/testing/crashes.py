@@ -11,8 +11,10 @@ from inspect import isawaitable
 import trio
 
 from tercet.agents.agent import Agent
+from tercet.bridge.host import LoopName, named, on_host
 from tercet.runtime.runtime import Runtime
 from tercet.runtime.settings import make_settings
+from tercet.schema.arguments import check_choice
 from tercet.schema.errors import InvalidParams, LimitExceeded, sole_error
 from tercet.testing.host import CrashingHost
 from tercet.testing.surviving import SurvivingRuntime
@@ -21,7 +23,12 @@ MAX_CRASH_POINTS = 2000
 
 
 def crash_everywhere(
-    agents: Sequence[Agent], scenario: Callable[[Runtime], Awaitable[object]], *, timeout_seconds: float = 30
+    agents: Sequence[Agent],
+    scenario: Callable[[Runtime], Awaitable[object]],
+    *,
+    timeout_seconds: float = 30,
+    loop: LoopName = "trio",
+    deps: object = None,
 ) -> int:
     """Runs `scenario(runtime)` with no crash, then once with a crash before and once after each commit that it causes.
 
@@ -29,25 +36,32 @@ def crash_everywhere(
     scenario lives on, as a client does, and its calls are sent again: it can reset its ledgers, prompt, wait and
     assert as if nothing had happened. The first error is raised with a note that says where the crash fell.
 
-    Returns the number of crashes. It blocks, and runs Trio itself, so call it from any test without `await`.
+    Returns the number of crashes. It blocks, and runs Trio itself, so call it from any test without `await`. With
+    `loop="asyncio"`, the scenario and the agents' async code run on an asyncio loop of their own.
     """
     if type(timeout_seconds) not in (int, float) or not timeout_seconds > 0:
         raise InvalidParams(f"timeout_seconds must be a positive number, not {timeout_seconds!r:.60}")
     if not callable(scenario):
         raise InvalidParams(f"scenario must be an async function that takes the runtime, not {scenario!r:.60}")
-    if not trio.lowlevel.in_trio_run():
-        return trio.run(_run_all, agents, scenario, timeout_seconds)
+    check_choice(loop, "loop", LoopName)
+
+    async def main() -> int:
+        with named(loop):
+            return await _run_all(agents, deps, scenario, timeout_seconds)
+
+    if not trio.lowlevel.in_trio_run() and loop == "trio":
+        return trio.run(main)
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(trio.run, _run_all, agents, scenario, timeout_seconds).result()
+        return thread.submit(trio.run, main).result()
 
 
 async def _run_all(
-    agents: Sequence[Agent], scenario: Callable[[Runtime], Awaitable[object]], timeout_seconds: float
+    agents: Sequence[Agent], deps: object, scenario: Callable[[Runtime], Awaitable[object]], timeout_seconds: float
 ) -> int:
     # Parallel work is grouped into commits differently each time, so the points are not counted beforehand.
     for point in range(MAX_CRASH_POINTS + 1):
         with tempfile.TemporaryDirectory(prefix="tercet-crash-") as data, _without_crash_warnings():
-            host = CrashingHost(make_settings(data, agents, {}), point)
+            host = CrashingHost(make_settings(data, agents, {"deps": deps}), point)
             if error := await _run_once(host, scenario, timeout_seconds):
                 error.add_note(host.story)
                 raise error
@@ -66,7 +80,7 @@ async def _run_once(
                 running = scenario(SurvivingRuntime(host))  # type: ignore[abstract]
                 if not isawaitable(running):
                     raise InvalidParams("scenario must be an async function: define it with `async def`")
-                await running
+                await on_host(lambda: running)
             if timer.cancelled_caught:
                 raise TimeoutError(f"the scenario did not end within {timeout_seconds:g} s: {host.unfinished()}")
             host.stop()

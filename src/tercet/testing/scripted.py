@@ -5,17 +5,21 @@ from inspect import isawaitable
 from typing import TypeAlias
 
 import trio
+from attrs import evolve
 
-from tercet.models.model import Answer, Call, ModelRequest
+from tercet.bridge import host
+from tercet.bridge.proxies import posting
+from tercet.models.model import Answer, BuiltInModel, Call, ModelRequest
 from tercet.schema.messages import TextPart
 
 Reply: TypeAlias = str | Call | Sequence[str | Call]
 
 
-class ScriptedModel:
+class ScriptedModel(BuiltInModel):
     """Answers each request with `function(request)`: a `str`, a `Call` or a list of them.
 
-    The function may be async, and may raise `ModelError`. A plain one runs on the event loop, so it must not block.
+    The function may be async, and may raise `ModelError`. An async one runs on the host's loop. A plain one runs on the
+    actors' own, so it must not block.
     """
 
     def __init__(
@@ -31,10 +35,11 @@ class ScriptedModel:
 
     async def stream(self, request: ModelRequest) -> Answer:
         """Calls the function once, unless the step is already cancelled."""
-        await trio.lowlevel.checkpoint_if_cancelled()
-        reply = self._function(request)
-        if not isinstance(reply, str | Call) and isawaitable(reply):
-            reply = await reply
+        if trio.lowlevel.in_trio_task():
+            await trio.lowlevel.checkpoint_if_cancelled()
+        reply = self._function(evolve(request, live=posting(request.live)) if host.is_elsewhere() else request)
+        if not isinstance(reply, str | Call) and isawaitable(started := reply):
+            reply = await host.on_host(lambda: started)
         parts: list[TextPart | Call] = []
         finish = "stop"
         for item in reply if isinstance(reply, list | tuple) else (reply,):

@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any, Self, cast
 
 from tercet.actors.storage import keyed_state
-from tercet.runtime.backend import Backend
+from tercet.bridge.proxies import portable, portable_transport
 from tercet.runtime.runtime import Runtime, backend_of
 from tercet.schema.errors import Conflict, NotFound
 from tercet.schema.json import Json
 from tercet.schema.keyed_state import KeyedState
 from tercet.schema.values import ActorStatistics, Delta, Event
-from tercet.schema.verbs import Verb
+from tercet.schema.verbs import Transport, Verb
 from tercet.testing.host import CrashingHost
 
 # What a verb raises when it is sent again, if its first attempt was committed.
@@ -22,11 +22,12 @@ _ALREADY_DONE = {"session.delete": NotFound, "permission.reply": Conflict}
 
 class SurvivingRuntime(Runtime):
     def __init__(self, host: CrashingHost) -> None:
-        self._host, self._transport = host, cast(Backend, _Resending(host))
+        self._host, self._transport = host, portable_transport(cast(Transport, _Resending(host)))
+        self._surviving_state = portable(cast(KeyedState, _State(host)))
 
     @property
     def state(self) -> KeyedState:
-        return cast(KeyedState, _State(self._host))
+        return self._surviving_state
 
     def statistics(self) -> ActorStatistics:
         return self._host.runtime.statistics()

@@ -8,6 +8,7 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 import msgspec
 from attrs import frozen
 
+from tercet.bridge.host import on_host
 from tercet.schema.errors import InvalidParams
 from tercet.tools.parameters import Parameters
 from tercet.tools.tool import Scope, Tool, ToolContext
@@ -84,12 +85,12 @@ def tool(
     async def run(parsed: dict[str, Any], context: ToolContext, scope: Scope) -> str:
         arguments = parameters.complete(parsed, context, scope)
         if is_async:
-            result = await call(**arguments)
+            result = await on_host(lambda: call(**arguments))
         else:
             # Boxed, since Trio refuses a coroutine from a thread, and a plain decorator may hand one on.
             [result] = await tool_threads.run(lambda: [call(**arguments)], f"the tool {name}")
             if inspect.isawaitable(result):
-                result = await result
+                result = await on_host(lambda: result)
         return result if type(result) is str else _as_text(result)
 
     made = FunctionTool(spec=parameters.spec, run=run, parse=parameters.parse, function=function, **chosen)

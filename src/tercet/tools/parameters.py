@@ -2,7 +2,9 @@
 
 import functools
 import inspect
+import re
 import sys
+import types
 import typing
 from collections.abc import Callable
 from typing import Any
@@ -71,7 +73,7 @@ class Parameters:
             if parameter.name in bound:
                 continue
             kind = self._type_of(parameter, definition)
-            if kind in (ToolContext, ToolContext | None, Scope):
+            if kind is Scope or _is_context(kind):
                 self._supplied[parameter.name] = Scope if kind is Scope else ToolContext
                 continue
             if has_unchecked_constraint(kind, parameter.default):
@@ -102,7 +104,7 @@ class Parameters:
                 raise self._refusal(parameter, "shows a method: pass the bound one, as in tool(service.method)")
             raise self._refusal(parameter, "has no type: annotate it")
         # It may have been imported for type checking only.
-        if isinstance(annotation, str) and annotation.removesuffix(" | None").rpartition(".")[2] == "ToolContext":
+        if isinstance(annotation, str) and re.fullmatch(r"(\w+\.)*ToolContext(\[.*\])?( \| None)?", annotation):
             return ToolContext
         # One at a time, so that a return type which cannot be resolved does no harm.
         holder = type("Holder", (), {"__annotations__": {"it": annotation}})
@@ -119,6 +121,12 @@ class Parameters:
 
     def _refusal(self, parameter: inspect.Parameter, problem: str) -> InvalidParams:
         return InvalidParams(f"tool {self._name}: parameter {parameter.name!r} {problem}")
+
+
+def _is_context(kind: Any) -> bool:
+    if typing.get_origin(kind) in (typing.Union, types.UnionType):
+        return all(member is types.NoneType or _is_context(member) for member in typing.get_args(kind))
+    return (typing.get_origin(kind) or kind) is ToolContext
 
 
 def _definition_of(function: Callable[..., object]) -> object:

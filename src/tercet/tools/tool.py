@@ -11,6 +11,7 @@ from attrs import field, frozen
 
 from tercet.models.model import ToolSpec
 from tercet.schema.errors import InvalidParams
+from tercet.schema.host import Deps, HostContext
 from tercet.schema.json import JsonObject
 from tercet.schema.keyed_state import KeyedState
 from tercet.workspace.policy import Action, Policy, Resource
@@ -30,12 +31,13 @@ async def _nothing_stored(call_id: str) -> str | None:
 
 
 @frozen(kw_only=True)
-class ToolContext:
+class ToolContext(HostContext[Deps]):
     """The call that a tool is serving.
 
     `idempotency_key` stays the same when an unknown call is repeated: pass it to the service that has the effect.
     `repeats` is then the id of that earlier call.
     `epoch` grows each time the session is claimed, so that a service can refuse a node that has been replaced.
+    `ToolContext[Pool]` says that `deps` is a `Pool`.
     """
 
     session_id: str

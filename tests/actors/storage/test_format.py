@@ -71,3 +71,13 @@ async def test_the_samples_replay_owner_still_holds(place):
     async with place.load_sample().open() as runtime:
         with pytest.raises(tercet.Conflict, match=r"only from the store '0{32}'"):
             await upkeep(runtime).import_log(line + b'"time":"2026-02-01T08:00:00.000000Z","data":{"title":"new"}}')
+
+
+async def test_an_imported_session_keeps_its_owner_and_one_from_before_owners_has_none(either):
+    async with either.load_sample().open() as runtime:
+        await upkeep(runtime).import_log((FORMAT / "ses_owned.jsonl").read_bytes())
+        [owned] = await runtime.list_sessions(owner="customer-1")
+        assert (owned.id, owned.metadata, await problems(runtime)) == ("ses_owned", {"plan": "gold"}, [])
+        assert {(each.owner, each.metadata) for each in await runtime.list_sessions() if each != owned} == {
+            (None, None)
+        }

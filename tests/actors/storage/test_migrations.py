@@ -19,7 +19,7 @@ LATER = "29990101000000_later"
 
 
 def schema(place):
-    return sorted(" ".join(text.split()) for (text,) in place.query(SCHEMA[place.dialect]))
+    return sorted(" ".join(re.findall(r"\w+|\S", text)) for (text,) in place.query(SCHEMA[place.dialect]))
 
 
 async def start(place):

@@ -177,3 +177,10 @@ async def test_running_out_of_descriptors_only_delays(open_site, monkeypatch, ca
     async with open_site() as site:
         await site.assert_serving()
     assert caplog.text.count("Too many open files") == 1
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET / HTTP/1.1\r\nHost: a"])
+async def test_a_slow_head_times_out(open_site, sent):
+    async with open_site(request_timeout_seconds=0.05) as site, await site.dial() as stream:
+        await stream.send_all(sent)
+        assert (await site.rest(stream)).startswith(b"HTTP/1.1 408")

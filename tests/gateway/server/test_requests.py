@@ -6,6 +6,8 @@ import trio
 
 from tercet.runtime import backend
 
+pytestmark = pytest.mark.parametrize("way", ["port", "uvicorn", "hypercorn"])
+
 
 def frame(method="server.info", **fields):
     return json.dumps({"jsonrpc": "2.0", "method": method, **fields})

@@ -8,7 +8,7 @@ import httpx2
 import trio
 from attrs import evolve
 
-from tercet.models.model import Answer, ModelError, ModelRequest
+from tercet.models.model import Answer, BuiltInModel, ModelError, ModelRequest
 from tercet.models.providers.anthropic import AnthropicMessages
 from tercet.models.providers.chat import ChatCompletions
 from tercet.models.providers.connections import Connections, Reception
@@ -52,7 +52,7 @@ class WireProtocol(TurnFormat, Protocol):
     def reader(self, draft: Draft) -> Reader: ...
 
 
-class HttpModel:
+class HttpModel(BuiltInModel):
     def __init__(self, endpoint: Endpoint, connections: Connections, context_window: int | None) -> None:
         self.name = endpoint.name
         self.context_window = context_window

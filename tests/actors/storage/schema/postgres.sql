@@ -5,11 +5,15 @@ CREATE TABLE event ( session_id TEXT COLLATE "C" NOT NULL, seq BIGINT NOT NULL, 
     version INTEGER NOT NULL, time TEXT NOT NULL, ending INTEGER NOT NULL, data TEXT NOT NULL, checksum BIGINT,
     PRIMARY KEY (session_id, seq) );
 CREATE TABLE session ( id TEXT COLLATE "C" PRIMARY KEY, created_at TEXT COLLATE "C" NOT NULL, status TEXT NOT NULL, seq
-    BIGINT NOT NULL, owner TEXT, state TEXT NOT NULL );
+    BIGINT NOT NULL, owner TEXT, state TEXT NOT NULL,
+    owned_by TEXT COLLATE "C", parent_id TEXT COLLATE "C" );
+CREATE INDEX session_by_owner ON session (owned_by, created_at, id) WHERE owned_by IS NOT NULL;
+CREATE INDEX session_by_parent ON session (parent_id, created_at, id) WHERE parent_id IS NOT NULL;
 CREATE INDEX session_by_age ON session (created_at, id);
 CREATE INDEX session_unfinished ON session (created_at, id) WHERE status IN ('running', 'lacks_agent');
 CREATE TABLE session_input ( session_id TEXT COLLATE "C" NOT NULL, admitted_seq BIGINT NOT NULL, id TEXT COLLATE "C" NOT
-    NULL, delivery TEXT NOT NULL, synthetic INTEGER NOT NULL, state TEXT NOT NULL, promoted_seq BIGINT, PRIMARY KEY
+    NULL, delivery TEXT NOT NULL, synthetic INTEGER NOT NULL, state TEXT NOT NULL, promoted_seq BIGINT,
+    has_metadata INTEGER NOT NULL DEFAULT 0, PRIMARY KEY
     (session_id, admitted_seq) );
 CREATE UNIQUE INDEX session_input_by_id ON session_input (id);
 CREATE TABLE message ( session_id TEXT COLLATE "C" NOT NULL, seq BIGINT NOT NULL, id TEXT COLLATE "C", admitted_seq
@@ -26,3 +30,7 @@ CREATE TABLE keyed_state ( namespace TEXT COLLATE "C" NOT NULL, key TEXT COLLATE
 CREATE UNIQUE INDEX keyed_state_by_revision ON keyed_state (revision);
 CREATE TABLE lease ( owner TEXT COLLATE "C" PRIMARY KEY, expires_at DOUBLE PRECISION NOT NULL, drains INTEGER NOT NULL
     );
+CREATE TABLE user_token ( hash TEXT COLLATE "C" PRIMARY KEY, tenant TEXT COLLATE "C" NOT NULL,
+    user_id TEXT COLLATE "C" NOT NULL, may_approve INTEGER NOT NULL, expires_at TEXT COLLATE "C" NOT NULL );
+CREATE INDEX user_token_by_user ON user_token (tenant, user_id);
+CREATE INDEX user_token_by_expiry ON user_token (expires_at);

@@ -1,0 +1,85 @@
+"""A support desk: each customer sees only their own conversations, and staff approve refunds."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator, Mapping
+from typing import Any, Literal
+
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request
+from fastapi.responses import JSONResponse
+from shop import ACCOUNTS, Pool, open_pool
+
+import tercet
+
+
+@tercet.tool(idempotent=True)
+async def my_orders(context: tercet.ToolContext[Pool]) -> list[Any]:
+    """List the customer's orders: id, item and price in cents."""
+    return await context.deps.fetch("SELECT id, item, cents FROM orders WHERE customer = ?", context.owner)
+
+
+@tercet.tool(idempotent=True)
+async def refund(order_id: str, context: tercet.ToolContext[Pool]) -> str:
+    """Refund one of the customer's orders in full."""
+    pool, key = context.deps, context.idempotency_key
+    if not await pool.fetch("SELECT 1 FROM orders WHERE id = ? AND customer = ?", order_id, context.owner):
+        raise tercet.ToolError(f"This customer has no order {order_id}.")
+    await pool.fetch("INSERT OR IGNORE INTO refunds VALUES (?, ?)", key, order_id)
+    if not await pool.fetch("SELECT 1 FROM refunds WHERE key = ?", key):
+        raise tercet.ToolError(f"Order {order_id} was refunded earlier.")
+    return f"Refunded order {order_id}."
+
+
+agent = tercet.Agent(
+    model=os.environ.get("DESK_MODEL", "demo"),
+    instructions="You help a shop's customers with their orders.",
+    tools=[my_orders, refund],
+    permissions={"refund": "ask"},
+)
+
+
+async def who_is(headers: Mapping[str, str]) -> tercet.User | None:
+    account = ACCOUNTS.get(headers.get("authorization", "").removeprefix("Bearer "))
+    return tercet.User(account) if account else None
+
+
+async def staff_only(request: Request) -> None:
+    if await who_is(request.headers) != tercet.User("staff"):
+        raise HTTPException(403, "This is for staff.")
+
+
+@contextlib.asynccontextmanager
+async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
+    async with (
+        open_pool("shop.sqlite3") as pool,
+        tercet.open_runtime("data", agents=[agent], deps=pool) as runtime,
+        gateway.serving(runtime),
+    ):
+        yield {"runtime": runtime}
+
+
+gateway = tercet.AsgiGateway(authenticate=who_is)
+staff = APIRouter(prefix="/staff", dependencies=[Depends(staff_only)])
+
+
+@staff.get("/refunds")
+async def waiting_refunds(request: Request) -> Any:
+    return tercet.to_json(await request.state.runtime.permission_requests())
+
+
+@staff.post("/refunds/{id}/{decision}", status_code=204)
+async def decide(request: Request, id: str, decision: Literal["approve", "decline"]) -> None:
+    if decision == "approve":
+        await request.state.runtime.reply_permission(id, "once")
+    else:
+        await request.state.runtime.reply_permission(id, "reject", message="Staff declined the refund.")
+
+
+async def refusal(request: Request, error: Any) -> JSONResponse:
+    status = {"not_found": 404, "conflict": 409, "unavailable": 503}.get(error.type, 400)
+    return JSONResponse(tercet.to_json(error), status)
+
+
+app = FastAPI(lifespan=lifespan, exception_handlers={tercet.TercetError: refusal})
+app.include_router(staff)
+app.mount("/chat", gateway)

@@ -1,0 +1,49 @@
+"""What a user may ask for. Whatever is not listed here is refused, so a new method or parameter starts out closed.
+
+Whose session it is, is no matter of rights: to a user's `Backend`, the sessions of others do not exist.
+"""
+
+from collections.abc import Container
+
+from tercet.schema.errors import Forbidden
+from tercet.schema.json import JsonObject
+from tercet.schema.values import User
+
+ROUTES = frozenset({"/", "/rpc"})
+"""Of those that need a token."""
+METHODS: dict[str, set[str]] = {
+    "session.create": {"id", "title", "agent"},
+    "session.get": {"session_id"},
+    "session.update": {"session_id", "title", "agent"},
+    "session.delete": {"session_id"},
+    "session.list": {"cursor", "limit", "status", "metadata", "parent"},
+    "session.prompt": {"session_id", "text", "id", "delivery", "resume", "images", "metadata"},
+    "session.wait": {"session_id", "input_id"},
+    "session.resume": {"session_id"},
+    "session.interrupt": {"session_id", "drop_pending"},
+    "session.compact": {"session_id"},
+    "session.messages": {"session_id", "after", "limit"},
+    "session.events": {"session_id", "after", "limit"},
+    "session.output": {"session_id", "call_id", "offset", "limit"},
+    "session.subscribe": {"session_id", "after", "subscription"},
+    "session.unsubscribe": {"session_id", "subscription"},
+    "input.list": {"session_id"},
+    "input.cancel": {"session_id", "id"},
+    "permission.list": {"session_id", "cursor", "limit"},
+    "server.info": set(),
+    "rpc.cancel": {"id"},
+    "rpc.discover": set(),
+}
+APPROVING = METHODS | {"permission.reply": {"id", "reply", "message"}}
+
+
+def check(user: User, method: str, params: JsonObject, known: Container[str]) -> None:
+    """Raises `Forbidden`. Parameters that are not `known` are left for parsing to refuse."""
+    allowed = (APPROVING if user.may_approve else METHODS).get(method)
+    if allowed is None:
+        who = "a user who may approve" if method in APPROVING else "the operator"
+        raise Forbidden(f"only {who} may call {method}")
+    for name, value in params.items():
+        is_own_name = (name, value) == ("owner", user.id)
+        if name in known and name not in allowed and value is not None and not is_own_name:
+            raise Forbidden(f"only the operator may give {name} to {method}")

@@ -1,0 +1,204 @@
+"""The runtime and the client for code with no event loop: `with` for `async with`, and no `await`.
+
+Any thread may use them. Async tools, models and context sources get an asyncio loop of their own.
+"""
+
+import asyncio
+import concurrent.futures
+import functools
+import inspect
+import os
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+
+import tercet
+from tercet.bridge.host import asyncio_thread
+from tercet.runtime.settings import Options
+from tercet.schema import api, keyed_state
+from tercet.schema.errors import InvalidParams, Unavailable
+from tercet.schema.json import Json
+from tercet.schema.values import ActorStatistics, Delta, Event
+
+__all__ = ["Client", "KeyedState", "Runtime", "SessionHandle", "connect", "open_runtime"]
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_LOOK_SECONDS = 0.5
+_CLOSED = "the runtime has stopped, or the client is closed: use it inside its block"
+
+
+class _Blocking:
+    """The asyncio interface, called on its own loop from other threads."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, inner: Any) -> None:
+        self._loop, self._inner = loop, inner
+
+    def _call(self, name: str, /, *arguments: object, **options: object) -> Any:
+        async def call() -> object:
+            result = getattr(self._inner, name)(*arguments, **options)
+            return await result if inspect.isawaitable(result) else result
+
+        result = _wait(self._loop, call)
+        return SessionHandle(self._loop, result) if isinstance(result, api.Handle) else result
+
+
+def _blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Any, P], T]:
+    """A method with the signature and the documentation of an async one."""
+    return functools.wraps(method)(lambda self, /, *given, **named: self._call(method.__name__, *given, **named))
+
+
+def _giving_handle(method: Callable[Concatenate[Any, P], Any]) -> Callable[Concatenate[Any, P], "SessionHandle"]:
+    return _blocking(method)
+
+
+class SessionHandle(_Blocking):
+    """As `tercet.SessionHandle`."""
+
+    get = _blocking(api.SessionHandle.get)
+    update = _blocking(api.SessionHandle.update)
+    delete = _blocking(api.SessionHandle.delete)
+    prompt = _blocking(api.SessionHandle.prompt)
+    wait = _blocking(api.SessionHandle.wait)
+    resume = _blocking(api.SessionHandle.resume)
+    interrupt = _blocking(api.SessionHandle.interrupt)
+    compact = _blocking(api.SessionHandle.compact)
+    messages = _blocking(api.SessionHandle.messages)
+    events = _blocking(api.SessionHandle.events)
+    inputs = _blocking(api.SessionHandle.inputs)
+    cancel_input = _blocking(api.SessionHandle.cancel_input)
+    output = _blocking(api.SessionHandle.output)
+
+    @property
+    def id(self) -> str:
+        return str(self._inner.id)
+
+    def __repr__(self) -> str:
+        return repr(self._inner)
+
+    @contextmanager
+    def subscribe(self, *, after: int = 0) -> Iterator[Iterator[Event | Delta]]:
+        """Each event after a sequence number, once and in order, and the live text between them."""
+        with _entered(self._loop, self._inner.subscribe(after=after)) as stream:
+            yield _Stream(self._loop, stream)
+
+
+class _Stream(_Blocking):
+    _inner: AsyncIterator[Event | Delta]
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Event | Delta:
+        return _wait(self._loop, self._inner.__anext__)
+
+
+class KeyedState(_Blocking):
+    """As `tercet.KeyedState`."""
+
+    entry = _blocking(keyed_state.KeyedState.entry)
+    set = _blocking(keyed_state.KeyedState.set)
+    delete = _blocking(keyed_state.KeyedState.delete)
+    update = _blocking(keyed_state.KeyedState.update)
+
+    def get(self, namespace: str, key: str) -> Json:
+        """The value, or `None`."""
+        return self._call("get", namespace, key)
+
+
+class _Sessions(_Blocking):
+    create_session = _giving_handle(api.Sessions.create_session)
+    session = _giving_handle(api.Sessions.session)
+    list_sessions = _blocking(api.Sessions.list_sessions)
+    permission_requests = _blocking(api.Sessions.permission_requests)
+    reply_permission = _blocking(api.Sessions.reply_permission)
+
+    @property
+    def state(self) -> KeyedState:
+        """Durable JSON values by namespace and key."""
+        return KeyedState(self._loop, self._inner.state)
+
+    def statistics(self) -> ActorStatistics:
+        """The supervision tree, with restarts and mailbox depths."""
+        found: ActorStatistics = self._call("statistics")
+        return found
+
+
+class Client(_Sessions):
+    """As `tercet.Client`."""
+
+    create_token = _blocking(tercet.Client.create_token)
+    revoke_tokens = _blocking(tercet.Client.revoke_tokens)
+
+
+class Runtime(_Sessions):
+    """As `tercet.Runtime`."""
+
+    def close(self) -> None:
+        """Hands over: running work gets the grace period to reach a boundary."""
+        self._call("aclose")
+
+
+def open_runtime(
+    data: str | os.PathLike[str], agents: "Sequence[tercet.Agent] | None" = None, **options: Unpack[Options]
+) -> AbstractContextManager[Runtime]:
+    """As `tercet.open_runtime`."""
+    return _opened(Runtime, tercet.open_runtime(data, agents, **options))
+
+
+def connect(
+    url: str, *, token: str, ssl_context: ssl.SSLContext | None = None, reconnect_seconds: float = 60
+) -> AbstractContextManager[Client]:
+    """As `tercet.connect`."""
+    return _opened(
+        Client, tercet.connect(url, token=token, ssl_context=ssl_context, reconnect_seconds=reconnect_seconds)
+    )
+
+
+@contextmanager
+def _opened(kind: Callable[[Any, Any], T], block: AbstractAsyncContextManager[object]) -> Iterator[T]:
+    with asyncio_thread() as host, _entered(host.loop, block) as inner:
+        yield kind(host.loop, inner)
+
+
+@contextmanager
+def _entered(loop: asyncio.AbstractEventLoop, block: AbstractAsyncContextManager[T]) -> Iterator[T]:
+    value = _wait(loop, block.__aenter__)
+    failure: BaseException | None = None
+    try:
+        yield value
+    except BaseException as error:
+        failure = error
+        raise
+    finally:
+        if not loop.is_closed():
+            _wait(loop, lambda: block.__aexit__(None if failure is None else type(failure), failure, None))
+
+
+def _wait(loop: asyncio.AbstractEventLoop, function: Callable[[], Awaitable[T]]) -> T:
+    """Ctrl-C cancels the call."""
+
+    async def call() -> T:
+        return await function()
+
+    if asyncio._get_running_loop() is loop:
+        raise InvalidParams(
+            "a blocking call from an async tool would stop its own loop: await context.sessions instead"
+        )
+    coroutine = call()
+    try:
+        future = asyncio.run_coroutine_threadsafe(coroutine, loop)
+    except RuntimeError:
+        coroutine.close()
+        raise Unavailable(_CLOSED) from None
+    try:
+        while not (concurrent.futures.wait([future], _LOOK_SECONDS).done or future.cancelled() or loop.is_closed()):
+            pass
+        if future.cancelled() or not future.done():
+            raise Unavailable(_CLOSED)
+        return future.result()
+    finally:
+        if not loop.is_closed():
+            future.cancel()

@@ -1,0 +1,242 @@
+"""An event loop as other threads reach it, and a job that runs on one loop while another waits for it."""
+
+import abc
+import contextlib
+import contextvars
+import queue
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import trio
+
+from tercet.schema.errors import EffectUnknown, Unavailable
+
+if TYPE_CHECKING:
+    import asyncio
+
+T = TypeVar("T")
+
+LOOK_SECONDS = 0.5
+STOPPED_SECONDS = 5
+"""How long an asyncio loop may stand still, as between a fixture and its test, before its jobs are given up."""
+STOPPED = "the event loop that opened the runtime has stopped: keep it running for as long as the runtime is open"
+_trio_loop = trio.lowlevel.RunVar["TrioLoop | None"]("loop", None)
+_this_thread = threading.local()
+
+
+class Loop(abc.ABC):
+    def __init__(self) -> None:
+        self._posted: deque[Callable[[], object]] = deque()
+        self._lock, self._thread = threading.Lock(), threading.get_ident()
+
+    def post(self, function: Callable[[], object]) -> None:
+        """Has the loop call `function` soon, in order. Calls that gather share one wake-up. Raises `Unavailable`."""
+        with self._lock:
+            if not self._posted:
+                self._wake(self._run_posted)
+            self._posted.append(function)
+
+    def offer(self, function: Callable[[], object]) -> None:
+        """As `post`, for what does not matter once the loop is gone."""
+        with contextlib.suppress(Unavailable):
+            self.post(function)
+
+    def look(self, function: Callable[[], T]) -> T:
+        """Calls a quick function on the loop's thread, and waits for it. Once the loop is gone, calls it here."""
+        answers = queue.SimpleQueue[T]()
+        with contextlib.suppress(Unavailable):
+            if threading.get_ident() != self._thread:
+                self.post(lambda: answers.put(function()))
+                return answers.get()
+        return function()
+
+    @abc.abstractmethod
+    def _wake(self, function: Callable[[], None]) -> None: ...
+
+    @abc.abstractmethod
+    def spawn(self, job: "Job[Any]") -> None:
+        """On the loop's own thread."""
+
+    @abc.abstractmethod
+    def new_event(self) -> "trio.Event | asyncio.Event": ...
+
+    def _run_posted(self) -> None:
+        with self._lock:
+            posted, self._posted = self._posted, deque()
+        for function in posted:
+            function()
+
+
+class TrioLoop(Loop):
+    def __init__(self) -> None:
+        super().__init__()
+        self._token = trio.lowlevel.current_trio_token()
+
+    def _wake(self, function: Callable[[], None]) -> None:
+        try:
+            self._token.run_sync_soon(function)
+        except trio.RunFinishedError:
+            raise Unavailable("the runtime has stopped, or the client is closed: use it inside its block") from None
+
+    def spawn(self, job: "Job[Any]") -> None:
+        async def main() -> None:
+            try:
+                with trio.CancelScope() as scope:
+                    await job.run(scope.cancel)
+            except BaseException as error:
+                job.fail(Unavailable("the runtime has stopped") if isinstance(error, trio.Cancelled) else error)
+            job.ended.set()
+
+        try:
+            trio.lowlevel.spawn_system_task(main, context=job.context)
+        except RuntimeError:
+            job.fail(Unavailable("the runtime has stopped"))
+
+    def new_event(self) -> trio.Event:
+        return trio.Event()
+
+
+class AsyncioLoop(Loop):
+    def __init__(self, loop: "asyncio.AbstractEventLoop") -> None:
+        super().__init__()
+        self.loop = loop
+        self._tasks: set[object] = set()
+
+    def _wake(self, function: Callable[[], None]) -> None:
+        try:
+            self.loop.call_soon_threadsafe(function)
+        except RuntimeError:
+            raise Unavailable(STOPPED) from None
+
+    def spawn(self, job: "Job[Any]") -> None:
+        async def main() -> None:
+            try:
+                await job.run(task.cancel)
+            except BaseException as error:
+                if not (isinstance(error, sys.modules["asyncio"].CancelledError) and task.cancelling()):
+                    job.fail(error)
+                elif not job.is_cancelled:
+                    job.fail(EffectUnknown("The host's event loop cancelled it. Its effect may still have happened."))
+            self._tasks.discard(task)
+            job.ended.set()
+
+        task = self.loop.create_task(main(), context=job.context)
+        self._tasks.add(task)
+
+    def new_event(self) -> "asyncio.Event":
+        event: asyncio.Event = sys.modules["asyncio"].Event()
+        return event
+
+
+def current_loop() -> Loop:
+    if trio.lowlevel.in_trio_task():
+        if (found := _trio_loop.get()) is None:
+            _trio_loop.set(found := TrioLoop())
+        return found
+    import asyncio
+
+    running, known = asyncio.get_running_loop(), getattr(_this_thread, "loop", None)
+    if known is None or known.loop is not running:
+        known = _this_thread.loop = AsyncioLoop(running)
+    return known
+
+
+class Flag:
+    """Any thread may set it, and a task on any loop may wait for it."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._waiters: list[tuple[Loop, Callable[[], None]]] = []
+
+    def set(self) -> None:
+        self.is_set = True
+        for loop, wake in self._waiters:
+            loop.offer(wake)
+
+    async def wait(self) -> None:
+        loop = current_loop()
+        event = loop.new_event()
+        # Listed before the look, so that no `set` falls in between.
+        self._waiters.append(waiter := (loop, event.set))
+        try:
+            if not self.is_set:
+                await event.wait()
+        finally:
+            self._waiters = [other for other in self._waiters if other is not waiter]
+
+
+class Job(Generic[T]):
+    """Starts `function` on `loop`, in a copy of the caller's context."""
+
+    def __init__(self, loop: Loop, function: Callable[[], Awaitable[T]], ended: Flag | None = None) -> None:
+        self.ended, self.context = ended or Flag(), contextvars.copy_context()
+        self.is_cancelled = False
+        self._loop, self._function = loop, function
+        self._cancel: Callable[[], object] | None = None
+        self._result: tuple[T] | BaseException | None = None
+        loop.post(lambda: loop.spawn(self))
+
+    async def run(self, cancel: Callable[[], object]) -> None:
+        self._cancel = cancel
+        if not self.is_cancelled:
+            self._result = (await self._function(),)
+
+    def fail(self, error: BaseException) -> None:
+        self._result = error
+        self.ended.set()
+
+    def cancel(self) -> None:
+        if not self.is_cancelled:
+            self.is_cancelled = True
+            self._loop.offer(lambda: self._cancel and self._cancel())
+
+    async def result(self) -> T:
+        """Cancelling this cancels the job, and waits for its clean-up. One that ends anyway has the last word."""
+        try:
+            await self._wait()
+        except BaseException:
+            self.cancel()
+            await self.outlast()
+            # On asyncio a cancellation comes only once, so it must not be swallowed.
+            if self._result is None or not trio.lowlevel.in_trio_task():
+                raise
+        return self.unwrap()
+
+    async def outlast(self) -> None:
+        """Waits for the end, through any cancellation."""
+        if trio.lowlevel.in_trio_task():
+            with trio.CancelScope(shield=True):
+                await self._wait()
+        while not self.ended.is_set:
+            with contextlib.suppress(sys.modules["asyncio"].CancelledError):
+                await self.ended.wait()
+
+    def unwrap(self) -> T:
+        result, self._result = self._result, None
+        if isinstance(result, tuple):
+            return result[0]
+        raise result or Unavailable("the runtime has stopped")
+
+    async def _wait(self) -> None:
+        if not (isinstance(self._loop, AsyncioLoop) and trio.lowlevel.in_trio_task()):
+            await self.ended.wait()
+            return
+        loop, seen_running = self._loop.loop, time.monotonic()
+        while True:
+            with trio.move_on_after(LOOK_SECONDS):
+                await self.ended.wait()
+                return
+            if loop.is_running():
+                seen_running = time.monotonic()
+            elif loop.is_closed() or time.monotonic() > seen_running + STOPPED_SECONDS:
+                self.cancel()
+                self.fail(Unavailable(STOPPED) if self._cancel is None else EffectUnknown(STOPPED))
+
+
+async def run_on(loop: Loop, function: Callable[[], Awaitable[T]]) -> T:
+    """Returns `await function()` on `loop`, from whichever loop this is. Errors and cancellation cross unchanged."""
+    return await (function() if loop is current_loop() else Job(loop, function).result())

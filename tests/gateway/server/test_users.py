@@ -1,0 +1,204 @@
+"""A gateway's users reach their own sessions, and nothing else."""
+
+import json
+
+import pytest
+import trio
+from trio_websocket import ConnectionClosed
+
+import tercet
+from support.agents import ask, call, until
+from support.waiting import eventually
+from tercet.gateway.server import rights, users
+
+pytestmark = pytest.mark.parametrize("way", ["port", "uvicorn"])
+NO_TOKEN = {"Authorization": None}
+
+
+async def by_name(headers):
+    """`user-NAME` as a token, or the cookie `name`."""
+    name = headers.get("authorization", "").partition("user-")[2] or headers.get("cookie", "").partition("name=")[2]
+    return tercet.User(name, may_approve=name != "plain") if name else None
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
+def body(method, **params):
+    return json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode()
+
+
+async def assert_ended(peer):
+    with pytest.raises(ConnectionClosed) as closed:
+        while True:
+            await peer.receive()
+    assert closed.value.reason.code == 1008
+
+
+@pytest.fixture
+async def site(open_site, stage):
+    async with open_site([stage.agent()], authenticate=by_name) as site:
+        yield site
+
+
+async def test_no_method_shows_or_changes_what_is_anothers(site, stage):
+    """Walks the API document, so a new method or parameter fails here until it is given a value or refused."""
+    stage.script = [[call("emit", text="secret ", times=20_000), call("guarded", label="secret")]]
+    session = await site.runtime.create_session("ses_one", owner="one", title="secret", metadata={"a": "secret"})
+    await session.prompt("secret", id="msg_one")
+    await until(session, "status", status="waiting")
+    await session.prompt("secret too", id="msg_held", delivery="queue", resume=False)
+    await site.runtime.create_session("ses_nobodys", title="secret")
+    await site.runtime.state.set("secret", "secret", "secret")
+    [request] = await site.runtime.permission_requests()
+    cut = (await until(session, "tool.succeeded")).data["call_id"]
+    before = await session.get()
+
+    ids = {"permission.reply": request.id, "input.cancel": "msg_held", "session.create": "ses_one", "rpc.cancel": 1}
+    values = {"text": "hi", "call_id": cut, "reply": "once", "input_id": "msg_one", "title": "mine"}
+    harmless = {"session.list", "session.unsubscribe", "server.info", "rpc.cancel", "rpc.discover"}
+    async with site.peer("user-two") as two:
+        methods = (await two.call("rpc.discover"))["methods"]
+        assert rights.APPROVING.keys() <= {method["name"] for method in methods}
+        for method in methods:
+            name, names = method["name"], [each["name"] for each in method["params"]]
+            for target in ("ses_one", "ses_nobodys", "ses_absent"):
+                given = values | {"session_id": target, "id": ids.get(name, "msg_new")}
+                reply = await two.reply(await two.send(name, **{each: given[each] for each in names if each in given}))
+                assert "secret" not in json.dumps(reply), name
+                kind = reply.get("error", {}).get("data", {}).get("type")
+                if name in harmless:
+                    assert "result" in reply, name
+                elif name not in rights.APPROVING:
+                    assert kind == "forbidden", name
+                else:
+                    assert kind == ("conflict" if name == "session.create" else "not_found"), name
+            for parameter in set(names) - rights.APPROVING.get(name, set()):
+                assert (await two.refusal(name, **{parameter: "one"}))["data"]["type"] == "forbidden", (name, parameter)
+        assert await two.call("permission.list") == {"requests": []}
+        assert await two.call("session.list", metadata={"a": "secret"}) == {"sessions": []}
+        assert (await two.refusal("session.create", id="ses_nobodys"))["data"]["type"] == "conflict"
+        assert "data" not in await two.call("server.info") and not two.notifications
+    assert (await session.get(), stage.effects) == (before, [])
+
+
+async def test_a_user_gets_no_other_route_that_needs_a_token(site):
+    assert (await site.http("GET /metrics", bearer("user-two")))[0] == 403
+    for path, expected in (("/workspace/box", 403), ("/", 101)):
+        status, stream = await site.handshake(bearer("user-two"), path)
+        await stream.aclose()
+        assert status == expected
+
+
+async def test_a_user_does_all_that_is_theirs_to_do(site, stage):
+    stage.script = [call("guarded", label="a")]
+    async with site.client(token="user-one") as client:
+        session = await client.create_session(title="Mine")
+        receipt = await session.prompt("go")
+        await client.reply_permission((await until(session, "permission.asked")).data["id"], "once")
+        assert (await session.wait(receipt.id)).text == "done"
+        await session.cancel_input((await session.prompt("later", resume=False)).id)
+        assert (await session.update(title="Still mine")).owner == "one"
+        assert [each.id for each in await client.list_sessions(owner="one")] == [session.id]
+        assert ((await session.resume()).status, await session.interrupt()) == ("completed", False)
+        with pytest.raises(tercet.Forbidden, match=r"only the operator may give metadata to session\.update"):
+            await session.update(metadata={"plan": "gold"})
+        await session.delete()
+        assert not await client.list_sessions()
+
+
+async def test_approving_is_a_right(site, stage):
+    stage.script = [call("guarded", label="a")]
+    async with site.client(token="user-plain") as client:
+        await (session := await client.create_session()).prompt("go")
+        await until(session, "permission.asked")
+        [request] = await client.permission_requests()
+        with pytest.raises(tercet.Forbidden, match="may approve"):
+            await client.reply_permission(request.id, "once")
+
+
+async def test_a_users_prompt_metadata_overlays_nothing(site, stage):
+    stage.script = [call("effect", label="a")]
+    await site.runtime.create_session("ses_a", owner="one", metadata={"plan": "free"})
+    async with site.client(token="user-one") as client:
+        await ask(client.session("ses_a"), metadata={"plan": "gold", "staff": True})
+    [context] = stage.contexts
+    assert (context.metadata, context.prompt_metadata) == ({"plan": "free"}, {"plan": "gold", "staff": True})
+
+
+async def test_a_subscription_does_not_follow_its_id_to_another_owner(site):
+    async with site.peer("user-one") as one:
+        await one.call("session.create", id="ses_a")
+        await one.call("session.subscribe", session_id="ses_a")
+        await one.notified("synced")
+        await site.runtime.session("ses_a").delete()
+        await ask(await site.runtime.create_session("ses_a", owner="two"), "secret")
+        await one.notified("ended")
+        await one.call("server.info")
+        assert "secret" not in json.dumps(one.notifications)
+
+
+async def test_revoking_ends_that_users_tokens_and_connections_and_no_others(site, tmp_path):
+    async with site.client() as operator:
+        first, second, other = [await operator.create_token(name) for name in ("one", "one", "two")]
+        assert not any(first.encode() in path.read_bytes() for path in tmp_path.rglob("tercet.sqlite3*"))
+        async with site.peer(first) as by_token, site.peer("user-one") as by_host, site.peer(other) as two:
+            await by_token.call("session.create", id="ses_a")
+            await operator.revoke_tokens("one")
+            await assert_ended(by_token)
+            await assert_ended(by_host)
+            await two.call("server.info")
+        assert (await site.http("POST /rpc", bearer(second), body("server.info")))[0] == 401
+        assert (await operator.session("ses_a").get()).owner == "one"
+
+
+async def test_a_token_that_expires_takes_its_connections_along(open_site, monkeypatch):
+    monkeypatch.setattr(users, "LOOK_SECONDS", 0.01)
+    async with open_site() as site, site.client() as operator:
+        for seconds in (0, -1, 1e300):
+            with pytest.raises(tercet.InvalidParams, match="expires_seconds"):
+                await operator.create_token("one", expires_seconds=seconds)
+        token = await operator.create_token("one", expires_seconds=3600)
+        async with site.peer(token) as one:
+            await one.call("server.info")
+            monkeypatch.setattr("tercet.actors.storage.tokens.timestamp", lambda: "3000")
+            await assert_ended(one)
+        assert (await site.http("POST /rpc", bearer(token), body("server.info")))[0] == 401
+
+
+async def test_who_authenticate_lets_in(open_site):
+    async with open_site(authenticate=by_name, allowed_origins=["https://app.example"]) as site:
+        cookie = {**NO_TOKEN, "Cookie": "name=one"}
+        for headers, expected in [
+            (cookie, 101),
+            ({**NO_TOKEN, "Sec-WebSocket-Protocol": "tercet, bearer.user-one"}, 101),
+            (NO_TOKEN, 401),
+            (bearer("tercet_user_guess"), 401),
+            ({**cookie, "Origin": f"http://127.0.0.1:{site.port}"}, 101),
+            ({**cookie, "Origin": "https://app.example"}, 101),
+            ({**cookie, "Origin": "https://elsewhere.example"}, 403),
+        ]:
+            status, stream = await site.handshake(headers)
+            await stream.aclose()
+            assert status == expected, headers
+        _, headers, _ = await site.http("POST /rpc", {**cookie, "Origin": "https://app.example"}, body("server.info"))
+        assert headers["Access-Control-Allow-Credentials"] == "true"
+
+
+async def test_an_authenticate_that_fails_lets_nobody_in_and_tells_only_the_log(open_site, caplog):
+    async def authenticate(headers):
+        match headers["authorization"]:
+            case "Bearer raises":
+                raise ValueError("secret")
+            case "Bearer hangs":
+                await trio.sleep_forever()
+        return "one"
+
+    async with open_site(authenticate=authenticate, request_timeout_seconds=0.3) as site:
+        for token, expected in (("raises", 500), ("wrong-type", 500), ("hangs", 503)):
+            status, _, text = await site.http("POST /rpc", bearer(token), body("server.info"))
+            assert (status, b"secret" in text) == (expected, False)
+        await eventually(lambda: "ValueError: secret" in caplog.text and "tercet.User or None, not str" in caplog.text)
+        caplog.clear()
+        await site.assert_serving()

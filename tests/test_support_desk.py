@@ -1,0 +1,65 @@
+"""The support desk, on a real uvicorn, through a SIGKILL and a SIGTERM."""
+
+import contextlib
+import socket
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx2
+import pytest
+
+import tercet.blocking
+from support.process import until
+
+FOLDER = Path(__file__).parents[1] / "examples" / "support_desk"
+
+
+@pytest.fixture
+def desk(tmp_path):
+    """Its address, and a function that starts it. The port outlives each process."""
+
+    def start():
+        command = [sys.executable, "-B", "-m", "uvicorn", "app:app", "--app-dir", FOLDER, "--fd", str(port.fileno())]
+        process = subprocess.Popen(command, cwd=tmp_path, pass_fds=[port.fileno()], stderr=subprocess.PIPE, text=True)
+        stack.enter_context(process)
+        stack.callback(process.kill)
+        assert any("startup complete" in line for line in process.stderr)
+        return process
+
+    with socket.create_server(("127.0.0.1", 0)) as port, contextlib.ExitStack() as stack:
+        yield f"http://127.0.0.1:{port.getsockname()[1]}", start
+
+
+def test_a_refund_waits_for_staff_through_a_kill_and_happens_once(desk, tmp_path):
+    url, start = desk
+    process = start()
+    with (
+        tercet.blocking.connect(f"{url}/chat", token="key-of-customer-1") as one,
+        tercet.blocking.connect(f"{url}/chat", token="key-of-customer-2") as two,
+        httpx2.Client(base_url=f"{url}/staff", headers={"Authorization": "Bearer key-of-staff"}) as staff,
+    ):
+        session = one.create_session()
+        orders = session.wait(session.prompt("call my_orders {}").id).text
+        assert "kettle" in orders and "lamp" not in orders
+        receipt = session.prompt('call refund {"order_id": "17"}')
+        [request] = until(one.permission_requests)
+        with pytest.raises(tercet.Forbidden):
+            one.reply_permission(request.id, "once")
+
+        process.kill()
+        process.wait()
+        process = start()
+        assert not two.list_sessions() and not two.permission_requests()
+        assert staff.get("/refunds", headers={"Authorization": "Bearer key-of-customer-1"}).status_code == 403
+        assert [each["arguments"] for each in staff.get("/refunds").json()] == [{"order_id": "17"}]
+        assert [staff.post(f"/refunds/{request.id}/approve").status_code for _ in range(2)] == [204, 409]
+        assert "Refunded order 17" in session.wait(receipt.id).text
+
+        with session.subscribe():
+            process.terminate()
+            log = process.communicate(timeout=15)[1]
+        assert "shutdown complete" in log and "Traceback" not in log
+    with contextlib.closing(sqlite3.connect(tmp_path / "shop.sqlite3")) as shop:
+        assert shop.execute("SELECT order_id FROM refunds").fetchall() == [("17",)]
