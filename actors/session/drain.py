@@ -6,12 +6,12 @@ what that state has started: a step, some calls, or nothing yet. A crash can the
 
 import contextlib
 import logging
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import trio
+from attrs import evolve
 
 from tercet.actors.request import Reply, protected
 from tercet.actors.session import summary
@@ -30,10 +30,12 @@ from tercet.schema.errors import Damaged, InvalidParams, NotFound, TercetError, 
 from tercet.schema.json import copy_json, valid_text
 from tercet.schema.messages import Failure
 from tercet.tools.tool import ToolContext
+from tercet.user_code import is_cancelled
 
 MAX_STAGGER_SECONDS = 10
 MAX_WRITE_PAUSE_SECONDS = 1
 MAX_UNSERVED = 10_000
+STILL_UNKNOWN = "The effect of the earlier attempt may still have happened."
 logger = logging.getLogger("tercet.session")
 
 
@@ -54,7 +56,8 @@ class Drain:
         self._overflowed = False
         self._write_id = services.first_write_id()
         self._results: dict[str, ToolResult] = {}
-        self._news = trio.Event()
+        self._reruns: frozenset[str] = frozenset()
+        self._news, self._writing = trio.Event(), trio.Lock()
 
     async def run(self, early: EarlyClaim | None) -> None:
         try:
@@ -125,15 +128,14 @@ class Drain:
                 elif was_left and not state.lacks_agent and self._location.agent(state.agent) is None:
                     await services.store.write(commands.AwaitAgent(state.id, state.seq, state.agent))
             return False
-        rerunnable: frozenset[str] = frozenset()
         if state.in_flight:
             await self._stagger()
-            rerunnable = frozenset([call.id for call in state.calls if await self._is_rerunnable(call)])
+            self._reruns = frozenset([call.id for call in state.calls if await self._is_rerunnable(call)])
         await trio.lowlevel.checkpoint_if_cancelled()
         if not (self._proceed and services.placement.may_claim):
             return False
         await self._commit(
-            commands.TakeClaim(state.log_id, services.limits.max_recoveries, rerunnable), self._ready_plan()
+            commands.TakeClaim(state.log_id, services.limits.max_recoveries, self._reruns), self._ready_plan()
         )
         self.epoch = self._state.claim.epoch
         self._on_claimed()
@@ -172,8 +174,6 @@ class Drain:
         if self._state.compaction_requested:
             await self._compact_on_request()
             return
-        if not await self._await_slot():
-            return
         try:
             binding = self._bind()
             plan = binding.plan(await binding.observe_context(self._state))
@@ -182,13 +182,15 @@ class Drain:
         except (InvalidParams, Unavailable) as error:
             await self._commit(commands.CannotStart(Failure(error.type, valid_text(str(error)))), None)
         else:
-            await trio.lowlevel.checkpoint_if_cancelled()
-            await self._commit(None, plan)
+            if await self._await_slot():
+                await trio.lowlevel.checkpoint_if_cancelled()
+                await self._commit(None, plan)
 
     async def _await_slot(self) -> bool:
         """Returns false if the drain is to hand over instead."""
-        with trio.CancelScope() as self._queueing:
-            await self._services.slots.take(self._session_id)
+        if self._proceed:
+            with trio.CancelScope() as self._queueing:
+                await self._services.slots.take(self._session_id)
         return self._proceed
 
     async def _run_step(self) -> None:
@@ -208,9 +210,32 @@ class Drain:
     def _was_compacted(self) -> bool:
         return self._state.compaction_seq > self._state.message_seq
 
+    async def _compact_beside_calls(self) -> None:
+        """Calls that have started go on meanwhile, as one of them may be the caller, and their results are stored."""
+
+        async def store_results() -> None:
+            while is_compacting:
+                if self._results:
+                    async with self._writing:
+                        results, self._results = self._results, {}
+                        await self._commit(commands.CallsEnded(results), None)
+                else:
+                    self._news = trio.Event()
+                    await self._news.wait()
+
+        is_compacting = True
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(store_results)
+            await self._compact_on_request()
+            is_compacting = False
+            self._news.set()
+
     async def _compact_on_request(self) -> None:
-        """Calls that have started go on meanwhile: one of them may be the caller."""
-        record, store = partial(self._commit, plan=None), self._services.store
+        async def record(report: commands.Compacting) -> SessionState:
+            async with self._writing:
+                return await self._commit(report, None)
+
+        store = self._services.store
         if not await self._await_slot():
             return
         try:
@@ -224,7 +249,7 @@ class Drain:
 
     async def _run_calls(self) -> None:
         launched: set[str] = set()
-        ending: TercetError | None = None
+        ending: Exception | None = None
         async with trio.open_nursery() as nursery:
             try:
                 while self._state.calls and self._state.claim.owner is not None:
@@ -234,14 +259,14 @@ class Drain:
                             known = await host_context(self._services, self._history, self._state)
                             nursery.start_soon(self._run_call, call, known)
                     if self._state.compaction_requested and self._proceed:
-                        await self._compact_on_request()
+                        await self._compact_beside_calls()
                         continue
                     if self._state.in_flight and not self._results:
                         await self._news.wait()
                     self._news = trio.Event()
                     await self._commit_results()
-            except TercetError as error:
-                ending = error
+            except* TercetError as errors:
+                ending = errors.exceptions[0]
             nursery.cancel_scope.cancel()
         if ending is not None:
             raise ending
@@ -260,6 +285,8 @@ class Drain:
         )
         # The tool gets a copy: the part's own arguments are stored again when the call settles.
         result = await run_tool(services, self._bound, part.name, copy_json(part.arguments), context)
+        if result.failed and not (result.unknown or result.is_verdict) and (call.repeats or call.id in self._reruns):
+            result = evolve(result, text=f"{result.text}\n{STILL_UNKNOWN}", unknown=True)
         self._results[call.id] = result
         self._news.set()
 
@@ -267,7 +294,7 @@ class Drain:
         return await self._services.store.scan(queries.whole_output, self._session_id, call_id)
 
     async def _commit_results(self) -> None:
-        if trio.current_effective_deadline() == -math.inf:
+        if is_cancelled():
             self._proceed = False
         results, self._results = self._results, {}
         plan = self._ready_plan() if len(results) == len(self._state.calls) else None

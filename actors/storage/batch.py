@@ -147,6 +147,8 @@ class Batch:
                 )
             except Damaged as error:
                 self.damaged[id] = error
+        if absent := [id for id in session_ids if id not in self.states and id not in self.damaged]:
+            self.damaged |= {id: queries.damaged(id) for id in queries.headless(self.sql, absent)}
         if message_ids:
             self._admissions = queries.admissions(self.sql, message_ids)
         self._foreign_owners = placement.foreign_owners(self.sql, self.states.values())

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import orjson
 
@@ -24,11 +24,16 @@ PAGE_BYTES = 4 * 2**20
 CUT_INPUT_CHARACTERS = 500
 UNREADABLE = (InvalidParams, LookupError, ValueError, TypeError, AttributeError)
 HEADS = "SELECT id, state FROM session WHERE id IN ({keys})"
+_EVENT = "e.checksum, e.session_id, e.seq, e.id, e.type, e.version, e.time"
 _OUTCOME = f"ending IN {outcome.DECIDING}"
 
 
 def no_session(session_id: str) -> NotFound:
     return NotFound(f"there is no session {session_id}: check the id, or create the session")
+
+
+def damaged(session_id: str) -> Damaged:
+    return Damaged(f"{session_id} is damaged: run `tercet rebuild {session_id}`, or delete it")
 
 
 @contextmanager
@@ -37,7 +42,7 @@ def reading(session_id: str) -> Iterator[None]:
     try:
         yield
     except UNREADABLE as error:
-        raise Damaged(f"{session_id} is damaged: run `tercet rebuild {session_id}`, or delete it") from error
+        raise damaged(session_id) from error
 
 
 def head(sql: Sql, session_id: str) -> Head:
@@ -51,6 +56,13 @@ def heads(sql: Sql, session_ids: Sequence[str]) -> dict[str, Head]:
         with suppress(Damaged):
             found[id] = read_head(id, row, Head)
     return found
+
+
+def headless(sql: Sql, session_ids: Sequence[str]) -> list[str]:
+    """Those that have a log, and have lost their row."""
+    lost = "NOT EXISTS (SELECT 1 FROM session WHERE session.id = event.session_id)"
+    statement = f"SELECT session_id FROM event WHERE session_id IN ({{keys}}) AND seq = 1 AND {lost}"
+    return [id for (id,) in select_in(sql, statement, session_ids)]
 
 
 def state(sql: Sql, session_id: str) -> SessionState:
@@ -121,38 +133,33 @@ def admissions(sql: Sql, message_ids: Sequence[str]) -> dict[str, Admission]:
 
 def records(sql: Sql, session_id: str, after: int, limit: int) -> tuple[list[Record], bool]:
     """A page of the log, and whether more follows."""
-    statement = (
-        "SELECT checksum, session_id, seq, id, type, version, time, data FROM event WHERE session_id = ? AND seq > ? "
-        "ORDER BY seq LIMIT ?"
-    )
+    statement = f"SELECT {_EVENT}, e.data FROM event e WHERE session_id = ? AND seq > ? ORDER BY seq LIMIT ?"
     rows, more = page_of(sql.execute(statement, (session_id, after, limit + 1)), limit)
-    found = [Record(*row[1:]) for row in rows]
-    for (checksum, *_), record in zip(rows, found, strict=True):
-        if checksum not in (None, record.checksum()):
-            raise Damaged(f"event {record.seq} of {session_id} is damaged: restore a backup, or delete the session")
-    return found, more
+    return [_verified(*row) for row in rows], more
 
 
 def event_data(sql: Sql, session_id: str, seq: int, kind: type[D]) -> D:
-    row = one(sql.execute("SELECT data FROM event WHERE session_id = ? AND seq = ?", (session_id, seq)))
-    if row is None:
+    found, _ = records(sql, session_id, seq - 1, 1)
+    if not found:
         raise no_session(session_id)
     with reading(session_id):
-        return codec.decode(row[0], kind)
+        return codec.decode(found[0].data, kind)
 
 
 def messages(sql: Sql, session_id: str, after: int, limit: int) -> tuple[list[Message], bool]:
     """A page of the transcript, and whether more follows."""
     statement = (
-        "SELECT m.seq, m.admitted_seq, coalesce(m.data, e.data) FROM message m "
+        f"SELECT m.seq, m.admitted_seq, {_EVENT}, coalesce(m.data, e.data) FROM message m "
         "LEFT JOIN event e ON e.session_id = m.session_id AND e.seq = m.admitted_seq "
         "WHERE m.session_id = ? AND m.seq > ? ORDER BY m.seq LIMIT ?"
     )
     with reading(session_id):
         rows, more = page_of(sql.execute(statement, (session_id, after, limit + 1)), limit)
         return [
-            user_message(seq, codec.decode(data, events.PromptAdmitted)) if admitted else codec.decode(data, Message)
-            for seq, admitted, data in rows
+            user_message(seq, codec.decode(_verified(*event).data, events.PromptAdmitted))
+            if admitted
+            else codec.decode(event[-1], Message)
+            for seq, admitted, *event in rows
         ], more
 
 
@@ -218,6 +225,12 @@ def whole_output(sql: Sql, session_id: str, call_id: str) -> str | None:
     row = one(sql.execute("SELECT output FROM tool_output WHERE session_id = ? AND call_id = ?", (session_id, call_id)))
     with reading(session_id):
         return orjson.loads(row[0]) if row else None
+
+
+def _verified(checksum: int | None, *columns: Any) -> Record:
+    if checksum not in (None, (record := Record(*columns)).checksum()):
+        raise Damaged(f"event {record.seq} of {record.session_id} is damaged: restore a backup, or delete the session")
+    return record
 
 
 def _row(sql: Sql, session_id: str) -> str:

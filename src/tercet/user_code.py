@@ -31,6 +31,10 @@ def holds(error: BaseException, kinds: type[BaseException] | tuple[type[BaseExce
     return error.subgroup(kinds) is not None if isinstance(error, BaseExceptionGroup) else isinstance(error, kinds)
 
 
+def is_cancelled() -> bool:
+    return trio.current_effective_deadline() == -math.inf
+
+
 def raise_if_ending(error: BaseException) -> None:
     """Passes on this task's cancellation or a real Ctrl-C, without what the code's own tasks raised meanwhile."""
     if isinstance(error, BaseExceptionGroup):
@@ -124,7 +128,7 @@ async def _rest() -> None:
 
 def _is_ending(error: BaseException) -> bool:
     if isinstance(error, trio.Cancelled):
-        return trio.current_effective_deadline() == -math.inf
+        return is_cancelled()
     # A real Ctrl-C is raised by the signal's handler.
     handler = getattr(signal.getsignal(signal.SIGINT), "__code__", None)
     frames = traceback.walk_tb(error.__traceback__)

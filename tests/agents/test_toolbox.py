@@ -117,6 +117,16 @@ async def test_a_timeout_of_the_tools_own_has_an_unknown_outcome(bench, error):
     assert await bench(raising(error)).call("fail") == ToolResult(type(error).__name__, failed=True, unknown=True)
 
 
+@pytest.mark.parametrize(
+    ("cause", "unknown"), [(TimeoutError(), True), (ConnectionResetError(), True), (ConnectionRefusedError(), False)]
+)
+async def test_doubt_is_found_in_what_an_error_wraps(bench, cause, unknown):
+    caused, during = ToolError("failed"), RuntimeError()
+    caused.__cause__, during.__context__, cause.__context__ = cause, cause, during
+    for error in (caused, during, OSError(cause)):
+        assert (await bench(raising(error)).call("fail")).unknown == unknown
+
+
 async def test_a_slow_tool_times_out(bench, autojump_clock):
     @tool(timeout=30)
     async def slow() -> None:

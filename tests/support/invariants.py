@@ -94,13 +94,18 @@ def no_call_runs_twice(log, ledger):
 
 
 def doubt_is_recorded(log, ledger):
-    """A call that was cut off after it ran says that its outcome is unknown, and one that never started does not."""
+    """A call that was cut off after it ran says that its outcome is unknown, and one that never started does not.
+
+    No tool here chooses to fail, so a second attempt that breaks leaves the doubt as it was.
+    """
     runs, started = _runs(log, ledger), {event.data["call_id"] for event in log.of("tool.started")}
+    again = {event.data["call_id"] for event in log.of("tool.called") if event.data.get("repeats")}
+    again |= {event.data["call_id"] for event in log.of("tool.retried")}
     for event in log.of("tool.failed"):
         call_id, unknown = event.data["call_id"], event.data.get("unknown", False)
         if unknown and (call_id not in started or not is_doubtful(event.data["error"])):
             yield f"{call_id} is wrongly called unknown at {event.seq}"
-        if not unknown and call_id in runs and is_doubtful(event.data["error"]):
+        if not unknown and call_id in runs and (call_id in again or is_doubtful(event.data["error"])):
             yield f"{call_id} ran, and the log says at {event.seq} that it did not"
 
 

@@ -81,7 +81,7 @@ def kind(event):
 
 def is_doubtful(error):
     """Whether a call's error is of a kind that leaves its effect in doubt, if it had started."""
-    return error in ("Tool execution interrupted", "the tool gave up") or "timed out" in error
+    return error in ("Tool execution interrupted", "the tool gave up") or "may still have happened" in error
 
 
 def holds_unsettled_call(request):

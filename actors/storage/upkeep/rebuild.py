@@ -11,7 +11,7 @@ from tercet.actors.storage import queries
 from tercet.actors.storage.batch import Batch, Operation
 from tercet.actors.storage.engines.database import Sql
 from tercet.actors.storage.upkeep.check import Unsound, fold_row, log_rows
-from tercet.schema.errors import Conflict, Damaged
+from tercet.schema.errors import Conflict, Damaged, NotFound
 
 
 @frozen
@@ -41,7 +41,7 @@ def refold(sql: Sql, session_id: str) -> Rebuild:
         raise Damaged(f"{session_id} cannot be rebuilt, because {problem}: restore a backup, or delete it") from None
     # The claim is not in the log. Where it is lost, the new epoch is a generous guess.
     epoch = state.claim.epoch + state.seq
-    with contextlib.suppress(Damaged):
+    with contextlib.suppress(Damaged, NotFound if change.events else Damaged):
         head = queries.head(sql, session_id)
         epoch, state.replay_owner = max(head.claim.epoch, state.claim.epoch) + 1, head.replay_owner
     if not change.events:

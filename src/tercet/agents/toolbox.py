@@ -2,11 +2,11 @@
 
 import logging
 import operator
+import re
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import partial
 
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from tercet.agents.agent import Agent
 from tercet.agents.permissions import following_links, policy_for
@@ -19,13 +19,16 @@ from tercet.tools import output
 from tercet.tools.arguments import read_arguments
 from tercet.tools.builtin import READ
 from tercet.tools.tool import Scope, Tool, ToolContext, ToolError, ToolSource
-from tercet.user_code import holds, raise_if_ending, run_abandonable
+from tercet.user_code import holds, is_cancelled, raise_if_ending, run_abandonable
 from tercet.workspace.policy import ANYTHING, Action, Resource
 from tercet.workspace.workspace import Workspace, WorkspaceError
 
 LOOKUP_TIMEOUT_SECONDS = 30
 
 _logger = logging.getLogger("tercet.tools")
+_names_doubt = re.compile(
+    "EffectUnknown|Timeout|TooSlow|ConnectionReset|ConnectionAborted|BrokenPipe|Disconnected|RemoteProtocol"
+).search
 
 
 @frozen
@@ -76,25 +79,25 @@ class Toolbox:
 
     async def run(self, name: str, arguments: JsonObject, context: ToolContext) -> ToolResult:
         """Runs a call that was allowed or approved."""
+        has_started = False
         try:
             entry = self._own.get(name) or await self._find(name)
             parsed = entry.tool.parse(arguments)
             if entry.action != "allow":
                 # Rules and links can change while a call waits for approval, and a denial must still hold.
                 await self._needing_approval(entry, parsed)
-            with trio.move_on_after(entry.tool.timeout):
-                run = partial(entry.tool.run, parsed, context, entry.scope)
-                return self._result(await run_abandonable(f"the tool {name}", context.session_id, run), context)
-            raise EffectUnknown(f"{name} timed out after {entry.tool.timeout:g} s. Its effect may still have happened.")
+            has_started = True
+            return self._result(await _run_in_time(entry, parsed, context), context)
         except BaseException as error:
             raise_if_ending(error)
-            if holds(error, ToolInterrupted):
+            if holds(error, ToolInterrupted) or is_cancelled():
                 return ToolResult(TOOL_INTERRUPTED, failed=True, unknown=True)
             session_id, kind = context.session_id, type(sole_error(error)).__name__
             _logger.info("%s: tool %.64s raised %s", session_id, name, kind, extra={"session_id": session_id})
             # The exception's text may quote the call's arguments.
             _logger.debug("%s: its traceback", session_id, exc_info=error, extra={"session_id": session_id})
-            return self._result(_explain(error), context, failed=True, unknown=_leaves_doubt(error))
+            result = self._result(_explain(error), context, failed=True, unknown=_leaves_doubt(error))
+            return evolve(result, is_verdict=has_started and isinstance(sole_error(error), ToolError | WorkspaceError))
 
     def _result(self, text: str, context: ToolContext, *, failed: bool = False, unknown: bool = False) -> ToolResult:
         text = valid_text(text)
@@ -182,12 +185,41 @@ def _any_granted(grants: Collection[str], *names: str) -> bool:
     return any(valid_text(name) in grants for name in names)
 
 
+async def _run_in_time(entry: _Entry, parsed: object, context: ToolContext) -> str:
+    """Whatever a tool makes of being cancelled at its timeout, its outcome is unknown."""
+    tool, last_word = entry.tool, ""
+
+    async def run() -> tuple[str, bool]:
+        return await tool.run(parsed, context, entry.scope), is_cancelled()
+
+    with trio.move_on_after(tool.timeout) as timer:
+        try:
+            text, was_cancelled = await run_abandonable(f"the tool {tool.name}", context.session_id, run)
+            if not (was_cancelled and timer.cancel_called):
+                return text
+            last_word = f" It then returned: {text:.2000}"
+        except BaseException as error:
+            raise_if_ending(error)
+            if not timer.cancel_called:
+                raise
+            last_word = f" It then raised: {_explain(error):.2000}"
+    raise EffectUnknown(
+        f"{tool.name} timed out after {tool.timeout:g} s. Its effect may still have happened.{last_word}"
+    )
+
+
 def _leaves_doubt(error: BaseException) -> bool:
-    """A timeout of the tool's own is one too. Each library has its class for that, with no common base."""
-    if isinstance(error, BaseExceptionGroup):
-        return any(map(_leaves_doubt, error.exceptions))
-    is_timeout = any("Timeout" in kind.__name__ for kind in type(error).__mro__)
-    return is_timeout or isinstance(error, EffectUnknown | trio.TooSlowError)
+    """Whether it is, holds or was caused by a timeout or a lost connection. Each library has classes of its own."""
+    found, seen = [error], set[int]()
+    while found:
+        each = found.pop()
+        if any(_names_doubt(kind.__name__) for kind in type(each).__mro__):
+            return True
+        seen.add(id(each))
+        cause = each.__cause__ if each.__suppress_context__ else each.__context__
+        inner = (cause, *(each.exceptions if isinstance(each, BaseExceptionGroup) else each.args))
+        found += [other for other in inner if isinstance(other, BaseException) and id(other) not in seen]
+    return False
 
 
 def _explain(error: BaseException) -> str:

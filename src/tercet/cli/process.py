@@ -13,6 +13,7 @@ import trio
 
 from tercet.bridge.host import LoopName, named
 from tercet.cli.terminal import harmless
+from tercet.tools.function import tool_threads
 from tercet.user_code import abandoned
 
 MAX_OPEN_FILES = 2**20
@@ -24,7 +25,8 @@ def run(main: Callable[[], Awaitable[int]], loop: LoopName) -> int:
     async def then_leave() -> int:
         with named(loop):
             status = await main()
-        if abandoned():
+        # At its exit Python would wait for a thread that such code has started.
+        if abandoned() or tool_threads.running:
             sys.stdout.flush()
             os._exit(status)
         return status

@@ -30,7 +30,7 @@ NEEDS_APPROVAL = 3
 QUIET_SECONDS = 1
 NO_ANSWER = {
     "answer": "the model ended its turn without any text",
-    "length": "the model reached its limit of output tokens",
+    "length": "the answer was cut off, as by the model's limit of output tokens",
     "content_filter": "the provider's content filter stopped it",
     "step_limit": "the agent reached its limit of steps",
 }

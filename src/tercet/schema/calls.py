@@ -31,3 +31,5 @@ class ToolResult:
     failed: bool = False
     whole: str | None = None
     unknown: bool = False
+    is_verdict: bool = field(default=False, eq=False)
+    """The tool chose to fail. Only that, or success, settles the doubt that an earlier attempt has left."""

@@ -37,6 +37,71 @@ async def test_a_repeat_after_a_timeout_pays_once(host, stage, trouble):
     assert (len(payments), [each.repeats for each in contexts]) == (1, [None, contexts[0].call_id])
 
 
+@pytest.mark.parametrize("reaction", [tercet.ToolError("failed"), OSError("in clean-up"), "error: failed"])
+@pytest.mark.parametrize("timeout", [0.01, 60])
+async def test_a_tool_that_reacts_to_its_cancellation_is_still_unknown(host, stage, reaction, timeout):
+    started = trio.Event()
+
+    @tercet.tool(timeout=timeout)
+    async def pay() -> str:
+        try:
+            started.set()
+            await trio.sleep_forever()
+        except trio.Cancelled:
+            if timeout < 1 and isinstance(reaction, str):
+                return reaction
+        raise OSError(reaction) if isinstance(reaction, str) else reaction
+
+    stage.script, agents = [call("pay")], [stage.agent(tools=[pay], permissions={})]
+    async with host.open(agents) as session:
+        await session.prompt("go")
+        await (session.wait() if timeout < 1 else started.wait())
+    async with host.open(agents) as session:
+        await session.wait()
+        [failed] = await data_of(session, "tool.failed")
+        assert failed["unknown"] and (timeout > 1 or failed["error"].endswith(str(reaction)))
+
+
+async def test_a_repeat_that_breaks_leaves_the_key_and_one_that_is_declined_spends_it(host, stage):
+    troubles, keys = [TimeoutError(), ConnectionRefusedError(), tercet.ToolError("Declined"), ValueError()], []
+
+    async def pay(context: tercet.ToolContext) -> str:
+        keys.append(context.idempotency_key)
+        raise troubles.pop(0)
+
+    stage.script = 4 * [call("pay")]
+    async with host.open([stage.agent(tools=[pay], permissions={})]) as session:
+        await ask(session)
+        assert [each.get("unknown") for each in await data_of(session, "tool.failed")] == [True, True, None, None]
+    assert keys[0] == keys[1] == keys[2] != keys[3]
+
+
+async def test_a_result_is_stored_while_a_summary_is_being_written(host, stage):
+    stage.default = "An answer. " * 200
+    async with host.open() as session, trio.open_nursery() as nursery:
+        await ask(session), await ask(session)
+        stage.script, tool = [call("effect", label="a"), summary := Hold("A summary.")], stage.hold("a")
+        await session.prompt("go")
+        await tool.reached.wait()
+        nursery.start_soon(session.compact)
+        await summary.reached.wait()
+        tool.release()
+        await until(session, "tool.succeeded")
+        summary.release()
+        assert (await session.wait()).status == "completed"
+        assert ("compaction.ended" in await tags(session), await problems(host.runtime)) == (True, [])
+
+
+async def test_a_context_source_that_hangs_holds_no_slot(host, stage):
+    hold = Hold()
+    source = tercet.ContextSource("slow", lambda scope: hold.wait() if scope.session_id == "ses_1" else None)
+    async with host.open([stage.agent(context=[source])], max_concurrent_steps=1) as session:
+        await session.prompt("go")
+        await hold.reached.wait()
+        await ask(await host.runtime.create_session())
+        assert not hold.cancelled.is_set()
+
+
 async def test_whoever_approves_a_repeat_is_told_what_it_repeats(host, stage):
     stage.script, hold = 2 * [call("guarded", label="a")], stage.hold("a")
     async with host.cut_off() as session:

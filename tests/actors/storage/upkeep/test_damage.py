@@ -70,3 +70,14 @@ async def test_a_changed_letter_in_an_event_is_found_and_never_passed_on(either)
         for reader in (runtime.session("ses_bad").events, lambda: upkeep(runtime).rebuild("ses_bad")):
             with pytest.raises(tercet.Unavailable, match="event 2"):
                 await reader()
+        assert (await ask(runtime, "ses_bad")).error.type == "damaged"
+
+
+@pytest.mark.parametrize("remedy", ["rebuild", "delete"])
+async def test_a_session_that_has_lost_its_row_is_rebuilt_or_deleted(either, remedy):
+    await damage(either, "DELETE FROM session WHERE id = 'ses_bad'")
+    async with either.open() as runtime:
+        with pytest.raises(tercet.Unavailable, match="tercet rebuild ses_bad"):
+            await runtime.create_session("ses_bad")
+        await (upkeep(runtime).rebuild("ses_bad") if remedy == "rebuild" else runtime.session("ses_bad").delete())
+        assert ((await ask(runtime, "ses_bad")).text, await problems(runtime)) == ("done", [])
