@@ -1,5 +1,6 @@
 """A model gets copies of all that can be changed in place, so that it cannot alter later requests."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeAlias, TypeVar
 
@@ -41,11 +42,7 @@ class Lent(Generic[T]):
 
 def copy_message(message: Message, lend: Copier) -> Message:
     parts = tuple([_copy_part(part, lend) for part in message.parts])
-    return (
-        message
-        if all(new is old for new, old in zip(parts, message.parts, strict=True))
-        else evolve(message, parts=parts)
-    )
+    return message if all(map(operator.is_, parts, message.parts)) else evolve(message, parts=parts)
 
 
 def copy_spec(spec: ToolSpec, lend: Copier) -> ToolSpec:

@@ -1,7 +1,6 @@
 """A step's output while it streams. It is never stored, except as the partial text of a step that is cut short."""
 
 from collections.abc import Callable
-from functools import partial
 
 import trio
 
@@ -11,7 +10,7 @@ from tercet.schema.errors import sole_error
 from tercet.schema.json import valid_text
 from tercet.schema.messages import Failure, ReasoningPart, TextPart, Usage
 from tercet.schema.values import DeltaKind
-from tercet.user_code import raise_if_ending, run_abandonable
+from tercet.user_code import raise_if_ending
 
 MAX_LIVE_CHARACTERS = 2**22
 
@@ -27,9 +26,7 @@ class StallTimer:
     async def stream(self, model: Model, request: ModelRequest) -> Answer:
         with trio.CancelScope(deadline=self._deadline(trio.current_time())) as self._scope:
             try:
-                return await run_abandonable(
-                    f"the model {model.name}", request.session_id, partial(ask, model, request)
-                )
+                return await ask(model, request)
             except Exception:
                 raise
             except BaseException as error:

@@ -70,6 +70,7 @@ def threads_inline():
     stack = ExitStack()
     for library in ("trio", "anyio"):
         stack.enter_context(mock.patch(f"{library}.to_thread.run_sync", run_inline))
+    stack.enter_context(mock.patch("tercet.actors.storage.engines.sqlite.in_thread_at_once", run_inline))
     stack.enter_context(mock.patch("sqlite_anyio.sqlite._cancellation_enabled", False))
     return stack
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, Protocol, TypeAlias, TypeVar
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar, cast
 
 import trio
 
@@ -62,6 +62,16 @@ class Database(Protocol):
 async def in_thread(function: Callable[[], T], limiter: trio.CapacityLimiter | None = None) -> T:
     """Never queues behind the host's own threads, which may be waiting for the runtime."""
     return await trio.to_thread.run_sync(function, limiter=limiter or trio.CapacityLimiter(1))
+
+
+@trio.lowlevel.enable_ki_protection
+async def in_thread_at_once(function: Callable[[], T]) -> T:
+    """For commits. It is `in_thread` with no limiter and no checkpoints, which a lone session would wait for."""
+    task, token = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token()
+    trio.lowlevel.start_thread_soon(
+        function, lambda result: token.run_sync_soon(trio.lowlevel.reschedule, task, result)
+    )
+    return cast(T, await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED))
 
 
 def one(rows: Iterable[Row]) -> Row | None:

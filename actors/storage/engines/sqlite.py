@@ -13,7 +13,7 @@ import sqlite_anyio
 import trio
 
 from tercet.actors.storage import migrations
-from tercet.actors.storage.engines.database import DatabaseUnavailable, Dialect, Sql, in_thread
+from tercet.actors.storage.engines.database import DatabaseUnavailable, Dialect, Sql, in_thread, in_thread_at_once
 from tercet.actors.storage.engines.sqlite_files import OpenFiles, sibling
 from tercet.schema.errors import Unavailable
 
@@ -48,7 +48,7 @@ class SqliteDatabase:
         self._connection = sqlite_anyio.Connection(self._writer)
         self._files = OpenFiles()
         self._reading = threading.Lock()
-        self._commits, self._scans = trio.CapacityLimiter(1), trio.CapacityLimiter(4)
+        self._scans = trio.CapacityLimiter(4)
 
     @classmethod
     async def open(cls, directory: Path, *, doubles_locks: bool = True) -> Self:
@@ -69,7 +69,7 @@ class SqliteDatabase:
         return database
 
     async def transaction(self, work: Callable[[Sql], T]) -> T:
-        return await in_thread(lambda: self.transaction_nowait(work), self._commits)
+        return await in_thread_at_once(lambda: self.transaction_nowait(work))
 
     def transaction_nowait(self, work: Callable[[Sql], T]) -> T:
         connection = self._writer

@@ -1,6 +1,8 @@
 """What Tercet asks of a model, and what it gets back."""
 
-from typing import Literal, Protocol, TypeAlias
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Literal, Protocol, TypeAlias, TypeVar
 
 from attrs import evolve, field, frozen
 
@@ -8,6 +10,9 @@ from tercet.bridge import host
 from tercet.bridge.proxies import posting
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import Message, ReasoningPart, TextPart, Usage
+from tercet.user_code import run_abandonable
+
+T = TypeVar("T")
 
 ModelErrorType: TypeAlias = Literal[
     "rate_limit", "server", "connection", "stall", "authentication", "quota", "invalid_request", "context_overflow"
@@ -88,15 +93,22 @@ class ModelError(Exception):
 
 
 class BuiltInModel:
-    """Marks a model that runs on the actors' Trio, whatever loop the host has."""
+    """Marks a model that runs on the actors' Trio, whatever loop the host has, and that obeys its cancellation."""
 
 
-async def ask(model: "Model", request: ModelRequest) -> Answer:
-    """Makes a request on the loop that the model belongs to."""
-    if isinstance(model, BuiltInModel) or not host.is_elsewhere():
-        return await model.stream(request)
-    handed = evolve(request, live=posting(request.live))
-    return await host.on_host(lambda: model.stream(handed))
+def ask(model: "Model", request: ModelRequest) -> Awaitable[Answer]:
+    if isinstance(model, BuiltInModel):
+        return model.stream(request)
+    return run_users_model(model.name, request, partial(model.stream, for_host(request)))
+
+
+def for_host(request: ModelRequest) -> ModelRequest:
+    """The request, safe to use on the host's loop."""
+    return evolve(request, live=posting(request.live)) if host.is_elsewhere() else request
+
+
+def run_users_model(name: str, request: ModelRequest, function: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+    return run_abandonable(f"the model {name}", request.session_id, partial(host.on_host, function))
 
 
 class Model(Protocol):

@@ -5,11 +5,8 @@ from inspect import isawaitable
 from typing import TypeAlias
 
 import trio
-from attrs import evolve
 
-from tercet.bridge import host
-from tercet.bridge.proxies import posting
-from tercet.models.model import Answer, BuiltInModel, Call, ModelRequest
+from tercet.models.model import Answer, BuiltInModel, Call, ModelRequest, for_host, run_users_model
 from tercet.schema.messages import TextPart
 
 Reply: TypeAlias = str | Call | Sequence[str | Call]
@@ -35,11 +32,11 @@ class ScriptedModel(BuiltInModel):
 
     async def stream(self, request: ModelRequest) -> Answer:
         """Calls the function once, unless the step is already cancelled."""
-        if trio.lowlevel.in_trio_task():
+        if on_trio := trio.lowlevel.in_trio_task():
             await trio.lowlevel.checkpoint_if_cancelled()
-        reply = self._function(evolve(request, live=posting(request.live)) if host.is_elsewhere() else request)
+        reply = self._function(for_host(request))
         if not isinstance(reply, str | Call) and isawaitable(started := reply):
-            reply = await host.on_host(lambda: started)
+            reply = await (run_users_model(self.name, request, lambda: started) if on_trio else started)
         parts: list[TextPart | Call] = []
         finish = "stop"
         for item in reply if isinstance(reply, list | tuple) else (reply,):
