@@ -10,7 +10,6 @@ from datetime import UTC, datetime, timedelta
 import trio
 from attrs import define, field
 
-from tercet.bridge.host import on_host
 from tercet.gateway.server.http import Refusal
 from tercet.gateway.server.options import GatewaySettings
 from tercet.runtime.backend import Backend
@@ -76,7 +75,7 @@ class Users:
             return None
         with trio.move_on_after(seconds := self._settings.request_timeout_seconds):
             try:
-                user = await run_abandonable("authenticate", "gateway", lambda: on_host(lambda: authenticate(headers)))
+                user = await run_abandonable("authenticate", "gateway", lambda: authenticate(headers), on_host=True)
                 if not (user is None or isinstance(user, User)):
                     raise TypeError(f"it must return a tercet.User or None, not {type(user).__name__}")
             except BaseException as error:

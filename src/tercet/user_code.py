@@ -15,6 +15,8 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
+from tercet.bridge import host
+from tercet.bridge.loops import Job
 from tercet.schema.errors import Unavailable
 
 T = TypeVar("T")
@@ -54,52 +56,75 @@ def abandoned() -> Counter[str]:
 
 
 @trio.lowlevel.enable_ki_protection
-async def run_abandonable(name: str, session_id: str, function: Callable[[], Awaitable[T]]) -> T:
-    """Returns `await function()`. If that outlasts its cancellation by `CLEANUP_SECONDS`, it is left running."""
+async def run_abandonable(
+    name: str,
+    session_id: str,
+    function: Callable[[], Awaitable[T]],
+    *,
+    on_host: bool = False,
+    late: Callable[[T], None] | None = None,
+) -> T:
+    """Returns `await function()`. If that outlasts its cancellation by `CLEANUP_SECONDS`, it is left running.
+
+    `late` is called with what it returns in spite of its cancellation.
+    """
     if (count := abandoned().get(name, 0)) >= MAX_ABANDONED:
         raise Unavailable(f"{name} was not started: {count} earlier runs of it ignore their cancellation")
-    run = _Run(name, function)
-    # No nursery could be left while it runs.
-    trio.lowlevel.spawn_system_task(run.main, name=name, context=contextvars.copy_context())
+    run = Job(loop, function) if on_host and (loop := host.other_loop()) else _Run(name, function)
     try:
-        await run.ended.wait()
+        await run.wait()
     except trio.Cancelled:
-        run.scope.cancel()
-        with trio.move_on_after(CLEANUP_SECONDS, shield=True):
-            await run.ended.wait()
-        if not run.ended.is_set():
-            run.is_abandoned = True
+        run.cancel()
+        with trio.move_on_after(CLEANUP_SECONDS, shield=True) as patience:
+            await run.wait()
+        if patience.cancelled_caught:
             abandoned()[name] += 1
+            trio.lowlevel.spawn_system_task(_forget_at_its_end, name, run.wait)
             message = "%s: %s has ignored its cancellation for %g s, and is abandoned. It may still have effects"
             logger.warning(message, session_id, name, CLEANUP_SECONDS, extra={"session_id": session_id})
-        if run.result is None:
+        if not run.has_result:
             raise
-    return run.unwrap()
+    else:
+        late = None
+    result = run.unwrap()
+    if late is not None:
+        late(result)
+    return result
+
+
+async def _forget_at_its_end(name: str, wait: Callable[[], Awaitable[None]]) -> None:
+    await wait()
+    counts = abandoned()
+    counts -= Counter([name])
 
 
 class _Run(Generic[T]):
+    """As a `Job`, on this Trio. It is a system task, because no nursery could be left while it runs."""
+
     def __init__(self, name: str, function: Callable[[], Awaitable[T]]) -> None:
-        self.scope, self.ended = trio.CancelScope(), trio.Event()
-        self.is_abandoned = False
-        self.result: tuple[T] | BaseException | None = None
+        self._scope, self._ended = trio.CancelScope(), trio.Event()
+        self.cancel, self.wait = self._scope.cancel, self._ended.wait
+        self._result: tuple[T] | BaseException | None = None
         self._name, self._function = name, function
+        trio.lowlevel.spawn_system_task(self._main, name=name, context=contextvars.copy_context())
+
+    @property
+    def has_result(self) -> bool:
+        return self._result is not None
 
     def unwrap(self) -> T:
-        result, self.result = self.result, None
+        result, self._result = self._result, None
         if isinstance(result, tuple):
             return result[0]
         raise result or RuntimeError(f"{self._name} was cancelled from outside")
 
-    async def main(self) -> None:
+    async def _main(self) -> None:
         try:
-            with self.scope:
-                self.result = (await self._paced(_interruptibly(self._function).__await__()),)
+            with self._scope:
+                self._result = (await self._paced(_interruptibly(self._function).__await__()),)
         except BaseException as error:
-            self.result = error
-        self.ended.set()
-        if self.is_abandoned:
-            counts = abandoned()
-            counts -= Counter([self._name])
+            self._result = error
+        self._ended.set()
 
     @types.coroutine
     def _paced(self, code: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
@@ -111,7 +136,7 @@ class _Run(Generic[T]):
             except StopIteration as end:
                 return end.value  # type: ignore[no-any-return]
             sent = yield request
-            if self.scope.cancel_called and (resumptions := resumptions + 1) > FREE_RESUMPTIONS:
+            if self._scope.cancel_called and (resumptions := resumptions + 1) > FREE_RESUMPTIONS:
                 yield from _rest().__await__()
 
 

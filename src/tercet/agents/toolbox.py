@@ -4,6 +4,7 @@ import logging
 import operator
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 
 import trio
 from attrs import evolve, frozen
@@ -187,15 +188,12 @@ def _any_granted(grants: Collection[str], *names: str) -> bool:
 
 async def _run_in_time(entry: _Entry, parsed: object, context: ToolContext) -> str:
     """Whatever a tool makes of being cancelled at its timeout, its outcome is unknown."""
-    tool, last_word = entry.tool, ""
-
-    async def run() -> tuple[str, bool]:
-        return await tool.run(parsed, context, entry.scope), is_cancelled()
-
+    tool, last_word, late = entry.tool, "", list[str]()
+    name, run = f"the tool {tool.name}", partial(tool.run, parsed, context, entry.scope)
     with trio.move_on_after(tool.timeout) as timer:
         try:
-            text, was_cancelled = await run_abandonable(f"the tool {tool.name}", context.session_id, run)
-            if not (was_cancelled and timer.cancel_called):
+            text = await run_abandonable(name, context.session_id, run, on_host=tool.on_host, late=late.append)
+            if not (late and timer.cancel_called):
                 return text
             last_word = f" It then returned: {text:.2000}"
         except BaseException as error:

@@ -22,13 +22,17 @@ def use(loop: Loop) -> None:
     _host.set(loop)
 
 
+def other_loop() -> Loop | None:
+    """The host's, if that is not this one."""
+    return _host.get() if trio.lowlevel.in_trio_task() else None
+
+
 def is_elsewhere() -> bool:
-    return trio.lowlevel.in_trio_task() and _host.get() is not None
+    return other_loop() is not None
 
 
 def on_host(function: Callable[[], Awaitable[T]]) -> Awaitable[T]:
-    loop = _host.get() if trio.lowlevel.in_trio_task() else None
-    return function() if loop is None else run_on(loop, function)
+    return function() if (loop := other_loop()) is None else run_on(loop, function)
 
 
 @contextlib.contextmanager

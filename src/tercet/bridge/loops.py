@@ -9,7 +9,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 import trio
 
@@ -25,6 +25,9 @@ STOPPED_SECONDS = 5
 """How long an asyncio loop may stand still, as between a fixture and its test, before its jobs are given up."""
 STOPPED = "the event loop that opened the runtime has stopped: keep it running for as long as the runtime is open"
 _trio_loop = trio.lowlevel.RunVar["TrioLoop | None"]("loop", None)
+_Awaited: TypeAlias = "dict[Job[Any], tuple[asyncio.AbstractEventLoop, float]]"
+_awaited = trio.lowlevel.RunVar["_Awaited | None"]("awaited", None)
+"""The jobs on asyncio loops that this Trio run waits for, and when each one's loop was last seen to run."""
 _this_thread = threading.local()
 
 
@@ -197,12 +200,12 @@ class Job(Generic[T]):
     async def result(self) -> T:
         """Cancelling this cancels the job, and waits for its clean-up. One that ends anyway has the last word."""
         try:
-            await self._wait()
+            await self.wait()
         except BaseException:
             self.cancel()
             await self.outlast()
             # On asyncio a cancellation comes only once, so it must not be swallowed.
-            if self._result is None or not trio.lowlevel.in_trio_task():
+            if not self.has_result or not trio.lowlevel.in_trio_task():
                 raise
         return self.unwrap()
 
@@ -210,10 +213,14 @@ class Job(Generic[T]):
         """Waits for the end, through any cancellation."""
         if trio.lowlevel.in_trio_task():
             with trio.CancelScope(shield=True):
-                await self._wait()
+                await self.wait()
         while not self.ended.is_set:
             with contextlib.suppress(sys.modules["asyncio"].CancelledError):
                 await self.ended.wait()
+
+    @property
+    def has_result(self) -> bool:
+        return self._result is not None
 
     def unwrap(self) -> T:
         result, self._result = self._result, None
@@ -221,20 +228,39 @@ class Job(Generic[T]):
             return result[0]
         raise result or Unavailable("the runtime has stopped")
 
-    async def _wait(self) -> None:
+    async def wait(self) -> None:
         if not (isinstance(self._loop, AsyncioLoop) and trio.lowlevel.in_trio_task()):
             await self.ended.wait()
             return
-        loop, seen_running = self._loop.loop, time.monotonic()
+        if (awaited := _awaited.get()) is None:
+            _awaited.set(awaited := {})
+            trio.lowlevel.spawn_system_task(_give_up_on_stopped_loops, awaited)
+        awaited[self] = self._loop.loop, time.monotonic()
+        try:
+            await self.ended.wait()
+        finally:
+            del awaited[self]
+
+    def give_up(self) -> None:
+        self.cancel()
+        self.fail(Unavailable(STOPPED) if self._cancel is None else EffectUnknown(STOPPED))
+
+
+async def _give_up_on_stopped_loops(awaited: _Awaited) -> None:
+    try:
         while True:
-            with trio.move_on_after(LOOK_SECONDS):
-                await self.ended.wait()
+            with trio.CancelScope(shield=bool(awaited)):
+                await trio.sleep(LOOK_SECONDS)
+            if not awaited:
                 return
-            if loop.is_running():
-                seen_running = time.monotonic()
-            elif loop.is_closed() or time.monotonic() > seen_running + STOPPED_SECONDS:
-                self.cancel()
-                self.fail(Unavailable(STOPPED) if self._cancel is None else EffectUnknown(STOPPED))
+            now = time.monotonic()
+            for job, (loop, seen_running) in list(awaited.items()):
+                if loop.is_running():
+                    awaited[job] = loop, now
+                elif (loop.is_closed() or now > seen_running + STOPPED_SECONDS) and not job.ended.is_set:
+                    job.give_up()
+    finally:
+        _awaited.set(None)
 
 
 async def run_on(loop: Loop, function: Callable[[], Awaitable[T]]) -> T:

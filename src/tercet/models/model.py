@@ -108,7 +108,7 @@ def for_host(request: ModelRequest) -> ModelRequest:
 
 
 def run_users_model(name: str, request: ModelRequest, function: Callable[[], Awaitable[T]]) -> Awaitable[T]:
-    return run_abandonable(f"the model {name}", request.session_id, partial(host.on_host, function))
+    return run_abandonable(f"the model {name}", request.session_id, function, on_host=True)
 
 
 class Model(Protocol):

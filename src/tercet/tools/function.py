@@ -85,7 +85,7 @@ def tool(
     async def run(parsed: dict[str, Any], context: ToolContext, scope: Scope) -> str:
         arguments = parameters.complete(parsed, context, scope)
         if is_async:
-            result = await on_host(lambda: call(**arguments))
+            result = await call(**arguments)
         else:
             # Boxed, since Trio refuses a coroutine from a thread, and a plain decorator may hand one on.
             [result] = await tool_threads.run(lambda: [call(**arguments)], f"the tool {name}")
@@ -93,7 +93,9 @@ def tool(
                 result = await on_host(lambda: result)
         return result if type(result) is str else _as_text(result)
 
-    made = FunctionTool(spec=parameters.spec, run=run, parse=parameters.parse, function=function, **chosen)
+    made = FunctionTool(
+        spec=parameters.spec, run=run, parse=parameters.parse, function=function, on_host=is_async, **chosen
+    )
     vars(made).update(__wrapped__=function, __name__=name, __doc__=function.__doc__)
     return made
 

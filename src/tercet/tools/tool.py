@@ -74,6 +74,8 @@ class Tool:
     """Checks a call's arguments, and raises `ToolError` if they are wrong. It has no effects."""
     idempotent: bool = False
     sequential: bool = False
+    on_host: bool = False
+    """`run` is for the loop that opened the runtime."""
     """It waits for the calls before it in its step, and those after it wait for it."""
     timeout: float = DEFAULT_TIMEOUT_SECONDS
     permission: Action = "allow"
