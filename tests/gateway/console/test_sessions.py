@@ -21,6 +21,16 @@ def test_the_token_is_asked_for_until_it_is_right_and_leaves_the_address_bar(con
     expect(page.locator("#link")).to_have_text("Connected")
 
 
+def test_a_user_sees_only_their_own_sessions_and_no_actors(console):
+    page = console.page
+    console.rpc("session.create", title="Not theirs")
+    console.rpc("session.create", title="Theirs", owner="console-user")
+    page.goto(f"{console.server.http_url}/#{console.rpc('token.create', user='console-user')['token']}")
+    expect(console.sessions).to_have_count(1)
+    expect(console.sessions.first).to_contain_text("Theirs")
+    expect(page.get_by_role("heading", name="Supervision tree")).to_be_hidden()
+
+
 def test_a_newcomer_runs_and_approves_a_command_from_the_keyboard(console):
     page = console.page
     console.open()

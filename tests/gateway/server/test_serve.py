@@ -51,6 +51,26 @@ async def test_nodes_that_start_together_share_a_generated_token(tmp_path, postg
     assert len(tokens) == 1
 
 
+async def test_a_users_token_works_on_every_node_and_ends_on_every_node(tmp_path, postgres_url, monkeypatch):
+    monkeypatch.setattr("tercet.gateway.server.users.LOOK_SECONDS", 0.01)
+    open_node = partial(tercet.open_runtime, database=postgres_url)
+    async with (
+        open_node(tmp_path / "a") as a,
+        open_node(tmp_path / "b") as b,
+        tercet.open_gateway(a) as first,
+        tercet.open_gateway(b) as second,
+        tercet.connect(first.url, token=first.token) as operator,
+        tercet.connect(second.url, token=await operator.create_token("one")) as user,
+    ):
+        await operator.create_session("ses_a", owner="two")
+        with pytest.raises(tercet.NotFound):
+            await user.session("ses_a").prompt("hello")
+        async with (await user.create_session()).subscribe(after=1) as stream:
+            await operator.revoke_tokens("one")
+            with pytest.raises(tercet.InvalidParams, match="refused the token"):
+                await anext(stream)
+
+
 async def test_bad_options_are_named_and_change_nothing(tmp_path, pem):
     with socket.create_server(("127.0.0.1", 0)) as busy:
         async with tercet.open_runtime(tmp_path / "data") as runtime:

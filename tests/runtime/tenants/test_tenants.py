@@ -50,6 +50,16 @@ async def test_a_tenants_token_reaches_that_tenant_and_nothing_else(open_site, t
                     pass
 
 
+async def test_a_users_token_is_for_the_tenant_that_made_it(open_site):
+    async with open_site({}) as site, site.client("/t/red", tenant_token(site.token, "red")) as red:
+        token = await red.create_token("one")
+        await site.rpc("blue", "token.revoke", user="one")
+        assert (await site.rpc("red", "session.create", token))["result"]["owner"] == "one"
+        assert (await site.rpc("blue", "session.list", token))[0] == 403
+        await red.revoke_tokens("one")
+        assert (await site.rpc("red", "session.list", token))[0] == 401
+
+
 async def test_an_error_does_not_tell_a_tenant_the_servers_paths(open_site, tmp_path):
     async with open_site({}) as site, site.client("/t/red", tenant_token(site.token, "red")) as client:
         site.tenants.cores[0].services.store.database._reader.set_authorizer(lambda *_: 1)
