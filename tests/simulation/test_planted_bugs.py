@@ -16,7 +16,9 @@ from tercet.runtime import core
 from tercet.schema import events
 from tercet.supervision import sessions
 
-MAX_SEEDS = 100
+MAX_SEEDS = 300
+FIRST_TO_TRY = {"an_unheard_commit_is_ignored": 98, "a_key_is_forgotten_at_a_final_answer": 16}
+"""Seeds that find a rare bug. They only save time: if one stops working, the search goes on."""
 
 
 def wrap(patch, owner, name, wrapper):
@@ -190,7 +192,7 @@ def a_sequence_number_is_skipped(patch):
 )
 def test_a_planted_bug_is_found_by_its_check(plant, check, monkeypatch):
     plant(monkeypatch)
-    for seed in range(1, MAX_SEEDS + 1):
+    for seed in dict.fromkeys([FIRST_TO_TRY.get(plant.__name__, 1), *range(1, MAX_SEEDS + 1)]):
         run = simulate(seed)
         if check in {violation.check for violation in run.violations}:
             assert f"make simulate FIRST={seed} RUNS=1" in run.report()

@@ -134,18 +134,20 @@ def repeats_keep_their_key(log, ledger):
 def the_bank_pays_once(log, ledger):
     """A service that honours keys acts on each once. It never acts on a call again while the last is in doubt."""
     asked = {event.data["call_id"]: event.data for event in log.of("tool.called")}
+    called_at = {event.data["call_id"]: event.seq for event in log.of("tool.called")}
     started_at = {event.data["call_id"]: event.seq for event in log.of("tool.started")}
-    doubted = {event.data["call_id"] for event in log.of("tool.failed") if event.data.get("unknown")}
+    doubted_at = {event.data["call_id"]: event.seq for event in log.of("tool.failed") if event.data.get("unknown")}
     keys, latest = {call_id: runs[0].key for call_id, runs in _runs(log, ledger).items()}, {}
     for call_id in sorted(started_at, key=started_at.get):
-        call = repr((asked[call_id]["name"], asked[call_id]["arguments"]))
-        in_doubt = latest.setdefault(call, [])
-        if call_id in keys and in_doubt and keys[call_id] not in [key for key, _ in in_doubt]:
-            called_at = next(event.seq for event in log.of("tool.called") if event.data["call_id"] == call_id)
-            if not any(asked[id].get("repeats") == earlier for _, earlier in in_doubt for id in asked if id != call_id):
-                yield f"{call_id}, called at {called_at}, was paid again while {in_doubt[0][1]} was in doubt"
-        key = asked[call_id].get("idempotency_key", call_id)
-        in_doubt[:] = [each for each in in_doubt if each[0] != key] + [(key, call_id)] * (call_id in doubted)
+        in_doubt = latest.setdefault(repr((asked[call_id]["name"], asked[call_id]["arguments"])), {})
+        # Two equal calls of one step are two wishes: neither repeats the other.
+        known = {key: id for key, id in in_doubt.items() if doubted_at[id] < called_at[call_id]}
+        is_lent = any(asked[id].get("repeats") in known.values() for id in asked if id != call_id)
+        if call_id in keys and known and keys[call_id] not in known and not is_lent:
+            yield f"{call_id}, called at {called_at[call_id]}, was paid again while {min(known.values())} was in doubt"
+        in_doubt.pop(key := asked[call_id].get("idempotency_key", call_id), None)
+        if call_id in doubted_at:
+            in_doubt[key] = call_id
 
 
 def calls_run_in_order_and_only_from_whole_answers(log, ledger):
