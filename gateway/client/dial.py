@@ -94,7 +94,7 @@ def _innermost(error: BaseException) -> BaseException:
 def _explain(error: BaseException, url: str) -> TercetError:
     match error:
         case ConnectionRejected(status_code=401):
-            return InvalidParams(f"{url} refused the token: use the one that the gateway was given or printed")
+            return InvalidParams(f"{url} refused the token: it is wrong, has expired, or was revoked")
         case ConnectionRejected(status_code=403):
             return InvalidParams(f"{url} does not let this token in (HTTP 403): check the path and the token")
         case ConnectionRejected(status_code=404):

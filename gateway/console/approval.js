@@ -38,6 +38,7 @@ export function approvalCard({ id, tool, arguments: values, resources = [], repe
       h("button", { onclick: (event) => reply(event, "always") }, "Always allow"),
       h("form", null, reason, h("button", { onclick: reject }, "Reject")),
     ),
-    h("p.hint.scope", null, "Always allow covers ", scope, " in this directory."),
+    h("p.hint.scope", null, "Always allow covers ", scope, " in this directory, for this owner."),
+    h("p.hint.for-user", null, "This waits for someone who may approve it."),
   );
 }

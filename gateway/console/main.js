@@ -64,6 +64,7 @@ function paintHeader(session, title) {
 function paintLink() {
   const [tone, name, explanation] = LINK_STATES[connection.state] ?? LINK_STATES.connecting;
   byId("app").dataset.link = connection.state;
+  byId("app").dataset.caller = !server?.user ? "operator" : server.user.may_approve ? "approver" : "user";
   byId("link").dataset.status = tone;
   setText(byId("link"), name);
   setText(byId("version"), server ? `v${server.version}` : "");
@@ -72,10 +73,11 @@ function paintLink() {
 }
 
 function paintWelcome(shown, model) {
+  const isTour = model === "demo" && !server?.user;
   const demo = "This is the demo model: a few fixed rules, with no key and no network. Try one of these.";
   byId("welcome").hidden = !shown || !model;
-  byId("tour").hidden = model !== "demo";
-  setText(byId("welcome-model"), model === "demo" ? demo : `Write a prompt to start with ${model}.`);
+  byId("tour").hidden = !isTour;
+  setText(byId("welcome-model"), isTour ? demo : `Write a prompt to start with ${model}.`);
 }
 
 function send(text, delivery) {

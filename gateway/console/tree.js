@@ -12,12 +12,7 @@ const STATES = { running: "up", starting: "waiting", restarting: "waiting", stop
 export function showTree(connection) {
   const show = actorList(byId("tree"));
   return poll(connection, REFRESH_MS, async () => {
-    const section = byId("tree").parentElement;
-    if (byId("inspector").hidden) return;
-    // A user may not see it.
-    section.hidden ||= !section.querySelector("li");
-    show([await connection.call("server.actors")]);
-    section.hidden = false;
+    if (byId("tree").offsetParent) show([await connection.call("server.actors")]);
   });
 }
 

@@ -4,6 +4,7 @@ from attrs import frozen
 
 from tercet.schema.maintenance import Imported
 from tercet.schema.messages import Failure
+from tercet.schema.values import User
 
 
 @frozen
@@ -23,6 +24,7 @@ class ServerInfo:
     model: str
     data: str | None = None
     tenant: str | None = None
+    user: User | None = None
 
 
 @frozen

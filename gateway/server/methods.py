@@ -108,11 +108,13 @@ async def revoke_tokens(context: Context, user: str) -> None:
 
 @METHODS.method("server.info", "read")
 async def describe_server(context: Context) -> shapes.ServerInfo:
-    """Tercet's version, the agents' names, the default model, the tenant and, for the operator, the data directory."""
+    """The version, agents, default model, tenant and user and, for the operator, the data directory."""
     caller, locations = context.caller, context.caller.backend.locations
     data = valid_text(str(caller.backend.settings.data)) if caller.identity.is_operator else None
     model = locations.model(locations.agent(None), None).name
-    return shapes.ServerInfo(openrpc.version(), tuple(locations.agents), model, data, caller.identity.tenant)
+    return shapes.ServerInfo(
+        openrpc.version(), tuple(locations.agents), model, data, caller.identity.tenant, caller.identity.user
+    )
 
 
 @METHODS.method("server.actors", "read")

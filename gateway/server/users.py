@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import inspect
 import logging
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
@@ -73,9 +74,15 @@ class Users:
     async def by_host(self, headers: Mapping[str, str]) -> User | None:
         if (authenticate := self._settings.authenticate) is None:
             return None
+
+        async def ask() -> object:
+            if not inspect.isawaitable(answer := authenticate(headers)):
+                raise TypeError("it must be an async function: define it with `async def`")
+            return await answer
+
         with trio.move_on_after(seconds := self._settings.request_timeout_seconds):
             try:
-                user = await run_abandonable("authenticate", "gateway", lambda: authenticate(headers), on_host=True)
+                user = await run_abandonable("authenticate", "gateway", ask, on_host=True)
                 if not (user is None or isinstance(user, User)):
                     raise TypeError(f"it must return a tercet.User or None, not {type(user).__name__}")
             except BaseException as error:

@@ -9,12 +9,16 @@ import functools
 import inspect
 import os
 import ssl
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
+import trio
+
 import tercet
 from tercet.bridge.host import asyncio_thread
+from tercet.bridge.loops import ENDED, current_loop
 from tercet.runtime.settings import Options
 from tercet.schema import api, keyed_state
 from tercet.schema.errors import InvalidParams, Unavailable
@@ -27,7 +31,6 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _LOOK_SECONDS = 0.5
-_CLOSED = "the runtime has stopped, or the client is closed: use it inside its block"
 
 
 class _Blocking:
@@ -173,7 +176,8 @@ def _entered(loop: asyncio.AbstractEventLoop, block: AbstractAsyncContextManager
         failure = error
         raise
     finally:
-        if not loop.is_closed():
+        # A block that was never left is closed at the interpreter's exit, when its threads no longer run.
+        if not (loop.is_closed() or sys.is_finalizing()):
             _wait(loop, lambda: block.__aexit__(None if failure is None else type(failure), failure, None))
 
 
@@ -183,21 +187,24 @@ def _wait(loop: asyncio.AbstractEventLoop, function: Callable[[], Awaitable[T]])
     async def call() -> T:
         return await function()
 
-    if asyncio._get_running_loop() is loop:
+    if trio.lowlevel.in_trio_run() or (
+        (here := asyncio._get_running_loop()) and (here is loop or current_loop().guests)
+    ):
         raise InvalidParams(
-            "a blocking call from an async tool would stop its own loop: await context.sessions instead"
+            "a blocking call here would stop its own loop, which a runtime may need in order to answer: "
+            "await the async interface, such as context.sessions, or call it from another thread"
         )
     coroutine = call()
     try:
         future = asyncio.run_coroutine_threadsafe(coroutine, loop)
     except RuntimeError:
         coroutine.close()
-        raise Unavailable(_CLOSED) from None
+        raise Unavailable(ENDED) from None
     try:
         while not (concurrent.futures.wait([future], _LOOK_SECONDS).done or future.cancelled() or loop.is_closed()):
             pass
         if future.cancelled() or not future.done():
-            raise Unavailable(_CLOSED)
+            raise Unavailable(ENDED)
         return future.result()
     finally:
         if not loop.is_closed():

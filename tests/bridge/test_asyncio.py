@@ -200,6 +200,17 @@ async def test_what_is_used_after_its_block_says_so(tmp_path):
             assert not thread.is_alive()
 
 
+@on_asyncio
+async def test_a_subscription_that_outlives_its_runtime_ends_as_unavailable(tmp_path):
+    async with tercet.open_runtime(tmp_path) as runtime:
+        stream = await (block := (await runtime.create_session()).subscribe(after=1)).__aenter__()
+        with pytest.raises(tercet.InvalidParams, match="use `async with"):
+            await tercet.run_runtime(tmp_path)
+    with pytest.raises(tercet.Unavailable):
+        await anext(stream)
+    assert not await block.__aexit__(None, None, None)
+
+
 def test_a_block_may_be_entered_used_and_left_by_different_tasks_with_the_loop_at_rest_between(tmp_path):
     """As in a notebook, or a fixture of pytest-asyncio."""
     name = contextvars.ContextVar("name", default="unset")

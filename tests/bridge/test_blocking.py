@@ -1,5 +1,7 @@
 import asyncio
 import inspect
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -64,6 +66,24 @@ def test_a_plain_tool_may_call_back_and_an_async_one_is_told_not_to(tmp_path):
         assert ask(runtime) == "1"
     with tercet.blocking.open_runtime(tmp_path, agents(not_plain)) as runtime:
         assert "would stop its own loop" in ask(runtime)
+
+
+def test_it_is_refused_on_any_loop_that_a_runtime_needs_and_on_no_other(tmp_path):
+    async def main():
+        with tercet.blocking.open_runtime(tmp_path / "a") as runtime:
+            with pytest.raises(tercet.InvalidParams, match="would stop its own loop"):
+                runtime.state.update("n", "k", lambda _: len(runtime.list_sessions()))
+            async with tercet.open_runtime(tmp_path / "b"):
+                with pytest.raises(tercet.InvalidParams, match="would stop its own loop"):
+                    runtime.list_sessions()
+                assert not await asyncio.to_thread(runtime.list_sessions)
+
+    asyncio.run(main())
+
+
+def test_a_block_that_is_never_left_does_not_hold_up_the_exit(tmp_path):
+    code = "import tercet.blocking; block = tercet.blocking.open_runtime('data'); block.__enter__()"
+    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path, timeout=20).returncode == 0
 
 
 def test_a_thread_that_waits_is_released_when_the_runtime_closes(tmp_path):

@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 import trio
 
 from tercet.bridge import host
-from tercet.bridge.loops import LOOK_SECONDS, AsyncioLoop, Flag, Job, Loop, current_loop
+from tercet.bridge.loops import LOOK_SECONDS, AsyncioLoop, Flag, Job, Loop, Stopped, current_loop
 
 T = TypeVar("T")
 
@@ -56,7 +56,8 @@ class Block(Generic[T]):
             return await self._direct.__aexit__(kind, error, trace)
         if error is None or isinstance(error, Exception | SystemExit):
             self._left.set()
-            await self._job.result()
+            with contextlib.suppress(Stopped):
+                await self._job.result()
         else:
             self._job.cancel()
             await self._job.outlast()
@@ -94,8 +95,8 @@ class OnAnyLoop(Generic[T]):
 
     _inner: AbstractAsyncContextManager[T]
 
-    def __init__(self, open: Callable[[], AbstractAsyncContextManager[T]]) -> None:
-        self._open, self._thread_ended = open, Flag()
+    def __init__(self, open: Callable[[], AbstractAsyncContextManager[T]], *, calls_back: bool = False) -> None:
+        self._open, self._calls_back, self._thread_ended = open, calls_back, Flag()
         self._is_bridged = False
 
     async def __aenter__(self) -> T:
@@ -130,6 +131,7 @@ class OnAnyLoop(Generic[T]):
 
         async def main() -> None:
             host.use(outer)
+            outer.guests += self._calls_back
             found.append(current_loop())
             started.set()
             await self._stop.wait()
@@ -138,6 +140,7 @@ class OnAnyLoop(Generic[T]):
             try:
                 trio.run(main)
             finally:
+                outer.guests -= self._calls_back
                 started.set()
                 self._thread_ended.set()
 

@@ -24,6 +24,7 @@ LOOK_SECONDS = 0.5
 STOPPED_SECONDS = 5
 """How long an asyncio loop may stand still, as between a fixture and its test, before its jobs are given up."""
 STOPPED = "the event loop that opened the runtime has stopped: keep it running for as long as the runtime is open"
+ENDED = "the runtime has stopped, or the client is closed: use it inside its block"
 _trio_loop = trio.lowlevel.RunVar["TrioLoop | None"]("loop", None)
 _Awaited: TypeAlias = "dict[Job[Any], tuple[asyncio.AbstractEventLoop, float]]"
 _awaited = trio.lowlevel.RunVar["_Awaited | None"]("awaited", None)
@@ -31,10 +32,16 @@ _awaited = trio.lowlevel.RunVar["_Awaited | None"]("awaited", None)
 _this_thread = threading.local()
 
 
+class Stopped(Unavailable):
+    """The Trio run that a job was for has ended."""
+
+
 class Loop(abc.ABC):
     def __init__(self) -> None:
         self._posted: deque[Callable[[], object]] = deque()
         self._lock, self._thread = threading.Lock(), threading.get_ident()
+        self.guests = 0
+        """How many runtimes in other threads run their users' code here."""
 
     def post(self, function: Callable[[], object]) -> None:
         """Has the loop call `function` soon, in order. Calls that gather share one wake-up. Raises `Unavailable`."""
@@ -83,7 +90,7 @@ class TrioLoop(Loop):
         try:
             self._token.run_sync_soon(function)
         except trio.RunFinishedError:
-            raise Unavailable("the runtime has stopped, or the client is closed: use it inside its block") from None
+            raise Stopped(ENDED) from None
 
     def spawn(self, job: "Job[Any]") -> None:
         async def main() -> None:
@@ -91,13 +98,14 @@ class TrioLoop(Loop):
                 with trio.CancelScope() as scope:
                     await job.run(scope.cancel)
             except BaseException as error:
-                job.fail(Unavailable("the runtime has stopped") if isinstance(error, trio.Cancelled) else error)
+                is_shutdown = BaseExceptionGroup("", [error]).subgroup(trio.Cancelled) is not None
+                job.fail(Stopped(ENDED) if is_shutdown else error)
             job.ended.set()
 
         try:
             trio.lowlevel.spawn_system_task(main, context=job.context)
         except RuntimeError:
-            job.fail(Unavailable("the runtime has stopped"))
+            job.fail(Stopped(ENDED))
 
     def new_event(self) -> trio.Event:
         return trio.Event()
@@ -226,7 +234,7 @@ class Job(Generic[T]):
         result, self._result = self._result, None
         if isinstance(result, tuple):
             return result[0]
-        raise result or Unavailable("the runtime has stopped")
+        raise result or Stopped(ENDED)
 
     async def wait(self) -> None:
         if not (isinstance(self._loop, AsyncioLoop) and trio.lowlevel.in_trio_task()):

@@ -61,7 +61,7 @@ def open_runtime(
     a boundary within the grace period. Cancellation skips the grace; what it cuts off is recovered as after a crash.
     """
     core = Core(make_settings(data, agents, options))
-    return OnAnyLoop(lambda: open_core(core))
+    return OnAnyLoop(lambda: open_core(core), calls_back=True)
 
 
 async def run_runtime(
@@ -72,6 +72,8 @@ async def run_runtime(
     **options: Unpack[Options],
 ) -> None:
     """For `nursery.start`, which returns the `Runtime`. It runs until `Runtime.aclose` or until it is cancelled."""
+    if not trio.lowlevel.in_trio_task():
+        raise InvalidParams("run_runtime is for a Trio nursery: on asyncio, use `async with tercet.open_runtime(...)`")
     core = Core(make_settings(data, agents, options))
     async with open_core(core) as runtime:
         task_status.started(runtime)

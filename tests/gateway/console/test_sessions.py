@@ -21,7 +21,7 @@ def test_the_token_is_asked_for_until_it_is_right_and_leaves_the_address_bar(con
     expect(page.locator("#link")).to_have_text("Connected")
 
 
-def test_a_user_sees_only_their_own_sessions_and_no_actors(console):
+def test_a_user_sees_only_their_own_sessions_and_what_they_may_do(console):
     page = console.page
     console.rpc("session.create", title="Not theirs")
     console.rpc("session.create", title="Theirs", owner="console-user")
@@ -29,6 +29,12 @@ def test_a_user_sees_only_their_own_sessions_and_no_actors(console):
     expect(console.sessions).to_have_count(1)
     expect(console.sessions.first).to_contain_text("Theirs")
     expect(page.get_by_role("heading", name="Supervision tree")).to_be_hidden()
+    expect(page.locator("#tour")).to_be_hidden()
+    page.get_by_label("Prompt", exact=True).fill("run echo hello")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("This waits for someone who may approve it.")).to_be_visible()
+    expect(page.get_by_role("button", name="Allow once")).to_be_hidden()
+    console.rpc("session.interrupt", session_id=page.url.rpartition("/")[2])
 
 
 def test_a_newcomer_runs_and_approves_a_command_from_the_keyboard(console):
