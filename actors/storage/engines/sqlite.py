@@ -27,6 +27,8 @@ _WRITER_PRAGMAS = (
     "journal_mode = WAL",
     "synchronous = FULL",
     "fullfsync = ON",
+    # An fsync is slower while the log still grows, so it is reused sooner than by default.
+    "wal_autocheckpoint = 400",
     "journal_size_limit = 67108864",
     "temp_store = MEMORY",
     "cache_size = -16000",
