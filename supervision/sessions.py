@@ -1,7 +1,7 @@
 """The live sessions: they hear of each commit, and pass it to the hub and to the session's actor."""
 
 import contextlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 
 from tercet.actors.request import Reply
@@ -30,7 +30,9 @@ WAKE = Wake()
 class LiveSessions:
     """The storage actor's `Observer`. A wake that cannot be delivered is dropped: the sweep backs it."""
 
-    def __init__(self, services: Services, statistics: Statistics, executes: Executes) -> None:
+    def __init__(
+        self, services: Services, statistics: Statistics, executes: Executes, on_sent: Callable[[], None]
+    ) -> None:
         self.services, self.mode = services, executes
         self.drains: dict[str, Drain] = {}
         self.actors: KeyedSupervisor[str, SessionMessage] = KeyedSupervisor(
@@ -43,6 +45,9 @@ class LiveSessions:
         )
         self._hub, self._statistics = services.hub, statistics
         self._own: set[str] = set()
+        self.addressed: set[str] | None = None if executes == "all" else set()
+        """The sessions whose sends are this process's business, unless all are."""
+        self._on_sent = on_sent
         self._perhaps_stopped: set[str] = set()
 
     @property
@@ -56,23 +61,26 @@ class LiveSessions:
     def executes(self, session_id: str) -> bool:
         return self.mode == "all" or session_id in self._own
 
+    def adopt(self, session_ids: Collection[str]) -> None:
+        if self.mode == "own" and self.addressed is not None:
+            self._own.update(session_ids)
+            self.addressed.update(session_ids)
+
     def wake(self, session_id: str) -> None:
-        if self.mode == "own":
-            self._own.add(session_id)
+        self.adopt((session_id,))
         if self.executes(session_id):
             self._tell(session_id, WAKE)
 
     def admit(self, store: Store, command: commands.Admit) -> Reply[Receipt]:
         """Queues an admission and, for a session at rest, the early claim behind it."""
         session_id, reply = command.session_id, store.submit(command)
-        is_due = not command.data.held and self.mode != "none" and self.actors._is_free(session_id)
+        is_due = not (command.data.held or command.data.at) and self.mode != "none" and self.actors._is_free(session_id)
         if (
             is_due
             and (store.user is None or store.current(session_id))
             and (early := claim_early(self.services, session_id))
         ):
-            if self.mode == "own":
-                self._own.add(session_id)
+            self.adopt((session_id,))
             self._tell(session_id, early)
         return reply
 
@@ -113,6 +121,11 @@ class LiveSessions:
     def deleted(self, session_id: str) -> None:
         self.services.placement.unserved.pop(session_id, None)
         self._hub.end(session_id, NotFound(f"session {session_id} was deleted"))
+
+    def sent(self, session_ids: Collection[str]) -> None:
+        if self.addressed is not None:
+            self.addressed.update(session_ids)
+        self._on_sent()
 
     def missed(self, perhaps_stopped: Collection[str] = ()) -> None:
         self._hub.missed()

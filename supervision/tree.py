@@ -5,6 +5,7 @@
       hub        events to subscribers and, with several nodes, from the others
       tools      MCP servers, if there are any (one_for_one)
       sessions   an actor for each live session (keyed)
+      courier    delivers durable sends when they are due
       recovery   wakes sessions that have work and no drain
       gateway    if one is served
 
@@ -31,6 +32,7 @@ from tercet.actors.storage.placement import Executes, Placement, Solo
 from tercet.actors.storage.store import Store
 from tercet.agents.location import Locations
 from tercet.schema.errors import Unavailable
+from tercet.supervision.courier import Look, run_courier
 from tercet.supervision.recovery import Sweep, run_recovery
 from tercet.supervision.restarts import RestartPolicy
 from tercet.supervision.sessions import LiveSessions
@@ -76,13 +78,29 @@ class Tree(Supervisor):
         store = Store(placement, address)
         slots = StepSlots(limits.max_concurrent_steps)
         self.services = Services(store, SessionHub(), locations, host, limits, slots, random.Random(seed), tracing)
-        self.sessions = LiveSessions(self.services, counters, executes)
+        self.sessions = LiveSessions(self.services, counters, executes, self._look_soon)
         self._storage = Storage(placement, self.sessions, counters)
         self.add("hub", partial(run_hub, self.sessions))
         if sources:
             self.nest(_supervise_sources(sources))
         self.nest(self.sessions.actors)
+        self._courier = self.add("courier", partial(run_courier, store, self.sessions.addressed))
         self._recovery = self.add("recovery", partial(run_recovery, self.sessions), capacity=1, grace_seconds=0)
+
+    async def await_sends(self) -> None:
+        """Returns once what is due at once has been delivered, if that can be done now."""
+        with contextlib.suppress(Unavailable):
+            await self._courier.ask(Look())
+
+    def adopt(self, session_ids: Sequence[str]) -> None:
+        """Where only callers' own sessions are executed, makes these some of them."""
+        self.sessions.adopt(session_ids)
+        self._look_soon()
+        self.sweep_soon()
+
+    def _look_soon(self) -> None:
+        with contextlib.suppress(Unavailable):
+            self._courier.tell_nowait(Look())
 
     def sweep_soon(self) -> None:
         with contextlib.suppress(Unavailable):

@@ -10,8 +10,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 HALVES = (
-    ("single", "many", "growth", "websocket", "streams"),
-    ("asyncio", "owners", "restart", "recovery", "state", "actors"),
+    ("single", "many", "growth", "websocket", "streams", "parked"),
+    ("asyncio", "owners", "restart", "recovery", "timers", "state", "actors"),
 )
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
@@ -40,7 +40,7 @@ def test_every_row_does_its_work_at_a_tiny_size(tmp_path):
     assert list(figures["actors"]) == ["tercet", "channel"]
     text = "".join(tables)
     assert text.count("| not judged") == 4
-    assert text.count("| held") + text.count("| **missed**") == 11
+    assert text.count("| held") + text.count("| **missed**") == 15
     assert not list(tmp_path.glob("bench-*"))
 
 

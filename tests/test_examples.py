@@ -61,3 +61,9 @@ def test_the_approval_outlives_its_runtime_and_the_tool_runs_once(run):
         "deploying 1.4",
         "completed",
     ]
+
+
+def test_the_research_team_finishes_after_its_kill_and_buys_each_report_once(run):
+    *bought, killed, answer = run("research_team.py")
+    assert (len(bought), len(set(bought)), killed) == (5, 5, "killed by signal 9")
+    assert [each.partition(" read ")[2] for each in answer.split("; ")] == ["before the kill"] * 2 + ["after it"] * 3

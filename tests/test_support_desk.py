@@ -32,7 +32,7 @@ def desk(tmp_path):
         yield f"http://127.0.0.1:{port.getsockname()[1]}", start
 
 
-def test_a_refund_waits_for_staff_through_a_kill_and_happens_once(desk, tmp_path):
+def test_a_refund_a_question_and_a_reminder_wait_through_a_kill_and_happen_once(desk, tmp_path):
     url, start = desk
     process = start()
     with (
@@ -48,9 +48,16 @@ def test_a_refund_waits_for_staff_through_a_kill_and_happens_once(desk, tmp_path
         with pytest.raises(tercet.Forbidden):
             one.reply_permission(request.id, "once")
 
+        asking, reminded = one.create_session(), one.create_session()
+        question = asking.prompt('call ask_customer {"question": "Which colour?"}')
+        assert [wait.request for wait in until(lambda: one.waits(asking.id))] == ["Which colour?"]
+        reminded.wait(reminded.prompt('call remind_me {"note": "Follow up", "hours": 0.0001}').id)
+
         process.kill()
         process.wait()
         process = start()
+        assert asking.signal("answer", "Blue") and "Blue" in asking.wait(question.id).text
+        assert until(lambda: [each.text for each in reminded.messages() if each.scheduled]) == ["Follow up"]
         assert not two.list_sessions() and not two.permission_requests()
         assert staff.get("/refunds", headers={"Authorization": "Bearer key-of-customer-1"}).status_code == 403
         assert [each["arguments"] for each in staff.get("/refunds").json()] == [{"order_id": "17"}]

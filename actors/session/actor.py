@@ -11,6 +11,7 @@ from tercet.actors.session.coordinator import Coordinator
 from tercet.actors.session.drain import Drain
 from tercet.actors.session.early_claim import EarlyClaim
 from tercet.actors.session.history import History
+from tercet.actors.session.journal import Entries
 from tercet.actors.session.services import Services
 
 
@@ -66,6 +67,7 @@ class _SessionActor:
         self._services, self._session_id, self._mailbox, self._nursery = services, session_id, mailbox, nursery
         self._drains, self._coordinator = drains, Coordinator()
         self._history = History()
+        self._journals: dict[str, Entries] = {}
         self._drain: Drain | None = None
         self._awaiting_claim: list[Recover] = []
         self._awaiting_cleanup: list[AwaitCleanup] = []
@@ -102,7 +104,7 @@ class _SessionActor:
             self._drain.nudge()
 
     def _start_drain(self, early: EarlyClaim | None = None) -> None:
-        self._drain = Drain(self._services, self._session_id, self._history, self._answer_recoveries)
+        self._drain = Drain(self._services, self._session_id, self._history, self._journals, self._answer_recoveries)
         if early is not None:
             self._drain.epoch = early.state.claim.epoch
         self._mailbox.busy = True

@@ -1,6 +1,6 @@
 """A session joined to its agent and model in its Location: what a step or a compaction runs with."""
 
-from collections.abc import Awaitable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from attrs import frozen
@@ -9,15 +9,15 @@ from tercet.actors.session import compaction
 from tercet.actors.session.history import History
 from tercet.actors.session.machine.commands import Plan
 from tercet.actors.session.machine.remembered import GRANTS_NAMESPACE, grants_key
-from tercet.actors.session.machine.state import Pending, SessionState
+from tercet.actors.session.machine.state import OpenCall, Pending, SessionState
 from tercet.actors.session.services import Services
+from tercet.actors.storage import queries
 from tercet.agents.location import BoundAgent, Location
 from tercet.context.source import ContextScope
 from tercet.models.model import Model, ToolSpec
 from tercet.schema import events
-from tercet.schema.calls import ToolResult
 from tercet.schema.ids import MessageId
-from tercet.schema.json import JsonObject, copy_json
+from tercet.schema.json import copy_json
 from tercet.tools.tool import ToolContext
 
 
@@ -80,8 +80,7 @@ async def host_context(
 ) -> dict[str, Any]:
     """The fields of `HostContext`, and `state`."""
     host, own, overlay = services.host(), None, None
-    if seq := state.metadata_seq_after(promoting):
-        prompt = await services.store.patiently(lambda: history.prompt_at(services.store, state, seq))
+    if prompt := await latest_prompt(services, history, state, promoting):
         own, overlay = prompt.metadata, None if prompt.from_user else prompt.metadata
     return {
         "owner": state.owned_by,
@@ -93,12 +92,26 @@ async def host_context(
     }
 
 
-def run_tool(
-    services: Services, bound: BoundAgent, name: str, arguments: JsonObject, context: ToolContext
-) -> Awaitable[ToolResult]:
-    if services.tracing is None:
-        return bound.toolbox.run(name, arguments, context)
-    return services.tracing.run_tool(bound.toolbox, bound.agent.name, name, arguments, context)
+async def latest_prompt(
+    services: Services, history: History, state: SessionState, promoting: Sequence[Pending] = ()
+) -> events.PromptAdmitted | None:
+    """The latest to be promoted, if it has metadata."""
+    seq = state.metadata_seq_after(promoting)
+    return await services.store.patiently(lambda: history.prompt_at(services.store, state, seq)) if seq else None
+
+
+async def context_of(services: Services, history: History, state: SessionState, call: OpenCall | str) -> ToolContext:
+    """For an open call, or for the id of one that is being judged."""
+    call = OpenCall(call, "ready", call) if isinstance(call, str) else call
+    return ToolContext(
+        session_id=state.id,
+        call_id=call.id,
+        idempotency_key=call.idempotency_key,
+        epoch=state.claim.epoch,
+        repeats=call.repeats,
+        _stored_output=lambda call_id: services.store.scan(queries.whole_output, state.id, call_id),
+        **await host_context(services, history, state),
+    )
 
 
 def grants(services: Services, state: SessionState, tool: str) -> Collection[str]:

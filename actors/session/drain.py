@@ -8,34 +8,32 @@ import contextlib
 import logging
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import trio
 from attrs import evolve
 
 from tercet.actors.request import Reply, protected
 from tercet.actors.session import summary
-from tercet.actors.session.binding import Binding, bind, grants, host_context, run_tool
+from tercet.actors.session.binding import Binding, bind, grants
+from tercet.actors.session.calls import Calls
 from tercet.actors.session.early_claim import EarlyClaim
 from tercet.actors.session.history import History
+from tercet.actors.session.journal import Entries
 from tercet.actors.session.machine import commands
 from tercet.actors.session.machine.state import OpenCall, SessionState
 from tercet.actors.session.services import Services
 from tercet.actors.session.step import take_step
-from tercet.actors.storage import queries
 from tercet.agents.location import BoundAgent, Location
 from tercet.schema import events
 from tercet.schema.calls import ToolResult
 from tercet.schema.errors import Damaged, InvalidParams, NotFound, TercetError, Unavailable
-from tercet.schema.json import copy_json, valid_text
+from tercet.schema.json import valid_text
 from tercet.schema.messages import Failure
-from tercet.tools.tool import ToolContext
 from tercet.user_code import is_cancelled
 
 MAX_STAGGER_SECONDS = 10
 MAX_WRITE_PAUSE_SECONDS = 1
 MAX_UNSERVED = 10_000
-STILL_UNKNOWN = "The effect of the earlier attempt may still have happened."
 logger = logging.getLogger("tercet.session")
 
 
@@ -45,7 +43,14 @@ class Drain:
     _location: Location
     _bound: BoundAgent
 
-    def __init__(self, services: Services, session_id: str, history: History, on_claimed: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        services: Services,
+        session_id: str,
+        history: History,
+        journals: dict[str, Entries],
+        on_claimed: Callable[[], None],
+    ) -> None:
         self.epoch: int | None = None
         """The epoch that it has read, and then the one that it holds."""
         self._services, self._session_id, self._history, self._on_claimed = services, session_id, history, on_claimed
@@ -55,8 +60,7 @@ class Drain:
         self._proceed = True
         self._overflowed = False
         self._write_id = services.first_write_id()
-        self._results: dict[str, ToolResult] = {}
-        self._reruns: frozenset[str] = frozenset()
+        self._calls = Calls(services, history, journals, self.nudge)
         self._news, self._writing = trio.Event(), trio.Lock()
 
     async def run(self, early: EarlyClaim | None) -> None:
@@ -82,7 +86,7 @@ class Drain:
 
     def hand_over(self) -> None:
         """Starts nothing more, and releases the claim at the next boundary."""
-        self._proceed = False
+        self._proceed = self._calls.may_start_steps = False
         self._news.set()
         self._queueing.cancel()
 
@@ -130,12 +134,12 @@ class Drain:
             return False
         if state.in_flight:
             await self._stagger()
-            self._reruns = frozenset([call.id for call in state.calls if await self._is_rerunnable(call)])
+            self._calls.reruns = frozenset([call.id for call in state.calls if await self._is_rerunnable(call)])
         await trio.lowlevel.checkpoint_if_cancelled()
         if not (self._proceed and services.placement.may_claim):
             return False
         await self._commit(
-            commands.TakeClaim(state.log_id, services.limits.max_recoveries, self._reruns), self._ready_plan()
+            commands.TakeClaim(state.log_id, services.limits.max_recoveries, self._calls.reruns), self._ready_plan()
         )
         self.epoch = self._state.claim.epoch
         self._on_claimed()
@@ -159,11 +163,11 @@ class Drain:
             await self._pause(self._services.jitter.uniform(0, min(2 ** min(earlier, 8), MAX_STAGGER_SECONDS)))
 
     async def _is_rerunnable(self, call: OpenCall) -> bool:
-        if not (call.status == "running" and call.idempotent):
+        if not (call.status == "running" and (call.idempotent or call.durable)):
             return False
-        part = self._state.part(call.id)
-        granted = partial(grants, self._services, self._state)
-        return (await self._bound.toolbox.judge(part.name, part.arguments, granted)).idempotent
+        name, granted = self._state.part(call.id).name, partial(grants, self._services, self._state)
+        judged = await self._bound.toolbox.judge(name, self._state.arguments(call), granted)
+        return judged.durable if call.durable else judged.idempotent
 
     async def _cross_boundary(self) -> None:
         """Starts the next step where that takes more than `_ready_plan` can do."""
@@ -204,7 +208,7 @@ class Drain:
         self._log(logging.WARNING, f"a step failed ({error.type}){'' if delay is None else f', retrying in {delay} s'}")
         self._overflowed = error.type == "context_overflow" or (self._overflowed and not self._was_compacted())
         await self._commit(report, None)
-        if delay and self._state.claim.owner is not None:
+        if delay and not report.asked and self._state.claim.owner is not None:
             await self._pause(delay)
 
     def _was_compacted(self) -> bool:
@@ -215,10 +219,10 @@ class Drain:
 
         async def store_results() -> None:
             while is_compacting:
-                if self._results:
+                if self._calls.has_news:
                     async with self._writing:
-                        results, self._results = self._results, {}
-                        await self._commit(commands.CallsEnded(results), None)
+                        report, committed = self._calls.take()
+                        committed(await self._commit(report, None))
                 else:
                     self._news = trio.Event()
                     await self._news.wait()
@@ -248,20 +252,15 @@ class Drain:
             await record(commands.Compacting(events.CompactionSkipped()))
 
     async def _run_calls(self) -> None:
-        launched: set[str] = set()
         ending: Exception | None = None
         async with trio.open_nursery() as nursery:
             try:
                 while self._state.calls and self._state.claim.owner is not None:
-                    for call in self._state.calls:
-                        if call.status == "running" and call.id not in launched:
-                            launched.add(call.id)
-                            known = await host_context(self._services, self._history, self._state)
-                            nursery.start_soon(self._run_call, call, known)
+                    await self._calls.launch(nursery, self._bound, self._state)
                     if self._state.compaction_requested and self._proceed:
                         await self._compact_beside_calls()
                         continue
-                    if self._state.in_flight and not self._results:
+                    if self._state.in_flight and not self._calls.has_news:
                         await self._news.wait()
                     self._news = trio.Event()
                     await self._commit_results()
@@ -271,41 +270,22 @@ class Drain:
         if ending is not None:
             raise ending
 
-    async def _run_call(self, call: OpenCall, known: dict[str, Any]) -> None:
-        state, services = self._state, self._services
-        part = state.part(call.id)
-        context = ToolContext(
-            session_id=state.id,
-            call_id=call.id,
-            idempotency_key=call.idempotency_key,
-            epoch=state.claim.epoch,
-            repeats=call.repeats,
-            _stored_output=self._stored_output,
-            **known,
-        )
-        # The tool gets a copy: the part's own arguments are stored again when the call settles.
-        result = await run_tool(services, self._bound, part.name, copy_json(part.arguments), context)
-        if result.failed and not (result.unknown or result.is_verdict) and (call.repeats or call.id in self._reruns):
-            result = evolve(result, text=f"{result.text}\n{STILL_UNKNOWN}", unknown=True)
-        self._results[call.id] = result
-        self._news.set()
-
-    async def _stored_output(self, call_id: str) -> str | None:
-        return await self._services.store.scan(queries.whole_output, self._session_id, call_id)
-
     async def _commit_results(self) -> None:
         if is_cancelled():
             self._proceed = False
-        results, self._results = self._results, {}
-        plan = self._ready_plan() if len(results) == len(self._state.calls) else None
-        await self._commit(commands.CallsEnded(results), plan)
+        report, committed = self._calls.take()
+        ended = sum(isinstance(result, ToolResult) for result in report.results.values())
+        committed(await self._commit(report, self._ready_plan() if ended == len(self._state.calls) else None))
 
     def _save_results(self) -> None:
-        """A tool that finished just as its drain was cancelled still gets its result recorded."""
-        if self._results:
+        """A tool or a step that finished just as its drain was cancelled still gets its result recorded."""
+        if self._calls.has_news:
             with contextlib.suppress(Unavailable):
                 self._proceed = False
-                self._services.store.submit(self._write(commands.CallsEnded(self._results), None))
+                report, _ = self._calls.take()
+                # A step that was still to start has not, and must not become unknown.
+                steps = [s for s in report.steps if isinstance(s, events.ToolStepEnded) or s.call_id in report.results]
+                self._services.store.submit(self._write(evolve(report, steps=tuple(steps)), None))
 
     async def _commit(self, report: commands.Report, plan: commands.Plan | None) -> SessionState:
         return await self._await_write(self._write(report, plan), None)

@@ -5,7 +5,7 @@ is dropped and it reads on from SQL. So publishing never waits, and no event is 
 """
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
@@ -20,9 +20,9 @@ from tercet.actors.storage import queries
 from tercet.actors.storage.store import Store
 from tercet.schema import events
 from tercet.schema.events import Record
-from tercet.schema.values import Delta, DeltaKind, Synced
+from tercet.schema.values import Delta, DeltaKind, Progress, Synced
 
-Notice: TypeAlias = Record | Delta | Synced
+Notice: TypeAlias = Record | Delta | Progress | Synced
 
 BUFFERED_RECORDS = 256
 BUFFERED_BYTES = 2**20
@@ -40,15 +40,19 @@ class Watch(Follower):
     def streamed(self, live: LiveStep) -> None:
         pass
 
+    def progressed(self, progress: Progress) -> None:
+        pass
+
 
 class Subscription(Follower):
-    def __init__(self, hub: "SessionHub", store: Store, session_id: str, after: int) -> None:
+    def __init__(self, hub: "SessionHub", store: Store, session_id: str, after: int, progress: bool = False) -> None:
         super().__init__(session_id)
+        self._wants_progress = progress
         self.before_read: Callable[[], Awaitable[None]] | None = None
         """Lets an owner of many subscriptions hold back their reads of the log."""
         self._hub, self._store = hub, store
         self._cursor, self._step_ended_seq = after, 0
-        self._buffer: deque[Record | LiveStep] = deque()
+        self._buffer: deque[Record | LiveStep | Progress] = deque()
         self._buffered_bytes = 0
         self._behind, self._synced = True, False
         self._live: LiveStep | None = None
@@ -63,8 +67,15 @@ class Subscription(Follower):
         return notices
 
     def committed(self, change: Change, records: list[Record]) -> None:
-        self._buffer.extend(records)
-        self._buffered_bytes += sum([len(record.data) for record in records])
+        self._keep(records, sum([len(record.data) for record in records]))
+
+    def progressed(self, progress: Progress) -> None:
+        if self._wants_progress:
+            self._keep([progress], len(progress.text))
+
+    def _keep(self, items: Sequence[Record | Progress], size: int) -> None:
+        self._buffer.extend(items)
+        self._buffered_bytes += size
         if len(self._buffer) > BUFFERED_RECORDS or self._buffered_bytes > BUFFERED_BYTES:
             self._buffer.clear()
             self._buffered_bytes, self._behind = 0, True
@@ -92,7 +103,10 @@ class Subscription(Follower):
         except BaseException:
             self._behind = True
             raise
-        notices: list[Notice] = [self._pass(record) for record in records]
+        notices: list[Notice] = []
+        for record in records:
+            notices += self._progress_before(record)
+            notices.append(self._pass(record))
         self._behind = self._behind or more
         if not more:
             if not self._synced:
@@ -102,12 +116,22 @@ class Subscription(Follower):
                 self._buffer.appendleft(live)
         return notices
 
+    def _progress_before(self, record: Record) -> list[Progress]:
+        """A read of the log must not overtake the live output that came before an event."""
+        for count, item in enumerate(self._buffer if self._wants_progress else ()):
+            if isinstance(item, Record) and item.seq == record.seq:
+                taken = [self._buffer.popleft() for _ in range(count)]
+                return [each for each in taken if isinstance(each, Progress)]
+        return []
+
     def _drain_buffer(self) -> list[Notice]:
         notices: list[Notice] = []
         while self._buffer and not self._behind:
             item = self._buffer.popleft()
             if isinstance(item, LiveStep):
                 notices += self._deltas(item)
+            elif isinstance(item, Progress):
+                notices.append(item)
             elif item.seq == self._cursor + 1:
                 notices.append(self._pass(item))
             elif item.seq > self._cursor:
@@ -153,6 +177,10 @@ class SessionHub(Hub[Watch | Subscription]):
         if self.live.get(session_id) is live:
             for follower in self.followers.get(session_id, ()):
                 follower.streamed(live)
+
+    def progressed(self, progress: Progress) -> None:
+        for follower in self.followers.get(progress.session_id, ()):
+            follower.progressed(progress)
 
     @contextmanager
     def frozen_text(self, session_id: str) -> Iterator[PartialOutput | None]:

@@ -25,6 +25,7 @@ class Limits:
     grace_seconds: float
     lease_seconds: float
     max_concurrent_steps: int
+    max_prompt_bytes: int
 
 
 @frozen

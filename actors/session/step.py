@@ -6,7 +6,7 @@ from functools import partial
 from attrs import astuple, evolve
 
 from tercet.actors.session import compaction, summary
-from tercet.actors.session.binding import Binding, grants
+from tercet.actors.session.binding import Binding, context_of, grants
 from tercet.actors.session.live import LiveStep, failure_of, sane_usage
 from tercet.actors.session.machine.commands import ModelAnswered, ModelFailed
 from tercet.actors.session.machine.state import SessionState
@@ -110,7 +110,8 @@ async def _judge(
 
 async def _judge_call(binding: Binding, state: SessionState, call: Call) -> JudgedCall:
     granted = partial(grants, binding.services, state)
-    judged = await binding.bound.toolbox.judge(valid_text(call.name[:256]), call.arguments, granted)
+    context = partial(context_of, binding.services, binding.history, state)
+    judged = await binding.bound.toolbox.judge(valid_text(call.name[:256]), call.arguments, granted, context)
     return judged if call.opaque is None else evolve(judged, opaque=_storable_opaque(call.opaque))
 
 
@@ -140,6 +141,7 @@ def _failure(
     overflowed: bool,
 ) -> ModelFailed:
     delay: float | None = None
+    asked: float = 0
     kind, message = astuple(failure_of(error))
     if not isinstance(error, ModelError):
         # The exception's text may quote the prompt.
@@ -157,4 +159,4 @@ def _failure(
             backoff = FIRST_RETRY_SECONDS * 2**state.retries * binding.services.jitter.uniform(1, 1.25)
             delay = round(max(backoff, asked + 0.001), 3)
     failure = Failure(kind, valid_text(message[:4000]))
-    return ModelFailed(events.StepFailed(live.message_id, failure, live.partial().parts), delay)
+    return ModelFailed(events.StepFailed(live.message_id, failure, live.partial().parts), delay, bool(asked and delay))

@@ -18,6 +18,7 @@ from tercet.actors.session.machine import commands
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.statistics import Statistics
 from tercet.actors.storage.batch import Batch, Operation
+from tercet.actors.storage.delivery import Deliver
 from tercet.actors.storage.engines.database import DatabaseUnavailable, Sql
 from tercet.actors.storage.placement import Placement, Workload
 from tercet.schema.events import Record, timestamp
@@ -32,6 +33,8 @@ class Observer(Workload, Protocol):
     def committed(self, change: Change, records: list[Record]) -> None: ...
 
     def deleted(self, session_id: str) -> None: ...
+
+    def sent(self, session_ids: Collection[str]) -> None: ...
 
     def missed(self, perhaps_stopped: Collection[str] = ()) -> None:
         """Commits may have happened that were never published, and may have stopped these sessions."""
@@ -113,7 +116,8 @@ class Storage:
                 logger.error("Refusing writes until the database works again: %s", error)
             self._forget()
             stops = (commands.Interrupt, commands.AnswerPermission)
-            self._observer.missed([request.session_id for request in requests if isinstance(request, stops)])
+            delivered = [id for request in requests if isinstance(request, Deliver) for id in request.sessions]
+            self._observer.missed(delivered + [each.session_id for each in requests if isinstance(each, stops)])
             for request in requests:
                 request.fail(DatabaseUnavailable(str(error)))
         except Exception as error:
@@ -143,6 +147,8 @@ class Storage:
             self._observer.committed(change, records)
         for session_id in batch.deleted:
             self._observer.deleted(session_id)
+        if batch.addressed:
+            self._observer.sent(batch.addressed)
 
     def _forget(self) -> None:
         self._failing = True

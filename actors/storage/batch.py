@@ -4,13 +4,13 @@ A rule decides before anything is written, so a refusal needs no savepoint and n
 """
 
 import abc
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from attrs import evolve, frozen
 
 from tercet.actors.request import Request
-from tercet.actors.session.machine import commands
+from tercet.actors.session.machine import commands, sends
 from tercet.actors.session.machine.fold import Admission, Change
 from tercet.actors.session.machine.remembered import Remembered
 from tercet.actors.session.machine.rules import RULES
@@ -21,6 +21,7 @@ from tercet.actors.storage.engines.database import Sql
 from tercet.actors.storage.projections import PROJECTIONS, SESSION_TABLES, Rows
 from tercet.schema.errors import Damaged, TercetError
 from tercet.schema.events import Record
+from tercet.schema.messages import Failure
 
 if TYPE_CHECKING:
     from tercet.actors.storage.placement import Placement
@@ -57,6 +58,9 @@ class Batch:
         self._placement, self._rows = placement, Rows()
         self._foreign_owners: Container[str | None] = ()
         self._admissions: dict[str, Admission] = {}
+        self._signal_uses: dict[tuple[str, str], tuple[int, str]] = {}
+        self.addressed: set[str] = set()
+        """The sessions that it has written sends to."""
         self.damaged: dict[str, Damaged] = {}
 
     def run(self, requests: Sequence[Request[Any]]) -> None:
@@ -77,7 +81,8 @@ class Batch:
         if not create and (state is None or for_user not in (None, state.owned_by)):
             raise queries.no_session(session_id)
         state = state or SessionState(id=session_id)
-        return Change(state, self.now, foreign=state.claim.owner in self._foreign_owners, admissions=self._admissions)
+        foreign = state.claim.owner in self._foreign_owners
+        return Change(state, self.now, foreign=foreign, admissions=self._admissions, signal_uses=self._signal_uses)
 
     def keep(self, change: Change) -> None:
         """Makes a change part of this transaction."""
@@ -88,6 +93,11 @@ class Batch:
             records, self.heads[state.id] = self._rows.add(change, new=before is None)
             self.states[state.id] = state
         self.committed.append((change, records))
+        if change.sends:
+            self.send(change.sends)
+        for seq, signal_id, _, fingerprint in change.signals:
+            if signal_id:
+                self._signal_uses[state.id, signal_id] = (seq, fingerprint)
         for pending, prompt in change.admitted:
             self._admissions[pending.id] = Admission(state.id, pending.admitted_seq, prompt)
         for pending, input_state, _ in change.inputs:
@@ -98,10 +108,17 @@ class Batch:
                 self.entries += keyed_state.remember(self.sql, items)
                 self.last_remembered = items
 
+    def send(self, rows: sends.Sends) -> None:
+        self._rows.sends |= rows
+        self.addressed.update(session_id for (session_id, _), send in rows.items() if send)
+
     def replace(self, change: Change) -> None:
         """Puts the fold of a session's whole log in the place of its row and projections."""
         state = change.state
         self._clear(state.id, PROJECTIONS)
+        # What it sent to others has been delivered, or still has its row.
+        change.sends = {place: send for place, send in change.sends.items() if place[0] == state.id}
+        self.send(change.sends)
         _, self.heads[state.id] = self._rows.add(change, new=True)
         self._rows.events.clear()
         self.states[state.id] = state
@@ -110,7 +127,10 @@ class Batch:
         self.committed.append((fence, []))
 
     def delete(self, session_id: str) -> None:
-        self._clear(session_id, SESSION_TABLES)
+        self.flush()
+        self._tell_relatives(session_id)
+        self._clear(session_id, (*SESSION_TABLES, "send"))
+        self._signal_uses = {place: use for place, use in self._signal_uses.items() if place[0] != session_id}
         self._admissions = {id: used for id, used in self._admissions.items() if used.session_id != session_id}
         self.heads[session_id] = None
         self.deleted.append(session_id)
@@ -118,6 +138,16 @@ class Batch:
     def flush(self) -> None:
         self._rows.write(self.sql)
         self._rows = Rows()
+
+    def _tell_relatives(self, session_id: str) -> None:
+        """A session that is deleted takes its children with it. If it was damaged, its parent has had no report."""
+        statement = "SELECT id, parent_id, owned_by FROM session WHERE id = ? OR parent_id = ?"
+        family = {id: rest for id, *rest in self.sql.execute(statement, (session_id, session_id))}
+        parent_id, owner = family.pop(session_id, (None, None))
+        end = sends.Send(sends.AT_ONCE, sends.DeleteChild())
+        self.send({(id, sends.FROM_PARENT): end for id, (_, its_owner) in family.items() if its_owner == owner})
+        if parent_id and session_id in self.damaged:
+            self.send(sends.lost_child(parent_id, session_id, Failure("damaged", "it was damaged, and then deleted")))
 
     def _clear(self, session_id: str, tables: Sequence[str]) -> None:
         self.flush()
@@ -128,7 +158,6 @@ class Batch:
         self.damaged.pop(session_id, None)
 
     def _load(self, requests: Sequence[Request[Any]]) -> None:
-        placement, copies = self._placement, self._placement.copies
         session_ids: dict[str, None] = {}
         message_ids = []
         for request in requests:
@@ -138,7 +167,20 @@ class Batch:
                     message_ids.append(message_id)
             elif isinstance(request, Operation):
                 session_ids |= dict.fromkeys(request.session_ids())
-        self.states = {id: recent.state for id in session_ids if (recent := copies.current(id))}
+        self.load(session_ids)
+        if message_ids:
+            self._admissions = queries.admissions(self.sql, message_ids)
+        for request in requests:
+            if isinstance(request, commands.Signal) and request.data.signal_id:
+                place = (request.session_id, request.data.signal_id)
+                if use := queries.signal_use(self.sql, *place):
+                    self._signal_uses[place] = use
+
+    def load(self, session_ids: Collection[str]) -> None:
+        """Locks those that are not loaded yet."""
+        placement, copies = self._placement, self._placement.copies
+        session_ids = [id for id in session_ids if id not in self.states and id not in self.heads]
+        self.states |= {id: recent.state for id in session_ids if (recent := copies.current(id))}
         for id, row in placement.lock_heads(self.sql, [id for id in session_ids if id not in self.states]):
             self.heads_read[id], recent = row, copies.recent.get(id)
             try:
@@ -149,8 +191,6 @@ class Batch:
                 self.damaged[id] = error
         if absent := [id for id in session_ids if id not in self.states and id not in self.damaged]:
             self.damaged |= {id: queries.damaged(id) for id in queries.headless(self.sql, absent)}
-        if message_ids:
-            self._admissions = queries.admissions(self.sql, message_ids)
         self._foreign_owners = placement.foreign_owners(self.sql, self.states.values())
 
     def _decide(self, command: Any) -> object:

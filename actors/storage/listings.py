@@ -1,4 +1,4 @@
-"""Reads that span sessions: the list of them, and the calls that wait for approval."""
+"""Reads that span sessions: the list of them, and the parked calls."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,15 +7,20 @@ import orjson
 from attrs import frozen
 
 from tercet.actors.session.machine.state import Head, Summary
-from tercet.actors.storage.engines.database import Sql, SqlValue, one
+from tercet.actors.storage import queries
+from tercet.actors.storage.engines.database import Row, Sql, SqlValue, one
 from tercet.actors.storage.queries import page_of, read_head, reading
 from tercet.schema import codec, events
 from tercet.schema.errors import Damaged, NotFound
 from tercet.schema.json import Json, JsonObject
 from tercet.schema.messages import Failure
-from tercet.schema.values import Listing, PermissionRequest, Status
+from tercet.schema.values import Listing, PermissionRequest, Status, Wait, WaitKind
 
 SCANNED_AT_ONCE = 500
+_TREE = (
+    "WITH RECURSIVE tree (id) AS (SELECT id FROM session WHERE id = ? "
+    "UNION SELECT session.id FROM session JOIN tree ON session.parent_id = tree.id) SELECT id FROM tree"
+)
 
 
 @frozen
@@ -43,26 +48,71 @@ def sessions(sql: Sql, wanted: Filter, before: Sequence[str] | None, limit: int)
     return found[:limit]
 
 
-def permission_requests(
-    sql: Sql, session_id: str | None, owner: str | None, after: tuple[str, int, str], limit: int
-) -> Listing[PermissionRequest]:
-    where, values = _where(
-        ("p.session_id = ?", session_id and [session_id]),
-        ("p.session_id IN (SELECT id FROM session WHERE owned_by = ?)", owner and [owner]),
-        ("(p.asked_at, p.seq) >= (?, ?) AND (p.asked_at, p.seq, p.id) > (?, ?, ?)", [*after[:2], *after]),
-    )
-    statement = (
-        "SELECT p.asked_at, p.seq, p.id, p.session_id, e.data FROM permission p "
-        f"JOIN event e ON e.session_id = p.session_id AND e.seq = p.seq WHERE p.reply IS NULL AND {where} "
-        "ORDER BY p.asked_at, p.seq, p.id LIMIT ?"
-    )
-    rows, more = page_of(sql.execute(statement, (*values, limit + 1)), limit)
+@frozen
+class WaitFilter:
+    """`after` is a cursor: the time and sequence number at which a wait began, and its session."""
+
+    session_id: str | None
+    owner: str | None
+    after: tuple[str, int, str]
+    limit: int
+
+
+def permission_requests(sql: Sql, wanted: WaitFilter) -> Listing[PermissionRequest]:
+    rows, more = _open_waits(sql, wanted, "approval", _TREE)
     found = []
-    for *_, asker, text in rows:
+    for _, _, asker, _, text in rows:
         with suppress(Damaged), reading(asker):
             data = codec.decode(text, events.PermissionAsked)
-            found.append(PermissionRequest(data.id, asker, data.call_id, data.tool, data.arguments, data.repeats))
-    return Listing.of(found, "/".join(map(str, rows[-1][:3])) if more else None)
+            found.append(
+                PermissionRequest(data.id, asker, data.call_id, data.tool, data.arguments, data.repeats, data.once_only)
+            )
+    return Listing.of(found, _cursor(rows[-1]) if more else None)
+
+
+def waits(sql: Sql, wanted: WaitFilter, kind: WaitKind | None) -> Listing[Wait]:
+    """It needs one snapshot."""
+    rows, more = _open_waits(sql, wanted, kind, "?")
+    found, size, state = [], 0, None
+    for row in rows:
+        _, _, session_id, call_id, text = row
+        with suppress(Damaged), reading(session_id):
+            if state is None or state.id != session_id:
+                state = queries.state(sql, session_id)
+            wait, arguments = (call := state.call(call_id)).wait, state.arguments(call)
+            assert wait is not None
+            shown = (wait.kind, wait.name, orjson.loads(text).get("request"), wait.until, wait.from_user)
+            found.append(Wait(session_id, call_id, state.part(call_id).name, arguments, *shown))
+            size += len(orjson.dumps(arguments))
+        if size > queries.PAGE_BYTES and row is not rows[-1]:
+            return Listing.of(found, _cursor(row))
+    return Listing.of(found, _cursor(rows[-1]) if more else None)
+
+
+def tree(sql: Sql, session_id: str) -> list[str]:
+    """A session and its descendants."""
+    return [id for (id,) in sql.execute(_TREE, (session_id,))]
+
+
+def _open_waits(sql: Sql, wanted: WaitFilter, kind: WaitKind | None, sessions: str) -> tuple[list[Row], bool]:
+    """`sessions` is a query of the ids that go with `wanted.session_id`."""
+    where, values = _where(
+        (f"w.session_id IN ({sessions})", wanted.session_id and [wanted.session_id]),
+        ("w.session_id IN (SELECT id FROM session WHERE owned_by = ?)", wanted.owner and [wanted.owner]),
+        # Behind an expression, the index of kinds is not preferred to that of sessions.
+        ("w.kind || '' = ?" if wanted.session_id or wanted.owner else "w.kind = ?", kind and [kind]),
+        ("(w.since, w.seq, w.session_id) > (?, ?, ?)", wanted.after if wanted.after[0] else None),
+    )
+    statement = (
+        "SELECT w.since, w.seq, w.session_id, w.call_id, e.data FROM wait w "
+        f"JOIN event e ON e.session_id = w.session_id AND e.seq = w.seq WHERE {where or 'TRUE'} "
+        "ORDER BY w.since, w.seq, w.session_id LIMIT ?"
+    )
+    return page_of(sql.execute(statement, (*values, wanted.limit + 1)), wanted.limit)
+
+
+def _cursor(row: Row) -> str:
+    return "/".join(map(str, row[:3]))
 
 
 def permission_session(sql: Sql, permission_id: str, owner: str | None) -> str:

@@ -5,11 +5,21 @@ from tercet.schema.errors import NotFound, Unavailable
 from tercet.schema.events import timestamp
 
 # `{key}` is text that sorts by byte, `{clustered}` stores a table in the order of its primary key, and `{random}` is
-# 32 random hexadecimal digits.
+# 32 random hexadecimal digits. `{call_id}` is that field of the event `e`, or null if the event is damaged.
 # The busy tables are not clustered: a batch then appends to a few pages, instead of dirtying some for each session.
 _WORDS: dict[Dialect, dict[str, str]] = {
-    "sqlite": {"key": "TEXT", "clustered": "WITHOUT ROWID", "random": "lower(hex(randomblob(16)))"},
-    "postgres": {"key": 'TEXT COLLATE "C"', "clustered": "", "random": "replace(gen_random_uuid()::text, '-', '')"},
+    "sqlite": {
+        "key": "TEXT",
+        "clustered": "WITHOUT ROWID",
+        "random": "lower(hex(randomblob(16)))",
+        "call_id": "CASE WHEN json_valid(e.data) THEN json_extract(e.data, '$.call_id') END",
+    },
+    "postgres": {
+        "key": 'TEXT COLLATE "C"',
+        "clustered": "",
+        "random": "replace(gen_random_uuid()::text, '-', '')",
+        "call_id": """substring(e.data FROM '"call_id":"([^"]+)"')""",
+    },
 }
 _LIST_TABLES: dict[Dialect, str] = {
     "sqlite": "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite_%'",
@@ -30,6 +40,9 @@ TABLES = frozenset(
         "keyed_state",
         "lease",
         "user_token",
+        "wait",
+        "signal",
+        "send",
     }
 )
 """What the migrations add up to."""
@@ -95,6 +108,29 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
         ) {clustered}""",
         "CREATE INDEX user_token_by_user ON user_token (tenant, user_id)",
         "CREATE INDEX user_token_by_expiry ON user_token (expires_at)",
+    ),
+    "20261230000000_waiting": (
+        "ALTER TABLE session_input ADD COLUMN due_seq BIGINT NOT NULL DEFAULT 0",
+        """CREATE TABLE wait (
+            session_id {key} NOT NULL, call_id {key} NOT NULL, seq BIGINT NOT NULL, since {key} NOT NULL,
+            kind TEXT NOT NULL, PRIMARY KEY (session_id, call_id)
+        ) {clustered}""",
+        "CREATE INDEX wait_by_age ON wait (since, seq, session_id)",
+        "CREATE INDEX wait_by_kind ON wait (kind, since, seq, session_id)",
+        """INSERT INTO wait (session_id, call_id, seq, since, kind)
+            SELECT p.session_id, coalesce({call_id}, p.id), p.seq, p.asked_at, 'approval'
+            FROM permission p JOIN event e ON e.session_id = p.session_id AND e.seq = p.seq WHERE p.reply IS NULL""",
+        "DROP INDEX permission_open",
+        """CREATE TABLE signal (
+            session_id {key} NOT NULL, seq BIGINT NOT NULL, id {key}, name TEXT NOT NULL, fingerprint TEXT NOT NULL,
+            kept INTEGER NOT NULL, PRIMARY KEY (session_id, seq)
+        ) {clustered}""",
+        "CREATE UNIQUE INDEX signal_by_id ON signal (session_id, id) WHERE id IS NOT NULL",
+        """CREATE TABLE send (
+            session_id {key} NOT NULL, key {key} NOT NULL, due_at {key} NOT NULL, kind TEXT NOT NULL,
+            data TEXT NOT NULL, PRIMARY KEY (session_id, key)
+        )""",
+        "CREATE INDEX send_by_time ON send (due_at)",
     ),
 }
 

@@ -1,20 +1,22 @@
 """Turns changes into rows: the log's, and those of each projection."""
 
+from collections.abc import Mapping, Sequence
 from operator import itemgetter
 
 import orjson
 
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.outcome import ending
+from tercet.actors.session.machine.sends import Sends
 from tercet.actors.session.machine.state import Head, Pending
 from tercet.actors.storage.engines.database import Sql, SqlValue, insert
 from tercet.schema import codec
 from tercet.schema.events import Record
 
-PROJECTIONS = ("session_input", "message", "permission")
+PROJECTIONS = ("session_input", "message", "permission", "wait", "signal")
 SESSION_TABLES = ("event", *PROJECTIONS, "tool_output")
 _SESSION = "INSERT INTO session (id, created_at, status, seq, owner, state, owned_by, parent_id)"
-INPUT_COLUMNS = "admitted_seq, id, delivery, synthetic, state, promoted_seq, has_metadata"
+INPUT_COLUMNS = "admitted_seq, id, delivery, synthetic, state, promoted_seq, has_metadata, due_seq"
 _INPUT = f"INSERT INTO session_input (session_id, {INPUT_COLUMNS})"
 
 
@@ -31,6 +33,10 @@ class Rows:
         self.permissions: list[tuple[SqlValue, ...]] = []
         self.replies: list[tuple[str, str]] = []
         self.outputs: list[tuple[SqlValue, ...]] = []
+        self.waits: dict[tuple[str, str], tuple[int, str, str] | None] = {}
+        self.signals: list[tuple[SqlValue, ...]] = []
+        self.consumed: list[tuple[str, int]] = []
+        self.sends: Sends = {}
 
     def add(self, change: Change, *, new: bool) -> tuple[list[Record], str]:
         """Returns the change's records and its encoded state. If encoding fails, it has added nothing."""
@@ -82,6 +88,13 @@ class Rows:
         for seq, permission_id, time in change.asked:
             self.permissions.append((permission_id, id, seq, time))
         self.replies += change.replied
+        for call_id, wait in change.waits.items():
+            self.waits[id, call_id] = wait
+        for signal in change.signals:
+            self.signals.append((id, *signal, 1))
+        for seq in change.consumed:
+            self.consumed.append((id, seq))
+        self.sends |= change.sends
         for call_id, whole in change.outputs.items():
             # As JSON, because PostgreSQL's text cannot hold NUL.
             self.outputs.append((id, call_id, orjson.dumps(whole).decode()))
@@ -105,7 +118,7 @@ class Rows:
             _INPUT,
             list(self.inputs.values()),
             "ON CONFLICT (session_id, admitted_seq) DO UPDATE SET "
-            "state = excluded.state, promoted_seq = excluded.promoted_seq",
+            "state = excluded.state, promoted_seq = excluded.promoted_seq, due_seq = excluded.due_seq",
         )
         insert(
             sql,
@@ -118,6 +131,35 @@ class Rows:
             sql.execute("UPDATE permission SET reply = ? WHERE id = ?", (reply, permission_id))
         for output in self.outputs:
             sql.execute("INSERT INTO tool_output (session_id, call_id, output) VALUES (?, ?, ?)", output)
+        if self.waits or self.signals or self.sends:
+            self._write_waiting(sql)
+
+    def _write_waiting(self, sql: Sql) -> None:
+        insert(sql, "INSERT INTO signal (session_id, seq, id, name, fingerprint, kept)", self.signals)
+        for signal in self.consumed:
+            sql.execute("UPDATE signal SET kept = 0 WHERE session_id = ? AND seq = ?", signal)
+        _put(sql, "wait", "call_id", ("seq", "since", "kind"), self.waits)
+        encoded = {
+            place: None if send is None else (send.due_at, type(send.message).__name__, codec.encode(send.message))
+            for place, send in self.sends.items()
+        }
+        _put(sql, "send", "key", ("due_at", "kind", "data"), encoded)
+
+
+def _put(
+    sql: Sql, table: str, key: str, columns: Sequence[str], rows: Mapping[tuple[str, str], Sequence[SqlValue] | None]
+) -> None:
+    """Writes or, for `None`, deletes rows by their session and `key`."""
+    ordered = sorted(rows.items())
+    for place, row in ordered:
+        if row is None:
+            sql.execute(f"DELETE FROM {table} WHERE session_id = ? AND {key} = ?", place)
+    insert(
+        sql,
+        f"INSERT INTO {table} (session_id, {key}, {', '.join(columns)})",
+        [(*place, *row) for place, row in ordered if row is not None],
+        f"ON CONFLICT (session_id, {key}) DO UPDATE SET {', '.join(f'{each} = excluded.{each}' for each in columns)}",
+    )
 
 
 def status_column(head: Head) -> str:
@@ -139,4 +181,5 @@ def _input(session_id: str, pending: Pending, state: str, promoted_seq: int | No
         state,
         promoted_seq,
         int(pending.has_metadata),
+        pending.due_seq,
     )

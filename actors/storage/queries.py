@@ -2,20 +2,21 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import orjson
 
 from tercet.actors.session.machine import outcome
 from tercet.actors.session.machine.fold import Admission, user_message
-from tercet.actors.session.machine.state import Claim, Head, Pending, SessionState
+from tercet.actors.session.machine.state import Claim, Head, KeptSignal, Pending, SessionState
 from tercet.actors.storage.engines.database import Row, Sql, one, select_in
 from tercet.actors.storage.leases import lease
 from tercet.schema import codec, events
 from tercet.schema.errors import Damaged, InvalidParams, NotFound
 from tercet.schema.events import Record
 from tercet.schema.messages import Message
-from tercet.schema.values import Outcome, PendingInput, Status
+from tercet.schema.values import Outcome, PendingInput, Schedule, Status
 
 D = TypeVar("D", bound=events.EventData)
 H = TypeVar("H", bound=Head)
@@ -25,6 +26,7 @@ CUT_INPUT_CHARACTERS = 500
 UNREADABLE = (InvalidParams, LookupError, ValueError, TypeError, AttributeError)
 HEADS = "SELECT id, state FROM session WHERE id IN ({keys})"
 _EVENT = "e.checksum, e.session_id, e.seq, e.id, e.type, e.version, e.time"
+_UNPROMOTED = ("later", "pending", "held")
 _OUTCOME = f"ending IN {outcome.DECIDING}"
 
 
@@ -72,6 +74,10 @@ def state(sql: Sql, session_id: str) -> SessionState:
 def read_head(session_id: str, row: str | bytes, kind: type[H]) -> H:
     with reading(session_id):
         fields = orjson.loads(row)
+        for call in fields.get("calls", ()):
+            if call["status"] == "asking":  # As the first release wrote it.
+                wait = {"kind": "approval", "name": call["permission_id"], "resources": call.get("resources", ())}
+                call.update(status="parked", wait=wait)
         found = codec.load(fields, kind)
         found.claim = codec.load(fields, Claim)
         if found.id != session_id or not (found.log_id and found.seq > 0):
@@ -84,13 +90,21 @@ def read_state(sql: Sql, session_id: str, row: str) -> SessionState:
     found = read_head(session_id, row, SessionState)
     if found.pending_from:
         rows = sql.execute(
-            "SELECT id, delivery, admitted_seq, state, synthetic, has_metadata FROM session_input "
-            "WHERE session_id = ? AND admitted_seq >= ? AND state IN ('pending', 'held') ORDER BY admitted_seq",
+            "SELECT id, delivery, admitted_seq, state, synthetic, has_metadata, due_seq FROM session_input "
+            f"WHERE session_id = ? AND admitted_seq >= ? AND state IN {_UNPROMOTED} ORDER BY admitted_seq",
             (found.id, found.pending_from),
         )
+        inputs = [
+            (stage, Pending(id, how, seq, stage == "held", bool(synthetic), bool(has_metadata), due_seq))
+            for id, how, seq, stage, synthetic, has_metadata, due_seq in rows
+        ]
+        found.later = tuple(each for stage, each in inputs if stage == "later")
         found.pending = tuple(
-            Pending(id, how, seq, held == "held", *map(bool, flags)) for id, how, seq, held, *flags in rows
+            sorted((each for stage, each in inputs if stage != "later"), key=attrgetter("queued_seq"))
         )
+    if found.signals_from:
+        statement = "SELECT seq, name FROM signal WHERE session_id = ? AND seq >= ? AND kept = 1 ORDER BY seq"
+        found.signals = tuple(KeptSignal(*row) for row in sql.execute(statement, (found.id, found.signals_from)))
     if found.calls:
         statement = "SELECT data FROM message WHERE session_id = ? AND seq = ?"
         with reading(session_id):
@@ -167,7 +181,7 @@ def pending_inputs(sql: Sql, session_id: str) -> tuple[PendingInput, ...]:
     found_head = head(sql, session_id)
     rows = sql.execute(
         "SELECT i.state, e.data FROM session_input i JOIN event e ON e.session_id = i.session_id "
-        "AND e.seq = i.admitted_seq WHERE i.session_id = ? AND i.admitted_seq >= ? AND i.state IN ('pending', 'held') "
+        f"AND e.seq = i.admitted_seq WHERE i.session_id = ? AND i.admitted_seq >= ? AND i.state IN {_UNPROMOTED} "
         "ORDER BY i.admitted_seq",
         (session_id, found_head.pending_from or found_head.seq + 1),
     )
@@ -177,8 +191,37 @@ def pending_inputs(sql: Sql, session_id: str) -> tuple[PendingInput, ...]:
             prompt = codec.decode(data, events.PromptAdmitted)
         size += len(prompt.text)
         text = prompt.text if size <= PAGE_BYTES else prompt.text[:CUT_INPUT_CHARACTERS]
-        found.append(PendingInput(prompt.id, text, prompt.delivery, input_state == "held", text != prompt.text))
+        is_held, is_cut = input_state == "held", text != prompt.text
+        found.append(PendingInput(prompt.id, text, prompt.delivery, is_held, is_cut, prompt.at))
     return tuple(found)
+
+
+def schedules(sql: Sql, session_id: str) -> tuple[Schedule, ...]:
+    found, size = [], 0
+    for each in head(sql, session_id).schedules:
+        whole = event_data(sql, session_id, each.seq, events.ScheduleCreated).text
+        size += len(whole)
+        text = whole if size <= PAGE_BYTES else whole[:CUT_INPUT_CHARACTERS]
+        found.append(Schedule(each.id, text, each.cron, each.timezone, each.next_at, text != whole))
+    return tuple(found)
+
+
+def signal_use(sql: Sql, session_id: str, id: str) -> tuple[int, str] | None:
+    row = one(sql.execute("SELECT seq, fingerprint FROM signal WHERE session_id = ? AND id = ?", (session_id, id)))
+    return (row[0], row[1]) if row else None
+
+
+def call_events(sql: Sql, session_id: str, call_id: str, after: int) -> tuple[list[tuple[int, events.EventData]], bool]:
+    """A page of the events whose first field names this call, and whether more follows."""
+    start = f'{{"call_id":"{call_id}"'
+    statement = (
+        f"SELECT {_EVENT}, e.data FROM event e WHERE session_id = ? AND seq > ? AND substr(data, 1, ?) = ? "
+        "ORDER BY seq LIMIT 257"
+    )
+    rows, more = page_of(sql.execute(statement, (session_id, after, len(start), start)), 256)
+    with reading(session_id):
+        found = [_verified(*row) for row in rows]
+        return [(each.seq, codec.decode(each.data, events.EVENT_TYPES[each.tag, each.version])) for each in found], more
 
 
 def input_outcome(sql: Sql, session_id: str, input_id: str) -> tuple[outcome.InputState, Status, Outcome | None]:

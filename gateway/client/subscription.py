@@ -14,16 +14,16 @@ from tercet.gateway.protocol import rpc
 from tercet.schema import codec
 from tercet.schema.errors import NotFound, TercetError, Unavailable
 from tercet.schema.json import JsonObject
-from tercet.schema.values import Delta, Event
+from tercet.schema.values import Delta, Event, Progress, Update
 
 BUFFERED_BYTES = 2**20
 
 
 class RemoteSubscription:
-    def __init__(self, connection: Connection, session_id: str, after: int) -> None:
+    def __init__(self, connection: Connection, session_id: str, after: int, progress: bool) -> None:
         self._connection, self._session_id, self._cursor = connection, session_id, after
-        self._buffer: deque[tuple[Event | Delta, int]] = deque()
-        self._buffered_bytes = 0
+        self._buffer: deque[tuple[Update, int]] = deque()
+        self._buffered_bytes, self._options = 0, {"progress": True} if progress else {}
         self._news = trio.lowlevel.ParkingLot()
         self._name: str | None = None
         self._subscribing: PendingCall | None = None
@@ -36,7 +36,7 @@ class RemoteSubscription:
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Event | Delta:
+    async def __anext__(self) -> Update:
         if self._buffer:
             await trio.lowlevel.checkpoint()
         while not self._buffer:
@@ -80,6 +80,8 @@ class RemoteSubscription:
             self._keep(event, size)
         elif method == "delta" and (delta := self._unseen(codec.load(params, Delta))):
             self._keep(delta, size)
+        elif method == "progress":
+            self._keep(codec.load(params, Progress), size)
 
     def lost(self) -> None:
         self._detach()
@@ -89,7 +91,7 @@ class RemoteSubscription:
         # Reading the last event again shows that this is still the same log.
         self._expects_last_event = self._last_event_id is not None
         name, after = str(next(self._connection.ids)), self._cursor - self._expects_last_event
-        params = {"session_id": self._session_id, "after": after, "subscription": name}
+        params = {"session_id": self._session_id, "after": after, "subscription": name, **self._options}
         call = self._connection.start("session.subscribe", params, resend=False)
         self._name, self._connection.subscribers[name] = name, self
         return call
@@ -103,7 +105,7 @@ class RemoteSubscription:
         self._name = self._subscribing = None
         self._news.unpark_all()
 
-    def _keep(self, item: Event | Delta, size: int) -> None:
+    def _keep(self, item: Update, size: int) -> None:
         self._buffer.append((item, size))
         self._buffered_bytes += size
         self._news.unpark_all()

@@ -13,11 +13,11 @@ from tercet.gateway.client.connection import Connection
 from tercet.gateway.client.subscription import RemoteSubscription
 from tercet.gateway.protocol.shapes import Received
 from tercet.schema import codec
-from tercet.schema.arguments import check_integer, check_metadata
+from tercet.schema.arguments import check_flag, check_integer, check_metadata
 from tercet.schema.errors import Unavailable
-from tercet.schema.json import Json, JsonObject
+from tercet.schema.json import Json, JsonObject, check_json
 from tercet.schema.maintenance import Imported, check_log_size
-from tercet.schema.values import Delta, Event
+from tercet.schema.values import Update
 from tercet.schema.verbs import Verb
 
 PIECE_BYTES = 2**18
@@ -31,8 +31,10 @@ class RemoteTransport:
         return await verb.send_repeatably(params, partial(self._send, verb))
 
     @asynccontextmanager
-    async def subscribe(self, session_id: str, after: int) -> AsyncIterator[AsyncIterator[Event | Delta]]:
-        subscription = RemoteSubscription(self._connection, session_id, check_integer(after, "after", 0))
+    async def subscribe(self, session_id: str, after: int, progress: bool) -> AsyncIterator[AsyncIterator[Update]]:
+        subscription = RemoteSubscription(
+            self._connection, session_id, check_integer(after, "after", 0), check_flag(progress, "progress")
+        )
         try:
             await subscription.attach()
             yield subscription
@@ -61,6 +63,8 @@ class RemoteTransport:
         sent = verb.wire_params(params)
         # Encoding would turn a NaN into null.
         check_metadata(sent.get("metadata"))
+        for name in sent.keys() & {"value", "arguments"}:
+            check_json(sent[name], name)
         answer = await self._connection.call(verb.name, sent, resend=verb.repeatable or sent.get("dry_run") is True)
         return verb.from_wire(answer)
 

@@ -4,7 +4,7 @@ import { h, icon } from "./dom.js";
 import { attempt } from "./notices.js";
 import { argumentList, pieces, visible } from "./text.js";
 
-export function approvalCard({ id, tool, arguments: values, resources = [], repeats }, connection) {
+export function approvalCard({ id, tool, arguments: values, resources = [], repeats, once_only: onceOnly }, connection) {
   let replying = false;
 
   async function reply(event, reply, message) {
@@ -35,10 +35,10 @@ export function approvalCard({ id, tool, arguments: values, resources = [], repe
       "div.actions",
       null,
       h("button.primary", { onclick: (event) => reply(event, "once") }, "Allow once"),
-      h("button", { onclick: (event) => reply(event, "always") }, "Always allow"),
+      !onceOnly && h("button", { onclick: (event) => reply(event, "always") }, "Always allow"),
       h("form", null, reason, h("button", { onclick: reject }, "Reject")),
     ),
-    h("p.hint.scope", null, "Always allow covers ", scope, " in this directory, for this owner."),
+    !onceOnly && h("p.hint.scope", null, "Always allow covers ", scope, " in this directory, for this owner."),
     h("p.hint.for-user", null, "This waits for someone who may approve it."),
   );
 }

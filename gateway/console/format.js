@@ -4,7 +4,9 @@ const numbers = new Intl.NumberFormat("en");
 const days = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
 const moments = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
-export const STATUS_NAMES = { idle: "Idle", running: "Running", waiting: "Needs approval", failed: "Failed" };
+const STATUS_NAMES = { idle: "Idle", running: "Running", waiting: "Waiting", failed: "Failed" };
+
+export const statusName = (status, asks) => (status === "waiting" && asks ? "Needs approval" : STATUS_NAMES[status]);
 
 export const number = (value) => numbers.format(value);
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;

@@ -6,7 +6,7 @@ import { Connection } from "./connection.js";
 import { detailsView } from "./details.js";
 import { byId, paced, setText } from "./dom.js";
 import { Follower } from "./follower.js";
-import { STATUS_NAMES, excerpt } from "./format.js";
+import { excerpt, statusName } from "./format.js";
 import { inboxView } from "./inbox.js";
 import { announce, showProblem } from "./notices.js";
 import { Outbox, newId } from "./outbox.js";
@@ -55,7 +55,7 @@ function paint() {
 
 function paintHeader(session, title) {
   setText(byId("title"), title);
-  setText(byId("status"), STATUS_NAMES[session?.status] ?? "");
+  setText(byId("status"), statusName(session?.status, session?.asking.length) ?? "");
   byId("status").hidden = !session;
   byId("status").dataset.status = session?.status ?? "";
   document.title = session ? `${session.status === "waiting" ? "● " : ""}${excerpt(title, 60)} · Tercet` : "Tercet";

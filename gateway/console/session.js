@@ -30,7 +30,7 @@ export class Session {
   }
 
   get resumable() {
-    return !this.busy && (this.unanswered || this.inputs.size > 0);
+    return !this.busy && (this.unanswered || [...this.inputs.values()].some((input) => !input.at));
   }
 
   get asking() {
@@ -76,10 +76,15 @@ const FOLDS = {
     if (stopped === "interrupted") mark(session, "stop", "Stopped");
     if (resumed) mark(session, "play", "Resumed");
     if (!stopped && !resumed) return;
-    for (const input of session.inputs.values()) input.held = !resumed && (input.held || input.seq <= held_through);
+    for (const input of session.inputs.values()) {
+      input.held = !resumed && !input.at && (input.held || input.seq <= held_through);
+    }
   },
   "prompt.admitted"(session, data, time) {
     session.inputs.set(data.id, { ...data, type: "prompt", seq: session.seq, time });
+  },
+  "prompt.due"(session, { id, held = false }) {
+    Object.assign(session.inputs.get(id) ?? {}, { at: null, held, seq: session.seq });
   },
   "prompt.promoted"(session, { id }) {
     const input = session.inputs.get(id);
@@ -123,7 +128,7 @@ const FOLDS = {
   },
   "tool.called"(session, data) {
     const call = { type: "tool", id: data.call_id, name: data.name, arguments: data.arguments, status: "pending" };
-    session.calls.set(call.id, call);
+    session.calls.set(call.id, Object.assign(call, { durable: data.durable }));
     session.step?.parts.splice(data.position, 0, call);
     session.counts.calls++;
   },
@@ -141,7 +146,9 @@ const FOLDS = {
   "tool.retried"(session, { call_id }, time) {
     session.counts.recoveries++;
     changeCall(session, call_id, { startedAt: time });
-    const note = `${session.calls.get(call_id)?.name} is idempotent, so it was run again with the same key.`;
+    const note = session.calls.get(call_id)?.durable
+      ? "Its finished steps were not run again."
+      : `${session.calls.get(call_id)?.name} is idempotent, so it was run again with the same key.`;
     mark(session, "again", "Recovered after a crash", { tone: "good", note });
   },
   "permission.asked"(session, request) {

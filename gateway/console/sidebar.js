@@ -2,7 +2,7 @@
 
 import { sessionLink } from "./address.js";
 import { byId, h, keyed, setText } from "./dom.js";
-import { STATUS_NAMES, ago } from "./format.js";
+import { ago, statusName } from "./format.js";
 import { poll } from "./poll.js";
 
 const PAGE_SESSIONS = 50;
@@ -78,9 +78,9 @@ export class Sidebar {
   #row({ id }) {
     const [name, state, time] = [h("span.name", { dir: "auto" }), h("span.status"), h("span")];
     const link = h("a", { href: sessionLink(id) }, name, h("span.meta", null, state, time));
-    const update = ({ title, status, updated_at }) => {
+    const update = ({ title, status, waiting_for, updated_at }) => {
       setText(name, title || id);
-      setText(state, STATUS_NAMES[status] ?? "Unsent");
+      setText(state, statusName(status, waiting_for?.includes("approval")) ?? "Unsent");
       setText(time, updated_at ? ago(updated_at) : "");
       state.dataset.status = status ?? "idle";
       link.ariaCurrent = id === this.#currentId ? "page" : null;

@@ -32,9 +32,11 @@ METHODS["session.events"] = evolve(METHODS["session.events"], start=_read_events
 
 
 @METHODS.method("session.subscribe", "subscription")
-async def subscribe(context: Context, session_id: str, after: int = 0, subscription: str | None = None) -> None:
+async def subscribe(
+    context: Context, session_id: str, after: int = 0, subscription: str | None = None, progress: bool = False
+) -> None:
     """Sends each event after a sequence number, then follows. It replaces a subscription of the same name."""
-    await _subscriptions(context).add(context.caller.backend, session_id, subscription, after)
+    await _subscriptions(context).add(context.caller.backend, session_id, subscription, after, progress)
 
 
 @METHODS.method("session.unsubscribe", "subscription")
@@ -113,7 +115,7 @@ async def describe_server(context: Context) -> shapes.ServerInfo:
     data = valid_text(str(caller.backend.settings.data)) if caller.identity.is_operator else None
     model = locations.model(locations.agent(None), None).name
     return shapes.ServerInfo(
-        openrpc.version(), tuple(locations.agents), model, data, caller.identity.tenant, caller.identity.user
+        openrpc.version(), locations.offered, model, data, caller.identity.tenant, caller.identity.user
     )
 
 

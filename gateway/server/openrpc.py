@@ -5,6 +5,7 @@ import inspect
 import types
 import typing
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any, Literal
 
 import attrs
@@ -14,9 +15,9 @@ from tercet.gateway.protocol.shapes import Ended
 from tercet.gateway.server.table import Method
 from tercet.schema import codec
 from tercet.schema.json import SCALAR_NAMES, JsonObject
-from tercet.schema.values import Delta, Event, Synced
+from tercet.schema.values import Delta, Event, Progress, Synced
 
-_NOTIFICATIONS = {"event": Event, "delta": Delta, "synced": Synced, "ended": Ended}
+_NOTIFICATIONS = {"event": Event, "delta": Delta, "progress": Progress, "synced": Synced, "ended": Ended}
 
 
 @functools.cache
@@ -80,6 +81,8 @@ def _schema(kind: Any, schemas: JsonObject) -> JsonObject:
         return {"type": "array", "items": _schema(arguments[0], schemas)}
     if origin is dict:
         return {"type": "object", "additionalProperties": _schema(arguments[1], schemas)}
+    if kind is datetime:
+        return {"type": "string", "format": "date-time"}
     if kind in SCALAR_NAMES:
         return {"type": SCALAR_NAMES[kind]}
     if kind.__name__ not in schemas:

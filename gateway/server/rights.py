@@ -17,7 +17,7 @@ METHODS: dict[str, set[str]] = {
     "session.update": {"session_id", "title", "agent"},
     "session.delete": {"session_id"},
     "session.list": {"cursor", "limit", "status", "metadata", "parent"},
-    "session.prompt": {"session_id", "text", "id", "delivery", "resume", "images", "metadata"},
+    "session.prompt": {"session_id", "text", "id", "delivery", "resume", "images", "metadata", "at"},
     "session.wait": {"session_id", "input_id"},
     "session.resume": {"session_id"},
     "session.interrupt": {"session_id", "drop_pending"},
@@ -25,16 +25,23 @@ METHODS: dict[str, set[str]] = {
     "session.messages": {"session_id", "after", "limit"},
     "session.events": {"session_id", "after", "limit"},
     "session.output": {"session_id", "call_id", "offset", "limit"},
-    "session.subscribe": {"session_id", "after", "subscription"},
+    "session.subscribe": {"session_id", "after", "subscription", "progress"},
     "session.unsubscribe": {"session_id", "subscription"},
     "input.list": {"session_id"},
     "input.cancel": {"session_id", "id"},
     "permission.list": {"session_id", "cursor", "limit"},
+    "wait.list": {"session_id", "kind", "cursor", "limit"},
+    "session.signal": {"session_id", "name", "value", "id"},
     "server.info": set(),
     "rpc.cancel": {"id"},
     "rpc.discover": set(),
 }
-APPROVING = METHODS | {"permission.reply": {"id", "reply", "message"}}
+APPROVING = METHODS | {
+    "permission.reply": {"id", "reply", "message", "arguments", "by"},
+    "session.resolve_call": {"session_id", "call_id", "output", "error", "retry"},
+    "grant.list": {"cursor", "limit"},
+    "grant.revoke": {"id"},
+}
 
 
 def check(user: User, method: str, params: JsonObject, known: Container[str]) -> None:

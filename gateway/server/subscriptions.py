@@ -15,11 +15,11 @@ from tercet.schema.arguments import check_name
 from tercet.schema.errors import LimitExceeded, TercetError
 from tercet.schema.events import Record
 from tercet.schema.messages import Failure
-from tercet.schema.values import Delta, Synced
+from tercet.schema.values import Delta, Progress, Synced
 
 MAX_NAME_BYTES = 128
 CONCURRENT_PAGES = 4
-_NAMES: dict[type, str] = {Record: "event", Delta: "delta", Synced: "synced", Ended: "ended"}
+_NAMES: dict[type, str] = {Record: "event", Delta: "delta", Progress: "progress", Synced: "synced", Ended: "ended"}
 
 
 class Subscriptions:
@@ -30,12 +30,12 @@ class Subscriptions:
         self._scopes: dict[tuple[str, str | None], trio.CancelScope] = {}
         self._paging = trio.Semaphore(CONCURRENT_PAGES)
 
-    async def add(self, backend: Backend, session_id: str, name: str | None, after: int) -> None:
+    async def add(self, backend: Backend, session_id: str, name: str | None, after: int, progress: bool) -> None:
         """Nothing is sent before the caller's next checkpoint, so its answer comes first."""
         if name is not None:
             check_name(name, "subscription", MAX_NAME_BYTES)
         with ExitStack() as following:
-            subscription = following.enter_context(backend.subscription(session_id, after))
+            subscription = following.enter_context(backend.subscription(session_id, after, progress))
             await backend.check_exists(session_id)
             self.remove(session_id, name)
             if len(self._scopes) >= self._limit:

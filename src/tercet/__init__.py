@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         NotFound,
         TercetError,
         Unavailable,
+        WaitEnded,
     )
     from tercet.schema.keyed_state import KeyedState
     from tercet.schema.messages import Failure, ImagePart, Message, ReasoningPart, TextPart, ToolPart, Usage
@@ -36,16 +37,20 @@ if TYPE_CHECKING:
         Delta,
         Event,
         EventPage,
+        Grant,
         MessagePage,
         Outcome,
         OutputPage,
         PendingInput,
         PermissionRequest,
+        Progress,
         Receipt,
+        Schedule,
         Session,
         SessionPage,
         StateEntry,
         User,
+        Wait,
     )
     from tercet.tools.builtin import builtin_tools
     from tercet.tools.function import tool
@@ -69,10 +74,11 @@ _HOMES = {
     "tools.mcp.server": "McpServer",
     "tools.tool": "ToolContext ToolError",
     "schema.api": "SessionHandle Sessions",
-    "schema.errors": "Conflict EffectUnknown Forbidden InvalidParams LimitExceeded NotFound TercetError Unavailable",
+    "schema.errors": "Conflict EffectUnknown Forbidden InvalidParams LimitExceeded NotFound TercetError Unavailable "
+    "WaitEnded",
     "schema.messages": "Failure ImagePart Message ReasoningPart TextPart ToolPart Usage",
     "schema.values": "ActorStatistics Delta Event EventPage MessagePage Outcome OutputPage PendingInput "
-    "PermissionRequest Receipt Session SessionPage StateEntry User",
+    "PermissionRequest Receipt Session SessionPage StateEntry User Grant Progress Schedule Wait",
     "runtime.runtime": "Runtime open_runtime run_runtime",
 }
 
@@ -93,6 +99,7 @@ __all__ = [
     "Failure",
     "Forbidden",
     "Gateway",
+    "Grant",
     "ImagePart",
     "InvalidParams",
     "KeyedState",
@@ -109,9 +116,11 @@ __all__ = [
     "OutputPage",
     "PendingInput",
     "PermissionRequest",
+    "Progress",
     "ReasoningPart",
     "Receipt",
     "Runtime",
+    "Schedule",
     "Session",
     "SessionHandle",
     "SessionPage",
@@ -127,6 +136,8 @@ __all__ = [
     "Unavailable",
     "Usage",
     "User",
+    "Wait",
+    "WaitEnded",
     "builtin_context",
     "builtin_tools",
     "connect",

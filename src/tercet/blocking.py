@@ -12,7 +12,7 @@ import ssl
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 
 import trio
 
@@ -23,7 +23,7 @@ from tercet.runtime.settings import Options
 from tercet.schema import api, keyed_state
 from tercet.schema.errors import InvalidParams, Unavailable
 from tercet.schema.json import Json
-from tercet.schema.values import ActorStatistics, Delta, Event
+from tercet.schema.values import ActorStatistics, Delta, Event, Update
 
 __all__ = ["Client", "KeyedState", "Runtime", "SessionHandle", "connect", "open_runtime"]
 
@@ -73,6 +73,11 @@ class SessionHandle(_Blocking):
     inputs = _blocking(api.SessionHandle.inputs)
     cancel_input = _blocking(api.SessionHandle.cancel_input)
     output = _blocking(api.SessionHandle.output)
+    signal = _blocking(api.SessionHandle.signal)
+    resolve_call = _blocking(api.SessionHandle.resolve_call)
+    schedule = _blocking(api.SessionHandle.schedule)
+    schedules = _blocking(api.SessionHandle.schedules)
+    unschedule = _blocking(api.SessionHandle.unschedule)
 
     @property
     def id(self) -> str:
@@ -81,20 +86,26 @@ class SessionHandle(_Blocking):
     def __repr__(self) -> str:
         return repr(self._inner)
 
+    @overload
+    def subscribe(self, *, after: int = 0) -> AbstractContextManager[Iterator[Event | Delta]]: ...
+
+    @overload
+    def subscribe(self, *, after: int = 0, progress: bool) -> AbstractContextManager[Iterator[Update]]: ...
+
     @contextmanager
-    def subscribe(self, *, after: int = 0) -> Iterator[Iterator[Event | Delta]]:
+    def subscribe(self, *, after: int = 0, progress: bool = False) -> Iterator[Iterator[Any]]:
         """Each event after a sequence number, once and in order, and the live text between them."""
-        with _entered(self._loop, self._inner.subscribe(after=after)) as stream:
+        with _entered(self._loop, self._inner.subscribe(after=after, progress=progress)) as stream:
             yield _Stream(self._loop, stream)
 
 
 class _Stream(_Blocking):
-    _inner: AsyncIterator[Event | Delta]
+    _inner: AsyncIterator[Update]
 
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Event | Delta:
+    def __next__(self) -> Update:
         return _wait(self._loop, self._inner.__anext__)
 
 
@@ -117,6 +128,9 @@ class _Sessions(_Blocking):
     list_sessions = _blocking(api.Sessions.list_sessions)
     permission_requests = _blocking(api.Sessions.permission_requests)
     reply_permission = _blocking(api.Sessions.reply_permission)
+    waits = _blocking(api.Sessions.waits)
+    grants = _blocking(api.Sessions.grants)
+    revoke_grant = _blocking(api.Sessions.revoke_grant)
 
     @property
     def state(self) -> KeyedState:

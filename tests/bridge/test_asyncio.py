@@ -267,3 +267,26 @@ def test_crash_everywhere_runs_the_scenario_and_its_tools_on_asyncio():
 
     ledger = []
     assert crash_everywhere(calling(pay, idempotent=True), scenario, loop="asyncio", deps=ledger) >= 8
+
+
+@on_asyncio
+async def test_a_durable_tool_takes_its_steps_on_the_hosts_loop(tmp_path):
+    loops = []
+
+    async def look(name):
+        loops.append(asyncio.get_running_loop())
+        await asyncio.sleep(0)
+        return name
+
+    async def order(context: tercet.ToolContext) -> str:
+        """Takes steps together, and waits."""
+        names = await asyncio.gather(*[context.step(name, look, name) for name in "ab"], context.step("c", str, "c"))
+        async with asyncio.TaskGroup() as group:
+            parcel = group.create_task(context.wait_for("delivered"))
+        return "".join(names) + parcel.result()
+
+    async with tercet.open_runtime(tmp_path, calling(order, durable=True)) as runtime:
+        receipt = await (session := await runtime.create_session()).prompt("go")
+        await until(session, "status", status="waiting")
+        await session.signal("delivered", "!")
+        assert ((await session.wait(receipt.id)).text, loops) == ("abc!", [asyncio.get_running_loop()] * 2)

@@ -108,6 +108,7 @@ class _Chaos:
         counts, ledger = self.result.counts, self.load.ledger
         counts["sessions"], counts["acknowledged prompts"] = len(logs), len(ledger.receipts)
         counts["tool runs"] = len(ledger.effects)
+        counts.update(self.load.count_waits(logs))
         counts["recovered steps"] = sum(len(log.of("step.recovered")) for log in logs)
         counts["idempotent reruns"] = sum(len(log.of("tool.retried")) for log in logs)
 
@@ -152,9 +153,9 @@ class _Chaos:
             self.violated("takeover_is_prompt", f"{session_id} took {seconds:.1f} s after {earlier} recoveries")
 
     async def _check_writers(self):
-        """Only the process that last started a step or a call may record its result."""
-        starts = ("step.started", "tool.started", "tool.retried")
-        results = ("step.ended", "step.failed", "tool.succeeded")
+        """Only the process that last started a step or a call, or settled it by hand, may record its result."""
+        starts = ("step.started", "tool.started", "tool.retried", "tool.resumed", "tool.woken")
+        results = ("step.ended", "step.failed", "tool.succeeded", "tool.step_started", "tool.step_ended")
         rows = await self._sql(
             f"SELECT session_id, seq, type, data, writer FROM event WHERE type IN {starts + results} ORDER BY 1, 2"
         )

@@ -8,7 +8,9 @@ import attrs
 import trio
 
 import tercet
+from support import journeys
 from support.ledger import Effect, holds_unsettled_call
+from support.waiting import together
 from tercet.testing import Call, ScriptedModel
 
 LEDGER_FILE = "ledger.jsonl"
@@ -56,6 +58,28 @@ def guarded(label: str, context: tercet.ToolContext) -> str:
     return record("guarded", context)
 
 
+@tercet.tool(on_unknown="ask")
+async def payment(label: str, context: tercet.ToolContext) -> str:
+    """Asks a person if its outcome is unknown."""
+    result = record("payment", context)
+    await pause()
+    return result
+
+
+def journey_with(child_agent):
+    async def act(run):
+        note(step=attrs.asdict(run))
+        await pause()
+
+    @tercet.tool(durable=True)
+    async def journey(label: str, context: tercet.ToolContext) -> str:
+        """Takes steps, and waits."""
+        options = {"act": act, "see": lambda sight: note(sight=attrs.asdict(sight)), "together": together}
+        return await journeys.travel(context, label, longest_wait=0.2, child_agent=child_agent, **options)
+
+    return journey
+
+
 async def answer(request):
     if holds_unsettled_call(request):
         note(unsettled=request.session_id)
@@ -64,13 +88,16 @@ async def answer(request):
     last = next((message for message in reversed(request.messages) if message.role == "assistant"), None)
     parts = [part for part in last.parts if isinstance(part, tercet.ToolPart)] if last else []
     repeats = [Call(part.name, part.arguments) for part in parts if part.error == "Tool execution interrupted"]
-    names = random.choices(("effect", "repeatable", "guarded"), (3, 1, 1), k=random.choice((0, 0, 1, 1, 3)))
+    weights = {"effect": 6, "repeatable": 2, "guarded": 2, "payment": 1, "journey": 3}
+    names = random.choices(list(weights), list(weights.values()), k=random.choice((0, 0, 1, 1, 3)))
     return repeats or [Call(name, {"label": os.urandom(6).hex()}) for name in names] or "Done."
 
 
-agent = tercet.Agent(
-    model=ScriptedModel(answer),
-    tools=[effect, repeatable, guarded],
-    permissions={"guarded": "ask"},
-    max_steps=MAX_STEPS,
-)
+def make_agent(name, *tools):
+    tools = [effect, repeatable, guarded, payment, *tools]
+    return tercet.Agent(
+        name=name, model=ScriptedModel(answer), tools=tools, permissions={"guarded": "ask"}, max_steps=MAX_STEPS
+    )
+
+
+agent = make_agent("default", journey_with("helper"), make_agent("helper", journey_with(None)).as_tool())

@@ -37,7 +37,7 @@ async def kill_under_load(folder, kills):
             found.append(Violation("projections_equal_replay", checked.stdout + checked.stderr))
         if "Traceback" in server.log:
             found.append(Violation("no_actor_crashes_by_itself", server.log[server.log.index("Traceback") :][:4000]))
-    return found, _count(load.ledger, logs)
+    return found, _count(load.ledger, logs) + Counter(load.count_waits(logs))
 
 
 async def _await_prompts(load, count):

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import random
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import trio
@@ -11,7 +12,9 @@ import trio
 import tercet
 from crashes import app
 from support.invariants import violations
+from support.journeys import Sight, StepRun
 from support.ledger import Effect, Ledger, read_log
+from support.waiting import insist
 
 SERVER_OPTIONS = ("--app", "crashes.app:agent")
 SERVER_ENVIRONMENT = {"PYTHONPATH": str(Path(__file__).parent.parent)}
@@ -21,7 +24,10 @@ PROMPTS_PER_SESSION = 6
 class Load:
     def __init__(self):
         self.ledger = Ledger(
-            max_steps=app.MAX_STEPS, idempotent_tools=frozenset({"repeatable"}), guarded_tools=frozenset({"guarded"})
+            max_steps=app.MAX_STEPS,
+            idempotent_tools=frozenset({"repeatable"}),
+            guarded_tools=frozenset({"guarded"}),
+            durable_tools=frozenset({"journey"}),
         )
         self.session_ids = []
         self.stopping = False
@@ -41,10 +47,22 @@ class Load:
             match json.loads(line):
                 case {"effect": fields}:
                     self.ledger.effects.append(Effect(**fields))
+                case {"step": fields}:
+                    self.ledger.steps.append(StepRun(**fields))
+                case {"sight": fields}:
+                    self.ledger.sights.append(Sight(**fields))
                 case {"unsettled": session_id}:
                     self.ledger.unsettled_requests.append(session_id)
         logs = [await read_log(client.session(id)) for id in self.session_ids]
+        for event in [event for log in logs for event in log.of("child.started")]:
+            # An interrupt may have come before its start.
+            with contextlib.suppress(tercet.NotFound):
+                logs.append(await read_log(client.session(event.data["child_id"])))
         return logs, violations(logs, self.ledger)
+
+    def count_waits(self, logs):
+        tags = {"tool.step_started": "durable steps", "tool.parked": "parked calls", "child.started": "children"}
+        return {name: sum(len(log.of(tag)) for log in logs) for tag, name in tags.items()}
 
     async def _converse(self, client, session):
         seen = []
@@ -56,6 +74,9 @@ class Load:
                     await self._prompt(session, f"msg_{session.id[4:]}-{number}", waiters)
                     await trio.sleep(random.uniform(0, 0.08))
             await session.wait()
+            for child_id in [event.data["child_id"] for event in seen if event.type == "session.child.started"]:
+                with contextlib.suppress(tercet.NotFound):
+                    await client.session(child_id).wait()
             last = (await session.get()).seq
             while len(seen) < last:
                 await trio.sleep(0.01)
@@ -66,7 +87,8 @@ class Load:
             self.ledger.outcomes.append((session.id, id, await session.wait(id)))
 
         delivery, resume = random.choice(("steer", "queue")), random.random() < 0.9
-        receipt = await session.prompt("Work.", id=id, delivery=delivery, resume=resume)
+        at = datetime.now(UTC) + timedelta(seconds=random.random() / 2) if resume and random.random() < 0.1 else None
+        receipt = await session.prompt("Work.", id=id, delivery=delivery, resume=resume, at=at)
         self.ledger.receipts.append(receipt)
         waiters.start_soon(wait)
         with contextlib.suppress(tercet.Unavailable, tercet.Conflict):
@@ -83,8 +105,35 @@ class Load:
             async for item in stream:
                 if isinstance(item, tercet.Event):
                     seen.append(item)
-                    if item.type == "session.permission.asked":
-                        background.start_soon(self._answer, client, item.data)
+                    match item.type.removeprefix("session."), item.data.get("kind"):
+                        case "permission.asked", _:
+                            background.start_soon(self._answer, client, item.data)
+                        case "tool.parked", "signal":
+                            background.start_soon(self._signal, session, item)
+                        case "tool.parked", "unknown":
+                            background.start_soon(self._resolve, session, item.data["call_id"])
+                        case "child.started", _:
+                            background.start_soon(self._follow_child, client, item.data["child_id"], background)
+
+    async def _follow_child(self, client, id, background):
+        while True:
+            with contextlib.suppress(tercet.NotFound):
+                await client.session(id).get()
+                break
+            await trio.sleep(0.05)
+        await self._follow(client, client.session(id), [], background)
+
+    async def _signal(self, session, parked):
+        """One for each wait, since an older wait of the same name would take it."""
+        await trio.sleep(random.uniform(0, 0.2))
+        id = f"signal-{parked.seq}"
+        await insist(session.signal, parked.data["name"], id, id=id)
+        self.ledger.signals.append((session.id, id))
+
+    async def _resolve(self, session, call_id):
+        answer = random.choice(({"output": "It went through"}, {"error": "It did not"}, {"retry": True}))
+        with contextlib.suppress(tercet.Conflict):
+            await insist(session.resolve_call, call_id, **answer)
 
     async def _answer(self, client, asked):
         approve = random.random() < 0.8

@@ -41,13 +41,16 @@ async def test_leaving_right_after_a_prompt_loses_nothing(host, stage):
     assert stage.prompts == [["go"]]
 
 
-async def test_leaving_does_not_wait_out_the_pause_before_a_retry(host, stage):
+async def test_leaving_does_not_wait_out_the_pause_before_a_retry_and_the_next_start_does(host, stage, clock):
     stage.script = [tercet.ModelError("rate_limit", "slow down", retry_after_seconds=59)]
     with trio.fail_after(30):
         async with host.open(grace_seconds=60) as session:
             await session.prompt("go", id="msg_go")
             await until(session, "retry.scheduled")
     async with host.open(max_recoveries=0) as session:
+        await ask(await host.runtime.create_session())
+        assert ((await session.get()).waiting_for, len(stage.requests)) == (("time",), 2)
+        clock.jump(60)
         assert (await session.wait("msg_go")).status == "completed"
 
 

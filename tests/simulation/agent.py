@@ -6,11 +6,14 @@ from contextlib import contextmanager
 import trio
 
 import tercet
+from support import journeys
 from support.ledger import Effect, holds_unsettled_call, is_doubtful
+from support.waiting import together
 from tercet.testing import Call
 from tercet.user_code import CLEANUP_SECONDS
 
 FATAL_SESSION = "ses_fatal"
+LONGEST_WAIT_SECONDS = 4
 MAX_FATAL_CRASHES = 15
 """Far past any recovery bound. It ends a run in which the bound is broken."""
 STALL_TIMEOUT_SECONDS = 3
@@ -21,7 +24,9 @@ TROUBLES = ("hang", "swallow", GeneratorExit, KeyboardInterrupt, tercet.EffectUn
 FAILURES = ("rate_limit", "server", "connection", "authentication", "context_overflow")
 
 
-def make_agent(world):
+def make_agents(world):
+    """The first is the default, and each may hand tasks to the next."""
+
     async def act(name, context):
         effect = Effect.of(name, context)
         world.ledger.contexts.append(context)
@@ -58,6 +63,29 @@ def make_agent(world):
         """Needs approval."""
         return await act("guarded", context)
 
+    async def payment(label: int, context: tercet.ToolContext) -> str:
+        """Asks a person if its outcome is unknown."""
+        return await act("payment", context)
+
+    async def take_step(run):
+        with _at_work(world, run.session_id):
+            await world.pause(LONGEST_TOOL_SECONDS / 4)
+            await _unless_dead(world)
+            world.ledger.steps.append(run)
+            world.note(f"{run.session_id} takes {run.name} of {run.call_id}")
+            await world.pause(LONGEST_TOOL_SECONDS / 4)
+
+    def journey_with(child_agent):
+        async def journey(label: int, context: tercet.ToolContext) -> str:
+            """Takes steps, and waits."""
+            await world.pause(0.1)
+            options = {"act": take_step, "see": world.ledger.sights.append, "together": together}
+            return await journeys.travel(
+                context, f"{world.seed}/{label}", longest_wait=LONGEST_WAIT_SECONDS, child_agent=child_agent, **options
+            )
+
+        return tercet.tool(journey, durable=True)
+
     async def fatal(label: int, context: tercet.ToolContext) -> str:
         """Ends the process."""
         await _unless_dead(world)
@@ -76,13 +104,15 @@ def make_agent(world):
         return ("rain", "sun", None)[int(trio.current_time()) // 3 % 3]
 
     tools = (effect, tercet.tool(repeatable, idempotent=True), guarded, tercet.tool(ordered, sequential=True))
-    return tercet.Agent(
-        model=_Script(world),
-        tools=[*map(tercet.tool(timeout=TOOL_TIMEOUT_SECONDS), tools), fatal],
-        permissions={"guarded": "ask"},
-        max_steps=world.ledger.max_steps,
-        context=[tercet.ContextSource("weather", weather)] if world.chance(0.3) else [],
-    )
+    tools = [*map(tercet.tool(timeout=TOOL_TIMEOUT_SECONDS), (*tools, tercet.tool(payment, on_unknown="ask"))), fatal]
+    common = {
+        "model": _Script(world),
+        "permissions": {"guarded": "ask"},
+        "max_steps": world.ledger.max_steps,
+        "context": [tercet.ContextSource("weather", weather)] if world.chance(0.3) else [],
+    }
+    chain = {"default": "helper", "helper": "leaf", "leaf": None}
+    return tuple(tercet.Agent(name=name, tools=[*tools, journey_with(next)], **common) for name, next in chain.items())
 
 
 class _Script:
@@ -121,6 +151,10 @@ class _Script:
             raise GeneratorExit
         if world.chance(0.1):
             raise tercet.ModelError(world.random.choice(FAILURES), "the provider failed")
+        if world.has_timers and world.chance(0.05):
+            raise tercet.ModelError(
+                "rate_limit", "not now", retry_after_seconds=world.random.uniform(0, LONGEST_WAIT_SECONDS)
+            )
         return self._calls(request) or "An answer. " * world.random.randint(1, 40)
 
     def _calls(self, request):
@@ -134,9 +168,10 @@ class _Script:
             return [Call(part.name, part.arguments) for part in cut_off[:3] if part.name != "unheard_of"]
         # The largest count is more than run at once.
         [count] = world.random.choices((0, 1, 2, 3, 18), (45, 30, 15, 9, 1))
-        names = world.random.choices(
-            ("effect", "repeatable", "guarded", "ordered", "unheard_of"), (10, 5, 5, 3, 1), k=count
-        )
+        weights = {"effect": 10, "repeatable": 5, "guarded": 5, "ordered": 3, "unheard_of": 1}
+        if world.has_waits:
+            weights |= {"journey": 20 if count < 18 else 3, "payment": 8}
+        names = world.random.choices(list(weights), list(weights.values()), k=count)
         return [Call(name, {"label": next(self._labels)}) for name in names]
 
 

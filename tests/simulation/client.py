@@ -2,23 +2,28 @@
 
 import contextlib
 import itertools
+from datetime import datetime, timedelta
 
 import trio
 
 import tercet
+from support.journeys import SIGNALS
 
 OWNERS = {"ses_b": "one", "ses_c": "two"}
+LATEST_FIRING_SECONDS = 20
+MOST_SIGNALS = 20
 
 
 class Client:
-    def __init__(self, world, session_id, watchers):
+    def __init__(self, world, session_id, watchers, owner=None):
         """Calls that last as long as the session's work run in the nursery `watchers`."""
         self.id, self.seen = session_id, []
         self.watching = []
         """What the calls that have not returned are waiting for."""
         self._world, self._ledger, self._watchers = world, world.ledger, watchers
         self._numbers, self._sent, self._receipts = itertools.count(1), [], {}
-        self._counted, self._owner = 0, OWNERS.get(session_id)
+        self._counted, self._owner = 0, owner or OWNERS.get(session_id)
+        self._has_schedule = False
 
     async def create(self):
         await self._world.call(lambda runtime: runtime.create_session(self.id, owner=self._owner, metadata={"a": 0}))
@@ -33,14 +38,34 @@ class Client:
             self._resume: 1.5,
             self._compact: 2,
             self._count: 1,
+            self._signal_early: 2 * world.has_waits,
+            self._prompt_for_later: 4 * world.has_timers,
+            self._schedule: 2 * world.has_timers,
         }
         async with trio.open_nursery() as nursery:
             for action in [self._prompt, *world.random.choices(list(weights), list(weights.values()), k=count)]:
                 nursery.start_soon(self._attempt, action)
                 await world.await_moment(3)
 
+    async def meddle(self):
+        """What a person may do to a parent or a child while the child is at work."""
+        await self._world.await_moment(3)
+        with self._watch("its own act"):
+            await self._attempt(self._world.random.choice((self._interrupt, self._prompt)))
+
+    async def end_schedule(self):
+        """Once the faults have stopped. No firing may have been stranded."""
+        if not self._has_schedule:
+            return
+        await trio.sleep(LATEST_FIRING_SECONDS)
+        for each in await self._call(lambda session: session.schedules()):
+            if datetime.fromisoformat(each.next_at) < self._world.now() - timedelta(seconds=LATEST_FIRING_SECONDS):
+                self._world.violate("schedules_fire", f"{self.id}: {each.id} is long overdue")
+            with contextlib.suppress(tercet.NotFound):
+                await self._call(lambda session, id=each.id: session.unschedule(id))
+
     async def subscribe(self):
-        """Follows the log from its start, and answers its permission requests."""
+        """Follows the log from its start, and answers whatever waits for a person."""
 
         async def follow(runtime):
             async with runtime.session(self.id).subscribe(after=self.seen[-1].seq if self.seen else 0) as stream:
@@ -49,6 +74,12 @@ class Client:
                         self.seen.append(item)
                         if item.type == "session.permission.asked":
                             self._watchers.start_soon(self._answer, item.data)
+                        elif item.type == "session.tool.parked" and item.data["kind"] == "signal":
+                            self._watchers.start_soon(self._answer_with_signal, item)
+                        elif item.type == "session.tool.parked" and item.data["kind"] == "unknown":
+                            self._watchers.start_soon(self._resolve, item.data["call_id"])
+                        elif item.type == "session.child.started" and self._world.chance(0.2):
+                            self._watchers.start_soon(self.meddle)
                         elif item.data.get("status") == "waiting" and "error" in item.data:
                             self._watchers.start_soon(self._follow_the_agent)
                     if self._world.chance(0.03):
@@ -87,16 +118,55 @@ class Client:
     async def _prompt(self, persist):
         world = self._world
         id = f"msg_{self.id[4:]}-{next(self._numbers)}"
-        self._sent.append((id, world.random.choice(("steer", "queue")), world.chance(0.85)))
+        self._sent.append((id, world.random.choice(("steer", "queue")), world.chance(0.85), None))
         await self._send(*self._sent[-1], persist)
+
+    async def _prompt_for_later(self, persist):
+        at = self._world.now() + timedelta(seconds=self._world.random.uniform(-1, 8))
+        self._sent.append((f"msg_{self.id[4:]}-{next(self._numbers)}", "queue", True, at))
+        await self._send(*self._sent[-1], persist)
+
+    async def _schedule(self, persist):
+        self._has_schedule, id = True, self._world.random.choice(("often", "also"))
+        await self._call(lambda session: session.schedule("It is time", id=id, cron="* * * * *"), persist)
+
+    async def _signal_early(self, persist):
+        await self._signal(self._world.random.choice(SIGNALS), persist)
+
+    async def _answer_with_signal(self, parked):
+        """An older wait of the same name may take the first signal."""
+        data = parked.data
+        if "until" in data and self._world.chance(0.5):
+            return
+        with self._watch(f"a signal for {data['call_id']}"):
+            await self._world.await_moment(4)
+            for _ in range(MOST_SIGNALS):
+                await self._signal(data["name"])
+                await trio.sleep(3)
+                if any(event.data.get("call_id") == data["call_id"] for event in self.seen[parked.seq :]):
+                    return
+
+    async def _signal(self, name, persist=True):
+        id = f"signal-{next(self._numbers)}"
+        for _ in range(self._world.random.choice((1, 1, 2))):
+            await self._call(lambda session: session.signal(name, id, id=id), persist)
+            self._ledger.signals.append((self.id, id))
+
+    async def _resolve(self, call_id):
+        world, answers = self._world, ({"output": "It went through"}, {"error": "It did not"}, {"retry": True})
+        with self._watch(f"an answer about {call_id}"):
+            for answer in world.random.choices(answers, k=world.random.choice((1, 1, 2))):
+                await world.await_moment(3)
+                with contextlib.suppress(tercet.Conflict):
+                    await self._call(lambda session, answer=answer: session.resolve_call(call_id, **answer))
 
     async def _retry_exactly(self, persist):
         if self._sent:
             await self._send(*self._world.random.choice(self._sent), persist)
 
-    async def _send(self, id, delivery, resume, persist):
+    async def _send(self, id, delivery, resume, at, persist):
         options = {"id": id, "delivery": delivery, "resume": resume, "metadata": {"a": id} if int(id[-1]) % 2 else None}
-        receipt = await self._call(lambda session: session.prompt(id, **options), persist)
+        receipt = await self._call(lambda session: session.prompt(id, at=at, **options), persist)
         self._world.note(f"{self.id} client: {id} is acknowledged")
         self._ledger.receipts.append(receipt)
         if self._receipts.setdefault(id, receipt) is receipt:
@@ -168,11 +238,13 @@ class Client:
                     self._ledger.approved_calls.add(asked["call_id"])
                 if reply == "always":
                     self._ledger.granted_tools.add((self._owner, asked["tool"]))
-                await self._reply(asked["id"], reply, message)
+                corrects = reply == "once" and "repeats" not in asked and world.chance(0.2)
+                arguments = {"label": -next(self._numbers)} if corrects else None
+                await self._reply(asked["id"], reply, message=message, arguments=arguments)
 
-    async def _reply(self, id, reply, message):
+    async def _reply(self, id, reply, **options):
         with contextlib.suppress(tercet.Conflict):
-            await self._world.call(lambda runtime: runtime.reply_permission(id, reply, message=message))
+            await self._world.call(lambda runtime: runtime.reply_permission(id, reply, **options))
 
     @contextlib.contextmanager
     def _watch(self, what):

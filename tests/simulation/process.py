@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+from datetime import timedelta
 from functools import partial
 from unittest import mock
 
@@ -38,10 +39,9 @@ async def run_host(world, settings, disk):
             _damage(hot, last_hot, earlier_hot, world.random)
         earlier_hot = last_hot
         if world.strikes("agent is renamed"):
-            [agent] = settings.agents
-            settings = evolve(
-                settings, agents=(evolve(agent, name="renamed" if agent.name == "default" else "default"),)
-            )
+            agent, *others = settings.agents
+            renamed = evolve(agent, name="renamed" if agent.name == "default" else "default")
+            settings = evolve(settings, agents=(renamed, *others))
         await world.pause(1)
 
 
@@ -143,6 +143,8 @@ class Process(Core):
                 self._handover.set()
             case ["outage"]:
                 self._database.out_until = trio.current_time() + world.random.uniform(0, LONGEST_OUTAGE_SECONDS)
+            case ["clock", "jumps"]:
+                world.clock += timedelta(seconds=world.random.uniform(*world.random.choice(((-8, 8), (0, 200)))))
             case ["stale", "write"] if working:
                 await self._write_under_past_epoch(world.random.choice(working))
             case [name, "actor", "crashes"]:

@@ -1,19 +1,25 @@
 """One simulated run: faults and load for a while, then calm, then the checks. A seed gives the same run every time."""
 
+import json
 import logging
+import random
 import re
 import tempfile
 import traceback
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import trio
 import trio.testing
 from attrs import frozen
 
-from simulation.agent import FATAL_SESSION, STALL_TIMEOUT_SECONDS, make_agent
+import tercet
+from simulation.agent import FATAL_SESSION, STALL_TIMEOUT_SECONDS, make_agents
 from simulation.client import Client
 from simulation.process import run_host
 from simulation.world import CrashPoint, Injected, World
@@ -28,8 +34,8 @@ LOAD_SECONDS = 60
 SETTLE_SECONDS = 300
 QUIET_SECONDS = 6
 """Longer than the pause between sweeps, so that work which would start by itself has started."""
-_WALL_CLOCK = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
-_GENERATED_ID = re.compile(r"\b(msg|call|per|evt)_(?:continue-)?[0-9a-f]{23,24}\b")
+DOOMED_SESSION = "ses_doomed"
+_GENERATED_ID = re.compile(r"\b(msg|call|per|evt|ses)_(?:continue-)?[0-9a-f]{23,24}\b")
 
 
 @frozen
@@ -53,7 +59,7 @@ class Run:
 
 def simulate(seed, crash_point=None):
     world, disk = World(seed, crash_point), _Disk()
-    with tempfile.TemporaryDirectory(prefix="tercet-simulation-") as data, _repeatable(seed), _crashes_noted(world):
+    with tempfile.TemporaryDirectory(prefix="tercet-simulation-") as data, _repeatable(world), _crashes_noted(world):
         try:
             logs, commits = trio.run(_run, world, Path(data), disk, clock=trio.testing.MockClock(autojump_threshold=0))
         except Exception:
@@ -68,7 +74,7 @@ def simulate(seed, crash_point=None):
     def rename(text):
         return _GENERATED_ID.sub(lambda id: f"{id[1]}_{numbers.setdefault(id[0], len(numbers) + 1)}", text)
 
-    trace = rename(_WALL_CLOCK.sub("TIME", "\n".join(world.trace))).split("\n")
+    trace = rename("\n".join(world.trace)).split("\n")
     found = [Violation(each.check, rename(each.detail)) for each in world.violations]
     return Run(seed, crash_point, found, trace, logs, world.ledger, world.struck, commits)
 
@@ -83,7 +89,7 @@ def crash_at_every_commit(seed):
 async def _run(world, data, disk):
     settings = Settings(
         data=data,
-        agents=(make_agent(world),),
+        agents=make_agents(world),
         max_recoveries=world.ledger.max_recoveries,
         stall_timeout_seconds=STALL_TIMEOUT_SECONDS,
         max_concurrent_steps=world.random.choice((1, 2, 1000)),
@@ -92,6 +98,7 @@ async def _run(world, data, disk):
     async with trio.open_nursery() as nursery:
         nursery.start_soon(run_host, world, settings, disk)
         clients = [Client(world, id, nursery) for id in ids + [FATAL_SESSION] * ("fatal session" in world.faults)]
+        world.on_child = partial(_attend_child, world, clients, nursery)
         nursery.cancel_scope.deadline = LOAD_SECONDS + 2 * SETTLE_SECONDS
         await _apply_load(world, clients, nursery)
         await _settle(world, clients, disk)
@@ -100,6 +107,25 @@ async def _run(world, data, disk):
         return logs, world.commits
     world.violate("sessions_settle", "calls still hang long after the faults stopped")
     return [], world.commits
+
+
+def _attend_child(world, clients, background, id, created):
+    if any(client.id == created["parent_id"] for client in clients):
+        clients.append(child := Client(world, id, background, created.get("owner")))
+        background.start_soon(child.subscribe)
+        if not world.calm and world.chance(0.2):
+            background.start_soon(child.meddle)
+
+
+async def _start_and_delete(world):
+    """Nobody answers this tree's waits. Its deletion has to take all of it."""
+    await world.call(lambda runtime: runtime.create_session(DOOMED_SESSION))
+    with suppress(tercet.Unavailable):
+        await world.call(lambda runtime: runtime.session(DOOMED_SESSION).prompt("Work"), persist=False)
+    for _ in range(3):
+        await world.await_moment(3)
+    with suppress(tercet.NotFound):
+        await world.call(lambda runtime: runtime.session(DOOMED_SESSION).delete())
 
 
 async def _apply_load(world, clients, background):
@@ -117,8 +143,12 @@ async def _apply_load(world, clients, background):
     async with trio.open_nursery() as nursery:
         for client in clients:
             nursery.start_soon(use, client)
+        if world.has_waits and world.chance(0.4):
+            nursery.start_soon(_start_and_delete, world)
     world.calm = True
     world.note("faults stop")
+    for client in clients:
+        await client.end_schedule()
 
 
 async def _settle(world, clients, disk):
@@ -135,7 +165,8 @@ async def _settle(world, clients, disk):
 
 
 async def _inspect(world, clients, disk):
-    logs = [await world.call(lambda runtime, id=client.id: read_log(runtime.session(id))) for client in clients]
+    ids = dict.fromkeys([client.id for client in clients] + disk.session_ids())
+    logs = [await world.call(lambda runtime, id=id: read_log(runtime.session(id))) for id in ids]
     for log in logs:
         _check_requests(world, log)
     for client in clients:
@@ -171,19 +202,34 @@ class _Disk(MemoryDatabase):
                 statement = "SELECT seq, type, data FROM event WHERE session_id = ? AND seq > ? ORDER BY seq"
                 for row in self._rows(statement, session_id, after):
                     world.note("{} {:3} {} {}".format(session_id, *row))
+                    if row[1] == "created" and "parent_id" in (created := json.loads(row[2])):
+                        world.on_child(session_id, created)
+
+    def session_ids(self):
+        return [id for (id,) in self._rows("SELECT id FROM session ORDER BY id")]
 
     def has_work(self):
-        return bool(self._rows("SELECT id FROM session WHERE status IN ('running', 'waiting', 'lacks_agent')"))
+        at_work = "SELECT id FROM session WHERE status IN ('running', 'waiting', 'lacks_agent')"
+        return bool(self._rows(at_work) or self._rows("SELECT 1 FROM send"))
 
     def _rows(self, statement, *values):
         return self.read_nowait(lambda sql: list(sql.execute(statement, values)))
 
 
 @contextmanager
-def _repeatable(seed):
+def _repeatable(world):
     """Seeds Trio's scheduler as Hypothesis does. Work for threads runs inline, or the clock would jump past it."""
+    seed = world.seed
+
+    class WallClock(datetime):
+        @classmethod
+        def now(cls, zone):
+            return world.now() if trio.lowlevel.in_trio_run() else world.clock
 
     with ExitStack() as stack:
+        stack.enter_context(mock.patch("tercet.schema.events.datetime", WallClock))
+        stack.enter_context(mock.patch("tercet.schema.ids._random", random.Random(seed)))
+        stack.enter_context(mock.patch("tercet.schema.ids.time", SimpleNamespace(time_ns=lambda: 2**60)))
         stack.enter_context(mock.patch("trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING", True))
         stack.enter_context(mock.patch("trio._core._run._r", type(trio._core._run._r)(seed)))
         stack.enter_context(threads_inline())

@@ -6,8 +6,9 @@ import pytest
 from attrs import evolve
 
 from simulation.run import simulate
-from tercet.actors.session import followers
-from tercet.actors.session.machine import commands, fold, rules
+from tercet.actors.session import followers, journal
+from tercet.actors.session.machine import commands, fold, recovery, rules, sends, timers
+from tercet.actors.session.machine.folds import calls, children, inputs
 from tercet.actors.session.machine.state import SessionState
 from tercet.actors.storage import queries
 from tercet.actors.storage.cache.recent import Recent
@@ -17,7 +18,17 @@ from tercet.schema import events
 from tercet.supervision import sessions
 
 MAX_SEEDS = 300
-FIRST_TO_TRY = {"an_unheard_commit_is_ignored": 98, "a_key_is_forgotten_at_a_final_answer": 16}
+FIRST_TO_TRY = {
+    "the_epoch_is_not_checked": 11,
+    "recoveries_are_not_counted": 11,
+    "a_timeout_is_a_plain_failure": 18,
+    "a_handover_does_not_wait": 27,
+    "an_unheard_commit_is_ignored": 13,
+    "a_step_that_was_cut_off_runs_again": 69,
+    "a_steps_result_is_forgotten": 9,
+    "a_signal_is_not_used_up": 9,
+    "a_deletion_leaves_the_children": 152,
+}
 """Seeds that find a rare bug. They only save time: if one stops working, the search goes on."""
 
 
@@ -38,7 +49,7 @@ def alter_events(patch, kind, **changes):
 
 
 def recovery_reruns_started_calls(patch):
-    wrap(patch, rules, "_recover", lambda original, change, claim: change.state.step and original(change, claim))
+    wrap(patch, recovery, "recover", lambda original, change, claim: change.state.step and original(change, claim))
 
 
 def prompts_are_acknowledged_and_dropped(patch):
@@ -65,7 +76,7 @@ def nothing_sweeps(patch):
 
 
 def an_interrupt_holds_nothing(patch):
-    patch.setattr(fold, "_set_held", lambda *_: None)
+    patch.setattr(inputs, "set_held", lambda *_: None)
 
 
 def approval_is_not_awaited(patch):
@@ -87,7 +98,7 @@ def a_key_is_forgotten_at_a_final_answer(patch):
 
 
 def a_timeout_is_a_plain_failure(patch):
-    patch.setattr(toolbox, "_leaves_doubt", lambda error: False)
+    patch.setattr(toolbox, "leaves_doubt", lambda error: False)
 
 
 def calls_overtake(patch):
@@ -165,6 +176,65 @@ def a_sequence_number_is_skipped(patch):
     wrap(patch, fold.Change, "emit", emit)
 
 
+def a_step_that_was_cut_off_runs_again(patch):
+    patch.setattr(journal, "Entry", partial(journal.Entry, is_retried=True))
+
+
+def a_steps_result_is_forgotten(patch):
+    def take(original, self, seq, data):
+        original(self, seq, evolve(data, result=-seq) if isinstance(data, events.ToolStepEnded) else data)
+
+    wrap(patch, journal.Entries, "_take", take)
+
+
+def a_signals_id_is_ignored(patch):
+    def signal(original, change, command):
+        return original(change, evolve(command, data=evolve(command.data, signal_id=None)))
+
+    wrap_rule(patch, commands.Signal, signal)
+
+
+def a_signal_is_not_used_up(patch):
+    def woken(original, change, state, data):
+        kept = state.signals, state.signals_from
+        original(change, state, data)
+        state.signals, state.signals_from = kept
+        change.consumed.clear()
+
+    patch.setitem(fold._FOLDS, events.ToolWoken, partial(woken, calls.FOLDS[events.ToolWoken]))
+
+
+def a_sleep_sets_no_timer(patch):
+    wrap(
+        patch, fold.Change, "set_timer", lambda original, self, key, *rest: "call/" in key or original(self, key, *rest)
+    )
+
+
+def retry_after_is_ignored(patch):
+    def scheduled(original, change, state, data):
+        original(change, state, evolve(data, until=None))
+
+    patch.setitem(fold._FOLDS, events.RetryScheduled, partial(scheduled, fold._FOLDS[events.RetryScheduled]))
+
+
+def a_firing_is_delivered_twice(patch):
+    def fire(change, message):
+        before = change.state.schedules
+        timers.fire(change, message)
+        change.state.schedules = before
+        timers.fire(change, message)
+
+    patch.setitem(rules.DELIVERIES, sends.Fire, fire)
+
+
+def a_deletion_leaves_the_children(patch):
+    patch.setitem(sends.KINDS, "DeleteChild", sends.RetryNow)
+
+
+def a_childs_usage_is_lost(patch):
+    wrap(patch, children, "count", lambda _, state, usage: usage and setattr(state, "usage", state.usage + usage))
+
+
 @pytest.mark.parametrize(
     ("plant", "check"),
     [
@@ -188,6 +258,15 @@ def a_sequence_number_is_skipped(patch):
         (a_projection_is_not_written, "projections_equal_replay"),
         (an_earlier_prompts_metadata_stays, "tools_know_whom_they_serve"),
         (a_sequence_number_is_skipped, "sequences_have_no_gaps"),
+        (a_step_that_was_cut_off_runs_again, "no_step_runs_twice"),
+        (a_steps_result_is_forgotten, "reruns_see_the_same"),
+        (a_signals_id_is_ignored, "each_signal_is_consumed_once"),
+        (a_signal_is_not_used_up, "each_signal_is_consumed_once"),
+        (a_sleep_sets_no_timer, "every_wait_ends"),
+        (retry_after_is_ignored, "nothing_is_early"),
+        (a_firing_is_delivered_twice, "each_firing_is_admitted_once"),
+        (a_deletion_leaves_the_children, "no_child_is_orphaned"),
+        (a_childs_usage_is_lost, "usage_follows_the_tree"),
     ],
 )
 def test_a_planted_bug_is_found_by_its_check(plant, check, monkeypatch):

@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from datetime import UTC, datetime, timedelta
 
 import trio
 from attrs import frozen
@@ -27,7 +28,9 @@ TIMED_FAULTS = {
     "storage actor crashes": 0.1,
     "hub actor crashes": 0.1,
     "recovery actor crashes": 0.1,
+    "courier actor crashes": 0.1,
     "session actor crashes": 0.6,
+    "clock jumps": 0.2,
     "stale write": 0.4,
 }
 FAULTS = (
@@ -38,6 +41,9 @@ FAULTS = (
 )
 CUTTING_FAULTS = {name for name in FAULTS if "crash" in name} | {"host cancels", "read fails", "fatal session"}
 """Those that may cut work off. In a run without them, nothing may be recovered."""
+
+START = datetime(2027, 1, 1, 0, 0, 55, tzinfo=UTC)
+"""Shortly before a schedule's first firing."""
 
 
 class Injected(tercet.Unavailable):
@@ -65,7 +71,12 @@ class World:
             idempotent_tools=frozenset({"repeatable"}),
             sequential_tools=frozenset({"ordered"}),
             guarded_tools=frozenset({"guarded"}),
+            durable_tools=frozenset({"journey"}),
         )
+        self.has_waits, self.has_timers = self.chance(0.5), self.chance(0.4)
+        self.clock = START
+        """The wall clock at the run's first moment."""
+        self.on_child = lambda id, created: None
         # Each run has only some faults: with all at once, the commonest would hide what the others do.
         gentle = self.random.random() < 0.3
         chosen = [name for name in FAULTS if self.random.random() < 0.4 and not (gentle and name in CUTTING_FAULTS)]
@@ -85,6 +96,11 @@ class World:
         self.process = None
         self.started = trio.lowlevel.ParkingLot()
         self._moments = trio.lowlevel.ParkingLot()
+
+    def now(self):
+        """No two readings are equal, so that the events of one transaction are known by their time."""
+        self.clock += timedelta(microseconds=1)
+        return self.clock + timedelta(seconds=trio.current_time())
 
     def note(self, what):
         self.trace.append(f"{trio.current_time():9.4f} {what}")

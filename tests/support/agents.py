@@ -159,5 +159,11 @@ async def tool_parts(session):
     return [part for message in messages for part in message.parts if isinstance(part, tercet.ToolPart)]
 
 
+async def family(sessions, parent=None):
+    """Every session, each before its descendants."""
+    children = await sessions.list_sessions(parent=parent)
+    return [each for child in children for each in (child, *await family(sessions, child.id))]
+
+
 async def pending(session):
     return [(each.text, each.held) for each in await session.inputs()]

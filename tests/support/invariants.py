@@ -9,10 +9,12 @@ from itertools import pairwise
 
 from attrs import frozen
 
-from support.ledger import is_doubtful, kind
+from support import waiting_invariants
+from support.ledger import is_doubtful, kind, of_session
 
 STEP_ENDS = ("step.ended", "step.failed", "step.interrupted")
 CALL_ENDS = ("tool.succeeded", "tool.failed")
+STARTS = ("step.started", "tool.started", "tool.retried", "tool.resumed", "tool.step_started", "child.started")
 STALE_MARK = "stale_write"
 """The error type of a write that a test makes under an epoch that has passed."""
 
@@ -28,12 +30,13 @@ class Violation:
 
 def violations(logs, ledger):
     """Every broken guarantee. `logs` has a `Log` for each session."""
-    known = {log.session.id for log in logs}
-    lost = {receipt.session_id for receipt in ledger.receipts} - known
+    known = {log.session.id: log for log in logs}
+    lost = {receipt.session_id for receipt in ledger.receipts} - known.keys()
     found = [Violation("inputs_are_kept", f"{session_id} is gone") for session_id in sorted(lost)]
+    checks = dict.fromkeys(CHECKS + waiting_invariants.CHECKS, ledger)
     for log in logs:
-        for check in CHECKS:
-            found += [Violation(check.__name__, f"{log.session.id}: {detail}") for detail in check(log, ledger)]
+        for check, given in (checks | dict.fromkeys(waiting_invariants.TREE_CHECKS, known)).items():
+            found += [Violation(check.__name__, f"{log.session.id}: {detail}") for detail in check(log, given)]
     return found
 
 
@@ -65,8 +68,10 @@ def inputs_take_turns(log, ledger):
     for event in log.events:
         data = event.data
         match kind(event):
-            case "prompt.admitted":
+            case "prompt.admitted" if "at" not in data:
                 pending[data["id"]] = data["delivery"]
+            case "prompt.due":
+                pending[data["id"]] = pending.pop(data["id"], "queue")
             case "prompt.cancelled":
                 pending.pop(data["id"], None)
             case "prompt.promoted" if data["id"] in pending:
@@ -84,12 +89,13 @@ def inputs_take_turns(log, ledger):
 def no_call_runs_twice(log, ledger):
     starts = Counter(event.data["call_id"] for event in log.of("tool.started"))
     retries = Counter(event.data["call_id"] for event in log.of("tool.retried"))
+    by_hand = Counter(event.data["call_id"] for event in log.of("tool.woken") if event.data["reason"] == "retry")
     for call_id, count in starts.items():
         if count > 1:
             yield f"{call_id} was started {count} times"
     for call_id, runs in _runs(log, ledger).items():
         allowed = starts[call_id] + (retries[call_id] if runs[0].tool in ledger.idempotent_tools else 0)
-        if len(runs) > allowed:
+        if len(runs) > allowed + by_hand[call_id]:
             yield f"{runs[0].tool} ran {len(runs)} times for {call_id}, and the log accounts for {allowed}"
 
 
@@ -101,8 +107,13 @@ def doubt_is_recorded(log, ledger):
     runs, started = _runs(log, ledger), {event.data["call_id"] for event in log.of("tool.started")}
     again = {event.data["call_id"] for event in log.of("tool.called") if event.data.get("repeats")}
     again |= {event.data["call_id"] for event in log.of("tool.retried")}
+    stepped, resolved = {run.call_id for run in of_session(log, ledger.steps)}, _resolved(log)
     for event in log.of("tool.failed"):
         call_id, unknown = event.data["call_id"], event.data.get("unknown", False)
+        if call_id in resolved:
+            continue
+        if not unknown and call_id in stepped:
+            yield f"{call_id} took a step, and the log says at {event.seq} that it did nothing"
         if unknown and (call_id not in started or not is_doubtful(event.data["error"])):
             yield f"{call_id} is wrongly called unknown at {event.seq}"
         if not unknown and call_id in runs and (call_id in again or is_doubtful(event.data["error"])):
@@ -182,7 +193,10 @@ def no_stale_write_commits(log, ledger):
         if event.data.get("error", {}).get("type") == STALE_MARK:
             yield f"a write from a past epoch was committed at {event.seq}"
     runs = _runs(log, ledger)
+    durable = {event.data["call_id"] for event in log.of("tool.called") if event.data["name"] in ledger.durable_tools}
     for event in log.of("tool.succeeded"):
+        if event.data["call_id"] in durable | _resolved(log):
+            continue
         latest = max(runs.get(event.data["call_id"], ()), key=lambda run: run.epoch, default=None)
         if latest is None or not event.data["output"].startswith(latest.result):
             yield f"the result at {event.seq} is not that of its call's latest run"
@@ -232,11 +246,12 @@ def stops_are_not_undone(log, ledger):
     asked_at = held_through = 0
     for event in log.events:
         data = event.data
-        if data.get("resumed") or (kind(event) == "prompt.admitted" and not data.get("held")):
+        is_input = kind(event) in ("prompt.admitted", "prompt.due") and not (data.get("held") or "at" in data)
+        if data.get("resumed") or is_input:
             asked_at = event.seq
         elif data.get("stopped"):
             held_through = data.get("held_through", 0)
-        elif kind(event) in ("step.started", "tool.started", "tool.retried") and asked_at <= held_through:
+        elif kind(event) in STARTS and asked_at <= held_through:
             yield f"work started at {event.seq}, and nobody had asked for it"
 
 
@@ -314,6 +329,11 @@ def _is_recovery(event):
     return kind(event) in ("step.recovered", "tool.retried", "compaction.continued") and "attempt" in event.data
 
 
+def _resolved(log):
+    """The unknown calls that a person settled."""
+    return {event.data["call_id"] for event in log.of("tool.woken") if event.data["reason"] == "resolved"}
+
+
 def _runs(log, ledger):
     runs = defaultdict(list)
     for effect in ledger.effects:
@@ -345,7 +365,7 @@ def tools_know_whom_they_serve(log, ledger):
             of_call[event.data["call_id"]] = latest
     for context in ledger.contexts:
         own, seen = of_call.get(context.call_id), (context.owner, context.metadata, context.prompt_metadata)
-        if own is not None and seen != (log.session.owner, log.session.metadata | own, own):
+        if own is not None and seen != (log.session.owner, (log.session.metadata or {}) | own, own):
             yield f"{context.call_id} was given {seen}, after a prompt with {own}"
 
 

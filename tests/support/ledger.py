@@ -5,6 +5,7 @@ from collections import Counter
 from attrs import define, field, frozen
 
 import tercet
+from support.journeys import Sight, StepRun
 
 
 @frozen
@@ -36,6 +37,7 @@ class Ledger:
     sequential_tools: frozenset = frozenset()
     guarded_tools: frozenset = frozenset()
     """Tools that need approval."""
+    durable_tools: frozenset = frozenset()
 
     crashes: int = 0
     """Faults that may have cut work off. A handover is none."""
@@ -55,6 +57,10 @@ class Ledger:
     subscriptions: list[tuple[str, list[tercet.Event]]] = field(factory=list)
     """The session and events of each subscriber that began at 0."""
     effects: list[Effect] = field(factory=list)
+    steps: list[StepRun] = field(factory=list)
+    sights: list[Sight] = field(factory=list)
+    signals: list[tuple[str, str]] = field(factory=list)
+    """The session and id of each signal that was acknowledged. Its value is its id."""
     model_requests: Counter = field(factory=Counter)
     """Steps and summaries, by session."""
     unsettled_requests: list[str] = field(factory=list)
@@ -73,6 +79,10 @@ class Log:
     def of(self, *types):
         """The events of these types, which are given without `session.`."""
         return [event for event in self.events if kind(event) in types]
+
+
+def of_session(log, entries):
+    return [entry for entry in entries if entry.session_id == log.session.id]
 
 
 def kind(event):

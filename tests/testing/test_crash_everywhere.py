@@ -151,7 +151,7 @@ def test_a_scenario_that_hangs_is_told_what_it_waits_for():
     async def refund() -> str:
         return "refunded"
 
-    with pytest.raises(TimeoutError, match="waits for an approval"):
+    with pytest.raises(TimeoutError, match="is waiting: answer what"):
         crash_everywhere([agent_calling(refund, permissions={"refund": "ask"})], ask, timeout_seconds=2)
 
 

@@ -8,11 +8,12 @@ from attrs import field, frozen
 from tercet.actors.request import Request
 from tercet.actors.session.machine.state import SessionState
 from tercet.schema import events
-from tercet.schema.calls import JudgedCall, ToolResult
+from tercet.schema.calls import JudgedCall, Parking, ToolResult
 from tercet.schema.errors import Conflict
 from tercet.schema.ids import MessageId
+from tercet.schema.json import JsonObject
 from tercet.schema.messages import Failure, ReasoningPart, TextPart, Usage
-from tercet.schema.values import PermissionReply, Receipt
+from tercet.schema.values import PermissionReply, Receipt, Schedule
 
 T = TypeVar("T")
 
@@ -99,6 +100,35 @@ class AnswerPermission(Command[SessionState]):
     id: str
     answer: PermissionReply
     message: str | None
+    by: str | None = None
+    arguments: JsonObject | None = None
+
+
+@frozen
+class Signal(Command[bool]):
+    data: events.SignalReceived
+
+
+@frozen
+class ResolveCall(Command[None]):
+    """With no `result`, the call runs again."""
+
+    call_id: str
+    result: ToolResult | None
+
+
+@frozen
+class CreateSchedule(Command[Schedule]):
+    id: str
+    text: str
+    cron: str
+    timezone: str
+
+
+@frozen
+class DeleteSchedule(Command[None]):
+    verb = "schedule.delete"
+    id: str
 
 
 @frozen
@@ -135,7 +165,7 @@ class Plan:
 
 @frozen
 class TakeClaim:
-    """`rerunnable` are the started calls whose tools are still declared idempotent."""
+    """`rerunnable` are the started calls whose tools are still declared idempotent, or durable."""
 
     log_id: str
     max_recoveries: int
@@ -153,16 +183,23 @@ class ModelAnswered:
 
 @frozen
 class ModelFailed:
-    """With no `retry_seconds`, the drain fails."""
+    """With no `retry_seconds`, the drain fails. A wait that the provider `asked` for outlasts a restart."""
 
     data: events.StepFailed
     retry_seconds: float | None
+    asked: bool = False
+
+
+Ending: TypeAlias = ToolResult | Parking | events.ToolPaused
+"""How one run of a tool ends."""
+StepNews: TypeAlias = events.ToolStepStarted | events.ToolStepEnded
 
 
 @frozen
 class CallsEnded:
-    results: Mapping[str, ToolResult]
+    results: Mapping[str, Ending]
     """By call id."""
+    steps: tuple[StepNews, ...] = ()
 
 
 @frozen

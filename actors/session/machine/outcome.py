@@ -9,7 +9,7 @@ from tercet.schema import events
 from tercet.schema.messages import Failure, kind_of_finish, text_of
 from tercet.schema.values import Outcome, Reason
 
-InputState: TypeAlias = Literal["pending", "held", "promoted", "cancelled"]
+InputState: TypeAlias = Literal["later", "pending", "held", "promoted", "cancelled"]
 
 # Stored with each event as `ending`, so that a wait need not read the others.
 NO_ENDING, FINAL_ANSWER, STOPPED, WENT_IDLE = 0, 1, 2, 3

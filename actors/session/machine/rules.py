@@ -4,46 +4,44 @@ The theory is write-ahead. `step.started` and `tool.started` are committed befor
 crash, work without such an event is proven unstarted and simply runs, and work with one but no outcome is ambiguous
 and is settled as unknown. `docs/architecture.md` draws the states of a session, an input and a call.
 
-Status follows from the rest of the state (`_status`), and `running` is the durable form of a wake: any session with
+Status follows from the rest of the state (`status.py`), and `running` is the durable form of a wake: any session with
 that status and no live drain needs one. A drain takes the claim with its first write, which raises the epoch and
 recovers whatever an earlier drain left in flight. There is no other recovery path. An interrupt raises the epoch too,
 and so fences the drain that it stops. The claim ends in the transaction that leaves `running`.
+
+The rules of parked calls are in `waiting.py`, and those of timers in `timers.py`.
 """
 
-import hashlib
 from collections.abc import Callable, Container
-from datetime import datetime, timedelta
 from typing import Any
 
 from attrs import evolve
 
-from tercet.actors.session.machine import commands, remembered
-from tercet.actors.session.machine.fold import Admission, Change, fingerprint
-from tercet.actors.session.machine.state import InheritedKey, SessionState
-from tercet.schema import events
-from tercet.schema.calls import JudgedCall
+from tercet.actors.session.machine import commands, recovery, remembered, sends, timers, waiting
+from tercet.actors.session.machine.fold import Admission, Change
+from tercet.actors.session.machine.state import SessionState
+from tercet.actors.session.machine.status import (
+    STATUS_EVENTS,
+    has_step_to_take,
+    status_of,
+    stop,
+    stop_or_ask_owner,
+    update_status,
+)
+from tercet.schema import events, times
+from tercet.schema.calls import JudgedCall, Parking, ToolResult
 from tercet.schema.errors import Conflict, LimitExceeded, NotFound, Unavailable
 from tercet.schema.ids import CallId, PermissionId
-from tercet.schema.messages import Failure, TextPart, kind_of_finish
-from tercet.schema.values import Receipt, Status
+from tercet.schema.messages import Failure, kind_of_finish
+from tercet.schema.values import Receipt
 
 MAX_RUNNING_CALLS = 16
 MAX_CUT_IN_A_ROW = 3
-KEY_OFFER = timedelta(hours=24)
-CONTINUE = (
-    "Continue. Your last step was cut off by a restart. The outcome of any tool call marked as interrupted is unknown: "
-    "it may have taken effect, so check before you repeat it."
-)
 CALL_PAST_ALLOWANCE = "Not run: the step limit was reached"
 CALL_OF_PARTIAL_ANSWER = {
     "length": "Not run: your answer was cut off at the limit of output tokens. Call it again, and write less at a time",
     "content_filter": "Not run: the provider refused or filtered this answer",
     "unknown": "Not run: your answer ended for an unknown reason, and may not be whole. Call it again",
-}
-INTERRUPTED = Failure("interrupted", "Step interrupted")
-UNKNOWN = Failure("unknown", events.STEP_UNKNOWN)
-_STATUS_EVENTS: dict[Status, events.StatusChanged] = {
-    status: events.StatusChanged(status) for status in ("idle", "running", "waiting")
 }
 
 
@@ -65,7 +63,7 @@ def update(change: Change, command: commands.Update) -> SessionState:
     if data != events.Updated():
         change.emit(data)
         if data.agent and change.state.lacks_agent:
-            change.emit(_STATUS_EVENTS["running"])
+            change.emit(STATUS_EVENTS["running"])
         change.wake = change.state.status == "running"
     return change.state
 
@@ -80,24 +78,28 @@ def admit(change: Change, command: commands.Admit) -> Receipt:
         first = earlier.data
         if earlier.session_id != state.id or first is None or first != evolve(data, held=first.held):
             raise Conflict(
-                f"id {data.id} is already used with another session, prompt, delivery or metadata: choose a new id"
+                f"id {data.id} is already used with another session, prompt, delivery, metadata or time: "
+                "choose a new id"
             )
         return Receipt(data.id, state.id, data.delivery, earlier.seq, True)
-    if len(state.pending) >= command.max_pending:
+    if len(state.pending) + len(state.later) >= command.max_pending:
         raise LimitExceeded(f"{state.id} has {command.max_pending:,} pending inputs: wait for them, or cancel some")
     if not data.held:
         _check_agent(state, command.agents)
     change.emit(data)
     receipt = Receipt(data.id, state.id, data.delivery, state.seq, False)
-    _update_status(change)
+    if data.at and data.at <= change.now:
+        change.emit(events.PromptDue(data.id))
+    waiting.yield_to_steers(change)
+    update_status(change)
     return receipt
 
 
 def cancel_input(change: Change, command: commands.CancelInput) -> None:
     earlier = change.admissions.get(command.id)
-    if any(pending.id == command.id for pending in change.state.pending):
+    if any(pending.id == command.id for pending in change.state.pending + change.state.later):
         change.emit(events.PromptCancelled(command.id))
-        _update_status(change)
+        update_status(change)
     elif earlier is None or earlier.data is None or earlier.session_id != command.session_id:
         raise NotFound(f"{command.session_id} has no input {command.id}")
     elif not earlier.cancelled:
@@ -107,7 +109,7 @@ def cancel_input(change: Change, command: commands.CancelInput) -> None:
 def resume(change: Change, command: commands.Resume) -> SessionState:
     state = change.state
     _check_agent(state, command.agents)
-    only_compacts = state.compaction_requested and not (state.step or state.calls or _has_step_to_take(state))
+    only_compacts = state.compaction_requested and not (state.step or state.calls or has_step_to_take(state))
     if (only_compacts or not state.at_work) and (state.pending or state.unanswered):
         change.emit(events.StatusChanged("running", resumed=True))
     change.wake = state.needs_drain and state.claim.owner is None
@@ -126,40 +128,25 @@ def interrupt(change: Change, command: commands.Interrupt) -> SessionState | Non
     if command.relayed:
         if not state.claim.stop_seq or change.foreign:
             return None
-        _stop(change, None, state.claim.stop_seq, command.partial)
+        stop(change, None, state.claim.stop_seq, command.partial)
         return state
     at_work = state.at_work
     if command.drop_pending:
-        for pending in state.pending:
+        for pending in state.pending + state.later:
             change.emit(events.PromptCancelled(pending.id))
     if not at_work:
         return None
-    _stop_or_ask_owner(change, command.partial)
+    stop_or_ask_owner(change, command.partial)
     return state
 
 
-def answer_permission(change: Change, command: commands.AnswerPermission) -> SessionState:
-    state = change.state
-    call = next((call for call in state.calls if call.permission_id == command.id), None)
-    if call is None:
-        raise Conflict(f"{command.id} has already been answered or withdrawn")
-    if command.answer == "always":
-        change.remembered.append(remembered.grant(state, state.part(call.id).name, call.resources))
-    change.emit(events.PermissionReplied(command.id, call.id, command.answer, command.message))
-    if command.answer == "reject":
-        reason = f"Permission rejected: {command.message}" if command.message else "Permission rejected"
-        change.emit(events.ToolFailed(call.id, reason))
-        if not command.message:
-            _stop_or_ask_owner(change, None)
-            return state
-    _update_status(change)
-    change.wake = True
-    return state
+def _drop_all(change: Change, message: sends.DeleteChild) -> None:
+    interrupt(change, commands.Interrupt(change.state.id, drop_pending=True))
 
 
 def abandon(change: Change, command: commands.Abandon) -> None:
     if change.state.status == "running" and not change.foreign:
-        _stop(change, command.error, change.state.seq)
+        stop(change, command.error, change.state.seq)
 
 
 def request_compaction(change: Change, command: commands.RequestCompaction) -> SessionState:
@@ -167,7 +154,7 @@ def request_compaction(change: Change, command: commands.RequestCompaction) -> S
     _check_agent(state, command.agents)
     if not state.compaction_requested:
         change.emit(events.CompactionRequested())
-        _update_status(change)
+        update_status(change)
     change.wake = True
     return state
 
@@ -177,13 +164,15 @@ def await_agent(change: Change, command: commands.AwaitAgent) -> None:
     if state.status == "running" and state.seq == command.seq and not (change.foreign or state.claim.stop_seq):
         why = f"The agent {command.agent!r} is not here: start a process that has it, or update the session's agent"
         change.emit(events.StatusChanged("waiting", error=Failure("agent_missing", why)))
-        _update_status(change)
+        update_status(change)
 
 
 def end_import(change: Change) -> None:
-    """An imported session never starts by itself."""
-    if change.state.at_work or _status(change.state) in ("running", "waiting"):
-        _stop(change, None, change.state.seq)
+    """An imported session never starts by itself, and sends nothing."""
+    timers.withdraw_all(change)
+    if change.state.at_work or status_of(change.state) in ("running", "waiting"):
+        stop(change, None, change.state.seq)
+    change.sends = {place: None for place in change.sends if place[0] == change.state.id}
 
 
 # The drain's writes
@@ -199,7 +188,7 @@ def execute(change: Change, command: commands.Execute) -> SessionState:
     state.claim = evolve(state.claim, last_write=command.write_id)
     _record(change, command)
     if state.claim.stop_seq:
-        _stop(change, None, state.claim.stop_seq)
+        stop(change, None, state.claim.stop_seq)
     elif state.claim.owner is not None:
         _advance(change, command)
     return state
@@ -228,10 +217,10 @@ def _record(change: Change, command: commands.Execute) -> None:
             _record_results(change, report)
         case commands.TakeClaim():
             if state.lacks_agent:
-                change.emit(_STATUS_EVENTS["running"])
+                change.emit(STATUS_EVENTS["running"])
             state.claim = evolve(state.claim, epoch=state.claim.epoch + 1, owner=command.owner, claimed_seq=state.seq)
             if state.in_flight and not state.claim.stop_seq:
-                _recover(change, report)
+                recovery.recover(change, report)
         case commands.ModelFailed():
             _record_failure(change, report)
         case commands.Compacting():
@@ -239,7 +228,7 @@ def _record(change: Change, command: commands.Execute) -> None:
             if report.context:
                 change.emit(report.context)
         case commands.CannotStart():
-            _stop(change, report.error, state.claim.claimed_seq)
+            stop(change, report.error, state.claim.claimed_seq)
 
 
 def _record_answer(change: Change, report: commands.ModelAnswered) -> None:
@@ -257,50 +246,36 @@ def _record_answer(change: Change, report: commands.ModelAnswered) -> None:
 
 
 def _record_call(change: Change, call: JudgedCall, position: int) -> None:
-    earlier = _repeated_call(change, call)
-    key, repeats = (earlier.key, earlier.call_id or earlier.key) if earlier else (None, None)
     id, name, arguments = call.id, call.name, call.arguments
-    change.emit(
-        events.ToolCalled(id, name, arguments, position, call.idempotent, key, call.opaque, repeats, call.sequential)
-    )
+    key, repeats = (None, None) if call.action == "fail" else waiting.key_on_offer(change, name, arguments)
+    kind = (call.sequential, call.durable, call.asks_if_unknown)
+    change.emit(events.ToolCalled(id, name, arguments, position, call.idempotent, key, call.opaque, repeats, *kind))
     if call.action == "fail":
         change.emit(events.ToolFailed(id, call.error))
     elif call.action == "ask":
-        permission_id = PermissionId.prefix + id.removeprefix(CallId.prefix)
-        change.emit(events.PermissionAsked(permission_id, id, name, arguments, call.resources, repeats))
-
-
-def _repeated_call(change: Change, call: JudgedCall) -> InheritedKey | None:
-    """The unknown call whose key is on offer to this one."""
-    state = change.state
-    if not state.inherited_keys or call.action == "fail":
-        return None
-    wanted, taken = fingerprint(call.name, call.arguments), {other.idempotency_key for other in state.calls}
-    on_offer = (kept for kept in state.inherited_keys if kept.until is None or kept.until > change.now)
-    return next((kept for kept in on_offer if kept.fingerprint == wanted and kept.key not in taken), None)
+        request_id = PermissionId.prefix + id.removeprefix(CallId.prefix)
+        change.emit(events.PermissionAsked(request_id, id, name, arguments, call.resources, repeats, call.once_only))
 
 
 def _record_results(change: Change, report: commands.CallsEnded) -> None:
-    for call_id, result in report.results.items():
-        if result.whole is not None:
-            change.outputs[call_id] = result.whole
-        if result.failed:
-            _fail_call(change, call_id, result.text, unknown=result.unknown, cut=result.whole is not None)
+    for step in report.steps:
+        change.emit(step)
+    for call_id, ending in report.results.items():
+        if isinstance(ending, ToolResult):
+            waiting.settle(change, call_id, ending)
+        elif isinstance(ending, Parking):
+            waiting.park(change, ending)
         else:
-            change.emit(events.ToolSucceeded(call_id, result.text, result.whole is not None))
-
-
-def _fail_call(change: Change, call_id: str, error: str, *, unknown: bool, cut: bool = False) -> None:
-    until = events.timestamp(datetime.fromisoformat(change.now) + KEY_OFFER) if unknown else None
-    change.emit(events.ToolFailed(call_id, error, cut, unknown, until))
+            change.emit(ending)
 
 
 def _record_failure(change: Change, report: commands.ModelFailed) -> None:
     change.emit(report.data)
     if report.retry_seconds is None:
-        _stop(change, report.data.error, change.state.claim.claimed_seq)
+        stop(change, report.data.error, change.state.claim.claimed_seq)
     else:
-        change.emit(events.RetryScheduled(change.state.retries + 1, report.retry_seconds, report.data.error))
+        until = times.after(change.now, report.retry_seconds) if report.asked else None
+        change.emit(events.RetryScheduled(change.state.retries + 1, report.retry_seconds, report.data.error, until))
 
 
 def _advance(change: Change, command: commands.Execute) -> None:
@@ -313,10 +288,10 @@ def _advance(change: Change, command: commands.Execute) -> None:
     elif state.calls:
         room = MAX_RUNNING_CALLS - sum(call.status == "running" for call in state.calls)
         for call in state.startable()[:room]:
-            change.emit(events.ToolStarted(call.id))
-    elif state.step is None and command.plan is not None and _has_step_to_take(state):
+            change.emit(events.ToolResumed(call.id) if call.has_run else events.ToolStarted(call.id))
+    elif state.step is None and command.plan is not None and not state.retry_at and has_step_to_take(state):
         _start_step(change, command.plan)
-    _update_status(change)
+    update_status(change)
 
 
 def _start_step(change: Change, plan: commands.Plan) -> None:
@@ -331,117 +306,6 @@ def _start_step(change: Change, plan: commands.Plan) -> None:
     change.remembered.append(remembered.recent_model(plan.model))
 
 
-# Recovery
-
-
-def _recover(change: Change, claim: commands.TakeClaim) -> None:
-    state = change.state
-    attempt = state.recoveries + 1
-    if attempt > claim.max_recoveries:
-        _settle_open_work(change, UNKNOWN, None)
-        change.emit(events.RecoveryExhausted(state.recoveries))
-        why = f"Gave up after {state.recoveries} recoveries in a row: send a new prompt, or resume, to try again"
-        _stop(change, Failure("recovery_exhausted", why), state.seq)
-        return
-    if state.summarising:
-        change.emit(
-            events.CompactionContinued(None, UNKNOWN, attempt)
-            if state.compaction_requested
-            else events.CompactionFailed(UNKNOWN)
-        )
-    abandoned = state.step.message_id if state.step else None
-    if state.step:
-        _interrupt_step(change, state.step.message_id, UNKNOWN, None)
-    for call in state.calls:
-        if call.status != "running":
-            continue
-        if call.idempotent and call.id in claim.rerunnable:
-            change.emit(events.ToolRetried(call.id, attempt))
-        else:
-            abandoned = state.message.id if state.message else None
-            _fail_call(change, call.id, events.TOOL_INTERRUPTED, unknown=True)
-    if abandoned is None:
-        return
-    # A step whose calls run in turns can be abandoned twice. It still gets one continue.
-    already_continued = state.recovered_step == abandoned
-    change.emit(events.StepRecovered(abandoned, attempt))
-    if not already_continued:
-        digest = hashlib.blake2b(f"{state.id}/{abandoned}".encode(), digest_size=12).hexdigest()
-        change.emit(events.PromptAdmitted(f"msg_continue-{digest}", CONTINUE, "steer", synthetic=True))
-
-
-# Stopping, and status
-
-
-def _stop_or_ask_owner(change: Change, partial: commands.PartialOutput | None) -> None:
-    """Only the owner has the partial text, and only the owner can cancel the tools."""
-    if change.foreign:
-        change.state.claim = evolve(change.state.claim, stop_seq=change.state.seq)
-    else:
-        _stop(change, None, change.state.seq, partial)
-
-
-def _stop(
-    change: Change, error: Failure | None, held_through: int, partial: commands.PartialOutput | None = None
-) -> None:
-    """Ends the work, as failed with an error and as interrupted without. Inputs admitted later still run."""
-    state = change.state
-    _settle_open_work(change, UNKNOWN if error else INTERRUPTED, partial)
-    held_through = max(held_through, state.claim.stop_seq)
-    if error:
-        change.emit(events.StatusChanged("failed", "failed", error, held_through))
-    else:
-        change.emit(events.StatusChanged("idle", "interrupted", None, held_through))
-    state.claim = evolve(state.claim, epoch=state.claim.epoch + 1, owner=None, stop_seq=0)
-    _update_status(change)
-    change.stopped, change.wake = True, state.status == "running"
-
-
-def _settle_open_work(change: Change, error: Failure, partial: commands.PartialOutput | None) -> None:
-    state = change.state
-    if state.summarising or state.compaction_requested:
-        change.emit(events.CompactionFailed(error))
-    if state.step:
-        _interrupt_step(change, state.step.message_id, error, partial)
-    for call in state.calls:
-        if call.permission_id:
-            change.emit(events.PermissionReplied(call.permission_id, call.id, "withdrawn"))
-        _fail_call(change, call.id, events.TOOL_INTERRUPTED, unknown=call.status == "running")
-
-
-def _interrupt_step(change: Change, message_id: str, error: Failure, partial: commands.PartialOutput | None) -> None:
-    parts = partial.parts if partial and partial.message_id == message_id else ()
-    if error is UNKNOWN:
-        parts = (TextPart(error.message, "recovery:execution"),)
-    change.emit(events.StepInterrupted(message_id, error, parts))
-
-
-def _update_status(change: Change) -> None:
-    state = change.state
-    status = _status(state)
-    if status != state.status:
-        change.emit(_STATUS_EVENTS[status])
-    if status != "running" and (state.claim.owner or state.claim.stop_seq):
-        state.claim = evolve(state.claim, owner=None, stop_seq=0)
-
-
-def _status(state: SessionState) -> Status:
-    if state.calls:
-        can_act = state.claim.stop_seq or state.compaction_requested or state.in_flight or state.startable()
-        status: Status = "running" if can_act else "waiting"
-    elif state.step or state.compaction_requested or _has_step_to_take(state):
-        status = "running"
-    else:
-        return "failed" if state.status == "failed" else "idle"
-    return "waiting" if state.lacks_agent else status
-
-
-def _has_step_to_take(state: SessionState) -> bool:
-    """A drain that takes any step takes the held inputs too. One that only compacts does not."""
-    has_stepped = state.claim.owner is not None and state.message_seq > state.claim.claimed_seq
-    return state.continuing or any(has_stepped or not pending.held for pending in state.pending)
-
-
 RULES: dict[type[commands.Command[Any]], Callable[[Change, Any], object]] = {
     commands.Create: create,
     commands.Update: update,
@@ -449,9 +313,23 @@ RULES: dict[type[commands.Command[Any]], Callable[[Change, Any], object]] = {
     commands.CancelInput: cancel_input,
     commands.Resume: resume,
     commands.Interrupt: interrupt,
-    commands.AnswerPermission: answer_permission,
+    commands.AnswerPermission: waiting.answer_permission,
+    commands.Signal: waiting.signal,
+    commands.ResolveCall: waiting.resolve_call,
+    commands.CreateSchedule: timers.create_schedule,
+    commands.DeleteSchedule: timers.delete_schedule,
     commands.Abandon: abandon,
     commands.RequestCompaction: request_compaction,
     commands.AwaitAgent: await_agent,
     commands.Execute: execute,
+}
+DELIVERIES: dict[type[sends.Message], Callable[[Change, Any], None]] = {
+    sends.TimeUp: waiting.time_up,
+    sends.RetryNow: timers.retry_now,
+    sends.InputDue: timers.input_due,
+    sends.Fire: timers.fire,
+    sends.StartChild: waiting.start_child,
+    sends.StopChild: waiting.stop_child,
+    sends.DeleteChild: _drop_all,
+    sends.ChildReport: waiting.child_reported,
 }

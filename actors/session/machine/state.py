@@ -1,7 +1,7 @@
 """A session's state, in layers. None of it grows with the history.
 
 `Summary` is what callers see. `Head` adds what the rules keep and the `Claim`, and is the session's row. `SessionState`
-adds the pending inputs and the open message, which have rows of their own.
+adds the pending inputs, the kept signals and the open message, which have rows of their own.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from attrs import define, field, frozen
 from tercet.schema.codec import TRANSIENT
 from tercet.schema.json import JsonObject, copy_json
 from tercet.schema.messages import Failure, Message, ToolPart, Usage
-from tercet.schema.values import Delivery, Session, Status
+from tercet.schema.values import Delivery, Session, Status, WaitKind
 
 NO_USAGE = Usage()
 
@@ -25,6 +25,30 @@ class Pending:
     held: bool
     synthetic: bool
     has_metadata: bool = False
+    due_seq: int = 0
+    """Where it joined the queue, if that was not at its admission."""
+
+    @property
+    def queued_seq(self) -> int:
+        return self.due_seq or self.admitted_seq
+
+
+@frozen
+class KeptSignal:
+    seq: int
+    name: str
+
+
+@frozen
+class Recurring:
+    """A schedule. Its text is in the event at `seq`."""
+
+    id: str
+    seq: int
+    cron: str
+    timezone: str
+    next_at: str
+    last_input: str | None = None
 
 
 @frozen
@@ -36,17 +60,49 @@ class OpenStep:
 
 
 @frozen
+class OpenWait:
+    """Why a call is parked. An approval's `name` is its request's id, and `children` are those yet to end."""
+
+    kind: WaitKind
+    name: str | None = None
+    seq: int = 0
+    until: str | None = None
+    interruptible: bool = False
+    from_user: bool = False
+    children: tuple[str, ...] = ()
+    resources: tuple[str, ...] = ()
+    once_only: bool = False
+
+
+@frozen
 class OpenCall:
-    """A call with no outcome yet. Only a `running` one may have had an effect."""
+    """A call with no outcome yet. A `parked` one has a `wait`."""
 
     id: str
-    status: Literal["ready", "asking", "running"]
+    status: Literal["ready", "parked", "running"]
     idempotency_key: str
     idempotent: bool = False
-    permission_id: str | None = None
-    resources: tuple[str, ...] = ()
     repeats: str | None = None
     sequential: bool = False
+    durable: bool = False
+    asks_if_unknown: bool = False
+    wait: OpenWait | None = None
+    corrected: JsonObject | None = None
+    """The arguments that its approver gave."""
+    has_run: bool = False
+    """It has been parked or paused since its start."""
+    has_acted: bool = False
+    """It has started a step or a child, or has been unknown."""
+    entries: int = 0
+    """Its steps and waits so far."""
+    open_steps: int = 0
+    """Those that the present run of its body has started and not ended."""
+    pauses: int = 0
+    """Since its last step or wait."""
+
+    @property
+    def may_have_acted(self) -> bool:
+        return self.has_acted or self.status == "running"
 
 
 @frozen
@@ -82,6 +138,7 @@ class Summary:
     status: Status = "idle"
     seq: int = 0
     usage: Usage = NO_USAGE
+    children_usage: Usage = NO_USAGE
     error: Failure | None = None
     created_at: str = ""
     updated_at: str = ""
@@ -103,9 +160,14 @@ class Summary:
     def needs_drain(self) -> bool:
         return self.status == "running" or self.lacks_agent
 
+    @property
+    def waiting_for(self) -> tuple[WaitKind, ...]:
+        return ()
+
     def view(self) -> Session:
         fields = {name: getattr(self, name) for name in Summary.__annotations__}
-        return Session(owner=fields.pop("owned_by"), **fields | {"metadata": copy_json(self.metadata)})
+        fields["metadata"], fields["total_usage"] = copy_json(self.metadata), self.usage + fields.pop("children_usage")
+        return Session(owner=fields.pop("owned_by"), waiting_for=self.waiting_for, **fields)
 
 
 @define(slots=False, kw_only=True)
@@ -114,7 +176,10 @@ class Head(Summary):
     """The id of the first event. It tells this session from an earlier one that had the same id."""
     model_pinned: bool = False
     pending_from: int = 0
-    """The `admitted_seq` of the oldest pending input, or 0 if there is none."""
+    """The `admitted_seq` of the oldest input that is pending or for later, or 0 if there is none."""
+    signals_from: int = 0
+    """The same, of the kept signals."""
+    schedules: tuple[Recurring, ...] = ()
     step: OpenStep | None = None
     calls: tuple[OpenCall, ...] = ()
     step_agent: str | None = None
@@ -125,6 +190,7 @@ class Head(Summary):
     """Another step is owed. An interrupt or a failure clears this, and leaves `unanswered` for a resume."""
     steps: int = 0
     retries: int = 0
+    retry_at: str | None = None
     cut_in_a_row: int = 0
     recoveries: int = 0
     recovered_step: str | None = None
@@ -132,6 +198,13 @@ class Head(Summary):
     compaction_requested: bool = False
     summarising: bool = False
     """A request for a summary has started, and has no outcome yet."""
+
+    # Of a child.
+    parent_log_id: str | None = None
+    depth: int = 0
+    has_reported: bool = False
+    """Its parent has been sent the outcome of its task."""
+    unreported: Usage = NO_USAGE
 
     # Where the log has the latest of each.
     message_seq: int = 0
@@ -157,6 +230,12 @@ class Head(Summary):
         return self.step is not None or self.summarising or any(call.status == "running" for call in self.calls)
 
     @property
+    def waiting_for(self) -> tuple[WaitKind, ...]:
+        if self.status != "waiting":
+            return ()
+        return ("time",) if self.retry_at else tuple({call.wait.kind: None for call in self.calls if call.wait})
+
+    @property
     def settled_seq(self) -> int:
         """No message up to here will change."""
         return self.message_seq - 1 if self.calls else self.seq
@@ -165,6 +244,13 @@ class Head(Summary):
         """The ready calls whose turn it is. A sequential call waits for all before it, and all after it wait for it."""
         first = next((index for index, call in enumerate(self.calls) if call.sequential), len(self.calls))
         return [call for call in self.calls[: first or 1] if call.status == "ready"]
+
+    def parked(self) -> list[tuple[OpenCall, OpenWait]]:
+        """Oldest first."""
+        return sorted([(call, call.wait) for call in self.calls if call.wait], key=lambda each: each[1].seq)
+
+    def schedule(self, id: str) -> Recurring | None:
+        return next((each for each in self.schedules if each.id == id), None)
 
     def call(self, call_id: str) -> OpenCall:
         for call in self.calls:
@@ -178,6 +264,9 @@ class SessionState(Head):
     """Only a `Change` assigns to one, and only to its own copy. Every field's value is immutable."""
 
     pending: tuple[Pending, ...] = field(default=(), metadata=TRANSIENT)
+    later: tuple[Pending, ...] = field(default=(), metadata=TRANSIENT)
+    """Inputs that are not yet due."""
+    signals: tuple[KeptSignal, ...] = field(default=(), metadata=TRANSIENT)
     message: Message | None = field(default=None, metadata=TRANSIENT)
     """The message that holds `calls`, or that calls may still be added to."""
 
@@ -194,6 +283,9 @@ class SessionState(Head):
     def metadata_seq_after(self, promoted: Sequence[Pending]) -> int:
         real = [pending for pending in promoted if not pending.synthetic]
         return real[-1].has_metadata * real[-1].admitted_seq if real else self.metadata_seq
+
+    def arguments(self, call: OpenCall) -> JsonObject:
+        return self.part(call.id).arguments if call.corrected is None else call.corrected
 
     def part(self, call_id: str) -> ToolPart:
         for part in self.message.parts if self.message else ():

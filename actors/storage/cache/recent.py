@@ -35,7 +35,8 @@ class Recent:
         self._messages.update(change.messages)
         for seq, _, _, data in change.events:
             if type(data) is events.PromptAdmitted:
-                if len(data.text) <= MAX_PROMPT_CHARACTERS and not data.images and len(self._prompts) < MAX_INPUTS:
+                is_small = len(data.text) <= MAX_PROMPT_CHARACTERS and not data.images
+                if is_small and not data.at and len(self._prompts) < MAX_INPUTS:
                     self._prompts[data.id] = data
             elif type(data) is events.PromptCancelled:
                 self._prompts.pop(data.id, None)

@@ -89,14 +89,14 @@ def insert(sql: Sql, head: str, rows: Sequence[Sequence[SqlValue]], tail: str = 
         start += count
 
 
-def select_in(sql: Sql, statement: str, keys: Sequence[str]) -> list[Row]:
-    """Runs `statement`, in which `{keys}` stands for a list of values, over all of `keys` in order."""
+def select_in(sql: Sql, statement: str, keys: Sequence[str], *values: SqlValue) -> list[Row]:
+    """Runs `statement`, in which `{keys}` stands for a list of values, over all of `keys`. `values` follow it."""
     rows: list[Row] = []
     for start in range(0, len(keys), 256):
         chunk = list(keys[start : start + 256])
         chunk += chunk[-1:] * ((1 << (len(chunk) - 1).bit_length()) - len(chunk))
         marks = ",".join("?" * len(chunk))
-        rows += sql.execute(statement.replace("{keys}", marks), chunk * statement.count("{keys}"))
+        rows += sql.execute(statement.replace("{keys}", marks), [*chunk * statement.count("{keys}"), *values])
     return rows
 
 

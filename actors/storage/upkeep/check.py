@@ -31,7 +31,10 @@ _PROJECTIONS = {
     "session_input": INPUT_COLUMNS,
     "message": "seq, id, admitted_seq, data",
     "permission": "seq, id, asked_at, reply",
+    "wait": "seq, call_id, since, kind",
+    "signal": "seq, id, name, fingerprint, kept",
 }
+_TIMERS = "SELECT key FROM send WHERE session_id = ?"
 
 
 class Unsound(Exception):
@@ -117,6 +120,9 @@ def _check_session(sql: Sql, scratch: Sql, session_id: str) -> int:
             if stored != replayed and not (table == "message" and _same_message(stored, replayed)):
                 raise Unsound(_difference(table, stored, replayed))
     _compare_outputs(sql, session_id, cut_calls)
+    timers = ({key for (key,) in each.execute(_TIMERS, (session_id,))} for each in (scratch, sql))
+    if lost := next(timers) - next(timers):
+        raise Unsound(f"send lacks the row for its timer {_shown(min(lost))}")
     return state.seq
 
 

@@ -12,12 +12,20 @@ from attrs import frozen
 from tercet.actors.storage import queries
 from tercet.actors.storage.engines.database import Sql, one
 from tercet.schema import codec, events
-from tercet.schema.arguments import MAX_OWNER_BYTES, check_images, check_integer, check_metadata, check_name
+from tercet.schema.arguments import (
+    MAX_NAME_BYTES,
+    MAX_OWNER_BYTES,
+    check_images,
+    check_integer,
+    check_metadata,
+    check_name,
+)
 from tercet.schema.errors import Conflict, InvalidParams, LimitExceeded, Unavailable
 from tercet.schema.events import Record
 from tercet.schema.ids import CallId, EventId, MessageId, PermissionId, SessionId
 from tercet.schema.json import MAX_DEPTH, JsonObject, check_json
-from tercet.schema.maintenance import TOO_LONG_REMEDY, ExportPage, check_log_size, read_time
+from tercet.schema.maintenance import TOO_LONG_REMEDY, ExportPage, check_log_size
+from tercet.schema.times import read_time
 
 # An import is one transaction, which must end well within a node's lease.
 MAX_EVENTS = 100_000
@@ -28,11 +36,21 @@ _RESULTS = (events.ToolSucceeded.tag, events.ToolFailed.tag)
 _ID_FIELDS = {
     "message_id": MessageId,
     "call_id": CallId,
+    "child_id": SessionId,
+    "parent_log_id": EventId,
     "idempotency_key": CallId,
     "repeats": CallId,
     "parent_id": SessionId,
 }
-_NAME_BYTES = {"agent": 1024, "model": 1024, "directory": 8192, "workspace": 64, "owner": MAX_OWNER_BYTES}
+_NAME_BYTES = {
+    "agent": 1024,
+    "model": 1024,
+    "directory": 8192,
+    "workspace": 64,
+    "owner": MAX_OWNER_BYTES,
+    "signal_id": MAX_NAME_BYTES,
+    "schedule_id": MAX_NAME_BYTES,
+}
 
 
 @frozen
@@ -201,15 +219,17 @@ def _check_values(data: events.EventData) -> None:
             check_name(value, name, _NAME_BYTES[field.name])
         elif field.name == "metadata":
             check_metadata(value, name)
-        elif field.name == "usage":
+        elif field.name in ("usage", "spent"):
             for part, count in attrs.asdict(value).items():
                 check_integer(count, f"{name}.{part}", 0, MAX_COUNT)
-        elif field.name == "key_offered_until":
+        elif field.name in ("key_offered_until", "until", "at", "next_at"):
             read_time(value, name)
         elif field.type is int:
             check_integer(value, name, 0, MAX_COUNT)
     if isinstance(data, events.Created) and not data.directory.startswith("/"):
         raise InvalidParams(f"data.directory must be an absolute path, not {data.directory!r:.60}")
+    if isinstance(data, events.SignalReceived | events.ToolParked) and data.name is not None:
+        check_name(data.name, "data.name", 1024)
     if isinstance(data, events.PromptAdmitted):
         check_images(data.images)
         if not data.text.strip():

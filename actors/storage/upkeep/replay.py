@@ -11,6 +11,7 @@ from attrs import astuple, frozen
 from tercet.actors.session.machine import rules
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.state import SessionState
+from tercet.actors.session.machine.timers import MAX_SCHEDULES
 from tercet.actors.storage import queries
 from tercet.actors.storage.batch import Batch, Operation
 from tercet.actors.storage.engines.database import Row, Sql, select_in
@@ -23,6 +24,7 @@ from tercet.schema.events import Record, timestamp
 MAX_PENDING = 10_000
 MAX_PARTS = 4096
 MAX_TOKENS = 2**62
+_SIGNAL = "the signal id "
 
 
 @frozen
@@ -102,9 +104,12 @@ def _emit(change: Change, line: Line) -> None:
         raise InvalidParams(f"{events.PREFIX}{data.tag} does not fit the events before it: {error}") from None
     if line.whole_output is not None and isinstance(data, events.ToolSucceeded | events.ToolFailed):
         change.outputs[data.call_id] = line.whole_output
-    if len(state.pending) > MAX_PENDING or (state.message and len(state.message.parts) > MAX_PARTS):
+    if len(state.signals) > MAX_PENDING or len(state.schedules) > MAX_SCHEDULES:
+        raise LimitExceeded(f"the limits are {MAX_PENDING:,} kept signals, and {MAX_SCHEDULES} schedules")
+    if len(state.pending) + len(state.later) > MAX_PENDING or (state.message and len(state.message.parts) > MAX_PARTS):
         raise LimitExceeded(f"the limits are {MAX_PENDING:,} pending inputs, and {MAX_PARTS:,} parts in a message")
-    if getattr(data, "usage", None) and max(astuple(state.usage)) > MAX_TOKENS:
+    is_counted = getattr(data, "usage", None) or getattr(data, "spent", None)
+    if is_counted and max(astuple(state.usage + state.children_usage)) > MAX_TOKENS:
         raise LimitExceeded("the session's usage adds up to more than can be stored")
 
 
@@ -114,6 +119,8 @@ def _new_ids(line: Line) -> tuple[str, ...]:
             return line.id, id
         case events.StepStarted() | events.CompactionEnded() | events.ContextUpdated() if line.data.message_id:
             return line.id, line.data.message_id
+        case events.SignalReceived(signal_id=str(id)):
+            return line.id, _SIGNAL + id
     return (line.id,)
 
 
@@ -122,6 +129,9 @@ def _uses(sql: Sql, session_id: str, ids: dict[str, int]) -> Iterator[Row]:
     for table, prefix in (("session_input", "msg_"), ("message", "msg_"), ("permission", "per_")):
         keys = [id for id in ids if id.startswith(prefix)]
         yield from select_in(sql, f"SELECT id, session_id FROM {table} WHERE id IN ({{keys}})", keys)
+    for (id,) in list(sql.execute("SELECT id FROM signal WHERE session_id = ? AND id IS NOT NULL", (session_id,))):
+        if _SIGNAL + id in ids:
+            yield _SIGNAL + id, session_id
     for (call_id,) in list(sql.execute("SELECT call_id FROM tool_output WHERE session_id = ?", (session_id,))):
         if call_id in ids:
             yield call_id, session_id

@@ -13,6 +13,7 @@ from tercet.models.model import Model
 from tercet.schema.errors import InvalidParams
 from tercet.schema.json import check_text
 from tercet.tools.builtin import builtin_tools
+from tercet.tools.delegation import delegating_tool
 from tercet.tools.function import tool
 from tercet.tools.tool import Tool, ToolSource
 
@@ -50,6 +51,7 @@ class Agent:
     `model` is a model string or a `Model`; without one, the runtime's is used. `tools` takes tools, sources of tools
     and undecorated functions. `permissions` maps a tool's name, or a pattern of names, to `allow`, `ask` or `deny`, or
     to a mapping of resource patterns to those; the last match wins, and a rule that can guard nothing is refused.
+    In place of an action, a function `(arguments, context)` may return one for each call.
     `max_steps` bounds the steps after each prompt. Without `context`, an agent that has a built-in tool gets the
     built-in context sources.
     """
@@ -82,6 +84,15 @@ class Agent:
     def uses_workspace(self) -> bool:
         """Whether it has any built-in tool."""
         return any(each in builtin_tools for each in self.tools)
+
+    def as_tool(self, name: str | None = None, description: str | None = None) -> Tool:
+        """A tool that runs this agent in a child session, and gives its answer. It needs no other registration.
+
+        Args:
+            name: What the model calls it. The default is the agent's name.
+            description: Tells the model what to use it for.
+        """
+        return delegating_tool(self, name, description)
 
     def _check_model(self) -> None:
         model = self.model

@@ -13,6 +13,7 @@ from tercet.context.registry import ContextRegistry
 from tercet.models.model import Model
 from tercet.models.resolver import Models
 from tercet.schema.errors import InvalidParams
+from tercet.tools.delegation import delegate_of
 from tercet.workspace.local import LocalWorkspace
 from tercet.workspace.remote import RemoteWorkspace
 from tercet.workspace.workspace import Workspace
@@ -59,11 +60,13 @@ class Locations:
         default_model: str | Model,
         open_workspace: Callable[[str, str | None], Workspace],
     ) -> None:
-        self.agents = {agent.name: agent for agent in agents}
-        if len(self.agents) < len(agents):
+        self.offered = tuple({agent.name: None for agent in agents})
+        """The names of those that were given, as against the subagents that come with them."""
+        self.agents = with_subagents(agents)
+        if len(self.offered) < len(agents):
             raise InvalidParams("two agents have the same name: give each its own, with Agent(name=...)")
         self._models, self._default_model, self._open_workspace = models, default_model, open_workspace
-        given = [default_model, *(agent.model for agent in agents)]
+        given = [default_model, *(agent.model for agent in self.agents.values())]
         self._objects = {model.name: model for model in given if model is not None and not isinstance(model, str)}
         self._in_use: weakref.WeakValueDictionary[tuple[str, str | None], Location] = weakref.WeakValueDictionary()
         self._recent: dict[tuple[str, str | None], Location] = {}
@@ -97,3 +100,18 @@ class Locations:
             if isinstance(location.files, LocalWorkspace):
                 location.files.close()
         self._recent.clear()
+
+
+def with_subagents(agents: Sequence[Agent]) -> dict[str, Agent]:
+    found = {agent.name: agent for agent in agents}
+    unvisited = list(agents)
+    while unvisited:
+        for child in map(delegate_of, unvisited.pop().tools):
+            if isinstance(child, Agent) and child.name not in found:
+                found[child.name] = child
+                unvisited.append(child)
+            elif isinstance(child, Agent) and found[child.name] is not child:
+                raise InvalidParams(
+                    f"a subagent has the name of another agent, {child.name!r}: give it its own, with Agent(name=...)"
+                )
+    return found

@@ -1,21 +1,24 @@
 """An agent's permissions: how they are read, and the policy that they give each tool."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+import inspect
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import TypeAlias
+from typing import Any, TypeAlias, cast
 
 from tercet.agents.rule_checks import Key, unmatched_names
 from tercet.schema.errors import InvalidParams
-from tercet.schema.json import check_text
-from tercet.tools.tool import Tool, ToolSource
+from tercet.schema.json import JsonObject, check_text
+from tercet.tools.tool import Tool, ToolContext, ToolSource
 from tercet.workspace.policy import ACTIONS, ANYTHING, Action, Policy, Resource, Rule, matches
 from tercet.workspace.workspace import Workspace, WorkspaceError
 
-Permissions: TypeAlias = Mapping[str, Action | Mapping[str, Action]]
+RuleFunction: TypeAlias = Callable[[JsonObject, ToolContext], Action | Awaitable[Action]]
+Verdict: TypeAlias = Action | RuleFunction
+Permissions: TypeAlias = Mapping[str, Verdict | Mapping[str, Verdict]]
 
 
-class Rules(Mapping[str, Action | Mapping[str, Action]]):
+class Rules(Permissions):
     """Permissions that have been read, and cannot change.
 
     `is_merged` ones come from several sets, each checked where it was written. One may override another on purpose.
@@ -23,12 +26,12 @@ class Rules(Mapping[str, Action | Mapping[str, Action]]):
 
     def __init__(self, rules: Permissions, *, is_merged: bool = False) -> None:
         self._rules = {
-            name: rule if isinstance(rule, str) else MappingProxyType(dict(rule)) for name, rule in rules.items()
+            name: MappingProxyType(dict(rule)) if isinstance(rule, Mapping) else rule for name, rule in rules.items()
         }
         self.is_merged = is_merged
         self._reported: set[str] = set()
 
-    def __getitem__(self, name: str) -> Action | Mapping[str, Action]:
+    def __getitem__(self, name: str) -> Verdict | Mapping[str, Verdict]:
         return self._rules[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -47,10 +50,13 @@ class Rules(Mapping[str, Action | Mapping[str, Action]]):
         return names
 
 
-def policy_for(permissions: Permissions, tool: str, limited_by: str | None = None) -> Policy:
-    """The policy for `tool`. The rules of `limited_by` bind it too, unless they are blanket ones and it has its own."""
-    rules = _rules_for(permissions, tool)
-    limits = _rules_for(permissions, limited_by) if limited_by else ()
+def policy_for(permissions: Permissions, tool: str, limited_by: str | None = None, answer: Action = "ask") -> Policy:
+    """The policy for `tool`. The rules of `limited_by` bind it too, unless they are blanket ones and it has its own.
+
+    `answer` stands for what the tool's function says of a call. That of `limited_by` cannot be asked.
+    """
+    rules = _rules_for(permissions, tool, answer)
+    limits = _rules_for(permissions, limited_by, "ask") if limited_by else ()
     if rules and all(rule.pattern == ANYTHING for rule in limits):
         return Policy(rules)
     return Policy(rules, limits)
@@ -70,16 +76,26 @@ async def following_links(policy: Policy, resources: Sequence[Resource], workspa
     return policy.through_links(targets)
 
 
-def _rules_for(permissions: Permissions, tool: str) -> tuple[Rule, ...]:
+def blanket_for(permissions: Permissions, tool: str) -> Verdict | None:
+    """The last rule that covers every call of a tool."""
+    return next(
+        (verdict for pattern, verdict in reversed(_written_for(permissions, tool)) if not pattern.strip("*")), None
+    )
+
+
+def _written_for(permissions: Permissions, tool: str) -> list[tuple[str, Verdict]]:
+    given = (value for name, value in permissions.items() if matches(name, tool))
+    return [rule for value in given for rule in (value if isinstance(value, Mapping) else {ANYTHING: value}).items()]
+
+
+def _rules_for(permissions: Permissions, tool: str, answer: Action) -> tuple[Rule, ...]:
     rules: list[Rule] = []
-    for name, value in permissions.items():
-        if not matches(name, tool):
-            continue
-        for pattern, action in ({ANYTHING: value} if isinstance(value, str) else value).items():
-            if pattern.strip("*"):
-                rules.append(Rule(pattern, action))
-            else:
-                rules = [Rule(ANYTHING, action)]
+    for pattern, verdict in _written_for(permissions, tool):
+        action = answer if callable(verdict) else verdict
+        if pattern.strip("*"):
+            rules.append(Rule(pattern, action))
+        else:
+            rules = [Rule(ANYTHING, action)]
     return tuple(rules)
 
 
@@ -87,18 +103,24 @@ def key_in_code(*names: str) -> str:
     return "permissions" + "".join(f"[{name!r}]" for name in names)
 
 
-def read_permissions(given: Permissions | Mapping[str, str | Mapping[str, str]]) -> Rules:
+def read_permissions(
+    given: Permissions | Mapping[str, str | Callable[..., Any] | Mapping[str, str | Callable[..., Any]]],
+) -> Rules:
     return given if isinstance(given, Rules) else read_rules(given, key_in_code)
 
 
 def read_rules(given: object, key: Key) -> Rules:
     if not isinstance(given, Mapping):
         raise InvalidParams(f"an agent's permissions must map tool names to rules, not {given!r:.80}")
-    rules: dict[str, Action | Mapping[str, Action]] = {}
+    rules: dict[str, Verdict | Mapping[str, Verdict]] = {}
     for name, rule in given.items():
         where = key(_to_pattern(name, key()))
         if isinstance(rule, Mapping):
             rules[name] = {_to_pattern(each, where): _to_action(rule[each], key(name, each)) for each in rule}
+            if patterned := [each for each in rule if callable(rule[each]) and each.strip("*")]:
+                raise InvalidParams(
+                    f"{key(name, patterned[0])} is a function, which judges every call: put it under '*'"
+                )
         else:
             rules[name] = _to_action(rule, where)
     return Rules(rules)
@@ -113,7 +135,13 @@ def _to_pattern(given: object, where: str) -> str:
     return pattern
 
 
-def _to_action(given: object, where: str) -> Action:
+def _to_action(given: object, where: str) -> Verdict:
+    if callable(given):
+        try:
+            inspect.signature(given).bind({}, None)
+        except (TypeError, ValueError):
+            raise InvalidParams(f"{where} is a function, so it must take (arguments, context)") from None
+        return cast(RuleFunction, given)
     for action in ACTIONS:
         if given == action:
             return action

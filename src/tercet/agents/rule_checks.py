@@ -5,14 +5,17 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from attrs import frozen
 
 from tercet.schema.errors import InvalidParams
 from tercet.tools.mcp.server import McpServer
 from tercet.tools.tool import Tool, ToolSource
-from tercet.workspace.policy import ANYTHING, Action, Rule, includes, includes_paths, is_pattern, matches, strictest
+from tercet.workspace.policy import ANYTHING, Rule, includes, includes_paths, is_pattern, matches, strictest
+
+if TYPE_CHECKING:
+    from tercet.agents.permissions import Permissions
 
 Key: TypeAlias = Callable[..., str]
 """Spells the place of a rule for its author, from its tool's name and its pattern."""
@@ -53,9 +56,7 @@ class _Written:
         return not self.rule.pattern.strip("*")
 
 
-def check_rules(
-    permissions: Mapping[str, Action | Mapping[str, Action]], tools: _Tools, key: Key, unused: _Tools = ()
-) -> None:
+def check_rules(permissions: "Permissions", tools: _Tools, key: Key, unused: _Tools = ()) -> None:
     """Raises `InvalidParams` for a rule that can guard nothing, and logs one that is idle but leaves nothing open.
 
     `unused` are tools that no agent has, but that a rule may name all the same.
@@ -102,12 +103,12 @@ def unmatched_names(
             yield name
 
 
-def _in_order(permissions: Mapping[str, Action | Mapping[str, Action]]) -> Iterator[_Written]:
+def _in_order(permissions: "Permissions") -> Iterator[_Written]:
+    """A function counts as `ask`: it guards something, and may let a call through."""
     for name, value in permissions.items():
-        if isinstance(value, str):
-            yield _Written((name,), Rule(ANYTHING, value))
-        else:
-            yield from (_Written((name, pattern), Rule(pattern, action)) for pattern, action in value.items())
+        for pattern, verdict in (value if isinstance(value, Mapping) else {ANYTHING: value}).items():
+            keys = (name, pattern) if isinstance(value, Mapping) else (name,)
+            yield _Written(keys, Rule(pattern, "ask" if callable(verdict) else verdict))
 
 
 def _report(problem: str, *, is_open: bool) -> None:

@@ -1,44 +1,51 @@
 """One agent's tools in one workspace: what the model is offered, whether a call may run, and running it."""
 
+import inspect
 import logging
 import operator
-import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from functools import partial
+from typing import Any, TypeAlias
 
 import trio
 from attrs import evolve, frozen
 
 from tercet.agents.agent import Agent
-from tercet.agents.permissions import following_links, policy_for
+from tercet.agents.permissions import RuleFunction, blanket_for, following_links, policy_for
+from tercet.bridge.host import on_host
 from tercet.models.model import ToolSpec
 from tercet.schema.calls import JudgedCall, ToolResult
 from tercet.schema.errors import EffectUnknown, ToolInterrupted, Unavailable, sole_error
 from tercet.schema.events import TOOL_INTERRUPTED
-from tercet.schema.json import JsonObject, valid_text
+from tercet.schema.ids import CallId
+from tercet.schema.json import JsonObject, copy_json, valid_text
 from tercet.tools import output
 from tercet.tools.arguments import read_arguments
 from tercet.tools.builtin import READ
+from tercet.tools.durable import Suspended
+from tercet.tools.failures import explain, leaves_doubt
+from tercet.tools.threads import tool_threads
 from tercet.tools.tool import Scope, Tool, ToolContext, ToolError, ToolSource
 from tercet.user_code import holds, is_cancelled, raise_if_ending, run_abandonable
-from tercet.workspace.policy import ANYTHING, Action, Resource
+from tercet.workspace.policy import ACTIONS, ANYTHING, Action, Resource
 from tercet.workspace.workspace import Workspace, WorkspaceError
+
+ContextOf: TypeAlias = Callable[[str], Awaitable[ToolContext]]
+"""Makes the context of a call, from its id."""
 
 LOOKUP_TIMEOUT_SECONDS = 30
 
 _logger = logging.getLogger("tercet.tools")
-_names_doubt = re.compile(
-    "EffectUnknown|Timeout|TooSlow|ConnectionReset|ConnectionAborted|BrokenPipe|Disconnected|RemoteProtocol"
-).search
 
 
 @frozen
 class _Entry:
-    """`action` is what the rules say of every call, or `None` if that depends on the call's resources."""
+    """`action` is what the rules say of every call, or `None` if that depends on the call."""
 
     tool: Tool
     scope: Scope
     action: Action | None
+    function: RuleFunction | None = None
 
 
 class Toolbox:
@@ -60,30 +67,49 @@ class Toolbox:
             await self._refresh()
         return self._specs
 
+    def is_durable(self, name: str) -> bool:
+        return name in self._entries and self._entries[name].tool.durable
+
     async def judge(
-        self, name: str, arguments: JsonObject | str, granted: Callable[[str], Collection[str]]
+        self,
+        name: str,
+        arguments: JsonObject | str,
+        granted: Callable[[str], Collection[str]],
+        context_of: ContextOf | None = None,
     ) -> JudgedCall:
-        """Decides whether a call runs, waits for approval or fails. `granted` gives what `always` saved for a tool."""
+        """Decides whether a call runs, waits for approval or fails. `granted` gives what `always` saved for a tool.
+
+        Without `context_of`, a rule that is a function is taken to ask.
+        """
         stored: JsonObject = {}
         try:
             stored = read_arguments(arguments)
             entry = self._own.get(name) or await self._find(name)
             parsed = entry.tool.parse(stored)
+            tool, id = entry.tool, CallId.create()
+            if entry.function and context_of:
+                entry = self._entry_for(tool, await _consult(entry.function, name, stored, await context_of(id)))
             asking = () if entry.action == "allow" else await self._needing_approval(entry, parsed)
-            if asking and (ungranted := _ungranted(asking, granted(name))):
-                return JudgedCall(name, stored, "ask", "", ungranted, entry.tool.idempotent, entry.tool.sequential)
-            return JudgedCall(name, stored, "allow", "", (), entry.tool.idempotent, entry.tool.sequential)
+            ungranted = _ungranted(asking, granted(name) if tool.always else ()) if asking else ()
+            kind = (tool.idempotent, tool.sequential, None, tool.durable, tool.on_unknown == "ask", not tool.always)
+            return JudgedCall(name, stored, "ask" if ungranted else "allow", "", ungranted, *kind, id)
         except BaseException as error:
             raise_if_ending(error)
             _logger.debug("a call of %.64s cannot run", name, exc_info=error)
-            return JudgedCall(name, stored, "fail", valid_text(_explain(error)[:4000]))
+            return JudgedCall(name, stored, "fail", valid_text(explain(error)[:4000]))
 
-    async def run(self, name: str, arguments: JsonObject, context: ToolContext) -> ToolResult:
-        """Runs a call that was allowed or approved."""
+    async def run(
+        self, name: str, arguments: JsonObject, context: ToolContext, *, is_corrected: bool = False
+    ) -> ToolResult:
+        """Runs a call that was allowed or approved. No rule has seen the arguments of one that `is_corrected`."""
         has_started = False
         try:
             entry = self._own.get(name) or await self._find(name)
             parsed = entry.tool.parse(arguments)
+            if context._durable and not entry.tool.durable:
+                raise EffectUnknown(f"{name} is no longer a durable tool, so this call cannot go on.")
+            if entry.function and is_corrected:
+                entry = self._entry_for(entry.tool, await _consult(entry.function, name, arguments, context))
             if entry.action != "allow":
                 # Rules and links can change while a call waits for approval, and a denial must still hold.
                 await self._needing_approval(entry, parsed)
@@ -91,21 +117,18 @@ class Toolbox:
             return self._result(await _run_in_time(entry, parsed, context), context)
         except BaseException as error:
             raise_if_ending(error)
-            if holds(error, ToolInterrupted) or is_cancelled():
+            # How a suspended run ends is for its journal to say.
+            if holds(error, (ToolInterrupted, Suspended)) or is_cancelled():
                 return ToolResult(TOOL_INTERRUPTED, failed=True, unknown=True)
             session_id, kind = context.session_id, type(sole_error(error)).__name__
             _logger.info("%s: tool %.64s raised %s", session_id, name, kind, extra={"session_id": session_id})
             # The exception's text may quote the call's arguments.
             _logger.debug("%s: its traceback", session_id, exc_info=error, extra={"session_id": session_id})
-            result = self._result(_explain(error), context, failed=True, unknown=_leaves_doubt(error))
+            result = self._result(explain(error), context, failed=True, unknown=leaves_doubt(error))
             return evolve(result, is_verdict=has_started and isinstance(sole_error(error), ToolError | WorkspaceError))
 
     def _result(self, text: str, context: ToolContext, *, failed: bool = False, unknown: bool = False) -> ToolResult:
-        text = valid_text(text)
-        if output.fits(text):
-            return ToolResult(text, failed, None, unknown)
-        shown = output.cut(text, context.call_id, readable=self._can_page)
-        return ToolResult(shown, failed, output.storable(text), unknown)
+        return output.result(text, context.call_id, readable=self._can_page, failed=failed, unknown=unknown)
 
     async def _needing_approval(self, entry: _Entry, parsed: object) -> list[Resource]:
         """Raises `ToolError` if any resource is denied."""
@@ -154,14 +177,41 @@ class Toolbox:
         if (specs := _offered(entries.values())) != self._specs:
             self._specs = specs
 
-    def _entry_for(self, tool: Tool) -> _Entry:
-        policy = policy_for(self._permissions, tool.name, tool.limited_by)
+    def _entry_for(self, tool: Tool, answer: Action | None = None) -> _Entry:
+        """With `answer`, it is for one call, of which the tool's function has said that."""
+        policy = policy_for(self._permissions, tool.name, tool.limited_by, answer or "ask")
+        blanket = blanket_for(self._permissions, tool.name)
         action: Action | None = None
         if tool.resources is None:
             action = policy.decide(Resource(name=ANYTHING, default=tool.permission))
         elif policy.denies_everything():
             action = "deny"
-        return _Entry(tool, Scope(self._workspace, policy), action)
+        return _Entry(tool, Scope(self._workspace, policy), action, blanket if callable(blanket) else None)
+
+
+async def _consult(function: RuleFunction, name: str, arguments: JsonObject, context: ToolContext) -> Action:
+    """Raises `ToolError` unless the function gives an action."""
+    call = partial(function, copy_json(arguments), evolve(context, _durable=None))
+
+    async def run() -> Any:
+        is_async = inspect.iscoroutinefunction(function)
+        [answer] = [call()] if is_async else await tool_threads.run(lambda: [call()], f"the rule for {name}")
+        return await on_host(lambda: answer) if inspect.isawaitable(answer) else answer
+
+    try:
+        with trio.fail_after(LOOKUP_TIMEOUT_SECONDS):
+            answer = await run_abandonable(f"the rule for {name}", context.session_id, run)
+        if answer in ACTIONS:
+            return ACTIONS[ACTIONS.index(answer)]
+        problem = f"returned {answer!r:.60}, and not 'allow', 'ask' or 'deny'"
+    except BaseException as error:
+        raise_if_ending(error)
+        _logger.debug("%s: its traceback", context.session_id, exc_info=error)
+        problem = f"raised {type(sole_error(error)).__name__}"
+    _logger.warning(
+        "%s: the rule for %s %s", context.session_id, name, problem, extra={"session_id": context.session_id}
+    )
+    raise ToolError(f"Permission denied: the rule for {name} {problem}.")
 
 
 async def _tools_of(source: ToolSource, last: Sequence[Tool]) -> Sequence[Tool]:
@@ -200,34 +250,7 @@ async def _run_in_time(entry: _Entry, parsed: object, context: ToolContext) -> s
             raise_if_ending(error)
             if not timer.cancel_called:
                 raise
-            last_word = f" It then raised: {_explain(error):.2000}"
+            last_word = f" It then raised: {explain(error):.2000}"
     raise EffectUnknown(
         f"{tool.name} timed out after {tool.timeout:g} s. Its effect may still have happened.{last_word}"
     )
-
-
-def _leaves_doubt(error: BaseException) -> bool:
-    """Whether it is, holds or was caused by a timeout or a lost connection. Each library has classes of its own."""
-    found, seen = [error], set[int]()
-    while found:
-        each = found.pop()
-        if any(_names_doubt(kind.__name__) for kind in type(each).__mro__):
-            return True
-        seen.add(id(each))
-        cause = each.__cause__ if each.__suppress_context__ else each.__context__
-        inner = (cause, *(each.exceptions if isinstance(each, BaseExceptionGroup) else each.args))
-        found += [other for other in inner if isinstance(other, BaseException) and id(other) not in seen]
-    return False
-
-
-def _explain(error: BaseException) -> str:
-    error = sole_error(error)
-    if isinstance(error, BaseExceptionGroup):
-        return "\n".join(_explain(inner) for inner in error.exceptions[:10])
-    try:
-        message = str(error)
-    except Exception:
-        message = ""
-    if message and isinstance(error, ToolError | EffectUnknown | WorkspaceError | Unavailable):
-        return message
-    return f"{type(error).__name__}: {message}" if message else type(error).__name__

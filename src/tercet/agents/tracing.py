@@ -4,20 +4,21 @@ No span holds a prompt, an argument, a result or an error's message, since a mes
 Only a runtime that was given a tracer provider imports this module.
 """
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import trio
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
 
-from tercet.agents.toolbox import Toolbox
 from tercet.models.model import Answer, BuiltInModel, Model, ModelError, ModelRequest, ask
 from tercet.schema.calls import ToolResult
 from tercet.schema.errors import sole_error
 from tercet.schema.events import TOOL_INTERRUPTED
-from tercet.schema.json import JsonObject
 from tercet.tools.tool import ToolContext
+
+T = TypeVar("T")
 
 
 class Tracing:
@@ -27,13 +28,11 @@ class Tracing:
     def model(self, model: Model, agent: str) -> Model:
         return _TracedModel(self, model, agent)
 
-    async def run_tool(
-        self, toolbox: Toolbox, agent: str, name: str, arguments: JsonObject, context: ToolContext
-    ) -> ToolResult:
+    async def run_tool(self, run: Callable[[], Awaitable[T]], agent: str, name: str, context: ToolContext) -> T:
         attributes = {"gen_ai.tool.name": name, "gen_ai.tool.call.id": context.call_id, "gen_ai.tool.type": "function"}
         with self._span("execute_tool", name, SpanKind.INTERNAL, context.session_id, agent, attributes) as span:
-            result = await toolbox.run(name, arguments, context)
-            if result.failed:
+            result = await run()
+            if isinstance(result, ToolResult) and result.failed:
                 _fail(span, "interrupted" if result.text == TOOL_INTERRUPTED else "tool_error")
             return result
 

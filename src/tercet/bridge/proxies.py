@@ -14,7 +14,7 @@ from tercet.bridge import host
 from tercet.bridge.blocks import Block
 from tercet.bridge.loops import Loop, current_loop, run_on
 from tercet.schema.errors import Unavailable
-from tercet.schema.values import Delta, Event
+from tercet.schema.values import Update
 from tercet.schema.verbs import Transport
 
 T = TypeVar("T")
@@ -68,14 +68,16 @@ class _Posting:
 
 
 class _Transport(_Proxy):
-    def subscribe(self, session_id: str, after: int) -> AbstractAsyncContextManager[AsyncIterator[Event | Delta]]:
-        return Block(self._loop, lambda: _pumped(self._loop, self._inner.subscribe(session_id, after)))
+    def subscribe(
+        self, session_id: str, after: int, progress: bool
+    ) -> AbstractAsyncContextManager[AsyncIterator[Update]]:
+        return Block(self._loop, lambda: _pumped(self._loop, self._inner.subscribe(session_id, after, progress)))
 
 
 @asynccontextmanager
 async def _pumped(
-    loop: Loop, subscription: AbstractAsyncContextManager[AsyncIterator[Event | Delta]]
-) -> AsyncIterator[AsyncIterator[Event | Delta]]:
+    loop: Loop, subscription: AbstractAsyncContextManager[AsyncIterator[Update]]
+) -> AsyncIterator[AsyncIterator[Update]]:
     async with subscription as items, trio.open_nursery() as nursery:
         nursery.start_soon((stream := _Stream(loop)).pump, items)
         yield stream
@@ -87,19 +89,19 @@ class _Stream:
 
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
-        self._buffer: deque[Event | Delta] = deque()
+        self._buffer: deque[Update] = deque()
         self._ended: Exception | None = None
         self._filled, self._emptied = trio.lowlevel.ParkingLot(), trio.lowlevel.ParkingLot()
 
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Event | Delta:
+    async def __anext__(self) -> Update:
         while not self._buffer:
             await run_on(self._loop, self._fill)
         return self._buffer.popleft()
 
-    async def pump(self, items: AsyncIterator[Event | Delta]) -> None:
+    async def pump(self, items: AsyncIterator[Update]) -> None:
         try:
             async for item in items:
                 self._buffer.append(item)

@@ -1,5 +1,6 @@
 """`tercet chat`."""
 
+import math
 import os
 import re
 import signal
@@ -9,8 +10,16 @@ import trio
 
 from tercet.cli import process
 from tercet.cli.access import Embedded, Place, open_place
-from tercet.cli.conversation import Follower, Wanted, answer_request, open_session, title_for
-from tercet.cli.narrator import Narrator, data_of, show_request
+from tercet.cli.conversation import (
+    CHILDREN_POLL_SECONDS,
+    Follower,
+    Wanted,
+    answer_request,
+    open_session,
+    take_up,
+    title_for,
+)
+from tercet.cli.narrator import Narrator, choices_for, data_of, show_request
 from tercet.cli.options import Options
 from tercet.cli.screen import Key, Screen
 from tercet.cli.terminal import FRAME_SECONDS, Span, Writer, counted, one_line, spinner
@@ -98,8 +107,7 @@ class _Chat:
         async with trio.open_nursery() as self._nursery:
             await self._nursery.start(self._screen.run)
             await self._nursery.start(self._follower.run)
-            if isinstance(self._place, Embedded):
-                self._place.core.sessions.wake(self._handle.id)
+            await take_up(self._place, self._handle.id)
             for task in (self._keep_current, self._animate, self._obey):
                 self._nursery.start_soon(task)
             async for typed in self._screen.typed:
@@ -200,7 +208,9 @@ class _Chat:
                 if first is not None:
                     show_request(self._screen, first)
             self._show_status()
-            await self._is_stale.wait()
+            # A child's request is in the child's log.
+            with trio.move_on_after(CHILDREN_POLL_SECONDS if self._follower.status == "waiting" else math.inf):
+                await self._is_stale.wait()
 
     async def _animate(self) -> None:
         while True:
@@ -210,7 +220,12 @@ class _Chat:
     def _show_status(self) -> None:
         room = self._screen.columns - 12
         lines: list[list[Span]] = [
-            [(f"{'held' if each.held else each.delivery:>7}  {one_line(each.text, room)}", "dim")]
+            [
+                (
+                    f"{'held' if each.held else 'later' if each.at else each.delivery:>7}  {one_line(each.text, room)}",
+                    "dim",
+                )
+            ]
             for each in self._inputs[:SHOWN_INPUTS]
         ]
         if len(self._inputs) > SHOWN_INPUTS:
@@ -218,11 +233,13 @@ class _Chat:
         frame = spinner(trio.current_time())
         if self._request is not None:
             question = f"Allow {one_line(self._request.tool, 30)}?"
-            lines.append([(question, "yellow"), "  y yes · a always · n no · or a reason not to, then Enter"])
+            lines.append([(question, "yellow"), f"  {choices_for(self._request)}, then Enter"])
         elif self._is_compacting:
             lines.append([(f"{frame} compacting", "cyan"), (" · Ctrl-C stops", "dim")])
         elif self._follower.status == "running":
             lines.append([(f"{frame} working", "cyan"), (" · type to steer · Ctrl-C interrupts", "dim")])
+        elif self._follower.status == "waiting":
+            lines.append([("waiting", "yellow"), (" · Ctrl-C interrupts · Ctrl-D leaves it waiting", "dim")])
         else:
             can_resume = self._inputs or self._follower.status == "failed"
             lines.append([(f"{'/resume carries on' if can_resume else '/help'} · Ctrl-D leaves", "dim")])

@@ -10,7 +10,7 @@ from tercet.cli import flags
 
 if TYPE_CHECKING:
     from tercet.cli.options import Options
-    from tercet.schema.values import Status
+    from tercet.schema.values import Status, WaitKind
 
 T = TypeVar("T")
 
@@ -115,7 +115,7 @@ def run(
 
     Standard input is read if there is no PROMPT, or where it has a `-`. The answer goes to standard output and all
     else to standard error. Ctrl-C interrupts. The exit status is 0 only if the prompt completed, and 3 if a tool
-    needs approval and there is no terminal to ask on.
+    needs an answer that cannot be given here.
 
     \b
       tercet run "list files"
@@ -175,29 +175,91 @@ def show(id: str, full: bool, as_json: bool, **shared: Any) -> None:
 @tercet.command()
 @click.argument("id")
 @click.option("--always", is_flag=True, help="Also allow calls like this one from now on, in this directory.")
+@click.option("--arguments", metavar="JSON", help="Run it with these arguments, in place of the model's.")
+@flags.option("--by", "NAME", "Who approves, for the log.")
 @flags.store_or_server
-def approve(id: str, always: bool, **shared: Any) -> None:
+def approve(id: str, always: bool, arguments: str | None, by: str | None, **shared: Any) -> None:
     """Allow a tool call that waits for approval.
 
     ID is the request's, which starts with per_. With no server running, `tercet resume` then runs the call.
     """
     from tercet.cli.sessions import reply
 
-    _run(reply(_options(shared), id, "always" if always else "once", None))
+    _run(reply(_options(shared), id, "always" if always else "once", None, arguments, by))
 
 
 @tercet.command()
 @click.argument("id")
 @flags.option("--message", "TEXT", "Tell the model why, and let it go on.")
+@flags.option("--by", "NAME", "Who rejects, for the log.")
 @flags.store_or_server
-def reject(id: str, message: str | None, **shared: Any) -> None:
+def reject(id: str, message: str | None, by: str | None, **shared: Any) -> None:
     """Refuse a tool call that waits for approval.
 
     ID is the request's, which starts with per_. Without --message, the session stops as interrupted.
     """
     from tercet.cli.sessions import reply
 
-    _run(reply(_options(shared), id, "reject", message))
+    _run(reply(_options(shared), id, "reject", message, by=by))
+
+
+@tercet.command(short_help="List the tool calls that wait, and for what.")
+@click.argument("id", required=False)
+@flags.option(
+    "--kind",
+    "KIND",
+    "Only waits for an approval, signal, time, child or unknown.",
+    type=click.Choice(["approval", "signal", "time", "child", "unknown"]),
+)
+@flags.count("--limit", "The most waits to list.", 100)
+@flags.as_json()
+@flags.store_or_server
+def waits(id: str | None, kind: "WaitKind | None", limit: int, as_json: bool, **shared: Any) -> None:
+    """List the tool calls that wait, in the session ID or in all, oldest first, and how to answer each."""
+    from tercet.cli.waiting import list_waits
+
+    _run(list_waits(_options(shared), id, kind, limit, as_json))
+
+
+@tercet.command(short_help="Send a signal to a session.")
+@click.argument("id")
+@click.argument("name")
+@click.argument("value", required=False)
+@click.option("--id", "signal_id", metavar="TEXT", help="With an id, sending the signal again is harmless.")
+@flags.store_or_server
+def signal(id: str, name: str, value: str | None, signal_id: str | None, **shared: Any) -> None:
+    """End the oldest wait for NAME in the session ID, or keep the signal for the next.
+
+    VALUE is JSON, or `-` for standard input.
+    """
+    from tercet.cli.waiting import signal
+
+    _run(signal(_options(shared), id, name, value, signal_id))
+
+
+@tercet.command(short_help="Settle a tool call whose outcome is unknown.")
+@click.argument("id")
+@click.argument("call_id")
+@click.option("--output", metavar="TEXT", help="It succeeded, and gave this.")
+@click.option("--error", metavar="TEXT", help="It failed, and had no effect.")
+@click.option("--retry", is_flag=True, help="Run it again, under the same idempotency key.")
+@flags.store_or_server
+def resolve(id: str, call_id: str, output: str | None, error: str | None, retry: bool, **shared: Any) -> None:
+    """Say what became of a call that waits as unknown in the session ID. `tercet waits` lists those."""
+    from tercet.cli.waiting import resolve
+
+    _run(resolve(_options(shared), id, call_id, output, error, retry))
+
+
+@tercet.command()
+@click.argument("id")
+@flags.as_json()
+@flags.store_or_server
+def schedules(id: str, as_json: bool, **shared: Any) -> None:
+    """List a session's schedules."""
+    from tercet.cli.waiting import list_schedules
+
+    _run(list_schedules(_options(shared), id, as_json))
 
 
 @tercet.command(short_help="Carry on with a session, and print its answer.")
@@ -265,7 +327,7 @@ def backup(file: str, **shared: Any) -> None:
 def prune(older_than: timedelta, dry_run: bool, as_json: bool, **shared: Any) -> None:
     """Delete sessions that have not changed for a while.
 
-    A session that has work left, waits for approval or has a pending input is kept.
+    A session that has work left, waits, or has a pending input or a schedule is kept.
     """
     from tercet.cli.upkeep import prune
 

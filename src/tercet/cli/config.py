@@ -17,15 +17,17 @@ import attrs
 from attrs import field, frozen
 
 from tercet.agents.agent import Agent
-from tercet.agents.permissions import Permissions, Rules, policy_for, read_rules
+from tercet.agents.location import with_subagents
+from tercet.agents.permissions import Permissions, Rules, Verdict, blanket_for, policy_for, read_rules
 from tercet.agents.rule_checks import check_rules, may_match
 from tercet.models.resolver import Models, ModelSettings
 from tercet.schema import codec
 from tercet.schema.errors import InvalidParams, TercetError
 from tercet.tools.builtin import builtin_tools
+from tercet.tools.delegation import Delegation, delegate_of, delegating_tool
 from tercet.tools.mcp.server import McpServer
 from tercet.tools.tool import Tool, ToolSource
-from tercet.workspace.policy import ANYTHING, Action, Rule
+from tercet.workspace.policy import ANYTHING, Rule
 
 T = typing.TypeVar("T")
 
@@ -61,6 +63,8 @@ class _AgentTable:
     mcp: tuple[str, ...] = ()
     permissions: dict[str, Any] = field(factory=dict)
     max_steps: int | None = None
+    subagents: tuple[str, ...] = ()
+    description: str | None = None
 
 
 @frozen
@@ -89,12 +93,14 @@ def load_config(path: str | os.PathLike[str], app: Sequence[Agent] = ()) -> Conf
         shared = _permissions(file.permissions, "permissions")
 
         if file.agents is None:
-            agents = [_bind(agent, shared, servers.values()) for agent in app or [Agent(tools=builtin_tools)]]
+            agents = _bind_all(app or [Agent(tools=builtin_tools)], shared, servers.values())
         else:
-            agents = [_bind(agent, shared, ()) for agent in app]
-            agents += [_agent(name, table, shared, servers, models) for name, table in file.agents.items()]
+            agents = _bind_all(app, shared, ())
+            tables = {name: _table(table, _AgentTable, _key("agents", name)) for name, table in file.agents.items()}
+            described = {each.name: None for each in agents} | {name: each.description for name, each in tables.items()}
+            agents += [_agent(name, table, shared, servers, models, described) for name, table in tables.items()]
             _check_whole(agents, file.agents, servers)
-        in_use = [tool for agent in agents for tool in agent.tools]
+        in_use = [tool for agent in with_subagents(agents).values() for tool in agent.tools]
         check_rules(shared, in_use, functools.partial(_key, "permissions"), unused=builtin_tools)
         return Config(tuple(agents), file.model, MappingProxyType(models))
 
@@ -215,15 +221,22 @@ def _expand(text: str, where: str) -> str:
 
 
 def _agent(
-    name: str, data: object, shared: Permissions, servers: Mapping[str, McpServer], models: Mapping[str, ModelSettings]
+    name: str,
+    table: _AgentTable,
+    shared: Permissions,
+    servers: Mapping[str, McpServer],
+    models: Mapping[str, ModelSettings],
+    descriptions: Mapping[str, str | None],
 ) -> Agent:
     where = _key("agents", name)
-    table = _table(data, _AgentTable, where)
     _check_model(table.model, models, f"{where}.model")
     tools: list[Tool | ToolSource] = [
         *_pick(table.tools, {tool.name: tool for tool in builtin_tools}, f"{where}.tools", "tool"),
         *_pick(table.mcp, servers, f"{where}.mcp", "MCP server"),
     ]
+    described = _pick(table.subagents, descriptions, f"{where}.subagents", "agent")
+    with _at(f"{where}.subagents"):
+        tools += [delegating_tool(each, None, text) for each, text in zip(table.subagents, described, strict=True)]
     own = _permissions(table.permissions, f"{where}.permissions")
     check_rules(own, tools, functools.partial(_key, f"{where}.permissions"))
     permissions = _layered(tools, shared, own)
@@ -241,11 +254,23 @@ def _pick(names: Sequence[str], known: Mapping[str, T], where: str, kind: str) -
     return [known[name] for name in names]
 
 
-def _bind(agent: Agent, shared: Permissions, servers: Iterable[McpServer]) -> Agent:
-    """The file's rules come last, so that nothing in the agent's own can undo a deny."""
-    tools = (*agent.tools, *servers)
-    agent = attrs.evolve(agent, tools=tools)  # Which checks its own rules, now that it has all of its tools.
-    return attrs.evolve(agent, permissions=_layered(tools, agent.permissions, shared))
+def _bind_all(agents: Sequence[Agent], shared: Permissions, servers: Iterable[McpServer]) -> list[Agent]:
+    """The file's rules come last, so that nothing in an agent's own can undo a deny. They bind its subagents too."""
+
+    @functools.cache
+    def bind(agent: Agent) -> Agent:
+        tools = (*map(bind_subagent, agent.tools), *(servers if agent in agents else ()))
+        agent = attrs.evolve(agent, tools=tools)  # Which checks its own rules, now that it has all of its tools.
+        return attrs.evolve(agent, permissions=_layered(tools, agent.permissions, shared))
+
+    def bind_subagent(tool: Tool | ToolSource) -> Tool | ToolSource:
+        child = delegate_of(tool)
+        # The tool finds its agent by name, so only what the runtime registers has to change.
+        return (
+            attrs.evolve(typing.cast(Any, tool), function=Delegation(bind(child))) if isinstance(child, Agent) else tool
+        )
+
+    return list(map(bind, agents))
 
 
 def _check_whole(agents: Sequence[Agent], tables: Collection[str], servers: Mapping[str, McpServer]) -> None:
@@ -270,9 +295,9 @@ def _permissions(data: Mapping[str, object], where: str) -> Rules:
 
 def _layered(tools: Sequence[Tool | ToolSource], *layers: Permissions) -> Rules:
     """One mapping that decides, for `tools`, as the rules of all the layers would in a row."""
-    merged: dict[str, Action | Mapping[str, Action]] = {}
+    merged: dict[str, Verdict | Mapping[str, Verdict]] = {}
     for name, value in (item for layer in layers for item in layer.items()):
-        blanket = value if isinstance(value, str) else _last_wins(Rule(*rule) for rule in value.items()).get(ANYTHING)
+        blanket = blanket_for({ANYTHING: value}, name)
         if blanket and any(may_match(name, tool) for tool in tools):
             merged.pop(name, None)
             merged[name] = blanket
@@ -285,12 +310,15 @@ def _layered(tools: Sequence[Tool | ToolSource], *layers: Permissions) -> Rules:
         rules += [rule for policy in policies for rule in policy.limits if rule.action != "allow"]
         if rules:
             merged.pop(name, None)
-            merged[name] = _last_wins(rules)
+            merged[name] = patterns = _last_wins(rules)
+            last = next(filter(None, (blanket_for(layer, name) for layer in reversed(layers))), None)
+            if callable(last) and patterns.get(ANYTHING) == "ask":
+                patterns[ANYTHING] = last
     return Rules(merged, is_merged=True)
 
 
-def _last_wins(rules: Iterable[Rule]) -> dict[str, Action]:
-    ordered: dict[str, Action] = {}
+def _last_wins(rules: Iterable[Rule]) -> dict[str, Verdict]:
+    ordered: dict[str, Verdict] = {}
     for rule in rules:
         pattern = rule.pattern if rule.pattern.strip("*") else ANYTHING
         ordered.pop(pattern, None)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import trio
 from attrs import frozen
 
+from tercet.actors.storage import listings
 from tercet.cli.access import Embedded, Place
 from tercet.cli.narrator import data_of
 from tercet.cli.options import DEMO_NOTICE, Options
@@ -18,6 +19,7 @@ from tercet.schema.values import Delta, Event, PermissionReply, PermissionReques
 from tercet.tools.tool import ToolSource
 
 RECENT_EVENTS = 100
+CHILDREN_POLL_SECONDS = 0.25
 TITLE_CHARACTERS = 60
 REPLY_KEYS: dict[str, PermissionReply] = {
     "y": "once",
@@ -136,6 +138,13 @@ async def _check_model(place: Embedded, session: Session) -> None:
         raise InvalidParams(f"{session.id} last ran {session.model}: pass --model {session.model}, or another model")
 
 
+async def take_up(place: Place, session_id: str) -> None:
+    """A runtime in this process executes only the sessions that it is given, and so must be given the descendants."""
+    if isinstance(place, Embedded):
+        place.core.tree.adopt(await place.core.store.read(listings.tree, session_id))
+        place.core.sessions.wake(session_id)
+
+
 class Follower:
     """Passes on a session's events and live text from where `session` stood, and keeps its status."""
 
@@ -172,5 +181,7 @@ class Follower:
 async def answer_request(sessions: Sessions, request: PermissionRequest, typed: str) -> None:
     """Anything but a key of `REPLY_KEYS` rejects the call, and tells the model why. The first reply wins."""
     reply = REPLY_KEYS.get(typed.strip().lower())
+    if reply == "always" and request.once_only:
+        reply = "once"
     with contextlib.suppress(Conflict):
         await sessions.reply_permission(request.id, reply or "reject", message=None if reply else typed)

@@ -8,9 +8,9 @@ from tercet.cli.terminal import Span, Style, Writer, counted, one_line
 from tercet.schema import codec, events
 from tercet.schema.json import Json, JsonObject
 from tercet.schema.messages import ReasoningPart, text_of
-from tercet.schema.values import Delta, Event, PermissionRequest
+from tercet.schema.values import Delta, Event, PermissionRequest, WaitKind
 
-_REPLIES = {"once": "approved", "always": "approved, from now on"}
+_REPLIES = {"once": "approved{}", "always": "approved{}, from now on"}
 
 
 def data_of(event: Event) -> events.EventData | None:
@@ -63,7 +63,13 @@ class Narrator:
                 unknown = "; it may have taken effect" if data.unknown else ""
                 self._result("red", "✗", data.call_id, data.error + unknown)
             case events.PermissionReplied() if data.reply in _REPLIES:
-                self._note("green", "·", self._tool(data.call_id), _REPLIES[data.reply])
+                by = f" by {data.by}" if data.by else ""
+                corrected = "" if data.arguments is None else f", as {_summary(data.arguments)}"
+                self._note("green", "·", self._tool(data.call_id), _REPLIES[data.reply].format(by) + corrected)
+            case events.ToolStepStarted():
+                self._note("dim", "·", self._tool(data.call_id), f"step {data.name}")
+            case events.ToolParked():
+                self._note("yellow", "…", self._tool(data.call_id), describe_wait(data.kind, data.name, data.until))
             case _ if self._dialogue:
                 self._tell_dialogue(data)
 
@@ -168,6 +174,21 @@ class Narrator:
         room = max(self._notes.columns - len(head) - len(suffix) - 3, 40) if self._notes.is_terminal else 300
         tail: list[Span] = ["  ", (one_line(detail, room) + suffix, "dim")] if detail else []
         self._notes.line((head, style), *tail)
+
+
+def describe_wait(kind: WaitKind, name: str | None, until: str | None) -> str:
+    words = {
+        "approval": "needs approval",
+        "signal": f"waits for the signal {name!r}",
+        "time": "sleeps",
+        "child": f"waits for the agent {name}",
+        "unknown": "has an unknown outcome, which someone must settle",
+    }
+    return words[kind] + (f" until {until[:19]}Z" if until else "")
+
+
+def choices_for(request: PermissionRequest) -> str:
+    return f"y yes · {'' if request.once_only else 'a always · '}n no · or a reason not to"
 
 
 def show_request(writer: Writer, request: PermissionRequest) -> None:

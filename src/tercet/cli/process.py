@@ -13,7 +13,7 @@ import trio
 
 from tercet.bridge.host import LoopName, named
 from tercet.cli.terminal import harmless
-from tercet.tools.function import tool_threads
+from tercet.tools.threads import tool_threads
 from tercet.user_code import abandoned
 
 MAX_OPEN_FILES = 2**20

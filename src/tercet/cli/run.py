@@ -14,19 +14,30 @@ from attrs import evolve, frozen
 
 from tercet.cli import process
 from tercet.cli.access import Embedded, Place, open_place
-from tercet.cli.conversation import Follower, Wanted, answer_request, open_session, title_for
-from tercet.cli.narrator import Narrator, data_of, show_request
+from tercet.cli.conversation import (
+    CHILDREN_POLL_SECONDS,
+    Follower,
+    Wanted,
+    answer_request,
+    open_session,
+    take_up,
+    title_for,
+)
+from tercet.cli.narrator import Narrator, choices_for, data_of, show_request
 from tercet.cli.options import Options
 from tercet.cli.prompts import read_images, read_prompt
 from tercet.cli.terminal import FRAME_SECONDS, Writer, one_line, spinner
+from tercet.cli.waiting import show_waits, waits_below
 from tercet.schema import codec
 from tercet.schema.api import SessionHandle
 from tercet.schema.errors import InvalidParams, LimitExceeded
 from tercet.schema.ids import SessionId
 from tercet.schema.messages import ImagePart
-from tercet.schema.values import Delta, Event, Outcome, PermissionRequest, Session
+from tercet.schema.times import seconds_until
+from tercet.schema.values import Delta, Event, Outcome, PermissionRequest, Session, Wait
 
-NEEDS_APPROVAL = 3
+NEEDS_ANSWER = 3
+TIMEOUT_PATIENCE_SECONDS = 60
 QUIET_SECONDS = 1
 NO_ANSWER = {
     "answer": "the model ended its turn without any text",
@@ -106,11 +117,10 @@ class _Run:
             wait = partial(self._handle.wait, await self._admit(session, prompt))
         else:
             wait = partial(self._handle.resume)
-            if isinstance(self._place, Embedded):
-                self._place.core.sessions.wake(session.id)
+        await take_up(self._place, session.id)
         outcome = None
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._see_to_approvals, nursery.cancel_scope)
+            nursery.start_soon(self._see_to_waits, nursery.cancel_scope)
             if self._notes.is_terminal:
                 nursery.start_soon(self._show_life)
             if not self._narrator.streams and not self._as_json:
@@ -186,19 +196,31 @@ class _Run:
         elif isinstance(self._place, Embedded):
             self._notes.line(f"Stopping at the next boundary. To carry on: {self._resume_command()}")
 
-    async def _see_to_approvals(self, waiting: trio.CancelScope) -> None:
+    async def _see_to_waits(self, waiting: trio.CancelScope) -> None:
         """Asks only when nothing else is running, so that no output lands in the middle of a question."""
-        follower = self._follower
+        follower, sessions = self._follower, self._place.sessions
         while True:
-            seen = follower.seq
+            seen, pause = follower.seq, math.inf
             if follower.status == "waiting" and (session := await self._handle.get()).status == "waiting":
                 await follower.reach(session.seq)
-                seen = follower.seq
-                requests = await self._place.sessions.permission_requests(session.id)
+                seen, waits = follower.seq, await waits_below(sessions, session.id)
+                requests = () if waits is None else await sessions.permission_requests(session.id)
+                if "child" in session.waiting_for:
+                    pause = CHILDREN_POLL_SECONDS
                 if requests and not await self._ask(requests[0]):
                     self._say_how_to_approve(requests)
                     waiting.cancel()
-            await follower.reach(seen + 1)
+                elif not requests and (stuck := [wait for wait in waits or () if self._is_out_of_reach(wait)]):
+                    self._say_how_to_answer(stuck)
+                    waiting.cancel()
+            with trio.move_on_after(pause):
+                await follower.reach(seen + 1)
+
+    def _is_out_of_reach(self, wait: Wait) -> bool:
+        """While this process owns the store, no other can send a signal."""
+        if wait.kind == "signal" and isinstance(self._place, Embedded) and self._options.database is None:
+            return wait.until is None or seconds_until(wait.until) > TIMEOUT_PATIENCE_SECONDS
+        return wait.kind == "unknown"
 
     async def _ask(self, request: PermissionRequest) -> bool:
         """Returns whether there was anyone to ask."""
@@ -215,7 +237,7 @@ class _Run:
             typed = None
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._cancel_at_next_event, nursery.cancel_scope)
-                typed = await self._read_answer(keyboard)
+                typed = await self._read_answer(keyboard, request)
                 nursery.cancel_scope.cancel()
         finally:
             os.close(keyboard)
@@ -223,10 +245,10 @@ class _Run:
             await answer_request(self._place.sessions, request, typed)
         return typed != ""
 
-    async def _read_answer(self, keyboard: int) -> str:
+    async def _read_answer(self, keyboard: int, request: PermissionRequest) -> str:
         """Empty at the end of input."""
         while True:
-            self._notes.write(("  Allow it?", "bold"), (" y yes · a always · n no · or a reason not to: ", "dim"))
+            self._notes.write(("  Allow it?", "bold"), (f" {choices_for(request)}: ", "dim"))
             await trio.lowlevel.wait_readable(keyboard)
             line = os.read(keyboard, 4096).decode(errors="replace")
             if line.endswith("\n"):
@@ -240,7 +262,7 @@ class _Run:
         question.cancel()
 
     def _say_how_to_approve(self, requests: Sequence[PermissionRequest]) -> None:
-        self._status, notes, command = NEEDS_APPROVAL, self._notes, self._options.command
+        self._status, notes, command = NEEDS_ANSWER, self._notes, self._options.command
         for request in requests:
             show_request(notes, request)
             notes.line("  Approve it: ", (command("approve", request.id), "cyan"))
@@ -248,6 +270,11 @@ class _Run:
         notes.line(
             "There is no terminal to ask on, so the session waits. Afterwards: ", (self._resume_command(), "cyan")
         )
+
+    def _say_how_to_answer(self, waits: Sequence[Wait]) -> None:
+        self._status = NEEDS_ANSWER
+        show_waits(self._notes, self._options, waits)
+        self._notes.line("The session waits. Afterwards: ", (self._resume_command(), "cyan"))
 
     def _resume_command(self) -> str:
         return self._options.command("resume", self._handle.id, executes=True)

@@ -13,14 +13,23 @@ from tercet.cli.narrator import Narrator, show_request
 from tercet.cli.options import Options
 from tercet.cli.progress import Progress
 from tercet.cli.terminal import Span, Style, Writer, counted, one_line
+from tercet.cli.waiting import read_json, say_how_to_go_on, show_waits
 from tercet.schema import codec
 from tercet.schema.api import SessionHandle, Sessions
 from tercet.schema.arguments import MAX_PAGE
+from tercet.schema.errors import InvalidParams
 from tercet.schema.ids import PermissionId, SessionId
 from tercet.schema.messages import Message
 from tercet.schema.values import Event, PermissionReply, PermissionRequest, Session, Status
 
 _STATUS_STYLES: dict[str, Style] = {"idle": "dim", "running": "cyan", "waiting": "yellow", "failed": "red"}
+_WAITS = {
+    "approval": "approval",
+    "signal": "a signal",
+    "time": "a time",
+    "child": "its subagents",
+    "unknown": "someone to settle an unknown call",
+}
 _AGES = (("d", 86_400), ("h", 3600), ("min", 60))
 
 
@@ -59,8 +68,10 @@ async def show(options: Options, session_id: str, full: bool, as_json: bool) -> 
         handle = place.sessions.session(session_id)
         session, inputs = await handle.get(), await handle.inputs()
         requests = await place.sessions.permission_requests(session_id)
+        waits = [wait for wait in await place.sessions.waits(session_id) if wait.kind != "approval"]
         if as_json:
-            _write_json(out, session=session, messages=await _messages(handle), inputs=inputs, requests=requests)
+            messages = await _messages(handle)
+            _write_json(out, session=session, messages=messages, inputs=inputs, requests=requests, waits=waits)
             return
         _write_heading(out, session)
         narrator = Narrator(out, out, dialogue=True, full=full)
@@ -69,15 +80,15 @@ async def show(options: Options, session_id: str, full: bool, as_json: bool) -> 
         is_unattended = isinstance(place, Embedded) and options.database is None
     out.line()
     for pending in inputs:
-        out.line(
-            ("held" if pending.held else f"pending {pending.delivery}", "yellow"), "  ", one_line(pending.text, 200)
-        )
+        stage = f"for {pending.at[:19]}Z" if pending.at else f"pending {pending.delivery}"
+        out.line(("held" if pending.held else stage, "yellow"), "  ", one_line(pending.text, 200))
+    show_waits(out, options, waits)
     for request in requests:
         show_request(out, request)
         out.line("  Approve it: ", (options.command("approve", request.id), "cyan"))
     why = _why(session, requests, is_unattended)
     out.line((session.status, _STATUS_STYLES[session.status]), f": {why}" if why else "")
-    if session.status == "failed" or any(pending.held for pending in inputs) or (why and not requests):
+    if session.status == "failed" or any(pending.held for pending in inputs) or (why and not (requests or waits)):
         out.line("To carry on: ", (options.command("resume", session_id), "cyan"))
 
 
@@ -90,20 +101,25 @@ async def _find_request(sessions: Sessions, request_id: str) -> PermissionReques
             return found
 
 
-async def reply(options: Options, request_id: str, answer: PermissionReply, message: str | None) -> None:
+async def reply(
+    options: Options,
+    request_id: str,
+    answer: PermissionReply,
+    message: str | None,
+    arguments: str | None = None,
+    by: str | None = None,
+) -> None:
     notes = Writer(sys.stderr)
     PermissionId.check(request_id, "ID")
+    corrected = None if arguments is None else read_json(arguments, "--arguments")
+    if arguments is not None and not isinstance(corrected, dict):
+        raise InvalidParams("--arguments must be a JSON object, with all of the call's arguments")
     async with open_place(options) as place:
         request = await _find_request(place.sessions, request_id)
-        await place.sessions.reply_permission(request_id, answer, message=message)
+        await place.sessions.reply_permission(request_id, answer, message=message, arguments=corrected, by=by)
         notes.line(f"{'Rejected' if answer == 'reject' else 'Approved'} {request.tool if request else request_id}.")
-        if request is not None and isinstance(place, Embedded) and options.database is None:
-            session = await place.sessions.session(request.session_id).get()
-            if session.status == "running":
-                notes.line(
-                    "No server is running. To carry on, with the same --app or --config: ",
-                    (options.command("resume", session.id), "cyan"),
-                )
+        if request is not None:
+            await say_how_to_go_on(place, options, request.session_id)
 
 
 async def interrupt(options: Options, session_id: str, drop_pending: bool) -> None:
@@ -153,6 +169,8 @@ def _why(session: Session, requests: Sequence[PermissionRequest], is_unattended:
     if requests:
         others = f", and {counted(len(requests) - 1, 'other call')}" if len(requests) > 1 else ""
         return f"needs approval for {one_line(requests[0].tool, 80)} ({requests[0].id}){others}"
+    if session.waiting_for:
+        return f"waits for {' and '.join(_WAITS[kind] for kind in session.waiting_for)}"
     if session.status == "running" and is_unattended:
         return "has work left, and waits for `tercet serve` or `tercet resume`"
     return ""

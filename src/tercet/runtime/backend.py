@@ -18,15 +18,15 @@ from tercet.actors.storage import keyed_state, queries, tokens
 from tercet.actors.storage.batch import SetState
 from tercet.actors.storage.state import StoredState
 from tercet.bridge.loops import current_loop
-from tercet.runtime import listing, maintenance, verbs
+from tercet.runtime import listing, maintenance, verbs, waiting
 from tercet.runtime.core import Core
 from tercet.schema import codec
-from tercet.schema.arguments import check_integer
+from tercet.schema.arguments import check_flag, check_integer
 from tercet.schema.events import Record
 from tercet.schema.ids import SessionId
 from tercet.schema.json import Json, check_json, copy_json
 from tercet.schema.maintenance import Imported
-from tercet.schema.values import ActorStatistics, Delta, Event, StateEntry, Synced, User
+from tercet.schema.values import ActorStatistics, Delta, Progress, StateEntry, Synced, Update, User
 from tercet.schema.verbs import VERBS, Verb
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ def _handler(verb: Verb) -> Callable[..., Awaitable[Any]]:
     """The command that names a verb, or else the function that has its name."""
     if command := next((each for each in RULES if each.verb == verb.name), None):
         return partial(_write, verb, command)
-    for module in (verbs, listing, maintenance):
+    for module in (verbs, listing, waiting, maintenance):
         if inspect.isfunction(found := vars(module).get(verb.declaration.__name__)):
             return found
     raise LookupError(f"no command in RULES names the verb {verb.name}, and no function serves it")
@@ -111,8 +111,8 @@ class Backend:
         return read() if self._store.user is None else checked()
 
     @asynccontextmanager
-    async def subscribe(self, session_id: str, after: int) -> AsyncIterator[AsyncIterator[Event | Delta]]:
-        with self.subscription(session_id, after) as subscription:
+    async def subscribe(self, session_id: str, after: int, progress: bool) -> AsyncIterator[AsyncIterator[Update]]:
+        with self.subscription(session_id, after, progress) as subscription:
             await self._store.head(session_id)
             yield _Stream(subscription)
 
@@ -122,9 +122,11 @@ class Backend:
     # For a gateway, which sends events without decoding them.
 
     @contextmanager
-    def subscription(self, session_id: str, after: int) -> Iterator[Subscription]:
+    def subscription(self, session_id: str, after: int, progress: bool) -> Iterator[Subscription]:
         hub, id = self._core.services.hub, SessionId.check(session_id, "session_id")
-        subscription = Subscription(hub, self._store, id, check_integer(after, "after", 0))
+        subscription = Subscription(
+            hub, self._store, id, check_integer(after, "after", 0), check_flag(progress, "progress")
+        )
         with hub.following(subscription):
             yield subscription
 
@@ -167,12 +169,12 @@ class Backend:
 class _Stream:
     def __init__(self, subscription: Subscription) -> None:
         self._subscription = subscription
-        self._ready: list[Record | Delta] = []
+        self._ready: list[Record | Delta | Progress] = []
 
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Event | Delta:
+    async def __anext__(self) -> Update:
         await trio.lowlevel.checkpoint()
         while not self._ready:
             notices = await self._subscription.receive()

@@ -66,7 +66,7 @@ class Core:
             else Models(base_url=settings.base_url, context_window=settings.context_window, aliases=settings.models)
         )
         self.locations = Locations(settings.agents, self._models, settings.model, self._open_workspace)
-        for agent in settings.agents:
+        for agent in self.locations.agents.values():
             self.locations.model(agent, None)
 
     @property
@@ -134,7 +134,8 @@ class Core:
             from tercet.agents.tracing import Tracing
 
             tracing = Tracing(settings.tracer_provider)
-        sources = {id(each): each for agent in settings.agents for each in agent.tools if isinstance(each, ToolSource)}
+        agents = self.locations.agents.values()
+        sources = {id(each): each for agent in agents for each in agent.tools if isinstance(each, ToolSource)}
         return Tree(
             database,
             hot,

@@ -1,4 +1,4 @@
-"""Serves the verbs that span a runtime's sessions: making them, listing them, and their approvals."""
+"""Serves the verbs that span a runtime's sessions: making them, and listing them."""
 
 import contextlib
 import os
@@ -13,13 +13,10 @@ from tercet.runtime.verbs import MAX_TITLE_BYTES, choose_model
 from tercet.schema import events
 from tercet.schema.arguments import MAX_PAGE, check_choice, check_integer, check_metadata, check_name, check_owner
 from tercet.schema.errors import InvalidParams, NotFound
-from tercet.schema.ids import PermissionId, SessionId
+from tercet.schema.ids import SessionId
 from tercet.schema.json import JsonObject, check_text
-from tercet.schema.values import Listing, PermissionReply, PermissionRequest, Session, SessionPage, Status
+from tercet.schema.values import Session, SessionPage, Status
 from tercet.workspace.wire import check_workspace_name
-
-MAX_MESSAGE_BYTES = 16_384
-_TIME, _ID = "[0-9T:.Z+-]{20,40}", "[A-Za-z0-9_.:-]{1,120}"
 
 
 async def create_session(
@@ -68,32 +65,12 @@ async def list_sessions(
         None if parent is None else SessionId.check(parent, "parent"),
         check_metadata(metadata),
     )
-    before = None if cursor is None else _read_cursor(cursor, f"{_TIME}/ses_{_ID}")
+    before = None if cursor is None else read_cursor(cursor)
     await trio.lowlevel.checkpoint()
     read = core.store.scan if status or metadata else core.store.read
     found = await read(listings.sessions, wanted, before, limit + 1)
     sessions = tuple(summary.view() for summary in found[:limit])
     return SessionPage(sessions, f"{sessions[-1].created_at}/{sessions[-1].id}" if len(found) > limit else None)
-
-
-async def permission_requests(
-    core: Core, session_id: str | None, cursor: str | None, limit: int
-) -> Listing[PermissionRequest]:
-    check_integer(limit, "limit", 1, MAX_PAGE)
-    time, seq, id = ("", "0", "") if cursor is None else _read_cursor(cursor, rf"{_TIME}/[0-9]{{1,18}}/per_{_ID}")
-    await trio.lowlevel.checkpoint()
-    if session_id is not None:
-        await core.store.head(session_id)
-    return await core.store.read(listings.permission_requests, session_id, core.store.user, (time, int(seq), id), limit)
-
-
-async def reply_permission(core: Core, id: str, reply: PermissionReply, message: str | None) -> None:
-    PermissionId.check(id, "id")
-    check_choice(reply, "reply", PermissionReply)
-    if message is not None:
-        message = check_text(message, "message", MAX_MESSAGE_BYTES).strip() or None
-    session_id = await core.store.read(listings.permission_session, id, core.store.user)
-    await core.store.write(commands.AnswerPermission(session_id, id, reply, message))
 
 
 async def _existing(
@@ -130,7 +107,10 @@ def _place(core: Core, directory: str | None, workspace: str | None) -> str:
     return os.path.normpath(f"/{below}")
 
 
-def _read_cursor(cursor: str, form: str) -> list[str]:
-    if not (isinstance(cursor, str) and re.fullmatch(form, cursor)):
+def read_cursor(cursor: str, between: str = "") -> list[str]:
+    """A time, whatever matches `between`, and a session's id."""
+    if not (
+        isinstance(cursor, str) and re.fullmatch(f"[0-9T:.Z+-]{{20,40}}/{between}ses_[A-Za-z0-9_.:-]{{1,120}}", cursor)
+    ):
         raise InvalidParams(f"cursor must be one that an earlier page gave, not {cursor!r:.60}")
     return cursor.split("/")

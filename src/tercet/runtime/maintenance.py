@@ -15,7 +15,8 @@ from tercet.runtime.core import Core
 from tercet.schema.arguments import check_flag
 from tercet.schema.errors import Conflict, Damaged, NotFound
 from tercet.schema.ids import SessionId
-from tercet.schema.maintenance import CheckPage, ExportPage, Imported, PrunePage, read_time
+from tercet.schema.maintenance import CheckPage, ExportPage, Imported, PrunePage
+from tercet.schema.times import read_time
 from tercet.schema.values import Session
 
 PRUNE_SESSIONS = 200
@@ -35,7 +36,7 @@ async def prune(core: Core, before: str, dry_run: bool, cursor: str | None) -> P
     check_flag(dry_run, "dry_run")
     after = "" if cursor is None else SessionId.check(cursor, "cursor")
     old, cursor = await core.store.scan(_older_than, read_time(before, "before"), after)
-    due = [state for state in old if not state.at_work and not state.pending_from]
+    due = [state for state in old if not (state.at_work or state.pending_from or state.schedules)]
     deleted = [state.id for state in due] if dry_run else await _delete(core, due)
     return PrunePage(tuple(deleted), len(old) - len(deleted), cursor)
 

@@ -6,7 +6,8 @@ import re
 import sqlite3
 from pathlib import Path
 
-from tercet.actors.storage import queries
+from tercet.actors.session.machine.sends import AT_ONCE
+from tercet.actors.storage import delivery, queries
 from tercet.actors.storage.engines.sqlite import FILE_NAME
 from tercet.actors.storage.engines.sqlite_files import sibling
 from tercet.schema.errors import InvalidParams
@@ -39,15 +40,18 @@ def stored_tenants(data: Path) -> list[str]:
     return [name for name in names if _is_name(name)]
 
 
-def may_have_work(directory: Path) -> bool:
-    """Whether a session is running, or the store cannot say. It only reads, and it blocks."""
+def next_work(directory: Path) -> str | None:
+    """When a store next has work: at once if a session is running, or if it cannot say. It only reads, and blocks."""
     path = directory / FILE_NAME
     if not os.path.exists(path):
-        return False
+        return None
     # A store that was closed has no log, and reading it in the usual way would leave one behind.
     mode = "mode=ro" if os.path.exists(sibling(path, "-wal")) else "immutable=1"
     try:
         with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?{mode}", 1, uri=True)) as store:
-            return bool(queries.running(store, ("", ""), 1, None))
+            if queries.running(store, ("", ""), 1, None):
+                return AT_ONCE
+            has_sends = store.execute("SELECT 1 FROM sqlite_master WHERE name = 'send'").fetchall()
+            return delivery.earliest(store) if has_sends else None
     except sqlite3.Error:
-        return True
+        return AT_ONCE

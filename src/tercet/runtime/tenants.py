@@ -11,6 +11,7 @@ it takes it out of the table in the same breath, so nobody gets hold of a runtim
 """
 
 import contextlib
+import heapq
 import logging
 import math
 import resource
@@ -24,13 +25,15 @@ import trio
 from attrs import evolve
 
 from tercet.actors.mailbox import Mailbox
-from tercet.actors.storage import queries
+from tercet.actors.storage import delivery, queries
 from tercet.runtime.backend import Load
 from tercet.runtime.core import Core
 from tercet.runtime.runtime import Runtime, backend_of, open_core
 from tercet.runtime.settings import Settings
-from tercet.runtime.tenant_stores import may_have_work, stored_tenants, tenant_directory
+from tercet.runtime.tenant_stores import next_work, stored_tenants, tenant_directory
+from tercet.schema import times
 from tercet.schema.errors import InvalidParams, TercetError, Unavailable
+from tercet.schema.events import timestamp
 from tercet.workspace.connections import ConnectedWorkspaces
 
 DESCRIPTORS_EACH = 9
@@ -103,6 +106,9 @@ class Tenants:
         self._closing: dict[str, Tenant] = {}
         self._workspaces: WeakValueDictionary[str, ConnectedWorkspaces] = WeakValueDictionary()
         self._unfinished: set[str] = set()
+        self._alarms: list[tuple[str, str]] = []
+        """A heap of the times at which closed tenants have work. `_due` has the one that holds for each."""
+        self._due: dict[str, str] = {}
         self._slots, self._opening = trio.Semaphore(self.max_open), trio.Semaphore(CONCURRENT_OPENINGS)
         self._recovering = trio.Semaphore(CONCURRENT_RECOVERIES)
         self._crowded = trio.Event()
@@ -221,6 +227,7 @@ class Tenants:
             # A write whose caller had gone may have landed after the tenant was found idle.
             if _has_work(core):
                 self._recover_soon(tenant.name, 0)
+            self._open_at(tenant.name, _next_send(core))
         logger.debug("The tenant %s is closed", tenant.name)
 
     def _dismiss(self, tenant: Tenant) -> None:
@@ -234,6 +241,7 @@ class Tenants:
             with trio.move_on_after(HURRIED_LOOK_SECONDS if self._slots.statistics().tasks_waiting else LOOK_SECONDS):
                 await self._crowded.wait()
             self._crowded, now = trio.Event(), trio.current_time()
+            self._open_those_due()
             unused = [tenant for tenant in self._current.values() if tenant.is_open and not tenant.users]
             idle = []
             for tenant in unused:
@@ -254,7 +262,22 @@ class Tenants:
             logger.error("Cannot look for unfinished work in %s: %s", error.filename, error.strerror)
             return
         for name in names:
-            if await trio.to_thread.run_sync(may_have_work, tenant_directory(data, name)):
+            if (due_at := await trio.to_thread.run_sync(next_work, tenant_directory(data, name))) is not None:
+                self._open_at(name, min(due_at, self._due.get(name, due_at)))
+
+    def _open_at(self, name: str, due_at: str | None) -> None:
+        if due_at is None:
+            self._due.pop(name, None)
+        elif self._due.get(name) != due_at:
+            self._due[name] = due_at
+            heapq.heappush(self._alarms, (due_at, name))
+            self._open_those_due()
+
+    def _open_those_due(self) -> None:
+        while self._alarms and self._alarms[0][0] <= timestamp():
+            due_at, name = heapq.heappop(self._alarms)
+            if self._due.get(name) == due_at:
+                del self._due[name]
                 self._recover_soon(name, 0)
 
     def _recover_soon(self, name: str, delay_seconds: float) -> None:
@@ -292,10 +315,17 @@ def host_settings(settings: Settings) -> Settings:
     return evolve(settings, executes="own")
 
 
+def _next_send(core: Core) -> str | None:
+    try:
+        return core.services.placement.database.read_nowait(delivery.earliest)
+    except Unavailable:
+        return times.after(timestamp(), MAX_RETRY_SECONDS)
+
+
 def _has_work(core: Core) -> bool:
-    """A session that waits for approval has none, and nor has one that this process cannot run."""
+    """A session whose calls are parked has none, and nor has one that this process cannot run."""
     placement = core.services.placement
-    if core.sessions.drains:
+    if core.sessions.drains or ((due_at := _next_send(core)) is not None and due_at <= timestamp()):
         return True
     try:
         limit = len(placement.unserved) + 1

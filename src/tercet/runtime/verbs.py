@@ -5,12 +5,13 @@ A verb that is one command needs nothing here: its command names it. The rest re
 
 from collections.abc import Awaitable, Container, Sequence
 from contextlib import suppress
+from datetime import datetime
 
 import trio
 from attrs import evolve
 
 from tercet.actors.session.machine import commands
-from tercet.actors.storage import queries
+from tercet.actors.storage import listings, queries
 from tercet.actors.storage.batch import DeleteSession
 from tercet.runtime import outcomes
 from tercet.runtime.core import Core
@@ -22,12 +23,14 @@ from tercet.schema.arguments import (
     check_integer,
     check_metadata,
     check_name,
+    check_prompt,
 )
-from tercet.schema.errors import Conflict, Damaged, InvalidParams, NotFound
+from tercet.schema.errors import Conflict, Damaged, InvalidParams, NotFound, Unavailable
 from tercet.schema.events import PromptAdmitted, Record, Updated
 from tercet.schema.ids import CallId, MessageId
 from tercet.schema.json import JsonObject, check_text
 from tercet.schema.messages import ImagePart, Message
+from tercet.schema.times import read_time
 from tercet.schema.values import Delivery, EventPage, MessagePage, Outcome, OutputPage, PendingInput, Receipt, Session
 
 MAX_TITLE_BYTES = 4096
@@ -55,6 +58,7 @@ async def delete(core: Core, session_id: str) -> None:
         with suppress(Damaged):
             await interrupt(core, session_id, False)
         if await core.store.write(DeleteSession(session_id)):
+            await _await_sends(core)
             return
     raise Conflict(f"{session_id} keeps getting new work: stop prompting it, and delete it again")
 
@@ -68,10 +72,9 @@ def prompt(
     resume: bool,
     images: Sequence[ImagePart],
     metadata: JsonObject | None,
+    at: datetime | None,
 ) -> Awaitable[Receipt]:
-    check_text(text, "text", core.settings.max_prompt_bytes)
-    if not text or text.isspace():
-        raise InvalidParams("text must not be blank")
+    check_prompt(text, "text", core.settings.max_prompt_bytes)
     data = PromptAdmitted(
         MessageId.create() if id is None else MessageId.check(id, "id"),
         text,
@@ -81,6 +84,10 @@ def prompt(
         metadata=check_metadata(metadata) or None,
         from_user=bool(metadata) and core.store.user is not None,
     )
+    if at is not None:
+        if data.held:
+            raise InvalidParams("at asks for work at that time, and resume=false for none: leave one of them out")
+        data = evolve(data, delivery="queue", at=read_time(at, "at"))
     command = commands.Admit(session_id, data, id is not None, core.settings.max_pending_inputs, _all_agents(core))
     return core.sessions.admit(core.store, command).wait()
 
@@ -115,6 +122,8 @@ async def interrupt(core: Core, session_id: str, drop_pending: bool) -> bool:
         if state is not None and state.claim.stop_seq:
             await outcomes.of_work(core.services, state)
         await core.sessions.await_cleanup(session_id)
+        if state is not None:
+            await _await_descendants(core, session_id)
     return state is not None
 
 
@@ -156,8 +165,24 @@ async def output(core: Core, session_id: str, call_id: str, offset: int, limit: 
 
 def choose_model(core: Core, agent: str | None, model: str | None) -> str:
     """The name of the model that a session would run. Raises `InvalidParams` for an agent or model that cannot run."""
+    if core.store.user is not None and agent is not None and agent not in core.locations.offered:
+        raise InvalidParams(f"agent must be one of {', '.join(core.locations.offered)}, not {agent!r:.60}")
     pinned = None if model is None else check_name(model, "model", MAX_MODEL_BYTES)
     return core.locations.model(core.locations.agent(agent), pinned).name
+
+
+async def _await_sends(core: Core) -> None:
+    with trio.move_on_after(CLEANUP_TIMEOUT_SECONDS):
+        await core.tree.await_sends()
+
+
+async def _await_descendants(core: Core, session_id: str) -> None:
+    """The interrupt is committed, and reaches them whatever becomes of this."""
+    with suppress(Unavailable):
+        if len(tree := await core.store.read(listings.tree, session_id)) > 1:
+            await core.tree.await_sends()
+            for id in tree[1:]:
+                await core.sessions.await_cleanup(id)
 
 
 def _all_agents(core: Core) -> Container[str] | None:

@@ -2,16 +2,18 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Protocol
+from datetime import datetime
+from typing import Any, Protocol, overload
 
-from tercet.schema.ids import MessageId, SessionId
-from tercet.schema.json import JsonObject
+from tercet.schema.ids import MessageId, SessionId, SignalId
+from tercet.schema.json import Json, JsonObject
 from tercet.schema.messages import ImagePart
 from tercet.schema.values import (
     Delivery,
     Delta,
     Event,
     EventPage,
+    Grant,
     Listing,
     MessagePage,
     Outcome,
@@ -20,9 +22,13 @@ from tercet.schema.values import (
     PermissionReply,
     PermissionRequest,
     Receipt,
+    Schedule,
     Session,
     SessionPage,
     Status,
+    Update,
+    Wait,
+    WaitKind,
 )
 from tercet.schema.verbs import Transport, Verb, verb
 
@@ -53,7 +59,7 @@ class SessionHandle(Protocol):
 
     @verb("session.delete", "writes")
     async def delete(self) -> None:
-        """Interrupts the session, then removes it with its whole log."""
+        """Interrupts the session, then removes it with its whole log. Its descendants go too."""
 
     @verb("session.prompt", "prompt", new_id=MessageId)
     async def prompt(
@@ -65,6 +71,7 @@ class SessionHandle(Protocol):
         resume: bool = True,
         images: Sequence[ImagePart] = (),
         metadata: JsonObject | None = None,
+        at: datetime | None = None,
     ) -> Receipt:
         """Sends a message to the agent, and returns once it is saved. `wait` gives the answer.
 
@@ -73,9 +80,10 @@ class SessionHandle(Protocol):
             delivery: `steer` joins the work under way before its next step; `queue` waits until that work is done.
             resume: If false, the message is only saved, and goes along with the session's next work.
             metadata: A small JSON object, which is shown on the message and which tools can read.
+            at: A time with its zone. The message is saved now, and joins the queue then.
 
         Raises:
-            Conflict: The id was used for another session, text, delivery or metadata.
+            Conflict: The id was used for another session, text, delivery, metadata or time.
             LimitExceeded: The prompt is too large, or too many are pending.
         """
 
@@ -89,7 +97,10 @@ class SessionHandle(Protocol):
 
     @verb("session.interrupt", "write", result_field="interrupted")
     async def interrupt(self, *, drop_pending: bool = False) -> bool:
-        """Stops the work and holds the pending inputs, or drops them. Returns whether there was work to stop."""
+        """Stops the work and holds the pending inputs, or drops them. Returns whether there was work to stop.
+
+        Parked calls fail, and their children are interrupted. Schedules stay, as do undropped inputs for later.
+        """
 
     @verb("session.compact", "work")
     async def compact(self) -> Outcome:
@@ -103,8 +114,19 @@ class SessionHandle(Protocol):
     async def events(self, *, after: int = 0, limit: int = 100) -> EventPage:
         """The log after a sequence number."""
 
-    def subscribe(self, *, after: int = 0) -> AbstractAsyncContextManager[AsyncIterator[Event | Delta]]:
-        """Each event after a sequence number, once and in order, and the live text between them."""
+    @overload
+    def subscribe(self, *, after: int = 0) -> AbstractAsyncContextManager[AsyncIterator[Event | Delta]]: ...
+
+    @overload
+    def subscribe(self, *, after: int = 0, progress: bool) -> AbstractAsyncContextManager[AsyncIterator[Update]]: ...
+
+    def subscribe(
+        self, *, after: int = 0, progress: bool = False
+    ) -> AbstractAsyncContextManager[AsyncIterator[Update]]:
+        """Each event after a sequence number, once and in order, and the live text between them.
+
+        With `progress`, tools' live output comes too.
+        """
 
     @verb("input.list", "read", result_field="inputs")
     async def inputs(self) -> tuple[PendingInput, ...]:
@@ -117,6 +139,39 @@ class SessionHandle(Protocol):
     @verb("session.output", "read")
     async def output(self, call_id: str, *, offset: int = 0, limit: int = 50_000) -> OutputPage:
         """Pages through a tool's output that was cut for the model."""
+
+    @verb("session.signal", "write", new_id=SignalId, result_field="delivered")
+    async def signal(self, name: str, value: Json = None, *, id: str | None = None) -> bool:
+        """Ends the oldest wait of that name, or is kept for the next. Returns whether a wait has taken it.
+
+        Args:
+            id: Any text of up to 256 bytes, such as a webhook's own id. With one, sending it again is harmless.
+
+        Raises:
+            Conflict: The id was used for another name or value.
+            LimitExceeded: The value is too large, or 1,000 signals are kept.
+        """
+
+    @verb("session.resolve_call", "writes")
+    async def resolve_call(
+        self, call_id: str, *, output: str | None = None, error: str | None = None, retry: bool = False
+    ) -> None:
+        """Settles a call that waits as unknown: says what it gave, says how it failed, or runs it again under its key.
+
+        Give one of the three. The first answer wins: a later one raises `Conflict`.
+        """
+
+    @verb("schedule.create", "write", repeatable=True)
+    async def schedule(self, text: str, *, id: str, cron: str, timezone: str = "UTC") -> Schedule:
+        """Queues a prompt at each time that a cron expression names. It replaces a schedule that has the same id."""
+
+    @verb("schedule.list", "read", result_field="schedules")
+    async def schedules(self) -> tuple[Schedule, ...]:
+        """The session's schedules, oldest first."""
+
+    @verb("schedule.delete", "write")
+    async def unschedule(self, id: str) -> None:
+        """Ends a schedule. A prompt that it has already queued stays."""
 
 
 class Sessions(Protocol):
@@ -164,11 +219,47 @@ class Sessions(Protocol):
     async def permission_requests(
         self, session_id: str | None = None, *, cursor: str | None = None, limit: int = 1000
     ) -> Listing[PermissionRequest]:
-        """The calls that wait for approval, oldest first. If the result has a `cursor`, pass it to get the next."""
+        """The calls that wait for approval, oldest first. Those of a session include its descendants'.
+
+        If the result has a `cursor`, pass it to get the next page.
+        """
 
     @verb("permission.reply", "writes")
-    async def reply_permission(self, id: str, reply: PermissionReply, *, message: str | None = None) -> None:
-        """Answers a request. The first reply wins: a later one raises `Conflict`."""
+    async def reply_permission(
+        self,
+        id: str,
+        reply: PermissionReply,
+        *,
+        message: str | None = None,
+        arguments: JsonObject | None = None,
+        by: str | None = None,
+    ) -> None:
+        """Answers a request. The first reply wins: a later one raises `Conflict`.
+
+        Args:
+            message: Tells the model why it was rejected. Without one, a rejection stops the work.
+            arguments: With `once`, the call runs with these in place of the model's, and the model is told.
+            by: Who answered, for the log.
+        """
+
+    @verb("wait.list", "read", result_field="waits")
+    async def waits(
+        self,
+        session_id: str | None = None,
+        *,
+        kind: WaitKind | None = None,
+        cursor: str | None = None,
+        limit: int = 1000,
+    ) -> Listing[Wait]:
+        """The parked calls, oldest first. If the result has a `cursor`, pass it to get the next page."""
+
+    @verb("grant.list", "read", result_field="grants")
+    async def grants(self, *, owner: str | None = None, cursor: str | None = None, limit: int = 1000) -> Listing[Grant]:
+        """What replies of `always` have allowed. If the result has a `cursor`, pass it to get the next page."""
+
+    @verb("grant.revoke", "write")
+    async def revoke_grant(self, id: str) -> None:
+        """Takes a grant back, so that such calls ask again."""
 
 
 class Sender:
@@ -200,8 +291,8 @@ class Handle(Sender, SessionHandle):
     def __repr__(self) -> str:
         return f"<session {self.id}>"
 
-    def subscribe(self, *, after: int = 0) -> AbstractAsyncContextManager[AsyncIterator[Event | Delta]]:
-        return self._transport.subscribe(self.id, after)
+    def subscribe(self, *, after: int = 0, progress: bool = False) -> AbstractAsyncContextManager[AsyncIterator[Any]]:
+        return self._transport.subscribe(self.id, after, progress)
 
 
 class Handles(Sender, Sessions):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, get_args
 import orjson
 
 from tercet.schema.errors import InvalidParams, LimitExceeded
-from tercet.schema.json import JsonObject, check_json, check_text, copy_json
+from tercet.schema.json import Json, JsonObject, check_json, check_text, copy_json
 from tercet.schema.messages import ImagePart
 
 T = TypeVar("T")
@@ -19,6 +19,8 @@ MAX_SEQ = 2**63 - 2
 MAX_OWNER_BYTES = 256
 MAX_METADATA_BYTES = 16_384
 MAX_METADATA_DEPTH = 32
+MAX_NAME_BYTES = 256
+MAX_VALUE_BYTES = 4 * 2**20
 MAX_IMAGES = 20
 MAX_IMAGE_CHARACTERS = 5 * 2**20
 MAX_ALL_IMAGE_CHARACTERS = 8 * 2**20
@@ -72,6 +74,20 @@ def check_metadata(value: object, field: str = "metadata") -> JsonObject | None:
     if (size := len(orjson.dumps(value))) > MAX_METADATA_BYTES:
         raise LimitExceeded(f"{field} has {size:,} bytes as JSON, and the limit is {MAX_METADATA_BYTES:,}")
     return dict(copy_json(value))
+
+
+def check_value(value: object, field: str) -> Json:
+    """JSON that goes into the log: a step's result, a signal's value, a wait's request. Returns it as it reads back."""
+    check_json(value, field)
+    if len(encoded := orjson.dumps(value)) > MAX_VALUE_BYTES:
+        raise LimitExceeded(f"{field} has {len(encoded):,} bytes as JSON, and the limit is {MAX_VALUE_BYTES:,}")
+    return orjson.loads(encoded)
+
+
+def check_prompt(text: object, field: str, max_bytes: int) -> str:
+    if not (checked := check_text(text, field, max_bytes)) or checked.isspace():
+        raise InvalidParams(f"{field} must not be blank")
+    return checked
 
 
 def check_images(images: Sequence[ImagePart]) -> tuple[ImagePart, ...]:

@@ -4,6 +4,7 @@ from typing import Literal
 
 from attrs import field, frozen
 
+from tercet.schema.events import ChildStarted, ToolParked
 from tercet.schema.ids import CallId
 from tercet.schema.json import JsonObject
 
@@ -20,6 +21,9 @@ class JudgedCall:
     idempotent: bool = False
     sequential: bool = False
     opaque: JsonObject | None = None
+    durable: bool = False
+    asks_if_unknown: bool = False
+    once_only: bool = False
     id: str = field(factory=CallId.create, eq=False)
 
 
@@ -33,3 +37,12 @@ class ToolResult:
     unknown: bool = False
     is_verdict: bool = field(default=False, eq=False)
     """The tool chose to fail. Only that, or success, settles the doubt that an earlier attempt has left."""
+
+
+@frozen
+class Parking:
+    """A durable call's wish to wait, for `seconds` at most. The rules work out `until`."""
+
+    data: ToolParked
+    seconds: float | None = None
+    children: tuple[ChildStarted, ...] = ()

@@ -7,6 +7,8 @@ coerces nothing. `load` and `decode` read what Tercet wrote, and pass over field
 import types
 import typing
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import datetime
 from typing import Any, Literal, TypeVar
 
 import attrs
@@ -158,6 +160,12 @@ def _strict_scalar(value: Any, kind: type) -> Any:
     raise _Mismatch(_JSON_NAMES[kind], value)
 
 
+def _strict_time(value: Any, _: type) -> datetime:
+    with suppress(ValueError, TypeError):
+        return datetime.fromisoformat(value.upper() if isinstance(value, str) else value)
+    raise _Mismatch("a time with its offset, such as 2026-01-31T08:00:00Z", value)
+
+
 def _shaped(shape: type, hook: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def structure(value: Any, kind: Any) -> Any:
         if not isinstance(value, shape):
@@ -171,6 +179,7 @@ def _strict_converter() -> cattrs.Converter:
     strict = cattrs.Converter(forbid_extra_keys=True)
     for scalar in (str, int, float, bool):
         strict.register_structure_hook(scalar, _strict_scalar)
+    strict.register_structure_hook(datetime, _strict_time)
     strict.register_structure_hook_func(_made_of(Literal), _strict_choice)
     strict.register_structure_hook_factory(_made_of(typing.Union, types.UnionType), _strict_union)
     strict.register_structure_hook_factory(

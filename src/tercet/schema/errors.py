@@ -1,6 +1,6 @@
 """The errors that Tercet raises on purpose. Each `type` is also the error's name on the wire."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 
 class TercetError(Exception):
@@ -10,7 +10,7 @@ class TercetError(Exception):
 
 
 class NotFound(TercetError):
-    """No such session, input, call or permission request."""
+    """No such session, input, call, permission request, grant or schedule."""
 
     type = "not_found"
 
@@ -54,6 +54,17 @@ class EffectUnknown(Exception):
 
     The call is then unknown, as after a crash: the model's first repeat of it gets the same idempotency key.
     """
+
+
+class WaitEnded(Exception):
+    """A durable tool's `wait_for` ended with no signal: its time ran out, or it was interruptible and a steer came."""
+
+    def __init__(self, reason: Literal["timeout", "prompt"], name: str = "") -> None:
+        super().__init__(reason, name)
+        self.reason, self.name = reason, name
+
+    def __str__(self) -> str:
+        return f"The wait for {self.name!r} ended: {'it timed out' if self.reason == 'timeout' else 'a prompt came'}"
 
 
 class ToolInterrupted(EffectUnknown):

@@ -2,14 +2,14 @@
 
 import zlib
 from datetime import UTC, datetime
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, TypeAlias
 
 import orjson
 from attrs import frozen
 
-from tercet.schema.json import JsonObject
+from tercet.schema.json import Json, JsonObject
 from tercet.schema.messages import Failure, ImagePart, ReasoningPart, TextPart, Usage
-from tercet.schema.values import Delivery, Event, PermissionReply, Status
+from tercet.schema.values import Delivery, Event, Outcome, PermissionReply, Status
 
 PREFIX = "session."
 TOOL_INTERRUPTED = "Tool execution interrupted"
@@ -26,7 +26,10 @@ class EventData:
 
 @frozen
 class Created(EventData):
-    """A pinned model was chosen for this session. Any other follows the agent's."""
+    """A pinned model was chosen for this session. Any other follows the agent's.
+
+    `parent_log_id` is the id of the parent's first event, and `depth` counts the ancestors.
+    """
 
     tag = "created"
     agent: str
@@ -38,6 +41,8 @@ class Created(EventData):
     owner: str | None = None
     metadata: JsonObject | None = None
     parent_id: str | None = None
+    parent_log_id: str | None = None
+    depth: int = 0
 
 
 @frozen
@@ -68,7 +73,7 @@ class StatusChanged(EventData):
 
 @frozen
 class PromptAdmitted(EventData):
-    """`from_user` marks metadata that a gateway's user supplied."""
+    """`from_user` marks metadata that a gateway's user supplied. With `at`, it is not pending until `prompt.due`."""
 
     tag = "prompt.admitted"
     id: str
@@ -79,6 +84,17 @@ class PromptAdmitted(EventData):
     synthetic: bool = False
     metadata: JsonObject | None = None
     from_user: bool = False
+    at: str | None = None
+    schedule_id: str | None = None
+
+
+@frozen
+class PromptDue(EventData):
+    """An input joins the end of the queue: one for later, or a schedule's that was held."""
+
+    tag = "prompt.due"
+    id: str
+    held: bool = False
 
 
 @frozen
@@ -151,10 +167,18 @@ class StepRecovered(EventData):
 
 @frozen
 class RetryScheduled(EventData):
+    """With `until`, the provider asked for the wait, and no step starts before `retry.due`."""
+
     tag = "retry.scheduled"
     attempt: int
     delay_seconds: float
     error: Failure
+    until: str | None = None
+
+
+@frozen
+class RetryDue(EventData):
+    tag = "retry.due"
 
 
 @frozen
@@ -174,6 +198,8 @@ class ToolCalled(EventData):
     opaque: JsonObject | None = None
     repeats: str | None = None
     sequential: bool = False
+    durable: bool = False
+    asks_if_unknown: bool = False
 
 
 @frozen
@@ -215,6 +241,144 @@ class ToolRetried(EventData):
 
 
 @frozen
+class ToolStepStarted(EventData):
+    """`index` is its place among the call's steps and waits. A step that runs again starts again under its index."""
+
+    tag = "tool.step_started"
+    call_id: str
+    index: int
+    name: str
+    idempotent: bool = False
+
+
+@frozen
+class ToolStepEnded(EventData):
+    """The error's type names the exception's class. With `unknown`, the step's effect may have happened."""
+
+    tag = "tool.step_ended"
+    call_id: str
+    index: int
+    result: Json = None
+    error: Failure | None = None
+    unknown: bool = False
+
+
+@frozen
+class ToolParked(EventData):
+    """`name` is that of a signal, or of the children's agent. A call that waits for approval has `permission.asked`."""
+
+    tag = "tool.parked"
+    call_id: str
+    kind: Literal["signal", "time", "child", "unknown"]
+    name: str | None = None
+    request: Json = None
+    until: str | None = None
+    interruptible: bool = False
+    from_user: bool = False
+
+
+WakeReason: TypeAlias = Literal["signal", "time", "prompt", "children", "resolved", "retry", "withdrawn"]
+
+
+@frozen
+class ToolWoken(EventData):
+    """`signal_seq` is the `signal.received` that it consumes. `by` is the user who settled an unknown call."""
+
+    tag = "tool.woken"
+    call_id: str
+    reason: WakeReason
+    signal_seq: int = 0
+    by: str | None = None
+
+
+@frozen
+class ToolPaused(EventData):
+    """A durable call's body has stopped between two steps, at a handover or a crash."""
+
+    tag = "tool.paused"
+    call_id: str
+
+
+@frozen
+class ToolResumed(EventData):
+    """A call that was parked or paused runs again, from the top."""
+
+    tag = "tool.resumed"
+    call_id: str
+
+
+@frozen
+class SignalReceived(EventData):
+    tag = "signal.received"
+    name: str
+    value: Json = None
+    signal_id: str | None = None
+
+
+@frozen
+class ChildStarted(EventData):
+    """`metadata` and `from_user` are those of the parent's latest prompt."""
+
+    tag = "child.started"
+    call_id: str
+    child_id: str
+    agent: str
+    model: str
+    text: str
+    model_pinned: bool = False
+    metadata: JsonObject | None = None
+    from_user: bool = False
+
+
+@frozen
+class ChildEnded(EventData):
+    """`spent` is what the child and its descendants have used."""
+
+    tag = "child.ended"
+    call_id: str
+    child_id: str
+    outcome: Outcome
+    spent: Usage | None = None
+
+
+@frozen
+class ChildSpent(EventData):
+    """A child that no call waits for, as after an interrupt, has used this much more."""
+
+    tag = "child.spent"
+    child_id: str
+    spent: Usage
+
+
+@frozen
+class ScheduleCreated(EventData):
+    """It replaces one that has the same id."""
+
+    tag = "schedule.created"
+    schedule_id: str
+    text: str
+    cron: str
+    timezone: str
+    next_at: str
+
+
+@frozen
+class ScheduleFired(EventData):
+    """Its prompt follows, unless the last one is still pending."""
+
+    tag = "schedule.fired"
+    schedule_id: str
+    next_at: str
+    skipped: bool = False
+
+
+@frozen
+class ScheduleDeleted(EventData):
+    tag = "schedule.deleted"
+    schedule_id: str
+
+
+@frozen
 class PermissionAsked(EventData):
     """`resources` are what a reply of `always` allows from then on."""
 
@@ -225,15 +389,22 @@ class PermissionAsked(EventData):
     arguments: JsonObject
     resources: tuple[str, ...] = ()
     repeats: str | None = None
+    once_only: bool = False
 
 
 @frozen
 class PermissionReplied(EventData):
+    """With `arguments`, the call runs with those, and has this `idempotency_key` and `repeats` in place of its own."""
+
     tag = "permission.replied"
     id: str
     call_id: str
     reply: Literal[PermissionReply, "withdrawn"]
     message: str | None = None
+    by: str | None = None
+    arguments: JsonObject | None = None
+    idempotency_key: str | None = None
+    repeats: str | None = None
 
 
 @frozen
@@ -313,6 +484,7 @@ EVENT_TYPES: dict[tuple[str, int], type[EventData]] = {
         Updated,
         StatusChanged,
         PromptAdmitted,
+        PromptDue,
         PromptPromoted,
         PromptCancelled,
         StepStarted,
@@ -321,11 +493,25 @@ EVENT_TYPES: dict[tuple[str, int], type[EventData]] = {
         StepInterrupted,
         StepRecovered,
         RetryScheduled,
+        RetryDue,
         ToolCalled,
         ToolStarted,
         ToolSucceeded,
         ToolFailed,
         ToolRetried,
+        ToolStepStarted,
+        ToolStepEnded,
+        ToolParked,
+        ToolWoken,
+        ToolPaused,
+        ToolResumed,
+        SignalReceived,
+        ChildStarted,
+        ChildEnded,
+        ChildSpent,
+        ScheduleCreated,
+        ScheduleFired,
+        ScheduleDeleted,
         PermissionAsked,
         PermissionReplied,
         ContextUpdated,

@@ -3,14 +3,10 @@
 Long work comes in pages. Pass each page's `cursor` to the next call, until a page has none.
 """
 
-import contextlib
-from datetime import datetime
-
 from attrs import frozen
 
 from tercet.schema.api import Sender
-from tercet.schema.errors import InvalidParams, LimitExceeded
-from tercet.schema.events import timestamp
+from tercet.schema.errors import LimitExceeded
 from tercet.schema.values import Session
 from tercet.schema.verbs import verb
 
@@ -30,7 +26,7 @@ class CheckPage:
 
 @frozen
 class PrunePage:
-    """The ids of the sessions that were deleted, or would be. `kept` counts old ones that have work or inputs left."""
+    """The ids of the sessions that were deleted, or would be. `kept` counts old ones with work or inputs to come."""
 
     deleted: tuple[str, ...]
     kept: int
@@ -71,7 +67,7 @@ class Maintenance(Sender):
 
     @verb("store.prune", "work")
     async def prune(self, before: str, *, dry_run: bool = False, cursor: str | None = None) -> PrunePage:
-        """Deletes the sessions at rest, with no pending input, that were last updated before an RFC 3339 time."""
+        """Deletes the sessions with no work, input or schedule that were last updated before an RFC 3339 time."""
 
     @verb("session.export", "read")
     async def export_log(self, session_id: str, *, cursor: str | None = None) -> ExportPage:
@@ -85,11 +81,3 @@ class Maintenance(Sender):
 def check_log_size(size: int) -> None:
     if size > MAX_LOG_BYTES:
         raise LimitExceeded(f"the log is over the limit of {MAX_LOG_BYTES:,} bytes: {TOO_LONG_REMEDY}")
-
-
-def read_time(text: str, field: str) -> str:
-    """An RFC 3339 time in the one spelling that is stored, because times are compared as text."""
-    with contextlib.suppress(ValueError, TypeError, OverflowError):
-        if (time := datetime.fromisoformat(text)).tzinfo is not None:
-            return timestamp(time)
-    raise InvalidParams(f"{field} must be a time with its zone, such as 2026-01-31T08:00:00Z, not {text!r:.60}")

@@ -119,6 +119,7 @@ class Message:
     usage: Usage | None = None
     model: str | None = None
     metadata: JsonObject | None = field(default=None, hash=False)
+    scheduled: bool = False
 
     @property
     def text(self) -> str:

@@ -6,6 +6,7 @@ from typing import Generic, Literal, Self, TypeAlias, TypeVar
 from attrs import field, frozen
 
 from tercet.schema.arguments import check_flag, check_owner
+from tercet.schema.codec import ALWAYS
 from tercet.schema.json import Json, JsonObject
 from tercet.schema.messages import Failure, Message, Usage
 
@@ -15,11 +16,12 @@ Delivery: TypeAlias = Literal["steer", "queue"]
 PermissionReply: TypeAlias = Literal["once", "always", "reject"]
 Reason: TypeAlias = Literal["answer", "length", "content_filter", "step_limit"]
 DeltaKind: TypeAlias = Literal["text", "reasoning"]
+WaitKind: TypeAlias = Literal["approval", "signal", "time", "child", "unknown"]
 
 
 @frozen(kw_only=True)
 class Session:
-    """A session as it stood at `seq`."""
+    """A session as it stood at `seq`. `total_usage` includes that of its children which have ended."""
 
     id: str
     title: str | None = None
@@ -36,6 +38,8 @@ class Session:
     owner: str | None = None
     metadata: JsonObject | None = field(default=None, hash=False)
     parent_id: str | None = None
+    waiting_for: tuple[WaitKind, ...] = ()
+    total_usage: Usage = field(default=Usage(), metadata=ALWAYS)
 
 
 @frozen
@@ -74,7 +78,7 @@ class Outcome:
 
 @frozen
 class PendingInput:
-    """An input that is admitted and not yet promoted. A held one does not ask for execution.
+    """An input that is admitted and not yet promoted. A held one does not ask for execution, nor one before `at`.
 
     Once a listing holds 4 MiB of text, it gives only the start of each further long text, and sets `cut`.
     """
@@ -84,11 +88,15 @@ class PendingInput:
     delivery: Delivery
     held: bool
     cut: bool = False
+    at: str | None = None
 
 
 @frozen
 class PermissionRequest:
-    """A tool call that waits for approval. With `repeats` it repeats that earlier call, whose outcome is unknown."""
+    """A tool call that waits for approval. With `repeats` it repeats that earlier call, whose outcome is unknown.
+
+    With `once_only`, a reply of `always` is refused.
+    """
 
     id: str
     session_id: str
@@ -96,6 +104,49 @@ class PermissionRequest:
     tool: str
     arguments: JsonObject
     repeats: str | None = None
+    once_only: bool = False
+
+
+@frozen
+class Wait:
+    """A parked call. `name` is that of the signal, that of the children's agent, or the id of the permission request.
+
+    `request` is what the tool shows to whoever must answer or, for an unknown call, what went wrong. `from_user` says
+    that a gateway's user may send the signal.
+    """
+
+    session_id: str
+    call_id: str
+    tool: str
+    arguments: JsonObject
+    kind: WaitKind
+    name: str | None = None
+    request: Json = None
+    until: str | None = None
+    from_user: bool = False
+
+
+@frozen
+class Schedule:
+    """A prompt that recurs. As in a list of inputs, `cut` marks a text of which only the start is given."""
+
+    id: str
+    text: str
+    cron: str
+    timezone: str
+    next_at: str
+    cut: bool = False
+
+
+@frozen
+class Grant:
+    """What a reply of `always` allowed: a path, a command or `*`, for one tool, owner and `workspace:directory`."""
+
+    id: str
+    tool: str
+    resource: str
+    location: str
+    owner: str | None = None
 
 
 @frozen
@@ -119,6 +170,18 @@ class Delta:
     kind: DeltaKind
     offset: int
     text: str
+
+
+@frozen
+class Progress:
+    """Live output of a tool call. It is not stored, and a subscriber that falls behind misses some."""
+
+    session_id: str
+    call_id: str
+    text: str
+
+
+Update: TypeAlias = Event | Delta | Progress
 
 
 @frozen

@@ -9,6 +9,7 @@ import os
 import typing
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager
+from datetime import datetime
 from types import GenericAlias, NoneType
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar, cast
 
@@ -18,7 +19,7 @@ from tercet.schema import codec
 from tercet.schema.errors import InvalidParams
 from tercet.schema.ids import IdType
 from tercet.schema.json import Json, JsonObject
-from tercet.schema.values import Delta, Event, Listing, Receipt, Session
+from tercet.schema.values import Listing, Receipt, Session, Update
 
 if TYPE_CHECKING:
     from tercet.schema.maintenance import Imported
@@ -112,7 +113,9 @@ class Transport(Protocol):
 
     async def call(self, verb: Verb, params: Any) -> Any: ...
 
-    def subscribe(self, session_id: str, after: int) -> AbstractAsyncContextManager[AsyncIterator[Event | Delta]]: ...
+    def subscribe(
+        self, session_id: str, after: int, progress: bool
+    ) -> AbstractAsyncContextManager[AsyncIterator[Update]]: ...
 
     async def import_log(self, log: bytes) -> "Imported": ...
 
@@ -160,6 +163,8 @@ def parameters_of(function: Callable[..., object], fields: dict[str, Any]) -> ty
 def _plain(value: object, kind: Any, name: str) -> Json:
     if typing.get_origin(kind) is tuple and isinstance(value, list | tuple):
         return [_plain(item, typing.get_args(kind)[0], f"{name}[{index}]") for index, item in enumerate(value)]
+    if isinstance(value, datetime):
+        return value.isoformat()
     if not attrs.has(kind):
         return os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(value, kind):

@@ -13,7 +13,7 @@ from tercet.runtime.runtime import Runtime, open_core
 from tercet.runtime.settings import Settings
 from tercet.schema.errors import Unavailable
 from tercet.testing.memory import MemoryDatabase
-from tercet.tools.function import tool_threads
+from tercet.tools.threads import tool_threads
 
 T = TypeVar("T")
 
@@ -65,7 +65,7 @@ class CrashingHost:
     def unfinished(self) -> str:
         statement = "SELECT id, status FROM session WHERE status IN ('running', 'waiting') ORDER BY id LIMIT 5"
         rows = self.database.read_nowait(lambda sql: list(sql.execute(statement, ())))
-        doing = {"running": "is still running", "waiting": "waits for an approval"}
+        doing = {"running": "is still running", "waiting": "is waiting: answer what `waits()` lists"}
         return ", ".join(f"{id} {doing[status]}" for id, status in rows) or "no session has work left"
 
     def _crash(self) -> None:

@@ -12,12 +12,18 @@ from tercet.runtime.runtime import Runtime, backend_of
 from tercet.schema.errors import Conflict, NotFound
 from tercet.schema.json import Json
 from tercet.schema.keyed_state import KeyedState
-from tercet.schema.values import ActorStatistics, Delta, Event
+from tercet.schema.values import ActorStatistics, Event, Update
 from tercet.schema.verbs import Transport, Verb
 from tercet.testing.host import CrashingHost
 
 # What a verb raises when it is sent again, if its first attempt was committed.
-_ALREADY_DONE = {"session.delete": NotFound, "permission.reply": Conflict}
+_ALREADY_DONE = {
+    "session.delete": NotFound,
+    "permission.reply": Conflict,
+    "session.resolve_call": Conflict,
+    "schedule.delete": NotFound,
+    "grant.revoke": NotFound,
+}
 
 
 class SurvivingRuntime(Runtime):
@@ -51,34 +57,37 @@ class _Resending:
         return await verb.send_repeatably(params, lambda params: self._host.call(partial(attempt, params)))
 
     @contextlib.asynccontextmanager
-    async def subscribe(self, session_id: str, after: int) -> AsyncIterator[AsyncIterator[Event | Delta]]:
+    async def subscribe(self, session_id: str, after: int, progress: bool) -> AsyncIterator[AsyncIterator[Update]]:
         async with contextlib.AsyncExitStack() as subscriptions:
-            stream = _Stream(self._host, session_id, after, subscriptions)
+            stream = _Stream(self._host, session_id, after, progress, subscriptions)
             await self._host.call(stream.opened)
             yield stream
 
 
 class _Stream:
-    def __init__(self, host: CrashingHost, id: str, after: int, subscriptions: contextlib.AsyncExitStack) -> None:
+    def __init__(
+        self, host: CrashingHost, id: str, after: int, progress: bool, subscriptions: contextlib.AsyncExitStack
+    ) -> None:
         self._host, self._id, self._after, self._subscriptions = host, id, after, subscriptions
-        self._streams: dict[Runtime, AsyncIterator[Event | Delta]] = {}
+        self._progress = progress
+        self._streams: dict[Runtime, AsyncIterator[Update]] = {}
 
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Event | Delta:
+    async def __anext__(self) -> Update:
         item = await self._host.call(self._receive)
         if isinstance(item, Event):
             self._after = item.seq
         return item
 
-    async def opened(self, runtime: Runtime) -> AsyncIterator[Event | Delta]:
+    async def opened(self, runtime: Runtime) -> AsyncIterator[Update]:
         if runtime not in self._streams:
-            subscription = runtime.session(self._id).subscribe(after=self._after)
+            subscription = runtime.session(self._id).subscribe(after=self._after, progress=self._progress)
             self._streams[runtime] = await self._subscriptions.enter_async_context(subscription)
         return self._streams[runtime]
 
-    async def _receive(self, runtime: Runtime) -> Event | Delta:
+    async def _receive(self, runtime: Runtime) -> Update:
         return await anext(await self.opened(runtime))
 
 

@@ -95,6 +95,7 @@ async def grep(scope: Scope, pattern: _Text, path: str = ".") -> str:
 
 async def shell(
     scope: Scope,
+    context: ToolContext,
     command: str,
     timeout: Annotated[float, Meta(gt=0, le=MAX_SHELL_TIMEOUT_SECONDS)] = SHELL_TIMEOUT_SECONDS,
 ) -> str:
@@ -104,7 +105,7 @@ async def shell(
         command: The command line. What it starts with `&` keeps running, but its later output is discarded.
         timeout: Seconds after which the command is killed.
     """
-    result = await scope.workspace.run(command, timeout)
+    result = await scope.workspace.run(command, timeout, context.progress)
     output = result.output if result.output.endswith("\n") or not result.output else f"{result.output}\n"
     if result.stopped == "timeout":
         raise EffectUnknown(f"{output}[The command timed out after {timeout:g} s, and was killed.]")

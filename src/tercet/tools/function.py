@@ -6,18 +6,16 @@ from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 import msgspec
-from attrs import frozen
+from attrs import evolve, frozen
 
 from tercet.bridge.host import on_host
 from tercet.schema.errors import InvalidParams
 from tercet.tools.parameters import Parameters
-from tercet.tools.tool import Scope, Tool, ToolContext
-from tercet.workspace.threads import Threads
+from tercet.tools.threads import tool_threads
+from tercet.tools.tool import OnUnknown, Scope, Tool, ToolContext
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-tool_threads = Threads("tercet tool", 256)
 
 
 @frozen(kw_only=True, eq=False, repr=False, slots=False)
@@ -35,6 +33,9 @@ class ToolOptions(TypedDict, total=False):
     timeout: float
     idempotent: bool
     sequential: bool
+    durable: bool
+    on_unknown: OnUnknown
+    always: bool
 
 
 @overload
@@ -59,12 +60,16 @@ def tool(
         timeout: In seconds, 600 by default. After it the call's outcome is unknown.
         idempotent: It is safe to run again, and is run again after a crash.
         sequential: It waits for the calls before it in its step, and those after it wait for it.
+        durable: It may take steps and wait, through its `ToolContext`. `timeout` then covers each run of its body.
+        on_unknown: With `ask`, a call whose outcome is unknown waits for `resolve_call`, and the model is not told.
+        always: If false, each call that asks for approval needs its own.
     """
     if unknown := options.keys() - ToolOptions.__annotations__.keys():
         raise TypeError(f"tool() got an unexpected keyword argument {min(unknown)!r}")
     if function is None:
         return lambda function: tool(function, **options)
     chosen: dict[str, Any] = {key: value for key, value in options.items() if key != "name" or value is not None}
+    description = function.spec.description if isinstance(function, FunctionTool) else None
     if isinstance(function, FunctionTool):
         chosen = {key: getattr(function, key) for key in ToolOptions.__annotations__} | chosen
         function = function.function
@@ -81,6 +86,9 @@ def tool(
     parameters = Parameters(function, name)
     call: Callable[..., Any] = function
     is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+    if chosen.get("durable") and not (is_async or inspect.iscoroutinefunction(inspect.unwrap(function))):
+        raise InvalidParams(f"tool {name} is durable, so define it with `async def`: its steps may be plain functions")
+    spec = evolve(parameters.spec, description=description) if description else parameters.spec
 
     async def run(parsed: dict[str, Any], context: ToolContext, scope: Scope) -> str:
         arguments = parameters.complete(parsed, context, scope)
@@ -93,9 +101,7 @@ def tool(
                 result = await on_host(lambda: result)
         return result if type(result) is str else _as_text(result)
 
-    made = FunctionTool(
-        spec=parameters.spec, run=run, parse=parameters.parse, function=function, on_host=is_async, **chosen
-    )
+    made = FunctionTool(spec=spec, run=run, parse=parameters.parse, function=function, on_host=is_async, **chosen)
     vars(made).update(__wrapped__=function, __name__=name, __doc__=function.__doc__)
     return made
 

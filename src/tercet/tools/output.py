@@ -1,5 +1,7 @@
 """Cuts a tool's output down to what a model is shown."""
 
+from tercet.schema.calls import ToolResult
+from tercet.schema.json import valid_text
 from tercet.workspace.pages import MAX_BYTES, MAX_LINES
 
 MAX_STORED_BYTES = 32 * 1024 * 1024
@@ -7,6 +9,13 @@ STORED_PREFIX = "tercet-output:"
 """With a call's id, the path at which `read` finds that call's whole output."""
 
 _MARKER_BYTES = 512
+
+
+def result(text: str, call_id: str, *, readable: bool, failed: bool, unknown: bool = False) -> ToolResult:
+    text = valid_text(text)
+    if fits(text):
+        return ToolResult(text, failed, None, unknown)
+    return ToolResult(cut(text, call_id, readable=readable), failed, storable(text), unknown)
 
 
 def fits(text: str) -> bool:

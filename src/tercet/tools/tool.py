@@ -1,54 +1,27 @@
-"""What a tool is, what it is given, and how it fails."""
+"""What a tool is, and where tools come from."""
 
 import abc
 import math
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 import trio
-from attrs import field, frozen
+from attrs import frozen
 
 from tercet.models.model import ToolSpec
 from tercet.schema.errors import InvalidParams
-from tercet.schema.host import Deps, HostContext
 from tercet.schema.json import JsonObject
-from tercet.schema.keyed_state import KeyedState
+from tercet.tools.context import ToolContext as ToolContext
+from tercet.tools.failures import ToolError as ToolError
 from tercet.workspace.policy import Action, Policy, Resource
 from tercet.workspace.workspace import Workspace
+
+OnUnknown: TypeAlias = Literal["model", "ask"]
 
 DEFAULT_TIMEOUT_SECONDS = 600.0
 
 _is_tool_name = re.compile(r"[A-Za-z0-9_-]{1,64}").fullmatch
-
-
-class ToolError(Exception):
-    """Fails a call. The model sees the message as it is."""
-
-
-async def _nothing_stored(call_id: str) -> str | None:
-    return None
-
-
-@frozen(kw_only=True)
-class ToolContext(HostContext[Deps]):
-    """The call that a tool is serving.
-
-    `idempotency_key` stays the same when an unknown call is repeated: pass it to the service that has the effect.
-    `repeats` is then the id of that earlier call.
-    `epoch` grows each time the session is claimed, so that a service can refuse a node that has been replaced.
-    `ToolContext[Pool]` says that `deps` is a `Pool`.
-    """
-
-    session_id: str
-    call_id: str
-    idempotency_key: str
-    epoch: int
-    state: KeyedState = field(repr=False)
-    repeats: str | None = None
-    _stored_output: Callable[[str], Awaitable[str | None]] = field(
-        default=_nothing_stored, repr=False, eq=False, alias="_stored_output"
-    )
 
 
 @frozen
@@ -74,9 +47,12 @@ class Tool:
     """Checks a call's arguments, and raises `ToolError` if they are wrong. It has no effects."""
     idempotent: bool = False
     sequential: bool = False
+    """It waits for the calls before it in its step, and those after it wait for it."""
+    durable: bool = False
+    on_unknown: OnUnknown = "model"
+    always: bool = True
     on_host: bool = False
     """`run` is for the loop that opened the runtime."""
-    """It waits for the calls before it in its step, and those after it wait for it."""
     timeout: float = DEFAULT_TIMEOUT_SECONDS
     permission: Action = "allow"
     """Holds where no rule matches, for a tool without `resources`."""
@@ -96,8 +72,10 @@ class Tool:
             or not 0 < self.timeout < math.inf
         ):
             raise InvalidParams(f"tool {self.name}: timeout must be a positive number of seconds, not {self.timeout!r}")
-        for name, flag in (("idempotent", self.idempotent), ("sequential", self.sequential)):
-            if not isinstance(flag, bool):
+        if self.on_unknown not in get_args(OnUnknown):
+            raise InvalidParams(f"tool {self.name}: on_unknown must be 'model' or 'ask', not {self.on_unknown!r:.60}")
+        for name in ("idempotent", "sequential", "durable", "always"):
+            if not isinstance(flag := getattr(self, name), bool):
                 raise InvalidParams(f"tool {self.name}: {name} must be True or False, not {flag!r}")
 
     @property

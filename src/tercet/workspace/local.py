@@ -61,9 +61,11 @@ class LocalWorkspace:
     async def grep(self, path: str, pattern: str, policy: Policy) -> str:
         return await search.grep(await self._at(path, lambda found: search.searchable(found, policy)), pattern)
 
-    async def run(self, command: str, timeout_seconds: float) -> CommandResult:
+    async def run(
+        self, command: str, timeout_seconds: float, show: Callable[[str], None] | None = None
+    ) -> CommandResult:
         try:
-            return await self._commands.run(command, self.directory, self._environment(), timeout_seconds)
+            return await self._commands.run(command, self.directory, self._environment(), timeout_seconds, show)
         except OSError as error:
             raise WorkspaceError(f"Cannot run a command in {self.directory}: {error.strerror}") from None
 

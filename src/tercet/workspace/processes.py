@@ -4,13 +4,14 @@ Each command leads a process group, and has a keeper: a small shell, in a sessio
 whose other end only Tercet holds. However Tercet ends, the pipe closes and the keeper kills the group.
 """
 
+import codecs
 import contextlib
 import io
 import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 import trio
@@ -50,11 +51,16 @@ class Commands:
         self._background: list[_Keeper] = []
 
     async def run(
-        self, command: str, directory: str, environment: Mapping[str, str], timeout_seconds: float
+        self,
+        command: str,
+        directory: str,
+        environment: Mapping[str, str],
+        timeout_seconds: float,
+        show: Callable[[str], None] | None = None,
     ) -> CommandResult:
         """Returns when the command's own shell exits. A timeout or cancellation kills its whole process group."""
         keeper = await trio.to_thread.run_sync(_Keeper)
-        output = _Output(keeper.output)
+        output = _Output(keeper.output, show)
         stopped: Literal["timeout", "output"] | None = None
         has_left_some = False
         try:
@@ -148,8 +154,9 @@ class _Keeper:
 class _Output:
     """Collects the two ends of what comes through a pipe."""
 
-    def __init__(self, pipe: io.FileIO) -> None:
-        self.pipe = pipe
+    def __init__(self, pipe: io.FileIO, show: Callable[[str], None] | None) -> None:
+        self.pipe, self._show = pipe, show
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self.size = 0
         self._head = bytearray()
         self._tail = bytearray()
@@ -160,6 +167,8 @@ class _Output:
         if chunk is None:
             return None
         self.size += len(chunk)
+        if self._show is not None:
+            self._show(self._decoder.decode(chunk))
         room = KEPT_BYTES - len(self._head)
         self._head += chunk[:room]
         self._tail += chunk[room:]

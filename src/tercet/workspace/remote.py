@@ -1,6 +1,7 @@
 """A workspace on another machine, as the built-in tools see it."""
 
 import posixpath
+from collections.abc import Callable
 
 import trio
 from attrs import frozen
@@ -52,7 +53,9 @@ class RemoteWorkspace:
     async def grep(self, path: str, pattern: str, policy: Policy) -> str:
         return await self._text(wire.Search("grep", path, pattern, policy))
 
-    async def run(self, command: str, timeout_seconds: float) -> CommandResult:
+    async def run(
+        self, command: str, timeout_seconds: float, show: Callable[[str], None] | None = None
+    ) -> CommandResult:
         with trio.move_on_after(timeout_seconds + LATE_SECONDS):
             pieces, done = await self._call(wire.Run(command, timeout_seconds))
             return CommandResult(_joined(pieces), done.status, done.stopped)

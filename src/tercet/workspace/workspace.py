@@ -4,6 +4,7 @@ Each operation is one round trip, and its arguments and result pass through `ter
 on another machine needs only a thin proxy.
 """
 
+from collections.abc import Callable
 from typing import Literal, NoReturn, Protocol
 
 from attrs import frozen
@@ -61,8 +62,10 @@ class Workspace(Protocol):
     async def grep(self, path: str, pattern: str, policy: Policy) -> str:
         """Finds the lines that match a regular expression, in one file or in those below it that `policy` allows."""
 
-    async def run(self, command: str, timeout_seconds: float) -> CommandResult:
-        """Runs a shell command. Cancellation ends its process group."""
+    async def run(
+        self, command: str, timeout_seconds: float, show: Callable[[str], None] | None = None
+    ) -> CommandResult:
+        """Runs a shell command. Cancellation ends its process group. A local one gives `show` its live output."""
 
     async def instructions(self) -> tuple[InstructionFile, ...]:
         """The `AGENTS.md` files from `directory` upward, outermost first. Raises `Unavailable` if one is unreadable."""

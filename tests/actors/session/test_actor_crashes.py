@@ -49,7 +49,7 @@ async def test_a_crashed_session_actor_is_recovered_and_disturbs_no_other(host, 
         assert [part.error for part in await tool_parts(session)] == ["Tool execution interrupted"]
         calm.release()
         assert (await neighbour.wait()).text == "calm"
-        assert restarts(host.runtime) == {"storage": 0, "hub": 0, "sessions": 1, "recovery": 0}
+        assert restarts(host.runtime) == {"storage": 0, "hub": 0, "sessions": 1, "courier": 0, "recovery": 0}
     assert stage.effects == ["a"]
 
 
@@ -83,7 +83,7 @@ async def test_a_crashed_storage_actor_restarts_its_dependants_and_no_caller_han
             if len(seen) == last:
                 break
         assert seen == list(range(1, last + 1))
-        assert restarts(host.runtime) == {"storage": 1, "hub": 1, "sessions": 1, "recovery": 1}
+        assert restarts(host.runtime) == {"storage": 1, "hub": 1, "sessions": 1, "courier": 1, "recovery": 1}
         assert (await tags(session)).count("step.recovered") == 1
     assert stage.effects == ["a"]
 

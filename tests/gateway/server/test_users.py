@@ -44,20 +44,26 @@ async def site(open_site, stage):
 
 async def test_no_method_shows_or_changes_what_is_anothers(site, stage):
     """Walks the API document, so a new method or parameter fails here until it is given a value or refused."""
-    stage.script = [[call("emit", text="secret ", times=20_000), call("guarded", label="secret")]]
+    stage.script = [[call("emit", text="secret ", times=20_000), *[call("guarded", label="secret")] * 2]]
     session = await site.runtime.create_session("ses_one", owner="one", title="secret", metadata={"a": "secret"})
     await session.prompt("secret", id="msg_one")
     await until(session, "status", status="waiting")
     await session.prompt("secret too", id="msg_held", delivery="queue", resume=False)
     await site.runtime.create_session("ses_nobodys", title="secret")
     await site.runtime.state.set("secret", "secret", "secret")
-    [request] = await site.runtime.permission_requests()
+    granted, request = await site.runtime.permission_requests()
+    await site.runtime.reply_permission(granted.id, "always")
+    await until(session, "status", after=(await until(session, "permission.replied")).seq, status="waiting")
+    [grant] = await site.runtime.grants()
+    await session.schedule("secret", id="msg_new", cron="@yearly")
     cut = (await until(session, "tool.succeeded")).data["call_id"]
     before = await session.get()
 
     ids = {"permission.reply": request.id, "input.cancel": "msg_held", "session.create": "ses_one", "rpc.cancel": 1}
+    ids["grant.revoke"] = grant.id
     values = {"text": "hi", "call_id": cut, "reply": "once", "input_id": "msg_one", "title": "mine"}
-    harmless = {"session.list", "session.unsubscribe", "server.info", "rpc.cancel", "rpc.discover"}
+    values |= {"name": "go", "output": "paid"}
+    harmless = {"session.list", "grant.list", "session.unsubscribe", "server.info", "rpc.cancel", "rpc.discover"}
     async with site.peer("user-two") as two:
         methods = (await two.call("rpc.discover"))["methods"]
         assert rights.APPROVING.keys() <= {method["name"] for method in methods}
@@ -77,10 +83,11 @@ async def test_no_method_shows_or_changes_what_is_anothers(site, stage):
             for parameter in set(names) - rights.APPROVING.get(name, set()):
                 assert (await two.refusal(name, **{parameter: "one"}))["data"]["type"] == "forbidden", (name, parameter)
         assert await two.call("permission.list") == {"requests": []}
+        assert (await two.call("wait.list"), await two.call("grant.list")) == ({"waits": []}, {"grants": []})
         assert await two.call("session.list", metadata={"a": "secret"}) == {"sessions": []}
         assert (await two.refusal("session.create", id="ses_nobodys"))["data"]["type"] == "conflict"
         assert "data" not in await two.call("server.info") and not two.notifications
-    assert (await session.get(), stage.effects) == (before, [])
+    assert (await session.get(), stage.effects, list(await site.runtime.grants())) == (before, ["secret"], [grant])
 
 
 async def test_a_user_gets_no_other_route_that_needs_a_token(site):
@@ -202,3 +209,40 @@ async def test_an_authenticate_that_fails_lets_nobody_in_and_tells_only_the_log(
         await eventually(lambda: "ValueError: secret" in caplog.text and "tercet.User or None, not str" in caplog.text)
         caplog.clear()
         await site.assert_serving()
+
+
+async def test_a_user_signals_only_what_waits_for_a_user_and_owns_their_children(open_site, patient):
+    async def body(context):
+        await context.run_agent("helper", "look")
+        return [await context.wait_for("paid"), await context.wait_for("answer", from_user=True)]
+
+    async with open_site([patient.agent()], authenticate=by_name) as site, site.client(token="user-plain") as client:
+        session = await patient.start(client, body)
+        await until(session, "tool.parked", name="paid")
+        for name in ("paid", "answer"):
+            with pytest.raises(tercet.Forbidden, match="waits for a user"):
+                await session.signal(name, "forged")
+        await site.runtime.session(session.id).signal("paid", 5)
+        await until(session, "tool.parked", name="answer")
+        assert [(wait.name, wait.from_user) for wait in await client.waits()] == [("answer", True)]
+        with pytest.raises(tercet.Forbidden, match="may approve"):
+            await session.resolve_call("call_any", output="paid")
+        assert await session.signal("answer", "yes")
+        assert json.loads(await patient.result(session)) == [5, "yes"]
+        assert [child.owner for child in await client.list_sessions(parent=session.id)] == ["plain"]
+        with pytest.raises(tercet.InvalidParams, match="agent must be one of"):
+            await client.create_session(agent="helper")
+
+
+async def test_a_user_approves_in_their_own_name(site, stage):
+    stage.script = [call("guarded", label="a")]
+    async with site.client(token="user-one") as client:
+        await (session := await client.create_session()).prompt("go")
+        id = (await until(session, "permission.asked")).data["id"]
+        with pytest.raises(tercet.Forbidden, match="another's name"):
+            await client.reply_permission(id, "once", by="two")
+        await client.reply_permission(id, "always")
+        assert (await until(session, "permission.replied")).data["by"] == "one"
+        [grant] = await client.grants()
+        await client.revoke_grant(grant.id)
+        assert not await site.runtime.grants()

@@ -23,8 +23,12 @@ def understudy():
 
 
 @pytest.fixture
-async def sessions(backend, database, stage, understudy, tmp_path, nursery):
-    agents = [stage.agent(), stage.agent(name="brief", max_steps=3), understudy.agent(name="other")]
+def agents(stage, understudy, patient):
+    return [stage.agent(), stage.agent(name="brief", max_steps=3), understudy.agent(name="other"), patient.agent()]
+
+
+@pytest.fixture
+async def sessions(backend, database, agents, tmp_path, nursery):
     options = {"grace_seconds": 0, "lease_seconds": 600, "max_pending_inputs": 20}
     async with tercet.open_runtime(
         tmp_path / "data", agents, database=database, directory=tmp_path, **options

@@ -1,4 +1,5 @@
 import os
+from datetime import UTC, timedelta
 
 import pytest
 import trio
@@ -242,3 +243,17 @@ async def test_a_source_of_tools_runs_once_for_all_tenants(open_site, stage):
         for name in ("red", "blue"):
             await site.rpc(name, "server.info")
     assert source.runs == 1
+
+
+async def test_a_closed_tenant_is_opened_when_its_timer_is_due(open_site, stage, clock):
+    async with open_site(HASTY) as site:
+        async with site.client("/t/red") as client:
+            await (await client.create_session()).prompt("later", at=clock.now(UTC) + timedelta(hours=1))
+        await site.closed()
+        clock.jump(3601)
+        await site.eventually(lambda: stage.requests)
+        async with site.client("/t/red") as client:
+            await (await client.create_session()).prompt("after a restart", at=clock.now(UTC) + timedelta(hours=1))
+    async with open_site(HASTY) as site:
+        clock.jump(3601)
+        await site.eventually(lambda: ["after a restart"] in stage.prompts)

@@ -31,13 +31,13 @@ async def start(postgres_url, tmp_path, nursery, monkeypatch):
     monkeypatch.setattr(placement.Clustered, "first_refusal_seconds", 2)
     numbers, nodes = itertools.count(), []
 
-    async def start(*, agent="default", **options):
+    async def start(*, agent="default", agents=None, **options):
         stage, proxy = Stage(), await nursery.start(Proxy(postgres_url).run)
         options = {"lease_seconds": 60, "grace_seconds": 0, "directory": tmp_path, "database": proxy.url, **options}
 
         async def run(task_status):
             data = tmp_path / f"node-{next(numbers)}"
-            await tercet.run_runtime(data, [stage.agent(name=agent)], task_status=task_status, **options)
+            await tercet.run_runtime(data, agents or [stage.agent(name=agent)], task_status=task_status, **options)
 
         nodes.append(node := Node(await nursery.start(run), stage, proxy))
         return node

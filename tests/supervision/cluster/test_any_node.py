@@ -246,3 +246,31 @@ async def test_a_stopping_node_hands_over_with_nothing_synthetic_and_without_wai
 
 def knows_a_peer(node):
     return node.runtime._core.services.placement.peers.loads
+
+
+async def test_of_two_nodes_one_admits_each_firing(a, b, clock):
+    clock.set("2027-01-01T00:00:30Z")
+    handles = [await a.runtime.create_session() for _ in range(10)]
+    for session in handles:
+        await session.schedule("report", id="hourly", cron="@hourly")
+    clock.jump(3600)
+    for session in handles:
+        await until(b.runtime.session(session.id), "step.ended")
+    for session in handles:
+        assert await transcript(session) == [("user", "report"), ("assistant", "done")]
+        assert len(await data_of(session, "schedule.fired")) == 1
+
+
+async def test_a_call_that_parked_on_one_node_goes_on_at_another(start, patient):
+    done = []
+
+    async def body(context):
+        await context.step("place", done.append, "placed")
+        await context.wait_for("go")
+        return (await context.run_agent("helper", "check")).text
+
+    first, second = [await start(agents=[patient.agent()]) for _ in range(2)]
+    await until(await patient.start(first.runtime, body), "status", status="waiting")
+    await first.runtime.aclose()
+    assert await second.session.signal("go")
+    assert (await patient.result(second.session), done) == ("done", ["placed"])

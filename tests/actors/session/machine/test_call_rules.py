@@ -59,7 +59,7 @@ def test_a_sequential_call_waits_for_those_before_it_and_holds_up_those_after_it
 
 def test_calls_behind_one_that_waits_for_approval_hold_no_claim():
     session = Machine().start(judged("write", "ask", sequential=True), judged("read"))
-    assert (session.calls, session.state.status) == ({"write": "asking", "read": "ready"}, "waiting")
+    assert (session.calls, session.state.status) == ({"write": "parked", "read": "ready"}, "waiting")
 
 
 @pytest.mark.parametrize(("now", "key"), [("2027-01-01T23:59:00", "call_pay"), ("2027-01-02T00:01:00", "call_again")])

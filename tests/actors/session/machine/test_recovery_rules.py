@@ -41,7 +41,7 @@ def test_a_held_input_starts_nothing():
 def test_a_call_that_waits_for_approval_keeps_waiting_and_holds_no_claim():
     session = Machine().start(judged("a", "ask"))
     assert (session.claim(), session.state.status, session.state.claim.owner) == ("", "waiting", None)
-    assert session.state.calls[0].permission_id == "per_a"
+    assert session.state.calls[0].wait.name == "per_a"
 
 
 def test_a_step_that_did_not_end_is_unknown_and_gets_a_continue():

@@ -13,7 +13,7 @@ CREATE INDEX session_by_age ON session (created_at, id);
 CREATE INDEX session_unfinished ON session (created_at, id) WHERE status IN ('running', 'lacks_agent');
 CREATE TABLE session_input ( session_id TEXT COLLATE "C" NOT NULL, admitted_seq BIGINT NOT NULL, id TEXT COLLATE "C" NOT
     NULL, delivery TEXT NOT NULL, synthetic INTEGER NOT NULL, state TEXT NOT NULL, promoted_seq BIGINT,
-    has_metadata INTEGER NOT NULL DEFAULT 0, PRIMARY KEY
+    has_metadata INTEGER NOT NULL DEFAULT 0, due_seq BIGINT NOT NULL DEFAULT 0, PRIMARY KEY
     (session_id, admitted_seq) );
 CREATE UNIQUE INDEX session_input_by_id ON session_input (id);
 CREATE TABLE message ( session_id TEXT COLLATE "C" NOT NULL, seq BIGINT NOT NULL, id TEXT COLLATE "C", admitted_seq
@@ -22,7 +22,6 @@ CREATE INDEX message_by_id ON message (id) WHERE id IS NOT NULL;
 CREATE TABLE permission ( id TEXT COLLATE "C" PRIMARY KEY, session_id TEXT COLLATE "C" NOT NULL, seq BIGINT NOT NULL,
     asked_at TEXT COLLATE "C" NOT NULL, reply TEXT );
 CREATE INDEX permission_by_session ON permission (session_id, seq);
-CREATE INDEX permission_open ON permission (asked_at, seq) WHERE reply IS NULL;
 CREATE TABLE tool_output ( session_id TEXT COLLATE "C" NOT NULL, call_id TEXT COLLATE "C" NOT NULL, output TEXT NOT
     NULL, PRIMARY KEY (session_id, call_id) );
 CREATE TABLE keyed_state ( namespace TEXT COLLATE "C" NOT NULL, key TEXT COLLATE "C" NOT NULL, version BIGINT NOT NULL,
@@ -34,3 +33,13 @@ CREATE TABLE user_token ( hash TEXT COLLATE "C" PRIMARY KEY, tenant TEXT COLLATE
     user_id TEXT COLLATE "C" NOT NULL, may_approve INTEGER NOT NULL, expires_at TEXT COLLATE "C" NOT NULL );
 CREATE INDEX user_token_by_user ON user_token (tenant, user_id);
 CREATE INDEX user_token_by_expiry ON user_token (expires_at);
+CREATE TABLE wait ( session_id TEXT COLLATE "C" NOT NULL, call_id TEXT COLLATE "C" NOT NULL, seq BIGINT NOT NULL,
+    since TEXT COLLATE "C" NOT NULL, kind TEXT NOT NULL, PRIMARY KEY (session_id, call_id) );
+CREATE INDEX wait_by_age ON wait (since, seq, session_id);
+CREATE INDEX wait_by_kind ON wait (kind, since, seq, session_id);
+CREATE TABLE signal ( session_id TEXT COLLATE "C" NOT NULL, seq BIGINT NOT NULL, id TEXT COLLATE "C", name TEXT NOT NULL,
+    fingerprint TEXT NOT NULL, kept INTEGER NOT NULL, PRIMARY KEY (session_id, seq) );
+CREATE UNIQUE INDEX signal_by_id ON signal (session_id, id) WHERE id IS NOT NULL;
+CREATE TABLE send ( session_id TEXT COLLATE "C" NOT NULL, key TEXT COLLATE "C" NOT NULL, due_at TEXT COLLATE "C" NOT NULL,
+    kind TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (session_id, key) );
+CREATE INDEX send_by_time ON send (due_at);

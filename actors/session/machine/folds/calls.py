@@ -1,0 +1,235 @@
+"""The fold of tool calls: their starts and ends, their steps, and their waits."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal
+
+import orjson
+from attrs import evolve
+
+from tercet.actors.session.machine import sends
+from tercet.actors.session.machine.state import (
+    InheritedKey,
+    KeptSignal,
+    OpenCall,
+    OpenWait,
+    SessionState,
+)
+from tercet.schema import events
+from tercet.schema.json import Json
+from tercet.schema.messages import Message, Part, ToolPart
+
+if TYPE_CHECKING:
+    from tercet.actors.session.machine.fold import Change
+
+MAX_INHERITED_KEYS = 256
+CORRECTED = "[Whoever approved this call changed its arguments to: {:.4000}]"
+
+
+def fingerprint(name: str, value: Json) -> str:
+    return hashlib.blake2b(orjson.dumps([name, value], option=orjson.OPT_SORT_KEYS), digest_size=16).hexdigest()
+
+
+def supersede(change: Change) -> None:
+    """Only a foreign log leaves work open behind a newer step. It is settled, and never reopened."""
+    for call in change.state.calls:
+        if call.wait:
+            _unpark(change, call, "withdrawn")
+        _settle(change, call.id, "failed", events.TOOL_INTERRUPTED)
+
+
+def call_in(state: SessionState, call_id: str, *allowed: str) -> OpenCall:
+    if (call := state.call(call_id)).status not in allowed:
+        why = "approval" if call.wait and call.wait.kind == "approval" else "something"
+        found = {"ready": "has not started", "parked": f"is waiting for {why}", "running": "has started"}
+        raise LookupError(f"{call_id} {found[call.status]}")
+    return call
+
+
+def set_call(state: SessionState, call: OpenCall) -> None:
+    state.calls = tuple([call if other.id == call.id else other for other in state.calls])
+
+
+# Starts and ends
+
+
+def _called(change: Change, state: SessionState, data: events.ToolCalled) -> None:
+    if state.message is None:
+        raise LookupError("a call must follow the end of its step")
+    part = ToolPart(data.call_id, data.name, data.arguments, "pending", None, None, data.opaque)
+    parts = state.message.parts
+    _set_parts(change, state.message, (*parts[: data.position], part, *parts[data.position :]))
+    key, kind = data.idempotency_key or data.call_id, (data.sequential, data.durable, data.asks_if_unknown)
+    state.calls += (OpenCall(data.call_id, "ready", key, data.idempotent, data.repeats, *kind),)
+
+
+def _started(change: Change, state: SessionState, data: events.ToolStarted) -> None:
+    call = call_in(state, data.call_id, "ready")
+    set_call(state, evolve(call, status="running"))
+    _set_part(change, call.id, "running", None, None)
+    # Only now is an inherited key spent: a repeat that is rejected must leave it for the next.
+    if state.inherited_keys:
+        state.inherited_keys = tuple(kept for kept in state.inherited_keys if kept.key != call.idempotency_key)
+
+
+def _succeeded(change: Change, state: SessionState, data: events.ToolSucceeded) -> None:
+    call_in(state, data.call_id, "running", "ready" if state.call(data.call_id).has_run else "running")
+    _settle(change, data.call_id, "succeeded", data.output)
+
+
+def _failed(change: Change, state: SessionState, data: events.ToolFailed) -> None:
+    call = call_in(state, data.call_id, "ready", "running")
+    if data.unknown:
+        part, until = state.part(data.call_id), data.key_offered_until
+        # The model may repeat what it asked for, or what it was told had run.
+        for same in dict.fromkeys(fingerprint(part.name, each) for each in (part.arguments, state.arguments(call))):
+            inherited = InheritedKey(same, call.idempotency_key, until and call.id, until)
+            state.inherited_keys = (*state.inherited_keys, inherited)[-MAX_INHERITED_KEYS:]
+    _settle(change, data.call_id, "failed", data.error)
+
+
+def _retried(change: Change, state: SessionState, data: events.ToolRetried) -> None:
+    set_call(state, evolve(call_in(state, data.call_id, "running"), open_steps=0))
+    state.recoveries = data.attempt
+
+
+def _settle(change: Change, call_id: str, status: Literal["succeeded", "failed"], text: str) -> None:
+    settled = change.state.call(call_id)
+    change.state.calls = tuple([call for call in change.state.calls if call is not settled])
+    if settled.corrected is not None:
+        text = f"{text}\n{CORRECTED.format(orjson.dumps(settled.corrected).decode())}"
+    _set_part(change, call_id, status, *((text, None) if status == "succeeded" else (None, text)))
+
+
+def _set_part(
+    change: Change,
+    call_id: str,
+    status: Literal["running", "succeeded", "failed"],
+    output: str | None,
+    error: str | None,
+) -> None:
+    old, message = change.state.part(call_id), change.state.message
+    assert message is not None
+    new = ToolPart(call_id, old.name, old.arguments, status, output, error, old.opaque)
+    _set_parts(change, message, tuple([new if part is old else part for part in message.parts]))
+
+
+def _set_parts(change: Change, old: Message, parts: tuple[Part, ...]) -> None:
+    message = Message(old.id, old.seq, "assistant", parts, False, old.finish, None, old.usage, old.model)
+    change.state.message = change.messages[message.seq] = message
+
+
+# Durable calls
+
+
+def _step_started(change: Change, state: SessionState, data: events.ToolStepStarted) -> None:
+    call = call_in(state, data.call_id, "running")
+    if data.index > call.entries:
+        raise LookupError(f"{call.id} has no step or wait before {data.index}")
+    entries = max(call.entries, data.index + 1)
+    set_call(state, evolve(call, entries=entries, open_steps=call.open_steps + 1, has_acted=True, pauses=0))
+
+
+def _step_ended(change: Change, state: SessionState, data: events.ToolStepEnded) -> None:
+    call = call_in(state, data.call_id, "running")
+    if data.index >= call.entries:
+        raise LookupError(f"step {data.index} of {call.id} has not started")
+    set_call(state, evolve(call, open_steps=max(call.open_steps - 1, 0)))
+
+
+def _paused(change: Change, state: SessionState, data: events.ToolPaused) -> None:
+    call = call_in(state, data.call_id, "running")
+    set_call(state, evolve(call, status="ready", has_run=True, open_steps=0, pauses=call.pauses + 1))
+
+
+def _resumed(change: Change, state: SessionState, data: events.ToolResumed) -> None:
+    if not (call := call_in(state, data.call_id, "ready")).has_run:
+        raise LookupError(f"{call.id} has not started")
+    set_call(state, evolve(call, status="running"))
+
+
+# Waits
+
+
+def _asked(change: Change, state: SessionState, data: events.PermissionAsked) -> None:
+    wait = OpenWait("approval", data.id, resources=data.resources, once_only=data.once_only)
+    _park(change, call_in(state, data.call_id, "ready"), wait)
+    change.asked.append((state.seq, data.id, change.now))
+
+
+def _replied(change: Change, state: SessionState, data: events.PermissionReplied) -> None:
+    call = state.call(data.call_id)
+    if call.wait is None or (call.wait.kind, call.wait.name) != ("approval", data.id):
+        raise LookupError(f"{data.call_id} is not waiting for {data.id}")
+    if data.arguments is not None:
+        call = evolve(
+            call, corrected=data.arguments, idempotency_key=data.idempotency_key or call.id, repeats=data.repeats
+        )
+    _unpark(change, call, data.reply)
+
+
+def _parked(change: Change, state: SessionState, data: events.ToolParked) -> None:
+    call, is_unknown = call_in(state, data.call_id, "running"), data.kind == "unknown"
+    entries, has_acted = call.entries + (not is_unknown), call.has_acted or is_unknown
+    call = evolve(call, has_run=True, has_acted=has_acted, entries=entries, open_steps=0, pauses=0)
+    _park(change, call, OpenWait(data.kind, data.name, state.seq, data.until, data.interruptible, data.from_user))
+
+
+def _woken(change: Change, state: SessionState, data: events.ToolWoken) -> None:
+    call = call_in(state, data.call_id, "parked")
+    if call.wait is None or call.wait.kind == "approval":
+        raise LookupError(f"{call.id} is waiting for approval")
+    if data.reason == "signal":
+        if (consumed := KeptSignal(data.signal_seq, call.wait.name or "")) not in state.signals:
+            raise LookupError(f"event {data.signal_seq} is no signal that {call.id} can consume")
+        state.signals = tuple([kept for kept in state.signals if kept.seq != consumed.seq])
+        state.signals_from = state.signals[0].seq if state.signals else 0
+        change.consumed.append(consumed.seq)
+    _unpark(change, evolve(call, repeats=call.id) if data.reason == "retry" else call, data.reason)
+
+
+def _signal_received(change: Change, state: SessionState, data: events.SignalReceived) -> None:
+    state.signals += (KeptSignal(state.seq, data.name),)
+    state.signals_from = state.signals[0].seq
+    change.signals.append((state.seq, data.signal_id, data.name, fingerprint(data.name, data.value)))
+
+
+def _park(change: Change, call: OpenCall, wait: OpenWait) -> None:
+    set_call(change.state, evolve(call, status="parked", wait=wait))
+    change.waits[call.id] = (change.state.seq, change.now, wait.kind)
+    if wait.until:
+        change.set_timer(f"call/{call.id}", wait.until, sends.TimeUp(call.id))
+
+
+def _unpark(change: Change, call: OpenCall, reason: str) -> None:
+    """Whatever ends a wait also withdraws all else that could have."""
+    state, wait = change.state, call.wait
+    assert wait is not None
+    set_call(state, evolve(call, status="ready", wait=None))
+    change.waits[call.id] = None
+    if wait.until:
+        change.clear_timer(f"call/{call.id}")
+    for child_id in wait.children:
+        change.send(child_id, sends.FROM_PARENT, sends.StopChild(state.log_id))
+    if wait.kind == "approval" and wait.name:
+        change.replied.append((wait.name, reason))
+
+
+FOLDS: dict[type[events.EventData], Callable[[Change, SessionState, Any], None]] = {
+    events.ToolCalled: _called,
+    events.ToolStarted: _started,
+    events.ToolSucceeded: _succeeded,
+    events.ToolFailed: _failed,
+    events.ToolRetried: _retried,
+    events.ToolStepStarted: _step_started,
+    events.ToolStepEnded: _step_ended,
+    events.ToolPaused: _paused,
+    events.ToolResumed: _resumed,
+    events.PermissionAsked: _asked,
+    events.PermissionReplied: _replied,
+    events.ToolParked: _parked,
+    events.ToolWoken: _woken,
+    events.SignalReceived: _signal_received,
+}

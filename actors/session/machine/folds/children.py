@@ -1,0 +1,89 @@
+"""The fold of a tree of sessions: what a parent sends to its children, and what they report back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from attrs import evolve
+
+from tercet.actors.session.machine import sends
+from tercet.actors.session.machine.folds.calls import set_call
+from tercet.actors.session.machine.state import (
+    NO_USAGE,
+    OpenCall,
+    OpenWait,
+    SessionState,
+)
+from tercet.schema import events
+from tercet.schema.messages import Usage
+from tercet.schema.values import Outcome
+
+if TYPE_CHECKING:
+    from tercet.actors.session.machine.fold import Change
+
+
+def count(state: SessionState, usage: Usage | None) -> None:
+    if usage:
+        state.usage += usage
+        if state.parent_log_id:
+            state.unreported += usage
+
+
+def report(change: Change, outcome: Outcome | None) -> None:
+    """A child's first outcome is that of its task. What it spends after that still counts towards its ancestors."""
+    state = change.state
+    owed, spent = None if state.has_reported else outcome, None if state.unreported == NO_USAGE else state.unreported
+    if state.parent_id and (owed or spent):
+        message = sends.ChildReport(state.id, owed, spent, state.parent_log_id)
+        change.send(state.parent_id, f"child/{state.id}/{state.seq}", message)
+        state.has_reported, state.unreported = state.has_reported or owed is not None, NO_USAGE
+
+
+def _started(change: Change, state: SessionState, data: events.ChildStarted) -> None:
+    call, wait = _awaiting_children(state, data.call_id)
+    set_call(state, evolve(call, has_acted=True, wait=evolve(wait, children=(*wait.children, data.child_id))))
+    created = events.Created(
+        data.agent,
+        data.model,
+        state.directory,
+        data.model_pinned,
+        workspace=state.workspace,
+        owner=state.owned_by,
+        metadata=state.metadata,
+        parent_id=state.id,
+        parent_log_id=state.log_id,
+        depth=state.depth + 1,
+    )
+    change.send(data.child_id, sends.FROM_PARENT, sends.StartChild(created, data.text, data.metadata, data.from_user))
+
+
+def _ended(change: Change, state: SessionState, data: events.ChildEnded) -> None:
+    call, wait = _awaiting_children(state, data.call_id)
+    if data.child_id not in wait.children:
+        raise LookupError(f"{call.id} is not waiting for {data.child_id}")
+    others = tuple([id for id in wait.children if id != data.child_id])
+    set_call(state, evolve(call, wait=evolve(wait, children=others)))
+    _spent(change, state, data)
+
+
+def _spent(change: Change, state: SessionState, data: events.ChildEnded | events.ChildSpent) -> None:
+    if data.spent:
+        state.children_usage += data.spent
+        if state.parent_log_id:
+            state.unreported += data.spent
+            if not state.at_work:
+                report(change, None)
+
+
+def _awaiting_children(state: SessionState, call_id: str) -> tuple[OpenCall, OpenWait]:
+    if (wait := (call := state.call(call_id)).wait) is None or wait.kind != "child":
+        raise LookupError(f"{call_id} is not waiting for children")
+    return call, wait
+
+
+FOLDS: dict[type[events.EventData], Callable[[Change, SessionState, Any], None]] = {
+    events.ChildStarted: _started,
+    events.ChildEnded: _ended,
+    events.ChildSpent: _spent,
+}

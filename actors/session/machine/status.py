@@ -1,0 +1,93 @@
+"""What every rule shares: a session's status follows from the rest of its state, and there is one way to stop."""
+
+from attrs import evolve
+
+from tercet.actors.session.machine import commands
+from tercet.actors.session.machine.fold import Change
+from tercet.actors.session.machine.state import SessionState
+from tercet.schema import events, times
+from tercet.schema.messages import Failure, TextPart
+from tercet.schema.values import Status
+
+KEY_OFFER_SECONDS = 24 * 3600
+INTERRUPTED = Failure("interrupted", "Step interrupted")
+UNKNOWN = Failure("unknown", events.STEP_UNKNOWN)
+STATUS_EVENTS: dict[Status, events.StatusChanged] = {
+    status: events.StatusChanged(status) for status in ("idle", "running", "waiting")
+}
+
+
+def stop_or_ask_owner(change: Change, partial: commands.PartialOutput | None) -> None:
+    """Only the owner has the partial text, and only the owner can cancel the tools."""
+    if change.foreign:
+        change.state.claim = evolve(change.state.claim, stop_seq=change.state.seq)
+    else:
+        stop(change, None, change.state.seq, partial)
+
+
+def stop(
+    change: Change, error: Failure | None, held_through: int, partial: commands.PartialOutput | None = None
+) -> None:
+    """Ends the work, as failed with an error and as interrupted without. Inputs admitted later still run."""
+    state = change.state
+    settle_open_work(change, UNKNOWN if error else INTERRUPTED, partial)
+    held_through = max(held_through, state.claim.stop_seq)
+    if error:
+        change.emit(events.StatusChanged("failed", "failed", error, held_through))
+    else:
+        change.emit(events.StatusChanged("idle", "interrupted", None, held_through))
+    state.claim = evolve(state.claim, epoch=state.claim.epoch + 1, owner=None, stop_seq=0)
+    update_status(change)
+    change.stopped, change.wake = True, state.status == "running"
+
+
+def settle_open_work(change: Change, error: Failure, partial: commands.PartialOutput | None) -> None:
+    state = change.state
+    if state.summarising or state.compaction_requested:
+        change.emit(events.CompactionFailed(error))
+    if state.step:
+        interrupt_step(change, state.step.message_id, error, partial)
+    for call in state.calls:
+        if call.wait and call.wait.kind == "approval":
+            change.emit(events.PermissionReplied(call.wait.name or "", call.id, "withdrawn"))
+        elif call.wait:
+            change.emit(events.ToolWoken(call.id, "withdrawn"))
+        fail_call(change, call.id, events.TOOL_INTERRUPTED, unknown=call.may_have_acted)
+
+
+def interrupt_step(change: Change, message_id: str, error: Failure, partial: commands.PartialOutput | None) -> None:
+    parts = partial.parts if partial and partial.message_id == message_id else ()
+    if error is UNKNOWN:
+        parts = (TextPart(error.message, "recovery:execution"),)
+    change.emit(events.StepInterrupted(message_id, error, parts))
+
+
+def update_status(change: Change) -> None:
+    state = change.state
+    status = status_of(state)
+    if status != state.status:
+        change.emit(STATUS_EVENTS[status])
+    if status != "running" and (state.claim.owner or state.claim.stop_seq):
+        state.claim = evolve(state.claim, owner=None, stop_seq=0)
+
+
+def status_of(state: SessionState) -> Status:
+    if state.calls or state.retry_at:
+        can_act = state.claim.stop_seq or state.compaction_requested or state.in_flight or state.startable()
+        status: Status = "running" if can_act else "waiting"
+    elif state.step or state.compaction_requested or has_step_to_take(state):
+        status = "running"
+    else:
+        return "failed" if state.status == "failed" else "idle"
+    return "waiting" if state.lacks_agent else status
+
+
+def has_step_to_take(state: SessionState) -> bool:
+    """A drain that takes any step takes the held inputs too. One that only compacts does not."""
+    has_stepped = state.claim.owner is not None and state.message_seq > state.claim.claimed_seq
+    return state.continuing or any(has_stepped or not pending.held for pending in state.pending)
+
+
+def fail_call(change: Change, call_id: str, error: str, *, unknown: bool, cut: bool = False) -> None:
+    until = times.after(change.now, KEY_OFFER_SECONDS) if unknown else None
+    change.emit(events.ToolFailed(call_id, error, cut, unknown, until))

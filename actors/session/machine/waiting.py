@@ -1,0 +1,184 @@
+"""The rules of a parked call: how one is parked, and all that can wake it.
+
+A parked call holds no task and no claim. Waking makes it `ready`, and the next drain runs it as it would any other.
+"""
+
+from attrs import evolve
+
+from tercet.actors.session.machine import commands, remembered, sends
+from tercet.actors.session.machine.fold import Change
+from tercet.actors.session.machine.folds.calls import fingerprint
+from tercet.actors.session.machine.state import OpenCall, OpenWait, SessionState
+from tercet.actors.session.machine.status import fail_call, stop_or_ask_owner, update_status
+from tercet.schema import events, times
+from tercet.schema.calls import Parking, ToolResult
+from tercet.schema.errors import Conflict, Forbidden, InvalidParams, LimitExceeded
+from tercet.schema.ids import MessageId
+from tercet.schema.json import JsonObject
+from tercet.schema.messages import Failure
+
+MAX_KEPT_SIGNALS = 1000
+
+
+def park(change: Change, parking: Parking) -> None:
+    """What it would wait for may have come while it was on its way here."""
+    state, data = change.state, parking.data
+    change.emit(data if parking.seconds is None else evolve(data, until=times.after(change.now, parking.seconds)))
+    for child in parking.children:
+        change.emit(child)
+    if data.kind == "signal" and (kept := next((each for each in state.signals if each.name == data.name), None)):
+        change.emit(events.ToolWoken(data.call_id, "signal", kept.seq))
+    elif data.interruptible:
+        yield_to_steers(change)
+
+
+def settle(change: Change, call_id: str, result: ToolResult) -> None:
+    if result.unknown and change.state.call(call_id).asks_if_unknown:
+        change.emit(events.ToolParked(call_id, "unknown", request=result.text))
+        return
+    if result.whole is not None:
+        change.outputs[call_id] = result.whole
+    if result.failed:
+        fail_call(change, call_id, result.text, unknown=result.unknown, cut=result.whole is not None)
+    else:
+        change.emit(events.ToolSucceeded(call_id, result.text, result.whole is not None))
+
+
+def go_on(change: Change) -> None:
+    update_status(change)
+    change.wake = True
+
+
+# Approvals
+
+
+def answer_permission(change: Change, command: commands.AnswerPermission) -> SessionState:
+    state = change.state
+    call, wait = awaiting_approval(state, command.id)
+    part = state.part(call.id)
+    data = events.PermissionReplied(command.id, call.id, command.answer, command.message, command.by)
+    if command.answer == "always":
+        if wait.once_only:
+            raise InvalidParams(f"{part.name} must be approved each time: reply 'once' or 'reject'")
+        change.remembered.append(remembered.grant(state, part.name, wait.resources))
+    if command.arguments is not None and fingerprint("", command.arguments) != fingerprint("", part.arguments):
+        key, repeats = key_on_offer(change, part.name, command.arguments)
+        data = evolve(data, arguments=command.arguments, idempotency_key=key, repeats=repeats)
+    change.emit(data)
+    if command.answer == "reject":
+        reason = f"Permission rejected: {command.message}" if command.message else "Permission rejected"
+        change.emit(events.ToolFailed(call.id, reason))
+        if not command.message:
+            stop_or_ask_owner(change, None)
+            return state
+    go_on(change)
+    return state
+
+
+def awaiting_approval(state: SessionState, id: str) -> tuple[OpenCall, OpenWait]:
+    for call, wait in state.parked():
+        if (wait.kind, wait.name) == ("approval", id):
+            return call, wait
+    raise Conflict(f"{id} has already been answered or withdrawn")
+
+
+# Unknown calls
+
+
+def key_on_offer(change: Change, name: str, arguments: JsonObject) -> tuple[str | None, str | None]:
+    """The key and the id of the unknown call that such a call would repeat."""
+    state = change.state
+    if state.inherited_keys:
+        wanted, taken = fingerprint(name, arguments), {other.idempotency_key for other in state.calls}
+        for kept in state.inherited_keys:
+            if kept.fingerprint == wanted and kept.key not in taken and (kept.until is None or kept.until > change.now):
+                return kept.key, kept.call_id or kept.key
+    return None, None
+
+
+def resolve_call(change: Change, command: commands.ResolveCall) -> None:
+    id, result = command.call_id, command.result
+    if not any(call.id == id and wait.kind == "unknown" for call, wait in change.state.parked()):
+        raise Conflict(f"{id} is not waiting as unknown: it has been settled already, or never was unknown")
+    change.emit(events.ToolWoken(id, "retry" if result is None else "resolved", by=command.for_user))
+    if result is not None:
+        settle(change, id, result)
+    go_on(change)
+
+
+# Signals, steers and timeouts
+
+
+def signal(change: Change, command: commands.Signal) -> bool:
+    state, data = change.state, command.data
+    if data.signal_id and (earlier := change.signal_uses.get((state.id, data.signal_id))):
+        if earlier[1] != fingerprint(data.name, data.value):
+            raise Conflict(f"id {data.signal_id!r} is already used with another name or value: choose a new id")
+        return all(kept.seq != earlier[0] for kept in state.signals)
+    takers = [
+        call
+        for call, wait in state.parked()
+        if (wait.kind, wait.name) == ("signal", data.name) and (wait.from_user or command.for_user is None)
+    ]
+    if not takers and command.for_user is not None:
+        raise Forbidden(f"nothing in {state.id} waits for a user to send {data.name!r}")
+    if not takers and len(state.signals) >= MAX_KEPT_SIGNALS:
+        raise LimitExceeded(
+            f"{state.id} keeps {MAX_KEPT_SIGNALS:,} signals that nothing has waited for: check their names"
+        )
+    change.emit(data)
+    if takers:
+        change.emit(events.ToolWoken(takers[0].id, "signal", state.seq))
+        go_on(change)
+    return bool(takers)
+
+
+def yield_to_steers(change: Change) -> None:
+    state = change.state
+    yielding = [call for call in state.calls if call.wait and call.wait.interruptible]
+    if yielding and any(each.delivery == "steer" and not (each.held or each.synthetic) for each in state.pending):
+        for call in yielding:
+            change.emit(events.ToolWoken(call.id, "prompt"))
+
+
+def time_up(change: Change, message: sends.TimeUp) -> None:
+    for call, wait in change.state.parked():
+        if call.id == message.call_id and wait.until and wait.until <= change.now:
+            change.emit(events.ToolWoken(call.id, "time"))
+            go_on(change)
+
+
+# Children
+
+
+def start_child(change: Change, message: sends.StartChild) -> None:
+    state, created = change.state, message.created
+    if state.seq:
+        error = Failure("conflict", f"another session has the id {state.id}")
+        change.sends |= sends.lost_child(created.parent_id or "", state.id, error)
+        return
+    change.emit(created)
+    metadata, from_user = message.metadata, message.from_user
+    change.emit(
+        events.PromptAdmitted(MessageId.create(), message.text, "queue", metadata=metadata, from_user=from_user)
+    )
+    go_on(change)
+
+
+def stop_child(change: Change, message: sends.StopChild) -> None:
+    if change.state.at_work and change.state.parent_log_id == message.parent_log_id:
+        stop_or_ask_owner(change, None)
+
+
+def child_reported(change: Change, report: sends.ChildReport) -> None:
+    state = change.state
+    spent = report.spent if report.parent_log_id == state.log_id else None
+    for call, wait in state.parked():
+        if report.outcome and report.child_id in wait.children:
+            change.emit(events.ChildEnded(call.id, report.child_id, report.outcome, spent))
+            if len(wait.children) == 1:
+                change.emit(events.ToolWoken(call.id, "children"))
+                go_on(change)
+            return
+    if spent:
+        change.emit(events.ChildSpent(report.child_id, spent))

@@ -1,0 +1,102 @@
+"""Delivers durable sends: takes the rows that are due, and applies each in the transaction that deletes it."""
+
+import logging
+from collections.abc import Collection, Sequence
+
+from attrs import evolve, frozen
+
+from tercet.actors.session.machine import sends
+from tercet.actors.session.machine.fold import Change
+from tercet.actors.session.machine.rules import DELIVERIES
+from tercet.actors.storage import queries
+from tercet.actors.storage.batch import Batch, Operation
+from tercet.actors.storage.engines.database import Row, Sql, insert, one, select_in
+from tercet.schema import codec, events, times
+from tercet.schema.errors import Damaged, NotFound, TercetError
+
+PAGE = 256
+FAULT_PAUSE_SECONDS = 60
+STOP_PAUSE_SECONDS = 0.2
+_COLUMNS = "due_at, session_id, key, kind, data"
+logger = logging.getLogger("tercet.storage")
+
+
+def earliest(sql: Sql, among: Collection[str] | None = None) -> str | None:
+    """When the next send is due, of all or of those to some sessions."""
+    if among is None:
+        rows = list(sql.execute("SELECT min(due_at) FROM send", ()))
+    else:
+        rows = select_in(sql, "SELECT min(due_at) FROM send WHERE session_id IN ({keys})", list(among))
+    return min((due_at for (due_at,) in rows if due_at is not None), default=None)
+
+
+def due(sql: Sql, now: str, among: Collection[str] | None) -> list[str]:
+    """The next sessions that have sends to take."""
+    if among is None:
+        rows = list(sql.execute("SELECT session_id FROM send WHERE due_at <= ? ORDER BY due_at LIMIT ?", (now, PAGE)))
+    else:
+        rows = select_in(
+            sql, "SELECT session_id FROM send WHERE session_id IN ({keys}) AND due_at <= ?", list(among), now
+        )
+    return list({session_id: None for (session_id,) in rows})[:PAGE]
+
+
+@frozen
+class Deliver(Operation[None]):
+    """Of two nodes that deliver to one session, the second finds no rows."""
+
+    sessions: Sequence[str]
+
+    def session_ids(self) -> Sequence[str]:
+        return self.sessions
+
+    def run(self, batch: Batch) -> None:
+        batch.flush()
+        statement = f"DELETE FROM send WHERE session_id IN ({{keys}}) AND due_at <= ? RETURNING {_COLUMNS}"
+        rows = sorted(map(tuple, select_in(batch.sql, statement, self.sessions, batch.now)))
+        # A child that did not exist could not be locked, and another node may have started it since.
+        batch.load({row[1] for row in rows})
+        for row in rows:
+            _deliver(batch, row)
+
+
+def _deliver(batch: Batch, row: Row) -> None:
+    _, session_id, key, kind, data = row
+    try:
+        with queries.reading(session_id):
+            message = codec.decode(data, sends.KINDS[kind])
+        change = batch.change(session_id, create=isinstance(message, sends.StartChild))
+        message = _completed(batch, change, message)
+        DELIVERIES[type(message)](change, message)
+    except NotFound:
+        return
+    except TercetError as error:
+        if isinstance(error, Damaged) and kind == sends.DeleteChild.__name__:
+            batch.delete(session_id)
+        else:
+            logger.warning("%s: its %s is put off: %s", session_id, key, error, extra={"session_id": session_id})
+            _put_off(batch, row, FAULT_PAUSE_SECONDS)
+        return
+    batch.keep(change)
+    if isinstance(message, sends.DeleteChild):
+        if change.state.at_work:  # Its owner has been asked to stop.
+            _put_off(batch, row, STOP_PAUSE_SECONDS)
+        else:
+            batch.delete(session_id)
+
+
+def _completed(batch: Batch, change: Change, message: sends.Message) -> sends.Message:
+    """Adds what a pure rule cannot look up. Raises `NotFound` for a child whose parent has gone."""
+    if isinstance(message, sends.Fire) and (schedule := change.state.schedule(message.schedule_id)):
+        created = queries.event_data(batch.sql, change.state.id, schedule.seq, events.ScheduleCreated)
+        return evolve(message, text=created.text)
+    if isinstance(message, sends.StartChild):
+        parent_id = message.created.parent_id or ""
+        if not one(batch.sql.execute("SELECT 1 FROM session WHERE id = ?", (parent_id,))):
+            raise queries.no_session(parent_id)
+    return message
+
+
+def _put_off(batch: Batch, row: Row, seconds: float) -> None:
+    again = (times.after(batch.now, seconds), *row[1:])
+    insert(batch.sql, f"INSERT INTO send ({_COLUMNS})", [again], "ON CONFLICT (session_id, key) DO NOTHING")

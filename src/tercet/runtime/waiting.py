@@ -1,0 +1,135 @@
+"""Serves the verbs that show what waits, and those that end a wait: approvals, signals, unknown calls, schedules."""
+
+from functools import partial
+
+import trio
+
+from tercet.actors.session import binding
+from tercet.actors.session.history import History
+from tercet.actors.session.machine import commands
+from tercet.actors.session.machine.waiting import awaiting_approval
+from tercet.actors.storage import grants as stored_grants
+from tercet.actors.storage import listings, queries
+from tercet.runtime.core import Core
+from tercet.runtime.listing import read_cursor
+from tercet.schema.arguments import (
+    MAX_NAME_BYTES,
+    MAX_PAGE,
+    check_choice,
+    check_flag,
+    check_integer,
+    check_name,
+    check_owner,
+    check_prompt,
+    check_value,
+)
+from tercet.schema.errors import Conflict, Forbidden, InvalidParams, NotFound
+from tercet.schema.events import SignalReceived
+from tercet.schema.ids import CallId, PermissionId
+from tercet.schema.json import Json, JsonObject, check_text
+from tercet.schema.values import Grant, Listing, PermissionReply, PermissionRequest, Schedule, Wait, WaitKind
+from tercet.tools import output as tool_output
+
+MAX_MESSAGE_BYTES = 16_384
+
+
+async def permission_requests(
+    core: Core, session_id: str | None, cursor: str | None, limit: int
+) -> Listing[PermissionRequest]:
+    return await core.store.read(listings.permission_requests, await _wanted(core, session_id, cursor, limit))
+
+
+async def waits(
+    core: Core, session_id: str | None, kind: WaitKind | None, cursor: str | None, limit: int
+) -> Listing[Wait]:
+    if kind is not None:
+        check_choice(kind, "kind", WaitKind)
+    return await core.store.scan(listings.waits, await _wanted(core, session_id, cursor, limit), kind)
+
+
+async def reply_permission(
+    core: Core, id: str, reply: PermissionReply, message: str | None, arguments: JsonObject | None, by: str | None
+) -> None:
+    PermissionId.check(id, "id")
+    check_choice(reply, "reply", PermissionReply)
+    if message is not None:
+        message = check_text(message, "message", MAX_MESSAGE_BYTES).strip() or None
+    if by is not None and core.store.user not in (None, check_owner(by, "by")):
+        raise Forbidden("only the operator may answer in another's name")
+    session_id = await core.store.read(listings.permission_session, id, core.store.user)
+    if arguments is not None:
+        if reply != "once" or not isinstance(arguments, dict):
+            raise InvalidParams("arguments must be a JSON object, and go only with the reply 'once'")
+        arguments = check_value(arguments, "arguments")
+        await _judge(core, session_id, id, arguments)
+    await core.store.write(commands.AnswerPermission(session_id, id, reply, message, core.store.user or by, arguments))
+
+
+async def grants(core: Core, owner: str | None, cursor: str | None, limit: int) -> Listing[Grant]:
+    check_integer(limit, "limit", 1, MAX_PAGE)
+    if cursor is not None and not (isinstance(cursor, str) and stored_grants.key_of(cursor)):
+        raise InvalidParams(f"cursor must be one that an earlier page gave, not {cursor!r:.60}")
+    whose = core.store.user or (None if owner is None else check_owner(owner, "owner"))
+    return await core.store.scan(stored_grants.listing, whose, cursor, limit)
+
+
+async def revoke_grant(core: Core, id: str) -> None:
+    await core.store.write(stored_grants.Revoke(check_name(id, "id", 4096)))
+
+
+async def signal(core: Core, session_id: str, name: str, value: Json, id: str | None) -> bool:
+    if id is not None:
+        check_name(id, "id", MAX_NAME_BYTES)
+    data = SignalReceived(check_name(name, "name", MAX_NAME_BYTES), check_value(value, "value"), id)
+    return await core.store.write(commands.Signal(session_id, data))
+
+
+async def resolve_call(
+    core: Core, session_id: str, call_id: str, output: str | None, error: str | None, retry: bool
+) -> None:
+    CallId.check(call_id, "call_id")
+    if (output is not None) + (error is not None) + check_flag(retry, "retry") != 1:
+        raise InvalidParams("give exactly one of output, error and retry")
+    result = None
+    if not retry:
+        field, text = ("output", output) if error is None else ("error", error)
+        text = check_text(text, field, tool_output.MAX_STORED_BYTES)
+        result = tool_output.result(text, call_id, readable=False, failed=error is not None)
+    try:
+        await core.store.write(commands.ResolveCall(session_id, call_id, result))
+    except Conflict:
+        if not (await core.store.scan(queries.call_events, session_id, call_id, 0))[0]:
+            raise NotFound(f"{session_id} has no call {call_id}") from None
+        raise
+
+
+async def schedule(core: Core, session_id: str, text: str, id: str, cron: str, timezone: str) -> Schedule:
+    check_prompt(text, "text", core.settings.max_prompt_bytes)
+    check_name(id, "id", MAX_NAME_BYTES)
+    return await core.store.write(commands.CreateSchedule(session_id, id, text, cron, timezone))
+
+
+async def schedules(core: Core, session_id: str) -> tuple[Schedule, ...]:
+    return await core.store.scan(queries.schedules, session_id) if (await core.store.head(session_id)).schedules else ()
+
+
+async def _wanted(core: Core, session_id: str | None, cursor: str | None, limit: int) -> listings.WaitFilter:
+    check_integer(limit, "limit", 1, MAX_PAGE)
+    time, seq, id = ("", "0", "") if cursor is None else read_cursor(cursor, "[0-9]{1,18}/")
+    await trio.lowlevel.checkpoint()
+    if session_id is not None:
+        await core.store.head(session_id)
+    return listings.WaitFilter(session_id, core.store.user, (time, int(seq), id), limit)
+
+
+async def _judge(core: Core, session_id: str, permission_id: str, arguments: JsonObject) -> None:
+    """Refuses corrected arguments while the approver can still mend them. They are judged again where they run."""
+    services, state = core.services, await core.store.scan(queries.state, session_id)
+    call, _ = awaiting_approval(state, permission_id)
+    bound = core.locations.get(state.directory, state.workspace).agent(state.step_agent or state.agent)
+    if bound is None or core.settings.executes == "none" or services.placement.obstacle(state, bound.agent.name):
+        return
+    context = partial(binding.context_of, services, History(), state, call)
+    judged = await bound.toolbox.judge(state.part(call.id).name, arguments, lambda _: (), lambda _: context())
+    if judged.action == "fail":
+        raise InvalidParams(f"arguments cannot be used, and the request is still open: {judged.error}")
