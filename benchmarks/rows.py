@@ -30,9 +30,11 @@ class Sizes:
     delta_interval_seconds: float = 0.25
     keys: int = 1000
     messages: int = 20_000
+    timers: int = 10_000
+    idle_seconds: float = 10
 
 
-TINY = Sizes(3, 4, 2, 20, 10, 10, 4, 3, 0.01, 10, 100)
+TINY = Sizes(3, 4, 2, 20, 10, 10, 4, 3, 0.01, 10, 100, 10, 0.05)
 
 
 class Bench:
@@ -73,6 +75,14 @@ class Bench:
     def recovery(self) -> Round:
         return {"few": self._recover(self._sizes.cut_sessions // 10), "many": self._recover(self._sizes.cut_sessions)}
 
+    def parked(self) -> Round:
+        idle = {"stage": "start", "idle_seconds": self._sizes.idle_seconds}
+        return {name: self._probe("waiting", **idle, **store) for name, store in self._parked_stores.items()}
+
+    def timers(self) -> Round:
+        sizes = {"few": self._sizes.timers // 10, "many": self._sizes.timers}
+        return {name: self._probe("waiting", stage="fire", **self._park(calls)) for name, calls in sizes.items()}
+
     def streams(self) -> Round:
         sizes = self._sizes
         pace = {"deltas": sizes.deltas, "interval_seconds": sizes.delta_interval_seconds}
@@ -106,6 +116,15 @@ class Bench:
         for store in stores.values():
             self._probe("owners", stage="build", timeout_seconds=BUILD_TIMEOUT_SECONDS, **store)
         return stores
+
+    @cached_property
+    def _parked_stores(self) -> dict[str, dict[str, object]]:
+        return {"empty": self._park(0), "full": self._park(self._sizes.idle_sessions)}
+
+    def _park(self, calls: int) -> dict[str, object]:
+        store = {"directory": self._launcher.new_directory(), "calls": calls, "dies": True}
+        self._probe("waiting", stage="build", timeout_seconds=BUILD_TIMEOUT_SECONDS, **store)
+        return store
 
     def _race(self, sessions: int, turns: int) -> Round:
         ours, total = self._probe("turns", sessions=sessions, turns=turns), sessions * turns
@@ -141,6 +160,8 @@ ROWS = {
     "owners": Row(Bench.owners),
     "restart": Row(Bench.restart),
     "recovery": Row(Bench.recovery),
+    "parked": Row(Bench.parked),
+    "timers": Row(Bench.timers),
     "streams": Row(Bench.streams),
     "state": Row(Bench.state),
     "actors": Row(Bench.actors, (PYKKA,)),

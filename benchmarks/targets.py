@@ -65,19 +65,38 @@ def _owners(results: Results) -> Iterator[Verdict]:
 
 
 def _restart(results: Results) -> Iterator[Verdict]:
-    measure = f"Restart after SIGKILL, {results.sizes.idle_sessions:,} idle sessions"
-    full, empty = (results.median("restart", subject, "launch_seconds") for subject in ("full", "empty"))
+    return _start(results, "restart", f"Restart after SIGKILL, {results.sizes.idle_sessions:,} idle sessions")
+
+
+def _parked(results: Results) -> Iterator[Verdict]:
+    measure = f"{results.sizes.idle_sessions:,} parked calls"
+    yield from _start(results, "parked", f"Start with {measure}")
+    full, empty = (results.median("parked", subject, "idle_cpu") for subject in ("full", "empty"))
+    result = f"{full:.2%} of a core (an empty store: {empty:.2%})"
+    yield Verdict(f"Idle with {measure}", result, "at most +0.1%", full - empty <= 0.001)
+
+
+def _start(results: Results, row: str, measure: str) -> Iterator[Verdict]:
+    full, empty = (results.median(row, subject, "launch_seconds") for subject in ("full", "empty"))
     result = f"{times(full / empty)} an empty store's ({duration(full)} against {duration(empty)})"
     yield Verdict(f"{measure}: time", result, f"at most {times(2)}", full <= 2 * empty)
-    full, empty = (results.median("restart", subject, "megabytes") for subject in ("full", "empty"))
+    full, empty = (results.median(row, subject, "megabytes") for subject in ("full", "empty"))
     result = f"{full - empty:+.1f} MB ({megabytes(full)} against {megabytes(empty)})"
     yield Verdict(f"{measure}: memory", result, "at most +25 MB", full - empty <= 25)
 
 
 def _recovery(results: Results) -> Iterator[Verdict]:
-    many, few = (results.median("recovery", subject, "seconds") for subject in ("many", "few"))
     sessions = results.sizes.cut_sessions
-    measure = f"Recovering {sessions:,} sessions, against {sessions // 10:,}"
+    return _tenfold(results, "recovery", f"Recovering {sessions:,} sessions, against {sessions // 10:,}")
+
+
+def _timers(results: Results) -> Iterator[Verdict]:
+    timers = results.sizes.timers
+    return _tenfold(results, "timers", f"{timers:,} timers due at once, against {timers // 10:,}")
+
+
+def _tenfold(results: Results, row: str, measure: str) -> Iterator[Verdict]:
+    many, few = (results.median(row, subject, "seconds") for subject in ("many", "few"))
     result = f"{times(many / few)} ({duration(many)} against {duration(few)})"
     yield Verdict(measure, result, f"at most {times(12)}", many <= 12 * few)
 
@@ -125,6 +144,8 @@ _RULES: dict[str, Callable[[Results], Iterator[Verdict]]] = {
     "owners": _owners,
     "restart": _restart,
     "recovery": _recovery,
+    "parked": _parked,
+    "timers": _timers,
     "streams": _streams,
     "state": _state,
 }
