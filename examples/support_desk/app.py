@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import AsyncIterator, Mapping
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request
@@ -30,10 +31,27 @@ async def refund(order_id: str, context: tercet.ToolContext[Pool]) -> str:
     return f"Refunded order {order_id}."
 
 
+@tercet.tool(durable=True)
+async def ask_customer(question: str, context: tercet.ToolContext[Pool]) -> Any:
+    """Ask the customer a question, and wait up to three days for the answer."""
+    return await context.wait_for("answer", request=question, timeout=3 * 86_400, from_user=True, interruptible=True)
+
+
+@tercet.tool(durable=True)
+async def remind_me(note: str, hours: float, context: tercet.ToolContext[Pool]) -> str:
+    """Have a note sent to you later, to follow something up."""
+
+    async def send() -> None:
+        await context.sessions.session(context.session_id).prompt(note, at=datetime.now(UTC) + timedelta(hours=hours))
+
+    await context.step("send", send)
+    return "The reminder is set."
+
+
 agent = tercet.Agent(
     model=os.environ.get("DESK_MODEL", "demo"),
     instructions="You help a shop's customers with their orders.",
-    tools=[my_orders, refund],
+    tools=[my_orders, refund, ask_customer, remind_me],
     permissions={"refund": "ask"},
 )
 
