@@ -1,7 +1,8 @@
 """A durable call's journal: its steps and waits as the log has them, and one run of its body against those.
 
 A body must ask for what the log holds, in that order. Its tasks may reach their steps in another order at each run, so
-one whose turn has not come waits a little for the others.
+one whose turn has not come waits a little for the others. Waits that share a name are told apart by what they ask. If
+none asks exactly what the log holds, as when a request quotes the time, the name is enough.
 """
 
 import hashlib
@@ -51,6 +52,8 @@ class Entry:
     reason: events.WakeReason = "withdrawn"
     value: Json = None
     outcomes: dict[str, Outcome | None] = field(factory=dict)
+    details: list[object] = field(factory=list)
+    """A wait's request and length, or its children's tasks."""
 
 
 class Entries:
@@ -81,9 +84,10 @@ class Entries:
             case events.ToolStepEnded():
                 items[data.index].end, items[data.index].ended_seq = data, seq
             case events.ToolParked() if data.kind != "unknown":
-                items.append(Entry(_label(data.kind, data.name), seq))
+                items.append(Entry(_label(data.kind, data.name), seq, details=_details(data)))
             case events.ChildStarted():
                 items[-1].outcomes[data.child_id] = None
+                items[-1].details.append(data.text)
             case events.ChildEnded():
                 items[-1].outcomes[data.child_id] = data.outcome
             case events.ToolWoken(reason="retry"):
@@ -155,7 +159,8 @@ class Run:
         self._changed.unpark_all()
 
     async def wait(self, parking: Parking) -> Woken | None:
-        if (index := await self._take_turn(_label(parking.data.kind, parking.data.name))) is None:
+        data = parking.data
+        if (index := await self._take_turn(_label(data.kind, data.name), _details(data))) is None:
             return None
         if entry := self._entry(index):
             return Woken(entry.reason, entry.value)
@@ -165,12 +170,12 @@ class Run:
     async def run_agents(self, agent: object, texts: Sequence[str]) -> Woken | None:
         name = agent.name if isinstance(agent, Agent) else str(agent)
         children = self._describe(name, texts)
-        if (index := await self._take_turn(_label("child", name))) is None:
+        if (index := await self._take_turn(_label("child", name), [child.text for child in children])) is None:
             return None
         self._children += len(texts)
         if (entry := self._entry(index)) is None:
             children = [evolve(child, child_id=self._child_id(index, n)) for n, child in enumerate(children)]
-            await self._finish(Parking(events.ToolParked(self._call.id, "child", name), None, tuple(children)))
+            await self._finish(Parking(events.ToolParked(self._call.id, "child", name), tuple(children)))
         elif len(entry.outcomes) != len(texts):
             await self._finish(self._mismatch(f"{len(texts)} children", f"{len(entry.outcomes)} children"))
         else:
@@ -193,12 +198,16 @@ class Run:
     def _entry(self, index: int) -> Entry | None:
         return self._logged[index] if index < len(self._logged) else None
 
-    async def _take_turn(self, label: str) -> int | None:
+    async def _take_turn(self, label: str, details: Sequence[object] = ()) -> int | None:
         deadline, seen = trio.current_time() + TURN_SECONDS, self._next
-        while self._ending is None and (entry := self._entry(self._next)) and entry.label != label:
+        while self._ending is None and (entry := self._entry(self._next)):
+            if (entry.label, entry.details) == (label, list(details)):
+                break
             if self._running or self._next != seen:
                 deadline, seen = trio.current_time() + TURN_SECONDS, self._next
             elif trio.current_time() >= deadline:
+                if entry.label == label:
+                    break
                 self._ending = self._mismatch(label, entry.label)
             with trio.move_on_at(deadline):
                 await self._changed.park()
@@ -241,6 +250,10 @@ class Run:
     def _child_id(self, index: int, number: int) -> str:
         place = f"{self._state.log_id}/{self._call.id}/{index}"
         return f"ses_{hashlib.blake2b(place.encode(), digest_size=12).hexdigest()}-{number}"
+
+
+def _details(data: events.ToolParked) -> list[object]:
+    return [] if data.kind == "child" else [data.request, data.seconds]
 
 
 def _label(kind: str, name: str | None) -> str:

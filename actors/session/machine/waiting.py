@@ -23,7 +23,7 @@ MAX_KEPT_SIGNALS = 1000
 def park(change: Change, parking: Parking) -> None:
     """What it would wait for may have come while it was on its way here."""
     state, data = change.state, parking.data
-    change.emit(data if parking.seconds is None else evolve(data, until=times.after(change.now, parking.seconds)))
+    change.emit(data if data.seconds is None else evolve(data, until=times.after(change.now, data.seconds)))
     for child in parking.children:
         change.emit(child)
     if data.kind == "signal" and (kept := next((each for each in state.signals if each.name == data.name), None)):

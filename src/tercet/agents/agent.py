@@ -30,6 +30,8 @@ def _to_tools(given: Iterable[Tool | ToolSource | Callable[..., object]]) -> tup
 def _to_tool(given: Tool | ToolSource | Callable[..., object]) -> Tool | ToolSource:
     if isinstance(given, Tool | ToolSource):
         return given
+    if isinstance(agent := getattr(given, "__self__", given), Agent):
+        raise InvalidParams(f"an agent's tools hold the agent {agent.name}: write agent.as_tool()")
     if not callable(given):
         remedy = "unpack it with *" if isinstance(given, list | tuple) else "give a function"
         raise InvalidParams(f"an agent's tools hold {given!r:.80}, which is not a tool: {remedy}")

@@ -221,7 +221,7 @@ def waits(id: str | None, kind: "WaitKind | None", limit: int, as_json: bool, **
     _run(list_waits(_options(shared), id, kind, limit, as_json))
 
 
-@tercet.command(short_help="Send a signal to a session.")
+@tercet.command(short_help="Send a signal to a session.", context_settings={"ignore_unknown_options": True})
 @click.argument("id")
 @click.argument("name")
 @click.argument("value", required=False)

@@ -118,6 +118,8 @@ async def reply(
         request = await _find_request(place.sessions, request_id)
         await place.sessions.reply_permission(request_id, answer, message=message, arguments=corrected, by=by)
         notes.line(f"{'Rejected' if answer == 'reject' else 'Approved'} {request.tool if request else request_id}.")
+        if corrected is not None and isinstance(place, Embedded):
+            notes.line(("With no server, the arguments are checked only when the call runs.", "yellow"))
         if request is not None:
             await say_how_to_go_on(place, options, request.session_id)
 

@@ -73,7 +73,7 @@ async def list_schedules(options: Options, session_id: str, as_json: bool) -> No
         out.json(codec.encode({"schedules": found}))
         return
     for each in found:
-        when = one_line(f"  {each.cron} ({each.timezone}), next at {each.next_at[:19]}Z", 700)
+        when = "  " + one_line(f"{each.cron} ({each.timezone}), next at {each.next_at[:19]}Z", 700)
         out.line((one_line(each.id, 256), "bold"), (when, "dim"))
         out.line(f"    {one_line(each.text, 200)}")
     if not found:
@@ -108,6 +108,8 @@ def show_waits(out: Writer, options: Options, waits: Sequence[Wait]) -> None:
         }
         if wait.kind in words:
             out.line("  Answer it: ", (one_line(options.command(*words[wait.kind]), 5000), "cyan"))
+        elif wait.kind == "child":
+            out.line("  What its children wait for is among: ", (options.command("waits"), "cyan"))
 
 
 async def waits_below(sessions: Sessions, session_id: str) -> list[Wait] | None:

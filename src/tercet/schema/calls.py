@@ -41,8 +41,7 @@ class ToolResult:
 
 @frozen
 class Parking:
-    """A durable call's wish to wait, for `seconds` at most. The rules work out `until`."""
+    """A durable call's wish to wait. The rules work out `until`."""
 
     data: ToolParked
-    seconds: float | None = None
     children: tuple[ChildStarted, ...] = ()

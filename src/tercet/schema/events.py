@@ -275,6 +275,7 @@ class ToolParked(EventData):
     until: str | None = None
     interruptible: bool = False
     from_user: bool = False
+    seconds: float | None = None
 
 
 WakeReason: TypeAlias = Literal["signal", "time", "prompt", "children", "resolved", "retry", "withdrawn"]

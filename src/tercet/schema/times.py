@@ -1,6 +1,7 @@
 """Times as callers give them: instants, lengths of time and cron expressions."""
 
 import contextlib
+import re
 from datetime import datetime, timedelta
 
 from tercet.schema.arguments import check_name
@@ -55,6 +56,8 @@ def next_firing(cron: str, timezone: str, now: str) -> str:
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
         raise InvalidParams(f"timezone {timezone!r} is unknown: use a name such as UTC or Europe/Paris") from None
     fields = _SHORTHANDS.get(check_name(cron, "cron", 512).strip().lower(), cron).split()
+    if len(fields) == 5:
+        fields[4] = re.sub(r"(?i)(?<!sun)(?<!0)-(sun|0)\b", "-7", fields[4])  # As in SAT-SUN.
     cause = f"it has {len(fields)} fields"
     try:
         if len(fields) == 5:

@@ -91,7 +91,7 @@ class Durable:
         raise failures.revived(found.error) from cause or (EffectUnknown() if found.unknown else None)
 
     async def sleep(self, seconds: float) -> None:
-        parking = Parking(events.ToolParked(self.call_id, "time"), check_seconds(seconds, "seconds"))
+        parking = Parking(events.ToolParked(self.call_id, "time", seconds=check_seconds(seconds, "seconds")))
         await self._ask(partial(self.journal.wait, parking))
 
     async def wait_for(
@@ -104,9 +104,9 @@ class Durable:
             check_value(request, "request"),
             interruptible=check_flag(interruptible, "interruptible"),
             from_user=check_flag(from_user, "from_user"),
+            seconds=None if timeout is None else check_seconds(timeout, "timeout"),
         )
-        parking = Parking(data, None if timeout is None else check_seconds(timeout, "timeout"))
-        woken = await self._ask(partial(self.journal.wait, parking))
+        woken = await self._ask(partial(self.journal.wait, Parking(data)))
         if woken.reason != "signal":
             raise WaitEnded("prompt" if woken.reason == "prompt" else "timeout", name)
         return copy_json(woken.value)
@@ -138,7 +138,7 @@ class Durable:
                 [result] = await run_on(self.loop, in_thread)
             result = await result if inspect.isawaitable(result) else result
             has_returned = True
-            value = check_value(result, f"step {name!r} has run, but its result")
+            value = check_value(result, f"the result of step {name!r}, which has run,")
             return events.ToolStepEnded(self.call_id, step.index, value), None
         except Exception as error:
             is_unknown = not has_returned and failures.leaves_doubt(error)

@@ -194,6 +194,39 @@ async def test_steps_may_run_together_and_end_in_any_order(run):
     assert await run(body) == "ab"
 
 
+@pytest.mark.parametrize("kind", ["child", "signal"])
+async def test_waits_of_one_name_keep_their_own_answers_in_whatever_order_they_are_reached(reopen, patient, kind):
+    runs = []
+
+    async def body(context):
+        async def wait(text):
+            if (text == "a") == (len(runs) % 2 == 0):
+                await trio.sleep(0.02)
+            if kind == "child":
+                return (await context.run_agent("helper", text)).text
+            return await context.wait_for("answer", request=text)
+
+        runs.append(None)
+        return "".join(await together(lambda: wait("a"), lambda: wait("b")))
+
+    patient.helper.default = lambda request: request.messages[-1].text.upper()
+    async with reopen() as runtime:
+        session, seq = await patient.start(runtime, body), 0
+        for _ in range(2 * (kind == "signal")):
+            parked = await until(session, "tool.parked", after=seq)
+            seq = parked.seq
+            await session.signal("answer", parked.data["request"].upper())
+        assert await patient.result(session) == "AB"
+
+
+async def test_a_request_may_differ_from_run_to_run(reopen, patient, monkeypatch):
+    monkeypatch.setattr(journal, "TURN_SECONDS", 0.01)
+    async with reopen() as runtime:
+        session = await patient.start(runtime, lambda context: context.wait_for("go", request=trio.current_time()))
+        await session.signal("go", "gone")
+        assert await patient.result(session) == "gone"
+
+
 async def test_a_timeout_covers_each_run_and_not_the_waits(reopen, patient, clock):
     async def body(context):
         await context.sleep(3600)
@@ -214,7 +247,7 @@ async def overlapping(context):
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        (lambda context: context.step("odd", object), "step 'odd' has run, but its result"),
+        (lambda context: context.step("odd", object), "the result of step 'odd', which has run,"),
         (lambda context: context.step("outer", lambda: context.sleep(1)), "a step cannot wait"),
         (lambda context: context.step("none", 5), "needs a function"),
         (lambda context: context.sleep(-1), "seconds must be"),

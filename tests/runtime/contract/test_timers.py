@@ -31,7 +31,7 @@ async def test_a_time_that_has_passed_is_due_at_once(session):
 
 async def test_missed_firings_become_one_and_one_is_skipped_while_the_last_is_pending(session, stage, clock):
     clock.set("2027-03-26T12:00:00Z")
-    made = await session.schedule("report", id="daily", cron="30 9 * * *", timezone="Europe/Paris")
+    made = await session.schedule("report", id="daily", cron="30 9 * * MON-SUN", timezone="Europe/Paris")
     assert (made.next_at, await session.schedules()) == ("2027-03-27T08:30:00.000000Z", (made,))
     stage.script = [hold := Hold()]
     # Summer time has begun by then.
