@@ -1,11 +1,13 @@
 """A runtime's counters. They are plain numbers, so that counting costs next to nothing and needs no global registry."""
 
 from collections import Counter
+from decimal import Decimal
 
 from attrs import define, field
 
 from tercet.schema import events
 from tercet.schema.messages import Usage
+from tercet.schema.money import EXACT, NOTHING
 
 
 @define
@@ -18,6 +20,7 @@ class Statistics:
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    cost: Decimal = NOTHING
 
     def count_commit(self, requests: int) -> None:
         self.batch_sizes[requests] += 1
@@ -26,6 +29,8 @@ class Statistics:
         self.event_counts[data.tag] += 1
         if usage := getattr(data, "usage", None):
             self._count_tokens(usage)
+            if cost := getattr(data, "cost", None):
+                self.cost = EXACT.add(self.cost, cost)
 
     def _count_tokens(self, usage: Usage) -> None:
         self.input_tokens += usage.input_tokens

@@ -41,7 +41,6 @@ from tercet.tools.tool import ToolSource
 
 if TYPE_CHECKING:
     from tercet.actors.storage.engines.postgres import PostgresDatabase
-    from tercet.agents.tracing import Tracing
 
 STORAGE_CAPACITY = 65_536
 
@@ -58,7 +57,6 @@ class Tree(Supervisor):
         limits: Limits,
         executes: Executes,
         sources: Sequence[ToolSource],
-        tracing: "Tracing | None",
         seed: int | None,
     ) -> None:
         super().__init__("tercet", strategy="rest_for_one")
@@ -77,7 +75,7 @@ class Tree(Supervisor):
         )
         store = Store(placement, address)
         slots = StepSlots(limits.max_concurrent_steps)
-        self.services = Services(store, SessionHub(), locations, host, limits, slots, random.Random(seed), tracing)
+        self.services = Services(store, SessionHub(), locations, host, limits, slots, random.Random(seed))
         self.sessions = LiveSessions(self.services, counters, executes, self._look_soon)
         self._storage = Storage(placement, self.sessions, counters)
         self.add("hub", partial(run_hub, self.sessions))

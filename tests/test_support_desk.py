@@ -43,6 +43,9 @@ def test_a_refund_a_question_and_a_reminder_wait_through_a_kill_and_happen_once(
         session = one.create_session()
         orders = session.wait(session.prompt("call my_orders {}").id).text
         assert "kettle" in orders and "lamp" not in orders
+        assert "[card number]" in session.wait(session.prompt("It is 4111 1111 1111 1111.").id).text
+        sorted_as = staff.post("/triage", json={"text": 'call final_answer {"topic": "refund", "urgent": true}'})
+        assert sorted_as.json() == {"topic": "refund", "urgent": True}
         receipt = session.prompt('call refund {"order_id": "17"}')
         [request] = until(one.permission_requests)
         with pytest.raises(tercet.Forbidden):

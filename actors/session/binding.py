@@ -3,18 +3,19 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from tercet.actors.session import compaction
 from tercet.actors.session.history import History
-from tercet.actors.session.machine.commands import Plan
+from tercet.actors.session.machine.commands import Plan, Quote
 from tercet.actors.session.machine.remembered import GRANTS_NAMESPACE, grants_key
 from tercet.actors.session.machine.state import OpenCall, Pending, SessionState
 from tercet.actors.session.services import Services
 from tercet.actors.storage import queries
 from tercet.agents.location import BoundAgent, Location
 from tercet.context.source import ContextScope
-from tercet.models.model import Model, ToolSpec
+from tercet.models.fallback import Attempts, Rotation
+from tercet.models.model import Model, ToolSpec, output_limit_of, price_of
 from tercet.schema import events
 from tercet.schema.ids import MessageId
 from tercet.schema.json import copy_json
@@ -29,6 +30,15 @@ class Binding:
     model: Model
     pinned_model: str | None
     history: History
+    attempts: Attempts | None
+    """If `model` is one of a `Fallback`."""
+
+    def turned(self) -> "Binding":
+        """With the model whose turn it is."""
+        return self if self.attempts is None else evolve(self, model=self.attempts.next_model())
+
+    def quote(self, input_tokens: int) -> Quote:
+        return Quote(input_tokens, output_limit_of(self.model), price_of(self.model, input_tokens))
 
     def fits(self, state: SessionState) -> bool:
         return self.bound.agent.name == state.agent and self.pinned_model == state.pinned_model
@@ -38,7 +48,9 @@ class Binding:
 
     def plan(self, context: events.ContextUpdated | None) -> Plan:
         agent = self.bound.agent
-        return Plan(agent.name, self.pinned_model, self.model.name, agent.max_steps, MessageId.create(), context)
+        return Plan(
+            agent.name, self.pinned_model, self.model.name, agent.max_steps, MessageId.create(), context, agent.budget
+        )
 
     def ready_plan(self, state: SessionState) -> Plan | None:
         """A plan that takes no waiting, so that the next step can start in the same commit as the report before it."""
@@ -69,10 +81,11 @@ class Binding:
 
 def bind(services: Services, location: Location, bound: BoundAgent, state: SessionState, history: History) -> Binding:
     """Raises `InvalidParams` if the session's model cannot be used here."""
-    model = services.locations.model(bound.agent, state.pinned_model)
-    if services.tracing is not None:
-        model = services.tracing.model(model, bound.agent.name)
-    return Binding(services, location, bound, model, state.pinned_model, history)
+    model, attempts = services.locations.choice(bound.agent, state.pinned_model), None
+    if isinstance(model, Rotation):
+        attempts = Attempts(model)
+        model = attempts.next_model()
+    return Binding(services, location, bound, model, state.pinned_model, history, attempts)
 
 
 async def host_context(
@@ -83,6 +96,7 @@ async def host_context(
     if prompt := await latest_prompt(services, history, state, promoting):
         own, overlay = prompt.metadata, None if prompt.from_user else prompt.metadata
     return {
+        "agent": state.step_agent or state.agent,
         "owner": state.owned_by,
         "metadata": copy_json((state.metadata or {}) | (overlay or {})),
         "prompt_metadata": copy_json(own or {}),

@@ -90,23 +90,17 @@ class Calls:
     async def _run(
         self, bound: BoundAgent, state: SessionState, call: OpenCall, context: ToolContext, run: Run | None
     ) -> None:
-        name, tracing, loop = state.part(call.id).name, self._services.tracing, current_loop()
+        name, loop, redactor = state.part(call.id).name, current_loop(), self._services.locations.redactor
         output = _LiveOutput(loop, lambda text: self._services.hub.progressed(Progress(state.id, call.id, text)))
-        context = evolve(context, _show=output.add, _durable=Durable(call.id, run, loop) if run else None)
-
-        async def run_once() -> Ending:
+        context = evolve(context, _show=output.add, _durable=Durable(call.id, run, loop, redactor) if run else None)
+        try:
             # The tool gets a copy: the part's own arguments are stored again when the call settles.
             arguments, is_corrected = copy_json(state.arguments(call)), call.corrected is not None and not call.has_run
             result = await bound.toolbox.run(name, arguments, context, is_corrected=is_corrected)
             is_repeat = call.repeats or (call.id in self.reruns and not call.durable)
             if result.failed and not (result.unknown or result.is_verdict) and is_repeat:
                 result = evolve(result, text=f"{result.text}\n{STILL_UNKNOWN}", unknown=True)
-            return result if run is None else run.conclude(result)
-
-        try:
-            self.results[call.id] = await (
-                run_once() if tracing is None else tracing.run_tool(run_once, bound.agent.name, name, context)
-            )
+            self.results[call.id] = result if run is None else run.conclude(result)
         finally:
             output.close()
             if run is not None:

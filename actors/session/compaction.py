@@ -4,30 +4,30 @@ It cannot loop. A step compacts once at most, a summary takes a bounded number o
 does not fit fails with the name of its largest piece.
 """
 
+import base64
 import math
+import re
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 import orjson
 
 from tercet.actors.session.history import History
-from tercet.models.model import Model, ToolSpec
-from tercet.schema.messages import ImagePart, Message, TextPart, ToolPart
+from tercet.models.model import ToolSpec
+from tercet.schema.attachments import PDF, text_in
+from tercet.schema.messages import Attachment, FilePart, ImagePart, Message, TextPart, ToolPart, attachments_of
 
 Cause: TypeAlias = Literal["size", "overflow", "demand"]
 """Tercet's own estimate, the provider's refusal, or a caller."""
 
 BYTES_PER_TOKEN = 4
 IMAGE_TOKENS = 1500
+PAGE_TOKENS = 2500
+BYTES_PER_PAGE = 100_000
 MAX_ANSWER_TOKENS = 32_000
 MAX_KEPT_TOKENS = 20_000
 MIN_SUMMARY_TOKENS = 256
 MAX_SUMMARY_TOKENS = 8_000
-
-
-def window_of(model: Model) -> int | None:
-    window = getattr(model, "context_window", None)
-    return window if isinstance(window, int) and window > 0 else None
 
 
 def usable_tokens(window: int) -> int:
@@ -44,7 +44,7 @@ class Sizes:
 
     def __init__(self, history: History, system: str, tools: Sequence[ToolSpec], counted_after_seq: int) -> None:
         known = history.tokens
-        known += [_tokens(render(message)) + _image_tokens(message) for message in history.messages[len(known) :]]
+        known += [tokens_of(message) for message in history.messages[len(known) :]]
         self._messages, self._first = history.messages, int(bool(history.summary))
         self.each = known
         self.system = _tokens(system)
@@ -54,7 +54,7 @@ class Sizes:
             message = history.messages[index]
             if message.seq <= counted_after_seq:
                 break
-            if message.usage:
+            if message.usage and message.usage.input_tokens:
                 self.total = max(self.guess, message.usage.input_tokens + sum(known[index:]))
                 break
 
@@ -125,6 +125,10 @@ class Sizes:
         return count
 
 
+def tokens_of(message: Message) -> int:
+    return _tokens(render(message)) + sum(map(_unrendered_tokens, attachments_of(message)))
+
+
 def render(message: Message) -> str:
     lines = []
     for part in message.parts:
@@ -135,6 +139,7 @@ def render(message: Message) -> str:
         elif isinstance(part, ToolPart):
             arguments = orjson.dumps(part.arguments).decode()
             lines.append(f"[called {part.name} {arguments}, which {part.status}]\n{part.output or part.error or ''}")
+    lines += [_render_file(each) for each in attachments_of(message) if isinstance(each, FilePart)]
     return f"{message.role}: " + "\n".join(lines)
 
 
@@ -142,5 +147,15 @@ def _tokens(text: str) -> int:
     return len(text.encode()) // BYTES_PER_TOKEN + 8
 
 
-def _image_tokens(message: Message) -> int:
-    return IMAGE_TOKENS * sum(isinstance(part, ImagePart) for part in message.parts)
+def _render_file(file: FilePart) -> str:
+    return f"[the file {file.name}]" + ("" if file.media_type == PDF else f"\n{text_in(file)}")
+
+
+def _unrendered_tokens(part: Attachment) -> int:
+    """A provider reads each page of a PDF as text and as an image. A compressed one hides its pages."""
+    if isinstance(part, ImagePart):
+        return IMAGE_TOKENS
+    if part.media_type != PDF:
+        return 0
+    content = base64.b64decode(part.data)
+    return PAGE_TOKENS * (len(re.findall(rb"/Type\s*/Page\b", content)) or len(content) // BYTES_PER_PAGE + 1)

@@ -19,11 +19,12 @@ from tercet.actors.session.calls import Calls
 from tercet.actors.session.early_claim import EarlyClaim
 from tercet.actors.session.history import History
 from tercet.actors.session.journal import Entries
-from tercet.actors.session.machine import commands
+from tercet.actors.session.machine import budget, commands
 from tercet.actors.session.machine.state import OpenCall, SessionState
 from tercet.actors.session.services import Services
-from tercet.actors.session.step import take_step
+from tercet.actors.session.step import make_room, take_step
 from tercet.agents.location import BoundAgent, Location
+from tercet.models.model import ToolSpec
 from tercet.schema import events
 from tercet.schema.calls import ToolResult
 from tercet.schema.errors import Damaged, InvalidParams, NotFound, TercetError, Unavailable
@@ -34,6 +35,7 @@ from tercet.user_code import is_cancelled
 MAX_STAGGER_SECONDS = 10
 MAX_WRITE_PAUSE_SECONDS = 1
 MAX_UNSERVED = 10_000
+REMINDER_TOKENS = 40
 logger = logging.getLogger("tercet.session")
 
 
@@ -59,6 +61,7 @@ class Drain:
         self._binding: Binding | None = None
         self._proceed = True
         self._overflowed = False
+        self._room_made: tuple[tuple[ToolSpec, ...], Exception | None] | None = None
         self._write_id = services.first_write_id()
         self._calls = Calls(services, history, journals, self.nudge)
         self._news, self._writing = trio.Event(), trio.Lock()
@@ -151,7 +154,7 @@ class Drain:
         self._state = early.state
         self._location = self._services.locations.get(early.state.directory, early.state.workspace)
         self._find_agent()
-        self._bind()
+        self._binding = evolve(self._bind(), model=early.model)
         self.epoch = (await self._await_write(early.write, early.reply)).claim.epoch
         return True
 
@@ -184,11 +187,35 @@ class Drain:
         except Damaged:
             raise
         except (InvalidParams, Unavailable) as error:
-            await self._commit(commands.CannotStart(Failure(error.type, valid_text(str(error)))), None)
+            why = self._services.locations.redactor.result(valid_text(str(error)))
+            await self._commit(commands.CannotStart(Failure(error.type, why)), None)
         else:
-            if await self._await_slot():
-                await trio.lowlevel.checkpoint_if_cancelled()
-                await self._commit(None, plan)
+            if budget.left(self._state, plan.budget) is None:
+                await self._start_step(plan)
+            else:
+                await self._start_under_budget(binding, plan)
+
+    async def _start_step(self, plan: commands.Plan) -> None:
+        if await self._await_slot():
+            await trio.lowlevel.checkpoint_if_cancelled()
+            await self._commit(None, plan)
+
+    async def _start_under_budget(self, binding: Binding, plan: commands.Plan) -> None:
+        """The inputs are promoted and the history is compacted first, so that the request can be measured."""
+        if plan.context or self._state.next_inputs():
+            await self._start_step(plan)
+        if not (self._is_at_boundary(binding) and await self._await_slot()):
+            return
+        must_compact = self._overflowed and not self._was_compacted()
+        state, tools, misfit = await make_room(binding, self._state, must_compact, partial(self._commit, plan=None))
+        if self._is_at_boundary(binding):
+            quote = binding.quote(binding.sizes(state, tools).total + REMINDER_TOKENS)
+            await self._start_step(evolve(plan, context=None, quote=quote))
+            self._room_made = (tools, misfit) if self._state.step else None
+
+    def _is_at_boundary(self, binding: Binding) -> bool:
+        state = self._state
+        return state.claim.owner is not None and not (state.step or state.compaction_requested) and binding.fits(state)
 
     async def _await_slot(self) -> bool:
         """Returns false if the drain is to hand over instead."""
@@ -199,7 +226,8 @@ class Drain:
 
     async def _run_step(self) -> None:
         assert self._binding is not None
-        report = await take_step(self._binding, self._state, self._overflowed, partial(self._commit, plan=None))
+        binding, made, self._room_made = self._binding, self._room_made, None
+        report = await take_step(binding, self._state, self._overflowed, partial(self._commit, plan=None), made)
         if not isinstance(report, commands.ModelFailed):
             self._overflowed = False
             await self._commit(report, None)
@@ -207,6 +235,7 @@ class Drain:
         error, delay = report.data.error, report.retry_seconds
         self._log(logging.WARNING, f"a step failed ({error.type}){'' if delay is None else f', retrying in {delay} s'}")
         self._overflowed = error.type == "context_overflow" or (self._overflowed and not self._was_compacted())
+        self._overflowed &= binding.turned().model is binding.model
         await self._commit(report, None)
         if delay and not report.asked and self._state.claim.owner is not None:
             await self._pause(delay)
@@ -235,7 +264,7 @@ class Drain:
             self._news.set()
 
     async def _compact_on_request(self) -> None:
-        async def record(report: commands.Compacting) -> SessionState:
+        async def record(report: commands.Compacting | commands.Summarise) -> SessionState:
             async with self._writing:
                 return await self._commit(report, None)
 
@@ -297,7 +326,7 @@ class Drain:
             try:
                 # Submitting has no checkpoint, so a report is queued even if the drain is being cancelled.
                 self._state = await (reply or self._services.store.submit(write)).wait()
-                if self._state.step is None and not self._state.compaction_requested:
+                if not (self._state.step or self._state.compaction_requested or self._state.summarising):
                     self._services.slots.release(self._session_id)
                 return self._state
             except Damaged:
@@ -322,6 +351,8 @@ class Drain:
     def _bind(self) -> Binding:
         if self._binding is None or not self._binding.fits(self._state):
             self._binding = bind(self._services, self._location, self._bound, self._state, self._history)
+        else:
+            self._binding = self._binding.turned()
         return self._binding
 
     def _find_agent(self) -> bool:

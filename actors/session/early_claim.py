@@ -12,6 +12,7 @@ from tercet.actors.session.history import History
 from tercet.actors.session.machine import commands
 from tercet.actors.session.machine.state import SessionState
 from tercet.actors.session.services import Services
+from tercet.models.model import Model
 from tercet.schema.errors import InvalidParams, Unavailable
 
 _NO_HISTORY = History()
@@ -22,6 +23,7 @@ class EarlyClaim:
     state: SessionState
     write: commands.Execute
     reply: Reply[SessionState]
+    model: Model
 
 
 def claim_early(services: Services, session_id: str) -> EarlyClaim | None:
@@ -33,10 +35,11 @@ def claim_early(services: Services, session_id: str) -> EarlyClaim | None:
     if (bound := location.agent(state.agent)) is None:
         return None
     try:
-        plan = bind(services, location, bound, state, _NO_HISTORY).ready_plan(state)
+        binding = bind(services, location, bound, state, _NO_HISTORY)
+        plan = binding.ready_plan(state)
         claim, node = commands.TakeClaim(state.log_id, services.limits.max_recoveries), services.placement.node
         write = commands.Execute(state.id, node, state.claim.epoch, services.first_write_id(), claim, plan, True)
-        return EarlyClaim(state, write, services.store.submit(write))
+        return EarlyClaim(state, write, services.store.submit(write), binding.model)
     except (InvalidParams, Unavailable):
         services.slots.release(session_id)
         return None

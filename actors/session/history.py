@@ -53,7 +53,7 @@ class History:
     async def prompt_at(self, store: Store, state: SessionState, seq: int) -> events.PromptAdmitted:
         if self._prompt is None or self._prompt[:2] != (state.log_id, seq):
             data = await store.read(queries.event_data, state.id, seq, events.PromptAdmitted)
-            self._prompt = (state.log_id, seq, evolve(data, text="", images=()))
+            self._prompt = (state.log_id, seq, evolve(data, text="", images=(), files=()))
         return self._prompt[2]
 
     async def _start_over(self, store: Store, state: SessionState) -> None:

@@ -175,7 +175,9 @@ class Run:
         self._children += len(texts)
         if (entry := self._entry(index)) is None:
             children = [evolve(child, child_id=self._child_id(index, n)) for n, child in enumerate(children)]
-            await self._finish(Parking(events.ToolParked(self._call.id, "child", name), tuple(children)))
+            parent = self._services.locations.agents.get(self._state.step_agent or self._state.agent)
+            parked = events.ToolParked(self._call.id, "child", name)
+            await self._finish(Parking(parked, tuple(children), parent.budget if parent else None))
         elif len(entry.outcomes) != len(texts):
             await self._finish(self._mismatch(f"{len(texts)} children", f"{len(entry.outcomes)} children"))
         else:
@@ -244,7 +246,7 @@ class Run:
         pinned = state.pinned_model if agent.model is None else None
         model, limit = locations.model(agent, pinned).name, self._services.limits.max_prompt_bytes
         known = (pinned is not None, prompt.metadata if prompt else None, prompt.from_user if prompt else False)
-        checked = [check_prompt(text, "a child's task", limit) for text in texts]
+        checked = [locations.redactor.text(check_prompt(text, "a child's task", limit)) for text in texts]
         return [events.ChildStarted(self._call.id, "", name, model, text, *known) for text in checked]
 
     def _child_id(self, index: int, number: int) -> str:

@@ -1,4 +1,4 @@
-"""A model gets copies of all that can be changed in place, so that it cannot alter later requests."""
+"""A model or a hook gets copies of all that can be changed in place, so that it cannot alter later requests."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -42,6 +42,8 @@ class Lent(Generic[T]):
 
 def copy_message(message: Message, lend: Copier) -> Message:
     parts = tuple([_copy_part(part, lend) for part in message.parts])
+    if message.metadata is not None:
+        return evolve(message, parts=parts, metadata=lend(message.metadata))
     return message if all(map(operator.is_, parts, message.parts)) else evolve(message, parts=parts)
 
 
@@ -52,5 +54,7 @@ def copy_spec(spec: ToolSpec, lend: Copier) -> ToolSpec:
 def _copy_part(part: Part, lend: Copier) -> Part:
     if isinstance(part, ToolPart):
         opaque = None if part.opaque is None else lend(part.opaque)
-        return ToolPart(part.id, part.name, lend(part.arguments), part.status, part.output, part.error, opaque)
+        return ToolPart(
+            part.id, part.name, lend(part.arguments), part.status, part.output, part.error, opaque, files=part.files
+        )
     return part if isinstance(part, ImagePart) or part.opaque is None else evolve(part, opaque=lend(part.opaque))

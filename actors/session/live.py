@@ -9,6 +9,7 @@ from tercet.models.model import Answer, Model, ModelError, ModelRequest, ask
 from tercet.schema.errors import sole_error
 from tercet.schema.json import valid_text
 from tercet.schema.messages import Failure, ReasoningPart, TextPart, Usage
+from tercet.schema.redaction import Redactor
 from tercet.schema.values import DeltaKind
 from tercet.user_code import raise_if_ending
 
@@ -22,6 +23,7 @@ class StallTimer:
         self._seconds = seconds
         self._scope: trio.CancelScope | None = None
         self._move_at = 0.0
+        self.has_heard = False
 
     async def stream(self, model: Model, request: ModelRequest) -> Answer:
         with trio.CancelScope(deadline=self._deadline(trio.current_time())) as self._scope:
@@ -35,6 +37,7 @@ class StallTimer:
         raise ModelError("stall", f"{model.name} made no progress for {self._seconds:g} s")
 
     def progress(self) -> None:
+        self.has_heard = True
         if self._scope is not None and (now := trio.current_time()) > self._move_at:
             self._scope.deadline = self._deadline(now)
 
@@ -109,8 +112,9 @@ def sane_usage(usage: Usage | None) -> Usage | None:
     return Usage(*[count if type(count) is int and 0 <= count < 2**32 else 0 for count in counts])
 
 
-def failure_of(error: BaseException) -> Failure:
+def failure_of(error: BaseException, redactor: Redactor) -> Failure:
     error = sole_error(error)
-    if isinstance(error, ModelError):
-        return Failure(error.type, valid_text(str(error)[:4000]))
-    return Failure("internal", valid_text(f"{type(error).__name__}: {error}"[:4000]))
+    kind, message = (
+        (error.type, str(error)) if isinstance(error, ModelError) else ("internal", f"{type(error).__name__}: {error}")
+    )
+    return Failure(kind, redactor.result(valid_text(message))[:4000])

@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from attrs import frozen
 
@@ -13,9 +12,6 @@ from tercet.actors.storage.store import Store
 from tercet.agents.location import Locations
 from tercet.schema.api import Sessions
 from tercet.schema.keyed_state import KeyedState
-
-if TYPE_CHECKING:
-    from tercet.agents.tracing import Tracing
 
 
 @frozen
@@ -46,7 +42,6 @@ class Services:
     limits: Limits
     slots: StepSlots
     jitter: random.Random
-    tracing: "Tracing | None"
 
     @property
     def placement(self) -> Placement:

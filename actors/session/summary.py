@@ -5,17 +5,18 @@ from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
 from tercet.actors.session.binding import Binding
-from tercet.actors.session.compaction import BYTES_PER_TOKEN, Cause, Sizes, render, window_of
-from tercet.actors.session.live import StallTimer, failure_of, sane_usage
-from tercet.actors.session.machine.commands import Compacting, Stale
+from tercet.actors.session.compaction import BYTES_PER_TOKEN, Cause, Sizes, render, tokens_of
+from tercet.actors.session.exchange import Exchange
+from tercet.actors.session.live import StallTimer, failure_of
+from tercet.actors.session.machine.commands import Compacting, Stale, Summarise
 from tercet.actors.session.machine.state import SessionState
-from tercet.models.model import Answer, ModelError, ModelRequest
+from tercet.models.model import Answer, ModelError, ModelRequest, window_of
 from tercet.schema import events
 from tercet.schema.ids import MessageId
 from tercet.schema.json import valid_text
-from tercet.schema.messages import Message, TextPart, kind_of_finish
+from tercet.schema.messages import Failure, Message, TextPart, kind_of_finish
 
-Record: TypeAlias = Callable[[Compacting], Awaitable[SessionState]]
+Record: TypeAlias = Callable[[Compacting | Summarise], Awaitable[SessionState]]
 
 MAX_SUMMARY_REQUESTS = 24
 INSTRUCTIONS = (
@@ -23,7 +24,12 @@ INSTRUCTIONS = (
     "user's goals and constraints, decisions, names, paths and figures, what has been done, including every action "
     "with a side effect and any whose outcome is unknown, and what remains. Answer with the summary alone."
 )
+NO_BUDGET = Failure("budget_exhausted", "The budget has no room for a summary: raise it, and resume the session")
 logger = logging.getLogger("tercet.session")
+
+
+class OverBudget(Exception):
+    """The rules refused a request for a summary."""
 
 
 async def compact(
@@ -39,30 +45,36 @@ async def compact(
     # An unknown window may be small, which only an overflow shows. The requests are halved then.
     request_tokens = window // 2 if window else max(sizes.total // 2, 4000)
     draft = _Draft("" if count == 1 else history.summary, older, request_tokens, sizes.summary_tokens(window, count))
+    services, name = binding.services, binding.model.name
     for requests_left in range(MAX_SUMMARY_REQUESTS, 0, -1):
-        if not (await record(Compacting(events.CompactionStarted(binding.model.name)))).summarising:
+        prompt = draft.prompt(requests_left)
+        quote = binding.quote(tokens_of(prompt) + len(INSTRUCTIONS) // BYTES_PER_TOKEN)
+        started = await record(Summarise(name, binding.bound.agent.budget, quote))
+        if started.claim.owner is None:
             raise Stale
-        usage = failure = None
+        if not started.summarising:
+            return OverBudget()
+        timer, failure = StallTimer(services.limits.stall_timeout_seconds), None
+        exchange = Exchange(binding, started, timer)
         try:
-            timer, prompt = StallTimer(binding.services.limits.stall_timeout_seconds), draft.prompt(requests_left)
             request = ModelRequest(state.id, INSTRUCTIONS, (prompt,), (), timer, "none", None, history.memo)
-            answer = await timer.stream(binding.model, request)
-            usage = sane_usage(answer.usage)
-            draft.take(_text_of(answer, binding.model.name, state.id))
+            draft.take(_text_of(await exchange.run(request, is_summary=True), name, state.id))
         except Exception as error:
-            failure = failure_of(error)
+            failure = failure_of(error, services.locations.redactor)
             if failure.type != "context_overflow" or not draft.halve():
                 logger.warning("%s: compaction failed (%s)", state.id, failure.type, extra={"session_id": state.id})
-                await record(Compacting(events.CompactionFailed(failure, usage)))
+                await record(Compacting(events.CompactionFailed(failure, exchange.usage, exchange.cost)))
                 return error
         if not draft.rest:
-            ended = events.CompactionEnded(MessageId.create(), draft.summary, older[-1].seq, usage)
+            ended = events.CompactionEnded(
+                MessageId.create(), draft.summary, older[-1].seq, exchange.usage, exchange.cost
+            )
             return await record(Compacting(ended, await binding.observe_context(state, rebase=True)))
-        await record(Compacting(events.CompactionContinued(usage, failure)))
+        await record(Compacting(events.CompactionContinued(exchange.usage, failure, cost=exchange.cost)))
     too_small = ModelError(
         "context_overflow", f"{binding.model.name} could not summarise the history: its window is too small"
     )
-    await record(Compacting(events.CompactionFailed(failure_of(too_small))))
+    await record(Compacting(events.CompactionFailed(failure_of(too_small, services.locations.redactor))))
     return too_small
 
 

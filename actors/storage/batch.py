@@ -15,7 +15,7 @@ from tercet.actors.session.machine.fold import Admission, Change
 from tercet.actors.session.machine.remembered import Remembered
 from tercet.actors.session.machine.rules import RULES
 from tercet.actors.session.machine.state import SessionState
-from tercet.actors.storage import keyed_state, queries
+from tercet.actors.storage import blobs, keyed_state, queries
 from tercet.actors.storage.cache.hot import Entry
 from tercet.actors.storage.engines.database import Sql
 from tercet.actors.storage.projections import PROJECTIONS, SESSION_TABLES, Rows
@@ -129,6 +129,7 @@ class Batch:
     def delete(self, session_id: str) -> None:
         self.flush()
         self._tell_relatives(session_id)
+        blobs.release(self.sql, session_id, self._placement.lock_blobs)
         self._clear(session_id, (*SESSION_TABLES, "send"))
         self._signal_uses = {place: use for place, use in self._signal_uses.items() if place[0] != session_id}
         self._admissions = {id: used for id, used in self._admissions.items() if used.session_id != session_id}
@@ -136,7 +137,7 @@ class Batch:
         self.deleted.append(session_id)
 
     def flush(self) -> None:
-        self._rows.write(self.sql)
+        self._rows.write(self.sql, self._placement.lock_blobs)
         self._rows = Rows()
 
     def _tell_relatives(self, session_id: str) -> None:

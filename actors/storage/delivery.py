@@ -8,6 +8,7 @@ from attrs import evolve, frozen
 from tercet.actors.session.machine import sends
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.rules import DELIVERIES
+from tercet.actors.session.machine.status import INTERRUPTED
 from tercet.actors.storage import queries
 from tercet.actors.storage.batch import Batch, Operation
 from tercet.actors.storage.engines.database import Row, Sql, insert, one, select_in
@@ -69,6 +70,8 @@ def _deliver(batch: Batch, row: Row) -> None:
         message = _completed(batch, change, message)
         DELIVERIES[type(message)](change, message)
     except NotFound:
+        if isinstance(message, sends.StopChild):  # It took the place of the start, and the child's share is unspent.
+            batch.send(sends.lost_child(message.parent_id, session_id, INTERRUPTED))
         return
     except TercetError as error:
         if isinstance(error, Damaged) and kind == sends.DeleteChild.__name__:

@@ -25,6 +25,7 @@ _LIST_TABLES: dict[Dialect, str] = {
     "sqlite": "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite_%'",
     "postgres": "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()",
 }
+_FIRST_TABLES = 10
 _MIGRATION_LOCK = 0x746572636574
 
 TABLES = frozenset(
@@ -43,6 +44,8 @@ TABLES = frozenset(
         "wait",
         "signal",
         "send",
+        "blob",
+        "blob_use",
     }
 )
 """What the migrations add up to."""
@@ -132,6 +135,13 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
         )""",
         "CREATE INDEX send_by_time ON send (due_at)",
     ),
+    "20261230010000_blobs": (
+        "CREATE TABLE blob (hash {key} PRIMARY KEY, data TEXT NOT NULL)",
+        """CREATE TABLE blob_use (
+            session_id {key} NOT NULL, hash {key} NOT NULL, PRIMARY KEY (session_id, hash)
+        ) {clustered}""",
+        "CREATE INDEX blob_use_by_hash ON blob_use (hash)",
+    ),
 }
 
 
@@ -145,7 +155,7 @@ def missing(sql: Sql, dialect: Dialect, name: str) -> list[str]:
     if not tables:
         return list(MIGRATIONS)
     # Another program's journal may have other columns.
-    ours = "migration" in tables and len(tables & TABLES) > len(TABLES) // 2
+    ours = "migration" in tables and len(tables & TABLES) > _FIRST_TABLES // 2
     applied = {row[0] for row in sql.execute("SELECT * FROM migration", ())} if ours else set()
     if not applied:
         raise Unavailable(f"{name} holds tables that are not Tercet's, and was left untouched: use an empty database")

@@ -76,6 +76,9 @@ class Placement:
     def lock_heads(self, sql: Sql, session_ids: Sequence[str]) -> list[Row]:
         return select_in(sql, queries.HEADS, session_ids)
 
+    def lock_blobs(self, sql: Sql, hashes: Sequence[str]) -> None:
+        """Keeps another node from deleting a blob that this one is about to use."""
+
     def foreign_owners(self, sql: Sql, heads: Iterable[Head]) -> Container[str | None]:
         """Other nodes whose claims on these sessions still hold."""
         return ()

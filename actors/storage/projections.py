@@ -9,12 +9,14 @@ from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.outcome import ending
 from tercet.actors.session.machine.sends import Sends
 from tercet.actors.session.machine.state import Head, Pending
+from tercet.actors.storage import blobs
 from tercet.actors.storage.engines.database import Sql, SqlValue, insert
-from tercet.schema import codec
+from tercet.schema import codec, events
 from tercet.schema.events import Record
 
 PROJECTIONS = ("session_input", "message", "permission", "wait", "signal")
-SESSION_TABLES = ("event", *PROJECTIONS, "tool_output")
+SESSION_TABLES = ("event", *PROJECTIONS, "tool_output", "blob_use")
+_WITH_FILES = (events.PromptAdmitted.tag, events.ToolSucceeded.tag)
 _SESSION = "INSERT INTO session (id, created_at, status, seq, owner, state, owned_by, parent_id)"
 INPUT_COLUMNS = "admitted_seq, id, delivery, synthetic, state, promoted_seq, has_metadata, due_seq"
 _INPUT = f"INSERT INTO session_input (session_id, {INPUT_COLUMNS})"
@@ -37,6 +39,7 @@ class Rows:
         self.signals: list[tuple[SqlValue, ...]] = []
         self.consumed: list[tuple[str, int]] = []
         self.sends: Sends = {}
+        self.blobs: dict[str, blobs.Blobs] = {}
 
     def add(self, change: Change, *, new: bool) -> tuple[list[Record], str]:
         """Returns the change's records and its encoded state. If encoding fails, it has added nothing."""
@@ -47,7 +50,11 @@ class Rows:
             Record(id, seq, event_id, data.tag, data.version, time, encode(data))
             for seq, event_id, time, data in change.events
         ]
-        messages = [(id, seq, message.id, None, encode(message)) for seq, message in change.messages.items()]
+        found: blobs.Blobs = {}
+        messages = [
+            (id, seq, message.id, None, blobs.take_out(encode(message), found))
+            for seq, message in change.messages.items()
+        ]
 
         for record, (_, _, _, data) in zip(records, change.events, strict=True):
             self.events.append(
@@ -59,10 +66,12 @@ class Rows:
                     record.version,
                     record.time,
                     ending(data),
-                    record.data,
+                    blobs.take_out(record.data, found) if record.tag in _WITH_FILES else record.data,
                     record.checksum(),
                 )
             )
+        if found:
+            self.blobs.setdefault(id, {}).update(found)
         sessions = self.new_sessions if new or id in self.new_sessions else self.sessions
         sessions[id] = (
             id,
@@ -100,7 +109,7 @@ class Rows:
             self.outputs.append((id, call_id, orjson.dumps(whole).decode()))
         return records, head
 
-    def write(self, sql: Sql) -> None:
+    def write(self, sql: Sql, lock_blobs: blobs.Lock | None = None) -> None:
         # New rows are plain inserts, so that a race between nodes fails instead of overwriting. They go in
         # the order of their ids, so that two nodes with the same ones cannot deadlock.
         insert(sql, _SESSION, sorted(self.new_sessions.values()))
@@ -131,6 +140,8 @@ class Rows:
             sql.execute("UPDATE permission SET reply = ? WHERE id = ?", (reply, permission_id))
         for output in self.outputs:
             sql.execute("INSERT INTO tool_output (session_id, call_id, output) VALUES (?, ?, ?)", output)
+        if self.blobs:
+            blobs.write(sql, self.blobs, lock_blobs)
         if self.waits or self.signals or self.sends:
             self._write_waiting(sql)
 

@@ -10,6 +10,7 @@ import orjson
 from tercet.actors.session.machine import outcome
 from tercet.actors.session.machine.fold import Admission, user_message
 from tercet.actors.session.machine.state import Claim, Head, KeptSignal, Pending, SessionState
+from tercet.actors.storage import blobs
 from tercet.actors.storage.engines.database import Row, Sql, one, select_in
 from tercet.actors.storage.leases import lease
 from tercet.schema import codec, events
@@ -109,7 +110,7 @@ def read_state(sql: Sql, session_id: str, row: str) -> SessionState:
         statement = "SELECT data FROM message WHERE session_id = ? AND seq = ?"
         with reading(session_id):
             [(data,)] = sql.execute(statement, (found.id, found.message_seq))
-            found.message = codec.decode(data, Message)
+            found.message = codec.decode(blobs.put_back(sql, found.id, data), Message)
             for call in found.calls:
                 found.part(call.id)
     return found
@@ -140,7 +141,7 @@ def admissions(sql: Sql, message_ids: Sequence[str]) -> dict[str, Admission]:
         # An id whose prompt cannot be read is still in use.
         found[id] = Admission(session_id, seq, None)
         with suppress(Damaged), reading(session_id):
-            prompt = data and codec.decode(data, events.PromptAdmitted)
+            prompt = data and codec.decode(blobs.put_back(sql, session_id, data), events.PromptAdmitted)
             found[id] = Admission(session_id, seq, prompt, input_state == "cancelled")
     return found
 
@@ -149,7 +150,7 @@ def records(sql: Sql, session_id: str, after: int, limit: int) -> tuple[list[Rec
     """A page of the log, and whether more follows."""
     statement = f"SELECT {_EVENT}, e.data FROM event e WHERE session_id = ? AND seq > ? ORDER BY seq LIMIT ?"
     rows, more = page_of(sql.execute(statement, (session_id, after, limit + 1)), limit)
-    return [_verified(*row) for row in rows], more
+    return [_verified(sql, *row) for row in rows], more
 
 
 def event_data(sql: Sql, session_id: str, seq: int, kind: type[D]) -> D:
@@ -170,9 +171,9 @@ def messages(sql: Sql, session_id: str, after: int, limit: int) -> tuple[list[Me
     with reading(session_id):
         rows, more = page_of(sql.execute(statement, (session_id, after, limit + 1)), limit)
         return [
-            user_message(seq, codec.decode(_verified(*event).data, events.PromptAdmitted))
+            user_message(seq, codec.decode(_verified(sql, *event).data, events.PromptAdmitted))
             if admitted
-            else codec.decode(event[-1], Message)
+            else codec.decode(blobs.put_back(sql, session_id, event[-1]), Message)
             for seq, admitted, *event in rows
         ], more
 
@@ -220,7 +221,7 @@ def call_events(sql: Sql, session_id: str, call_id: str, after: int) -> tuple[li
     )
     rows, more = page_of(sql.execute(statement, (session_id, after, len(start), start)), 256)
     with reading(session_id):
-        found = [_verified(*row) for row in rows]
+        found = [_verified(sql, *row) for row in rows]
         return [(each.seq, codec.decode(each.data, events.EVENT_TYPES[each.tag, each.version])) for each in found], more
 
 
@@ -270,8 +271,10 @@ def whole_output(sql: Sql, session_id: str, call_id: str) -> str | None:
         return orjson.loads(row[0]) if row else None
 
 
-def _verified(checksum: int | None, *columns: Any) -> Record:
-    if checksum not in (None, (record := Record(*columns)).checksum()):
+def _verified(sql: Sql, checksum: int | None, *columns: Any) -> Record:
+    record = Record(*columns)
+    record.data = blobs.put_back(sql, record.session_id, record.data)
+    if checksum not in (None, record.checksum()):
         raise Damaged(f"event {record.seq} of {record.session_id} is damaged: restore a backup, or delete the session")
     return record
 
@@ -284,7 +287,8 @@ def _row(sql: Sql, session_id: str) -> str:
 
 def _decode_outcome(text: str) -> Outcome | None:
     data = orjson.loads(text)
-    return outcome.decided_by(codec.load(data, events.StatusChanged if "status" in data else events.StepEnded))
+    kind = events.StatusChanged if "status" in data else events.StepEnded if "finish" in data else events.AnswerAccepted
+    return outcome.decided_by(codec.load(data, kind))
 
 
 def page_of(rows: Iterable[Row], limit: int) -> tuple[list[Row], bool]:
@@ -292,7 +296,7 @@ def page_of(rows: Iterable[Row], limit: int) -> tuple[list[Row], bool]:
     taken: list[Row] = []
     size = 0
     for row in rows:
-        size += len(row[-1])
+        size += blobs.whole_size(row[-1])
         if len(taken) == limit or (taken and size > PAGE_BYTES):
             return taken, True
         taken.append(row)

@@ -50,6 +50,7 @@ export function detailsView(connection) {
       "Read from cache": usage.cache_read_tokens || undefined,
       "Written to cache": usage.cache_write_tokens || undefined,
       "Output tokens": usage.output_tokens,
+      Cost: session.cost ? String(Number(session.cost.toPrecision(6))) : undefined,
       Steps: counts.steps,
       "Tool calls": counts.calls,
       Retries: counts.retries,

@@ -12,11 +12,12 @@ export function itemView(item, context) {
   return { prompt: promptView, step: stepView, marker: markerView }[item.type](item, context);
 }
 
-function promptView({ text, images = [], time }) {
+function promptView({ text, images = [], files = [], time }) {
   const pictures = images
     .filter((image) => IMAGE_TYPE.test(image.media_type))
     .map((image) => h("img", { src: `data:${image.media_type};base64,${image.data}`, alt: "Attached image" }));
-  return { node: h("article.prompt", { ariaLabel: "You", title: moment(time) }, longText(text), pictures) };
+  const names = files.map((file) => h("p", null, `Attached: ${file.name || file.media_type}`));
+  return { node: h("article.prompt", { ariaLabel: "You", title: moment(time) }, longText(text), pictures, names) };
 }
 
 function stepView(step, context) {

@@ -16,6 +16,9 @@ export class Session {
   /** Calls that have not settled, by id. */
   calls = new Map();
   usage = { input_tokens: 0, output_tokens: 0, cache_read_tokens: 0, cache_write_tokens: 0 };
+  cost = 0;
+  /** What the open request is charged if its usage stays unknown. */
+  reserved = null;
   counts = { steps: 0, calls: 0, retries: 0, recoveries: 0 };
   unanswered = false;
   /** The latest step, open or not. */
@@ -96,7 +99,8 @@ const FOLDS = {
   "prompt.cancelled"(session, { id }) {
     session.inputs.delete(id);
   },
-  "step.started"(session, { message_id, model }) {
+  "step.started"(session, { message_id, model, reserved }) {
+    session.reserved = reserved;
     for (const id of session.calls.keys()) settle(session, id, { status: "interrupted", output: INTERRUPTED });
     session.step = { type: "step", id: message_id, open: true, parts: [] };
     session.items.push(session.step);
@@ -105,10 +109,12 @@ const FOLDS = {
   },
   "step.ended"(session, data) {
     closeStep(session, data);
-    addUsage(session, data.usage);
     if (data.final) session.unanswered = false;
     if (data.finish === "length") mark(session, "alert", "The answer reached the model's length limit");
     if (data.finish === "content_filter") mark(session, "alert", "The provider's content filter ended the answer");
+  },
+  "answer.accepted"(session) {
+    session.unanswered = false;
   },
   "step.failed": closeStep,
   "step.interrupted": closeStep,
@@ -164,15 +170,16 @@ const FOLDS = {
   "compaction.requested"(session) {
     mark(session, "fold", "Compacting");
   },
-  "compaction.continued"(session, { usage }) {
-    addUsage(session, usage);
+  "compaction.started"(session, { reserved }) {
+    session.reserved = reserved;
   },
-  "compaction.failed"(session, { error, usage }) {
-    addUsage(session, usage);
+  "compaction.continued": addUsage,
+  "compaction.failed"(session, { error, ...bill }) {
+    addUsage(session, bill);
     if (error.type !== "interrupted") mark(session, "alert", "Not compacted", { tone: "warn", note: error.message });
   },
-  "compaction.ended"(session, { summary, usage }) {
-    addUsage(session, usage);
+  "compaction.ended"(session, { summary, ...bill }) {
+    addUsage(session, bill);
     const note = "From here on, the model sees a summary in place of older messages.";
     mark(session, "fold", "History compacted", { note, detail: summary });
   },
@@ -186,7 +193,9 @@ function mark(session, icon, title, more) {
 }
 
 /** The stored parts take over the streamed ones' objects, so that the page keeps their nodes. */
-function closeStep({ step }, { parts = [], error }) {
+function closeStep(session, { parts = [], error, ...bill }) {
+  const { step } = session;
+  addUsage(session, bill);
   if (!step) return;
   const streamed = step.parts;
   step.parts = parts
@@ -207,6 +216,8 @@ function settle(session, id, changes) {
   session.calls.delete(id);
 }
 
-function addUsage(session, usage = {}) {
-  for (const key of Object.keys(session.usage)) session.usage[key] += usage[key] ?? 0;
+function addUsage(session, { usage, cost }) {
+  for (const key of Object.keys(session.usage)) session.usage[key] += usage?.[key] ?? 0;
+  session.cost += Number((usage ? cost : session.reserved?.cost) ?? 0);
+  session.reserved = null;
 }

@@ -43,6 +43,7 @@ class _Collector(Collector):
         kinds = ("input", "output", "cache_read", "cache_write")
         tokens = {kind: getattr(counts, f"{kind}_tokens") for kind in kinds}
         yield _by(CounterMetricFamily, "tercet_tokens", "Tokens that providers reported.", "kind", tokens)
+        yield CounterMetricFamily("tercet_cost", "What those tokens cost, where a price is known.", float(counts.cost))
 
         loads = [self._backend.load(), *(self._tenants.loads() if self._tenants else ())]
         restarts, depths = Counter[str](), Counter[str]()

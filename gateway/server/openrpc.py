@@ -6,6 +6,7 @@ import types
 import typing
 from collections.abc import Iterable
 from datetime import datetime
+from decimal import Decimal
 from typing import Any, Literal
 
 import attrs
@@ -83,6 +84,8 @@ def _schema(kind: Any, schemas: JsonObject) -> JsonObject:
         return {"type": "object", "additionalProperties": _schema(arguments[1], schemas)}
     if kind is datetime:
         return {"type": "string", "format": "date-time"}
+    if kind is Decimal:
+        return {"type": ["string", "number"], "description": "Money. Results give it as a decimal string."}
     if kind in SCALAR_NAMES:
         return {"type": SCALAR_NAMES[kind]}
     if kind.__name__ not in schemas:

@@ -17,7 +17,7 @@ METHODS: dict[str, set[str]] = {
     "session.update": {"session_id", "title", "agent"},
     "session.delete": {"session_id"},
     "session.list": {"cursor", "limit", "status", "metadata", "parent"},
-    "session.prompt": {"session_id", "text", "id", "delivery", "resume", "images", "metadata", "at"},
+    "session.prompt": {"session_id", "text", "id", "delivery", "resume", "images", "metadata", "at", "files"},
     "session.wait": {"session_id", "input_id"},
     "session.resume": {"session_id"},
     "session.interrupt": {"session_id", "drop_pending"},

@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tercet.actors.storage.engines.database import Sql, SqlDriver
     from tercet.agents.agent import Agent
+    from tercet.agents.hooks import StepContext
     from tercet.context.builtin import builtin_context
     from tercet.context.source import ContextScope, ContextSource
     from tercet.gateway.client.client import Client, connect
     from tercet.gateway.server.asgi import AsgiGateway
     from tercet.gateway.server.serve import Gateway, open_gateway, serve
+    from tercet.models.fallback import Fallback
     from tercet.models.model import Answer, Call, Model, ModelError, ModelRequest
+    from tercet.models.provided import model
     from tercet.models.resolver import ModelSettings
     from tercet.runtime.runtime import Runtime, open_runtime, run_runtime
     from tercet.schema.api import SessionHandle, Sessions
@@ -31,7 +34,8 @@ if TYPE_CHECKING:
         WaitEnded,
     )
     from tercet.schema.keyed_state import KeyedState
-    from tercet.schema.messages import Failure, ImagePart, Message, ReasoningPart, TextPart, ToolPart, Usage
+    from tercet.schema.messages import Failure, FilePart, ImagePart, Message, ReasoningPart, TextPart, ToolPart, Usage
+    from tercet.schema.money import Budget, Price
     from tercet.schema.values import (
         ActorStatistics,
         Delta,
@@ -64,6 +68,10 @@ _HOMES = {
     "gateway.server.asgi": "AsgiGateway",
     "schema.codec": "to_json",
     "agents.agent": "Agent",
+    "agents.hooks": "StepContext",
+    "models.fallback": "Fallback",
+    "models.provided": "model",
+    "schema.money": "Budget Price",
     "context.builtin": "builtin_context",
     "context.source": "ContextScope ContextSource",
     "schema.keyed_state": "KeyedState",
@@ -76,7 +84,7 @@ _HOMES = {
     "schema.api": "SessionHandle Sessions",
     "schema.errors": "Conflict EffectUnknown Forbidden InvalidParams LimitExceeded NotFound TercetError Unavailable "
     "WaitEnded",
-    "schema.messages": "Failure ImagePart Message ReasoningPart TextPart ToolPart Usage",
+    "schema.messages": "Failure FilePart ImagePart Message ReasoningPart TextPart ToolPart Usage",
     "schema.values": "ActorStatistics Delta Event EventPage MessagePage Outcome OutputPage PendingInput "
     "PermissionRequest Receipt Session SessionPage StateEntry User Grant Progress Schedule Wait",
     "runtime.runtime": "Runtime open_runtime run_runtime",
@@ -87,6 +95,7 @@ __all__ = [
     "Agent",
     "Answer",
     "AsgiGateway",
+    "Budget",
     "Call",
     "Client",
     "Conflict",
@@ -97,6 +106,8 @@ __all__ = [
     "Event",
     "EventPage",
     "Failure",
+    "Fallback",
+    "FilePart",
     "Forbidden",
     "Gateway",
     "Grant",
@@ -116,6 +127,7 @@ __all__ = [
     "OutputPage",
     "PendingInput",
     "PermissionRequest",
+    "Price",
     "Progress",
     "ReasoningPart",
     "Receipt",
@@ -128,6 +140,7 @@ __all__ = [
     "Sql",
     "SqlDriver",
     "StateEntry",
+    "StepContext",
     "TercetError",
     "TextPart",
     "ToolContext",
@@ -141,6 +154,7 @@ __all__ = [
     "builtin_context",
     "builtin_tools",
     "connect",
+    "model",
     "open_gateway",
     "open_runtime",
     "run_runtime",

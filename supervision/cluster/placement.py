@@ -21,6 +21,8 @@ T = TypeVar("T")
 UNSHARED_DRAINS = 8
 TOLERATED_RATIO = 1.25
 
+_BLOB_LOCKS = 0x7465726365740100
+
 
 class Clustered(Placement):
     """A session runs where it was prompted, so that its caller gets live text, unless `pass_on` finds a reason."""
@@ -52,6 +54,11 @@ class Clustered(Placement):
     def lock_heads(self, sql: Sql, session_ids: Sequence[str]) -> list[Row]:
         # Every node locks rows in the same order, so that batches cannot deadlock.
         return select_in(sql, f"{queries.HEADS} ORDER BY id FOR UPDATE", sorted(session_ids))
+
+    def lock_blobs(self, sql: Sql, hashes: Sequence[str]) -> None:
+        # Locks are few, so that a large deletion does not fill the server's table of them.
+        for key in sorted({int(hash[:2], 16) for hash in hashes}):
+            sql.execute("SELECT pg_advisory_xact_lock(?)", (_BLOB_LOCKS + key,))
 
     def foreign_owners(self, sql: Sql, heads: Iterable[Head]) -> Container[str | None]:
         if all(head.claim.owner in (None, self.node) for head in heads):

@@ -10,6 +10,7 @@ import pytest
 import uvloop
 
 import tercet
+from support import provider
 from support.agents import ask, call, until
 from tercet.bridge import loops
 from tercet.testing import ScriptedModel, crash_everywhere
@@ -290,3 +291,34 @@ async def test_a_durable_tool_takes_its_steps_on_the_hosts_loop(tmp_path):
         await until(session, "status", status="waiting")
         await session.signal("delivered", "!")
         assert ((await session.wait(receipt.id)).text, loops) == ("abc!", [asyncio.get_running_loop()] * 2)
+
+
+@on_asyncio
+async def test_hooks_and_a_wrapped_provider_run_on_the_hosts_loop(tmp_path):
+    loops = []
+
+    class Wrapper:
+        def __init__(self, inner):
+            self.name, self._inner = "wrapped", inner
+
+        async def stream(self, request):
+            loops.append(asyncio.get_running_loop())
+            return await self._inner.stream(request)
+
+        async def around_step(self, request, context, proceed):
+            loops.append(asyncio.get_running_loop())
+            return await proceed(request)
+
+        async def around_call(self, call, context, proceed):
+            loops.append(asyncio.get_running_loop())
+            return await asyncio.wait_for(proceed(), 0.3)
+
+    sleeper = Sleeper()
+    with provider.Provider(provider.call("sleep")) as server:
+        wrapper = Wrapper(tercet.model("openai/x", base_url=server.url))
+        async with tercet.open_runtime(
+            tmp_path, [tercet.Agent(model=wrapper, hooks=[wrapper], tools=[sleeper.sleep])]
+        ) as runtime:
+            assert (await ask(session := await runtime.create_session())).text == "done"
+            assert (await until(session, "tool.failed")).data["unknown"] and sleeper.cleaned_up
+    assert (loops, server.connections) == ([asyncio.get_running_loop()] * 5, 1)

@@ -58,6 +58,10 @@ class Load:
             # An interrupt may have come before its start.
             with contextlib.suppress(tercet.NotFound):
                 logs.append(await read_log(client.session(event.data["child_id"])))
+        # These may come after a session has come to rest, and its subscriber has left.
+        events, late = {log.session.id: log.events for log in logs}, ("session.signal.received", "session.child.spent")
+        for id, seen in self.ledger.subscriptions:
+            seen += [event for event in events[id][len(seen) :] if event.type in late]
         return logs, violations(logs, self.ledger)
 
     def count_waits(self, logs):

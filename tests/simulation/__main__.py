@@ -31,6 +31,9 @@ def main():
         totals["commits"] += run.commits
         totals["acknowledged prompts"] += len({receipt.id for receipt in run.ledger.receipts})
         totals["tool runs"] += len(run.ledger.effects)
+        totals["requests billed under a budget"] += len(run.ledger.bills)
+        errors = [event.data.get("error", {}).get("type") for log in run.logs for event in log.of("status")]
+        totals["stops at a budget"] += errors.count("budget_exhausted")
         totals["failed runs"] += bool(run.violations)
         if totals["failed runs"] == MAX_FAILURES:
             break

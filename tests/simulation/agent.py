@@ -7,8 +7,10 @@ import trio
 
 import tercet
 from support import journeys
-from support.ledger import Effect, holds_unsettled_call, is_doubtful
+from support.files import NOTES
+from support.ledger import Bill, Effect, holds_unsettled_call, is_doubtful
 from support.waiting import together
+from tercet.actors.session.compaction import tokens_of
 from tercet.testing import Call
 from tercet.user_code import CLEANUP_SECONDS
 
@@ -45,7 +47,7 @@ def make_agents(world):
             raise trouble("the tool gave up")
         if world.chance(0.05):
             raise ValueError("the tool broke")
-        return effect.result
+        return [effect.result, NOTES] if world.chance(0.05) else effect.result
 
     async def ordered(label: int, context: tercet.ToolContext) -> str:
         """Overlaps no other."""
@@ -105,8 +107,14 @@ def make_agents(world):
 
     tools = (effect, tercet.tool(repeatable, idempotent=True), guarded, tercet.tool(ordered, sequential=True))
     tools = [*map(tercet.tool(timeout=TOOL_TIMEOUT_SECONDS), (*tools, tercet.tool(payment, on_unknown="ask"))), fatal]
+    labels = itertools.count()
+    first = _Script(world, "scripted", labels, tercet.Price(2, "7.5", cache_read="0.2", cache_write="2.5"))
+    second = _Script(world, "other", labels, tercet.Price("0.3", 1))
     common = {
-        "model": _Script(world),
+        "model": tercet.Fallback(first, second) if world.has_fallback else first,
+        "output": int if world.is_typed else None,
+        "budget": world.budget if world.agents_have_budget else None,
+        "hooks": [_Hook(world)] * world.has_hook,
         "permissions": {"guarded": "ask"},
         "max_steps": world.ledger.max_steps,
         "context": [tercet.ContextSource("weather", weather)] if world.chance(0.3) else [],
@@ -115,23 +123,68 @@ def make_agents(world):
     return tuple(tercet.Agent(name=name, tools=[*tools, journey_with(next)], **common) for name, next in chain.items())
 
 
-class _Script:
+class _Hook:
     def __init__(self, world):
-        self.name, self.context_window = "scripted", world.random.choice((None, None, 600))
-        self._world, self._labels = world, itertools.count()
+        self._world = world
+
+    async def around_step(self, request, context, proceed):
+        return await self.around_call(request, context, proceed)
+
+    async def around_call(self, call, context, proceed):
+        await self._meddle()
+        result = await proceed()
+        await self._meddle()
+        return result
+
+    async def _meddle(self):
+        await self._world.pause(0.1)
+        if self._world.chance(0.03):
+            raise ValueError("the hook broke")
+
+
+class _Script:
+    max_output_tokens = 600
+
+    def __init__(self, world, name, labels, price):
+        self.name, self.context_window, self.price = name, world.random.choice((None, None, 600)), price
+        self._world, self._labels = world, labels
 
     async def stream(self, request):
         world = self._world
         await trio.lowlevel.checkpoint_if_cancelled()
         await _unless_dead(world)
         world.ledger.model_requests[request.session_id] += 1
-        reply = await self._reply(request)
+        usage, bill = self._bill(request)
+        try:
+            reply = await self._reply(request)
+        except tercet.ModelError as error:
+            if bill and error.type != "connection" and not request.live.has_heard:
+                world.ledger.bills.remove(bill)
+            raise
         if isinstance(reply, str):
             request.live.text(reply)
-            return tercet.Answer((tercet.TextPart(reply),), usage=tercet.Usage(1, 0))
+            return tercet.Answer((tercet.TextPart(reply),), usage=usage)
         is_cut = request.session_id != FATAL_SESSION and world.chance(0.08)
         finish = world.random.choice(("length", "refusal", "odd")) if is_cut else "tool_calls"
-        return tercet.Answer(tuple(reply), finish, tercet.Usage(1, 0))
+        return tercet.Answer(tuple(reply), finish, usage)
+
+    def _bill(self, request):
+        """The provider bills a request whether or not its answer arrives, unless it refuses it."""
+        world = self._world
+        if (reserved := world.reservations[request.session_id]) is None:
+            return tercet.Usage(1, 0), None
+        fixed = [request.system, *(f"{each.name}{each.description}{each.parameters}" for each in request.tools)]
+        given = int((sum(map(tokens_of, request.messages)) + sum(len(each) // 4 for each in fixed)) * world.token_ratio)
+        most = request.max_output_tokens or self.max_output_tokens
+        read = world.random.randint(0, given)
+        output = world.random.choice((most, world.random.randint(1, min(most, 40))))
+        usage = tercet.Usage(given, output, read, world.random.randint(0, given - read))
+        error = max(given - (reserved["tokens"] - most), 0)
+        cost_of_error = self.price.of(tercet.Usage(error, 0, 0, error))
+        world.ledger.bills.append(
+            bill := Bill(request.session_id, given + output, self.price.of(usage), error, cost_of_error)
+        )
+        return usage, bill
 
     async def _reply(self, request):
         world = self._world
@@ -142,6 +195,8 @@ class _Script:
         if holds_unsettled_call(request):
             world.ledger.unsettled_requests.append(request.session_id)
         world.requests.append(request)
+        if world.chance(0.04):
+            raise tercet.ModelError(world.random.choice(FAILURES), "the provider refused")
         with _at_work(world, request.session_id):
             request.live.text("Thinking. ")
             await world.pause(LONGEST_STEP_SECONDS)
@@ -149,13 +204,16 @@ class _Script:
                 await trio.sleep_forever()
         if world.chance(0.01):
             raise GeneratorExit
-        if world.chance(0.1):
+        if world.chance(0.06):
             raise tercet.ModelError(world.random.choice(FAILURES), "the provider failed")
         if world.has_timers and world.chance(0.05):
             raise tercet.ModelError(
                 "rate_limit", "not now", retry_after_seconds=world.random.uniform(0, LONGEST_WAIT_SECONDS)
             )
-        return self._calls(request) or "An answer. " * world.random.randint(1, 40)
+        calls = [] if request.forced_tool and world.chance(0.8) else self._calls(request)
+        if world.is_typed and world.chance(0.15 if calls else 0.8):
+            calls.append(Call("final_answer", {"value": world.random.choice((1, 2, 3, "four"))}))
+        return calls or "An answer. " * world.random.randint(1, 40)
 
     def _calls(self, request):
         world = self._world

@@ -4,9 +4,11 @@ import contextlib
 import itertools
 from datetime import datetime, timedelta
 
+import attrs
 import trio
 
 import tercet
+from support.files import NOTES
 from support.journeys import SIGNALS
 
 OWNERS = {"ses_b": "one", "ses_c": "two"}
@@ -26,7 +28,14 @@ class Client:
         self._has_schedule = False
 
     async def create(self):
-        await self._world.call(lambda runtime: runtime.create_session(self.id, owner=self._owner, metadata={"a": 0}))
+        world = self._world
+        options = {
+            "owner": self._owner,
+            "metadata": {"a": 0},
+            "budget": None if world.agents_have_budget else world.budget,
+        }
+        self._ledger.budgets[self.id] = world.budget
+        await world.call(lambda runtime: runtime.create_session(self.id, **options))
 
     async def act(self, count):
         world = self._world
@@ -38,6 +47,7 @@ class Client:
             self._resume: 1.5,
             self._compact: 2,
             self._count: 1,
+            self._raise_budget: 1.5 * bool(world.budget),
             self._signal_early: 2 * world.has_waits,
             self._prompt_for_later: 4 * world.has_timers,
             self._schedule: 2 * world.has_timers,
@@ -130,6 +140,12 @@ class Client:
         self._has_schedule, id = True, self._world.random.choice(("often", "also"))
         await self._call(lambda session: session.schedule("It is time", id=id, cron="* * * * *"), persist)
 
+    async def _raise_budget(self, persist):
+        limits = attrs.asdict(self._ledger.budgets[self.id])
+        raised = tercet.Budget(**{name: limit and 2 * limit for name, limit in limits.items()})
+        self._ledger.budgets[self.id] = raised
+        await self._call(lambda session: session.update(budget=raised), persist)
+
     async def _signal_early(self, persist):
         await self._signal(self._world.random.choice(SIGNALS), persist)
 
@@ -166,7 +182,9 @@ class Client:
 
     async def _send(self, id, delivery, resume, at, persist):
         options = {"id": id, "delivery": delivery, "resume": resume, "metadata": {"a": id} if int(id[-1]) % 2 else None}
-        receipt = await self._call(lambda session: session.prompt(id, at=at, **options), persist)
+        receipt = await self._call(
+            lambda session: session.prompt(id, at=at, files=[NOTES] * id.endswith("2"), **options), persist
+        )
         self._world.note(f"{self.id} client: {id} is acknowledged")
         self._ledger.receipts.append(receipt)
         if self._receipts.setdefault(id, receipt) is receipt:

@@ -24,6 +24,7 @@ from simulation.client import Client
 from simulation.process import run_host
 from simulation.world import CrashPoint, Injected, World
 from support.actors import threads_inline
+from support.files import NOTES
 from support.invariants import Violation, violations
 from support.ledger import Ledger, Log, read_log
 from tercet.actors.storage.upkeep.check import problems
@@ -119,9 +120,9 @@ def _attend_child(world, clients, background, id, created):
 
 async def _start_and_delete(world):
     """Nobody answers this tree's waits. Its deletion has to take all of it."""
-    await world.call(lambda runtime: runtime.create_session(DOOMED_SESSION))
+    await world.call(lambda runtime: runtime.create_session(DOOMED_SESSION, budget=world.budget))
     with suppress(tercet.Unavailable):
-        await world.call(lambda runtime: runtime.session(DOOMED_SESSION).prompt("Work"), persist=False)
+        await world.call(lambda runtime: runtime.session(DOOMED_SESSION).prompt("Work", files=[NOTES]), persist=False)
     for _ in range(3):
         await world.await_moment(3)
     with suppress(tercet.NotFound):
@@ -202,6 +203,8 @@ class _Disk(MemoryDatabase):
                 statement = "SELECT seq, type, data FROM event WHERE session_id = ? AND seq > ? ORDER BY seq"
                 for row in self._rows(statement, session_id, after):
                     world.note("{} {:3} {} {}".format(session_id, *row))
+                    if row[1] in ("step.started", "compaction.started"):
+                        world.reservations[session_id] = json.loads(row[2]).get("reserved")
                     if row[1] == "created" and "parent_id" in (created := json.loads(row[2])):
                         world.on_child(session_id, created)
 

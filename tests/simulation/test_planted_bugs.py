@@ -7,27 +7,40 @@ from attrs import evolve
 
 from simulation.run import simulate
 from tercet.actors.session import followers, journal
-from tercet.actors.session.machine import commands, fold, recovery, rules, sends, timers
-from tercet.actors.session.machine.folds import calls, children, inputs
+from tercet.actors.session.machine import answers, budget, commands, fold, recovery, rules, sends, timers
+from tercet.actors.session.machine.folds import calls, inputs, spending
 from tercet.actors.session.machine.state import SessionState
 from tercet.actors.storage import queries
 from tercet.actors.storage.cache.recent import Recent
 from tercet.agents import toolbox
 from tercet.runtime import core
 from tercet.schema import events
+from tercet.schema.messages import Usage
+from tercet.schema.money import Reservation
 from tercet.supervision import sessions
 
 MAX_SEEDS = 300
 FIRST_TO_TRY = {
-    "the_epoch_is_not_checked": 11,
-    "recoveries_are_not_counted": 11,
+    "recoveries_are_not_counted": 9,
+    "nothing_sweeps": 9,
+    "a_repeat_gets_a_new_key": 9,
+    "a_key_is_forgotten_at_a_final_answer": 15,
     "a_timeout_is_a_plain_failure": 18,
-    "a_handover_does_not_wait": 27,
-    "an_unheard_commit_is_ignored": 13,
-    "a_step_that_was_cut_off_runs_again": 69,
-    "a_steps_result_is_forgotten": 9,
-    "a_signal_is_not_used_up": 9,
-    "a_deletion_leaves_the_children": 152,
+    "calls_overtake": 14,
+    "a_missing_agent_goes_unsaid": 7,
+    "a_handover_does_not_wait": 66,
+    "an_unheard_commit_is_ignored": 160,
+    "a_projection_is_not_written": 8,
+    "a_step_that_was_cut_off_runs_again": 182,
+    "a_steps_result_is_forgotten": 16,
+    "a_signal_is_not_used_up": 39,
+    "a_sleep_sets_no_timer": 37,
+    "retry_after_is_ignored": 49,
+    "a_deletion_leaves_the_children": 79,
+    "a_childs_usage_is_lost": 31,
+    "the_output_is_not_limited": 18,
+    "each_child_gets_all_that_is_left": 31,
+    "an_answer_stands_beside_a_failure": 20,
 }
 """Seeds that find a rare bug. They only save time: if one stops working, the search goes on."""
 
@@ -86,7 +99,7 @@ def approval_is_not_awaited(patch):
         ]
         original(change, evolve(report, parts=tuple(parts)))
 
-    wrap(patch, rules, "_record_answer", record)
+    wrap(patch, answers, "record", record)
 
 
 def a_repeat_gets_a_new_key(patch):
@@ -111,7 +124,7 @@ def a_missing_agent_goes_unsaid(patch):
 
 def a_summary_is_not_logged(patch):
     def record(original, change, command):
-        if isinstance(getattr(command.report, "data", None), events.CompactionStarted):
+        if isinstance(command.report, commands.Summarise):
             change.state.summarising = True
         else:
             original(change, command)
@@ -232,7 +245,28 @@ def a_deletion_leaves_the_children(patch):
 
 
 def a_childs_usage_is_lost(patch):
-    wrap(patch, children, "count", lambda _, state, usage: usage and setattr(state, "usage", state.usage + usage))
+    alter_events(patch, events.ChildEnded, spent=None)
+
+
+def the_output_is_not_limited(patch):
+    def reserve(original, rest, quote):
+        made = original(rest, quote)
+        whole = {"max_output_tokens": None, "tokens": quote.input_tokens + quote.output_tokens}
+        return evolve(made, **whole) if isinstance(made, Reservation) else made
+
+    wrap(patch, budget, "reserve", reserve)
+
+
+def each_child_gets_all_that_is_left(patch):
+    patch.setattr(budget, "share", lambda state, of_agent, *_: budget.left(evolve(state, loans=()), of_agent))
+
+
+def a_lost_request_is_free(patch):
+    wrap(patch, spending, "end", lambda original, state, usage, cost: original(state, usage or Usage(), cost))
+
+
+def an_answer_stands_beside_a_failure(patch):
+    patch.setattr(answers, "ToolPart", type(None))
 
 
 @pytest.mark.parametrize(
@@ -267,6 +301,10 @@ def a_childs_usage_is_lost(patch):
         (a_firing_is_delivered_twice, "each_firing_is_admitted_once"),
         (a_deletion_leaves_the_children, "no_child_is_orphaned"),
         (a_childs_usage_is_lost, "usage_follows_the_tree"),
+        (the_output_is_not_limited, "budgets_hold"),
+        (each_child_gets_all_that_is_left, "budgets_hold"),
+        (a_lost_request_is_free, "cost_covers_the_bill"),
+        (an_answer_stands_beside_a_failure, "typed_answers_are_sound"),
     ],
 )
 def test_a_planted_bug_is_found_by_its_check(plant, check, monkeypatch):

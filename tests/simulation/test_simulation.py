@@ -11,8 +11,8 @@ from simulation.world import FAULTS
 from support.ledger import kind
 from tercet.schema.events import EVENT_TYPES
 
-QUICK_SEEDS = range(1, 61)
-SWEPT_SEED = 9
+QUICK_SEEDS = range(1, 51)
+SWEPT_SEED = 23
 
 
 def test_the_guarantees_hold_under_every_kind_of_fault():

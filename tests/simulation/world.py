@@ -74,6 +74,13 @@ class World:
             durable_tools=frozenset({"journey"}),
         )
         self.has_waits, self.has_timers = self.chance(0.5), self.chance(0.4)
+        self.is_typed, self.has_fallback, self.has_hook = self.chance(0.25), self.chance(0.25), self.chance(0.2)
+        self.budget = self._draw_budget() if self.chance(0.5) else None
+        self.agents_have_budget = self.chance(0.3)
+        self.token_ratio = self.random.choice((0.7, 1, 1.5))
+        """Of the provider's count to one that takes four bytes for a token."""
+        self.reservations = {}
+        """Of each session's latest request."""
         self.clock = START
         """The wall clock at the run's first moment."""
         self.on_child = lambda id, created: None
@@ -96,6 +103,11 @@ class World:
         self.process = None
         self.started = trio.lowlevel.ParkingLot()
         self._moments = trio.lowlevel.ParkingLot()
+
+    def _draw_budget(self):
+        size = self.random.choice((3, 8, 20))
+        limits = {"cost": size * 0.002, "tokens": size * 600, "steps": size}
+        return tercet.Budget(**dict(self.random.sample(list(limits.items()), self.random.choice((1, 1, 3)))))
 
     def now(self):
         """No two readings are equal, so that the events of one transaction are known by their time."""

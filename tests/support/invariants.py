@@ -9,8 +9,8 @@ from itertools import pairwise
 
 from attrs import frozen
 
-from support import waiting_invariants
-from support.ledger import is_doubtful, kind, of_session
+from support import money_invariants, waiting_invariants
+from support.ledger import is_doubtful, is_final, kind, of_session
 
 STEP_ENDS = ("step.ended", "step.failed", "step.interrupted")
 CALL_ENDS = ("tool.succeeded", "tool.failed")
@@ -33,10 +33,11 @@ def violations(logs, ledger):
     known = {log.session.id: log for log in logs}
     lost = {receipt.session_id for receipt in ledger.receipts} - known.keys()
     found = [Violation("inputs_are_kept", f"{session_id} is gone") for session_id in sorted(lost)]
-    checks = dict.fromkeys(CHECKS + waiting_invariants.CHECKS, ledger)
+    checks = dict.fromkeys(CHECKS + waiting_invariants.CHECKS, (ledger,))
+    checks |= dict.fromkeys(waiting_invariants.TREE_CHECKS + money_invariants.CHECKS, (known, ledger))
     for log in logs:
-        for check, given in (checks | dict.fromkeys(waiting_invariants.TREE_CHECKS, known)).items():
-            found += [Violation(check.__name__, f"{log.session.id}: {detail}") for detail in check(log, given)]
+        for check, given in checks.items():
+            found += [Violation(check.__name__, f"{log.session.id}: {detail}") for detail in check(log, *given)]
     return found
 
 
@@ -82,7 +83,7 @@ def inputs_take_turns(log, ledger):
                 answered = False
             case "step.started" if "steer" in pending.values():
                 yield f"the step at {event.seq} left a steer behind"
-            case "step.ended" | "status" if data.get("final") or data.get("stopped"):
+            case _ if is_final(event) or data.get("stopped"):
                 answered = True
 
 
@@ -167,7 +168,7 @@ def calls_run_in_order_and_only_from_whole_answers(log, ledger):
         data = event.data
         if kind(event) == "step.ended":
             finish = data["finish"]
-        elif kind(event) == "tool.called":
+        elif kind(event) == "tool.called" and data["name"] != "final_answer":
             open_calls[data["call_id"]] = data["name"] in ledger.sequential_tools
         elif kind(event) in CALL_ENDS:
             open_calls.pop(data["call_id"], None)
@@ -193,9 +194,10 @@ def no_stale_write_commits(log, ledger):
         if event.data.get("error", {}).get("type") == STALE_MARK:
             yield f"a write from a past epoch was committed at {event.seq}"
     runs = _runs(log, ledger)
-    durable = {event.data["call_id"] for event in log.of("tool.called") if event.data["name"] in ledger.durable_tools}
+    without_effect = ledger.durable_tools | {"final_answer"}
+    unchecked = {event.data["call_id"] for event in log.of("tool.called") if event.data["name"] in without_effect}
     for event in log.of("tool.succeeded"):
-        if event.data["call_id"] in durable | _resolved(log):
+        if event.data["call_id"] in unchecked | _resolved(log):
             continue
         latest = max(runs.get(event.data["call_id"], ()), key=lambda run: run.epoch, default=None)
         if latest is None or not event.data["output"].startswith(latest.result):
@@ -266,7 +268,7 @@ def recovery_stays_in_budget(log, ledger):
                 yield f"the recovery at {event.seq} is past the bound of {ledger.max_recoveries}"
         elif kind(event) == "recovery.exhausted" and len(in_a_row) < ledger.max_recoveries:
             yield f"it gave up at {event.seq}, after only {len(in_a_row)} recoveries"
-        elif event.data.get("final") or (kind(event) == "prompt.promoted" and event.data["id"] not in synthetic):
+        elif is_final(event) or (kind(event) == "prompt.promoted" and event.data["id"] not in synthetic):
             in_a_row = set()
 
 
@@ -287,7 +289,7 @@ def steps_stay_in_allowance(log, ledger):
     for event in log.events:
         if kind(event) == "prompt.promoted" and event.data["id"] not in synthetic:
             steps_with_calls = 0
-        elif kind(event) == "step.ended" and not event.data.get("final"):
+        elif kind(event) == "step.ended" and not (event.data.get("final") or event.data.get("at_limit")):
             steps_with_calls += 1
             if steps_with_calls == ledger.max_steps:
                 yield f"the step that ended at {event.seq} was the last allowed, and was not final"
@@ -350,7 +352,7 @@ def _outcome(log, input_id):
         if kind(event) == "prompt.cancelled" and data["id"] == input_id:
             return "cancelled", None
         promoted = promoted or (kind(event) == "prompt.promoted" and data["id"] == input_id)
-        if promoted and (data.get("final") or data.get("stopped")):
+        if promoted and (is_final(event) or data.get("stopped")):
             return data.get("stopped", "completed"), data.get("message_id")
     return None
 

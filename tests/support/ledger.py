@@ -1,6 +1,8 @@
 """What happened outside the store, and what the store says of it. `support.invariants` compares the two."""
 
+import re
 from collections import Counter
+from decimal import Decimal
 
 from attrs import define, field, frozen
 
@@ -25,6 +27,17 @@ class Effect:
     @property
     def result(self):
         return f"done in epoch {self.epoch}."
+
+
+@frozen
+class Bill:
+    """What a provider charges for one request under a budget. `error` is by how much its input was underestimated."""
+
+    session_id: str
+    tokens: int
+    cost: Decimal
+    error: int
+    cost_of_error: Decimal
 
 
 @define(kw_only=True)
@@ -61,6 +74,9 @@ class Ledger:
     sights: list[Sight] = field(factory=list)
     signals: list[tuple[str, str]] = field(factory=list)
     """The session and id of each signal that was acknowledged. Its value is its id."""
+    bills: list[Bill] = field(factory=list)
+    budgets: dict[str, tercet.Budget] = field(factory=dict)
+    """The highest that each session was given."""
     model_requests: Counter = field(factory=Counter)
     """Steps and summaries, by session."""
     unsettled_requests: list[str] = field(factory=list)
@@ -85,13 +101,17 @@ def of_session(log, entries):
     return [entry for entry in entries if entry.session_id == log.session.id]
 
 
+def is_final(event):
+    return event.data.get("final") or kind(event) == "answer.accepted"
+
+
 def kind(event):
     return event.type.removeprefix("session.")
 
 
 def is_doubtful(error):
     """Whether a call's error is of a kind that leaves its effect in doubt, if it had started."""
-    return error in ("Tool execution interrupted", "the tool gave up") or "may still have happened" in error
+    return error in ("Tool execution interrupted", "the tool gave up") or re.search("ha(ve|s) happened", error)
 
 
 def holds_unsettled_call(request):

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from support.ledger import kind, of_session
+from support.ledger import is_final, kind, of_session
 
 
 def no_step_runs_twice(log, ledger):
@@ -111,7 +111,7 @@ def each_firing_is_admitted_once(log, ledger):
                 pending.pop(data["id"], None)
 
 
-def no_child_is_orphaned(log, logs):
+def no_child_is_orphaned(log, logs, ledger):
     """A child has a parent that started it, works only while that waits, and is heard of once."""
     session = log.session
     if (parent := logs.get(session.parent_id)) is None:
@@ -126,7 +126,7 @@ def no_child_is_orphaned(log, logs):
         yield f"its parent started it {len(started)} times, and heard of its end {len(ended)} times"
     elif (log.of("prompt.admitted")[0].data["text"], session.owner) != (started[0]["text"], parent.session.owner):
         yield "it has another task or owner than its parent gave"
-    finals = [event.data["message_id"] for event in log.of("step.ended") if event.data.get("final")]
+    finals = [event.data["message_id"] for event in log.events if is_final(event)]
     for data in ended:
         if data["outcome"]["status"] == "completed" and [data["outcome"]["message_id"]] != finals[:1]:
             yield f"its parent was told {data['outcome']}, which is not its first answer"
@@ -134,7 +134,7 @@ def no_child_is_orphaned(log, logs):
         yield "its parent no longer waits for it, and it was never stopped"
 
 
-def usage_follows_the_tree(log, logs):
+def usage_follows_the_tree(log, logs, ledger):
     children = [each.session for each in logs.values() if each.session.parent_id == log.session.id]
     total = sum((child.total_usage for child in children), log.session.usage)
     if log.session.total_usage != total:
@@ -154,4 +154,4 @@ CHECKS = (
     each_firing_is_admitted_once,
 )
 TREE_CHECKS = (no_child_is_orphaned, usage_follows_the_tree)
-"""These take every log, by session, in place of the ledger."""
+"""These also take every log, by session."""

@@ -1,6 +1,7 @@
 """What can be asked of one session. The storage actor answers each by the rules, inside its transaction."""
 
 from collections.abc import Container, Mapping
+from decimal import Decimal
 from typing import ClassVar, TypeAlias, TypeVar
 
 from attrs import field, frozen
@@ -13,6 +14,7 @@ from tercet.schema.errors import Conflict
 from tercet.schema.ids import MessageId
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import Failure, ReasoningPart, TextPart, Usage
+from tercet.schema.money import Budget, Price
 from tercet.schema.values import PermissionReply, Receipt, Schedule
 
 T = TypeVar("T")
@@ -152,8 +154,20 @@ class AwaitAgent(Command[None]):
 
 
 @frozen
+class Quote:
+    """What a request would take: its estimated input, and its model's limit of output."""
+
+    input_tokens: int
+    output_tokens: int
+    price: Price | None
+
+
+@frozen
 class Plan:
-    """All that the next step needs, if there is one. It is void if the agent or the pinned model has changed."""
+    """All that the next step needs, if there is one. It is void if the agent or the pinned model has changed.
+
+    `budget` is the agent's. Under a budget, a plan with no `quote` only promotes inputs, so that they can be counted.
+    """
 
     agent: str
     pinned_model: str | None
@@ -161,6 +175,8 @@ class Plan:
     max_steps: int
     message_id: str
     context: events.ContextUpdated | None
+    budget: Budget | None = None
+    quote: Quote | None = None
 
 
 @frozen
@@ -179,6 +195,8 @@ class ModelAnswered:
     finish: str = "stop"
     usage: Usage | None = None
     had_tools: bool = True
+    cost: Decimal | None = None
+    wants_value: bool = False
 
 
 @frozen
@@ -203,6 +221,15 @@ class CallsEnded:
 
 
 @frozen
+class Summarise:
+    """Starts a request for a summary, if the budget has room."""
+
+    model: str
+    budget: Budget | None
+    quote: Quote
+
+
+@frozen
 class Compacting:
     """A compaction's next event. Its end comes with the baseline of the Context Epoch that it starts."""
 
@@ -217,7 +244,7 @@ class CannotStart:
     error: Failure
 
 
-Report: TypeAlias = TakeClaim | ModelAnswered | ModelFailed | CallsEnded | Compacting | CannotStart | None
+Report: TypeAlias = TakeClaim | ModelAnswered | ModelFailed | CallsEnded | Summarise | Compacting | CannotStart | None
 
 
 @frozen

@@ -1,17 +1,18 @@
 """The fold: which event may follow which, and what each does to a session's state and projections.
 
 Live commands, import and `check` all go through `Change.emit`, so projections cannot drift from the log. An event that
-does not fit the state raises `LookupError`, which only a foreign or damaged log can cause. The folds of inputs, calls
-and children are in `folds/`.
+does not fit the state raises `LookupError`, which only a foreign or damaged log can cause. The folds of inputs, calls,
+children and spending are in `folds/`.
 """
 
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from typing import Any
 
 from attrs import evolve, frozen
 
 from tercet.actors.session.machine import sends
-from tercet.actors.session.machine.folds import calls, children, inputs
+from tercet.actors.session.machine.folds import calls, children, inputs, spending
 from tercet.actors.session.machine.outcome import InputState, decided_by
 from tercet.actors.session.machine.remembered import Remembered
 from tercet.actors.session.machine.state import OpenStep, Pending, SessionState
@@ -97,7 +98,8 @@ class Change:
 def user_message(seq: int, prompt: events.PromptAdmitted) -> Message:
     parts: tuple[Part, ...] = (TextPart(prompt.text), *prompt.images)
     scheduled = bool(prompt.at or prompt.schedule_id)
-    return Message(prompt.id, seq, "user", parts, prompt.synthetic, metadata=prompt.metadata, scheduled=scheduled)
+    metadata, files = prompt.metadata, prompt.files
+    return Message(prompt.id, seq, "user", parts, prompt.synthetic, metadata=metadata, scheduled=scheduled, files=files)
 
 
 def _created(change: Change, state: SessionState, data: events.Created) -> None:
@@ -108,11 +110,14 @@ def _created(change: Change, state: SessionState, data: events.Created) -> None:
     state.directory, state.workspace = data.directory, data.workspace
     state.owned_by, state.metadata, state.parent_id = data.owner, data.metadata, data.parent_id
     state.parent_log_id, state.depth = data.parent_log_id, data.depth
+    state.budget, state.share = data.budget, data.share
 
 
 def _updated(change: Change, state: SessionState, data: events.Updated) -> None:
     state.title = state.title if data.title is None else data.title
     state.metadata = state.metadata if data.metadata is None else data.metadata
+    if data.budget:
+        state.budget, state.share = data.budget, None
     if data.agent and (state.step or state.calls):
         state.step_agent = state.step_agent or state.agent
     state.agent = data.agent or state.agent
@@ -123,7 +128,7 @@ def _updated(change: Change, state: SessionState, data: events.Updated) -> None:
 def _status(change: Change, state: SessionState, data: events.StatusChanged) -> None:
     state.status, state.error = data.status, data.error
     if data.stopped:
-        state.continuing, state.retries, state.cut_in_a_row = False, 0, 0
+        state.continuing, state.retries, state.cut_in_a_row, state.misses = False, 0, 0, 0
         inputs.set_held(change, lambda pending: pending.held or pending.queued_seq <= data.held_through)
         if state.retry_at:
             _retry_due(change, state, data)
@@ -138,6 +143,7 @@ def _step_started(change: Change, state: SessionState, data: events.StepStarted)
     calls.supersede(change)
     state.step = OpenStep(data.message_id, data.model, state.seq, data.last)
     state.steps += 1
+    spending.start(state, data.reserved)
     state.step_agent = None
     if data.epoch > state.claim.epoch:
         state.claim = evolve(state.claim, epoch=data.epoch)
@@ -145,28 +151,45 @@ def _step_started(change: Change, state: SessionState, data: events.StepStarted)
 
 
 def _step_ended(change: Change, state: SessionState, data: events.StepEnded) -> None:
-    state.message = _close_step(change, data.message_id, data.parts, data.finish, None, data.usage)
+    state.message = _close_step(change, data.message_id, data.parts, data.finish, None, data.usage, data.cost)
     state.retries, state.cut_in_a_row = 0, 0 if data.final else data.cut_in_a_row
-    children.count(state, data.usage)
+    state.misses += data.missed
     if data.final:
-        state.unanswered = state.continuing = False
-        state.recoveries = 0
-        state.inherited_keys = tuple([kept for kept in state.inherited_keys if (kept.until or "") > change.now])
-        if state.parent_log_id:
-            children.report(change, decided_by(data))
+        _answered(change, state, data)
 
 
-def _step_stopped(change: Change, state: SessionState, data: events.StepFailed | events.StepInterrupted) -> None:
-    _close_step(change, data.message_id, data.parts, None, data.error, None)
+def _answered(change: Change, state: SessionState, data: events.EventData) -> None:
+    if state.step or state.calls:
+        raise LookupError("an answer cannot end the work while a step or a call is open")
+    state.unanswered = state.continuing = False
+    state.recoveries = state.misses = 0
+    state.inherited_keys = tuple([kept for kept in state.inherited_keys if (kept.until or "") > change.now])
+    if state.parent_log_id:
+        children.report(change, decided_by(data))
+
+
+def _step_failed(change: Change, state: SessionState, data: events.StepFailed) -> None:
+    _close_step(change, data.message_id, data.parts, None, data.error, data.usage, data.cost)
+
+
+def _step_interrupted(change: Change, state: SessionState, data: events.StepInterrupted) -> None:
+    _close_step(change, data.message_id, data.parts, None, data.error, None, None)
 
 
 def _close_step(
-    change: Change, id: str, parts: tuple[Part, ...], finish: str | None, error: Failure | None, usage: Usage | None
+    change: Change,
+    id: str,
+    parts: tuple[Part, ...],
+    finish: str | None,
+    error: Failure | None,
+    usage: Usage | None,
+    cost: Decimal | None,
 ) -> Message:
     state = change.state
     if state.step is None or state.step.message_id != id:
         raise LookupError(f"{id} is not the open step")
-    message = Message(id, state.seq, "assistant", parts, False, finish, error, usage, state.step.model)
+    cost = spending.end(state, usage, cost)
+    message = Message(id, state.seq, "assistant", parts, False, finish, error, usage, state.step.model, cost=cost)
     state.step, state.message_seq = None, state.seq
     change.messages[state.seq] = message
     return message
@@ -205,18 +228,20 @@ def _compaction_started(change: Change, state: SessionState, data: events.Compac
     if state.summarising:
         raise LookupError("a request for a summary is already open")
     state.summarising = True
+    spending.start(state, data.reserved)
 
 
 def _compaction_continued(change: Change, state: SessionState, data: events.CompactionContinued) -> None:
     if not state.summarising:
         raise LookupError("no request for a summary is open")
     state.summarising, state.recoveries = False, data.attempt or state.recoveries
-    children.count(state, data.usage)
+    spending.end(state, data.usage, data.cost)
 
 
 def _compaction_over(change: Change, state: SessionState, data: events.EventData) -> None:
+    if (usage := getattr(data, "usage", None)) or state.summarising:
+        spending.end(state, usage, getattr(data, "cost", None))
     state.summarising = state.compaction_requested = False
-    children.count(state, getattr(data, "usage", None))
 
 
 def _compacted(change: Change, state: SessionState, data: events.CompactionEnded) -> None:
@@ -225,7 +250,7 @@ def _compacted(change: Change, state: SessionState, data: events.CompactionEnded
     state.compaction_seq = state.seq
     _compaction_over(change, state, data)
     parts = (TextPart(data.summary, COMPACTION_PART),)
-    change.messages[state.seq] = Message(data.message_id, state.seq, "system", parts, usage=data.usage)
+    change.messages[state.seq] = Message(data.message_id, state.seq, "system", parts, usage=data.usage, cost=data.cost)
 
 
 _FOLDS: dict[type[events.EventData], Callable[[Change, SessionState, Any], None]] = {
@@ -238,8 +263,9 @@ _FOLDS: dict[type[events.EventData], Callable[[Change, SessionState, Any], None]
     events.StatusChanged: _status,
     events.StepStarted: _step_started,
     events.StepEnded: _step_ended,
-    events.StepFailed: _step_stopped,
-    events.StepInterrupted: _step_stopped,
+    events.StepFailed: _step_failed,
+    events.StepInterrupted: _step_interrupted,
+    events.AnswerAccepted: _answered,
     events.StepRecovered: _recovered,
     events.RetryScheduled: _retry_scheduled,
     events.ContextUpdated: _context_updated,

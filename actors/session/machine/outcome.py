@@ -5,6 +5,8 @@ A promoted input's outcome is that of the first final answer or stop after its p
 
 from typing import Literal, TypeAlias
 
+import orjson
+
 from tercet.schema import events
 from tercet.schema.messages import Failure, kind_of_finish, text_of
 from tercet.schema.values import Outcome, Reason
@@ -22,7 +24,8 @@ NOTHING_TO_DO = Outcome("completed")
 def ending(data: events.EventData) -> int:
     if type(data) is events.StatusChanged:
         return STOPPED if data.stopped else WENT_IDLE if data.status == "idle" else NO_ENDING
-    return FINAL_ANSWER if type(data) is events.StepEnded and data.final else NO_ENDING
+    is_final = data.final if type(data) is events.StepEnded else type(data) is events.AnswerAccepted
+    return FINAL_ANSWER if is_final else NO_ENDING
 
 
 def decided_by(data: events.EventData) -> Outcome | None:
@@ -31,6 +34,9 @@ def decided_by(data: events.EventData) -> Outcome | None:
         return Outcome("completed", text_of(data.parts), data.message_id, None, _reason(data))
     if type(data) is events.StatusChanged and data.stopped:
         return Outcome(data.stopped, error=data.error)
+    if type(data) is events.AnswerAccepted:
+        text = orjson.dumps(data.value).decode()
+        return Outcome("completed", text, data.message_id, None, "answer", orjson.loads(text))
     return None
 
 

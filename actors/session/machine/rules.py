@@ -9,7 +9,7 @@ that status and no live drain needs one. A drain takes the claim with its first 
 recovers whatever an earlier drain left in flight. There is no other recovery path. An interrupt raises the epoch too,
 and so fences the drain that it stops. The claim ends in the transaction that leaves `running`.
 
-The rules of parked calls are in `waiting.py`, and those of timers in `timers.py`.
+The rules of a model's answer are in `answers.py`, and the others in `waiting.py`, `timers.py` and `budget.py`.
 """
 
 from collections.abc import Callable, Container
@@ -17,7 +17,7 @@ from typing import Any
 
 from attrs import evolve
 
-from tercet.actors.session.machine import commands, recovery, remembered, sends, timers, waiting
+from tercet.actors.session.machine import answers, budget, commands, recovery, remembered, sends, timers, waiting
 from tercet.actors.session.machine.fold import Admission, Change
 from tercet.actors.session.machine.state import SessionState
 from tercet.actors.session.machine.status import (
@@ -29,20 +29,12 @@ from tercet.actors.session.machine.status import (
     update_status,
 )
 from tercet.schema import events, times
-from tercet.schema.calls import JudgedCall, Parking, ToolResult
+from tercet.schema.calls import Parking, ToolResult
 from tercet.schema.errors import Conflict, LimitExceeded, NotFound, Unavailable
-from tercet.schema.ids import CallId, PermissionId
-from tercet.schema.messages import Failure, kind_of_finish
+from tercet.schema.messages import Failure
 from tercet.schema.values import Receipt
 
 MAX_RUNNING_CALLS = 16
-MAX_CUT_IN_A_ROW = 3
-CALL_PAST_ALLOWANCE = "Not run: the step limit was reached"
-CALL_OF_PARTIAL_ANSWER = {
-    "length": "Not run: your answer was cut off at the limit of output tokens. Call it again, and write less at a time",
-    "content_filter": "Not run: the provider refused or filtered this answer",
-    "unknown": "Not run: your answer ended for an unknown reason, and may not be whole. Call it again",
-}
 
 
 # Callers' commands
@@ -78,7 +70,7 @@ def admit(change: Change, command: commands.Admit) -> Receipt:
         first = earlier.data
         if earlier.session_id != state.id or first is None or first != evolve(data, held=first.held):
             raise Conflict(
-                f"id {data.id} is already used with another session, prompt, delivery, metadata or time: "
+                f"id {data.id} is already used with another session, prompt, file, delivery, metadata or time: "
                 "choose a new id"
             )
         return Receipt(data.id, state.id, data.delivery, earlier.seq, True)
@@ -212,7 +204,7 @@ def _record(change: Change, command: commands.Execute) -> None:
     state = change.state
     match report := command.report:
         case commands.ModelAnswered():
-            _record_answer(change, report)
+            answers.record(change, report)
         case commands.CallsEnded():
             _record_results(change, report)
         case commands.TakeClaim():
@@ -223,38 +215,14 @@ def _record(change: Change, command: commands.Execute) -> None:
                 recovery.recover(change, report)
         case commands.ModelFailed():
             _record_failure(change, report)
+        case commands.Summarise():
+            _start_summary(change, report)
         case commands.Compacting():
             change.emit(report.data)
             if report.context:
                 change.emit(report.context)
         case commands.CannotStart():
             stop(change, report.error, state.claim.claimed_seq)
-
-
-def _record_answer(change: Change, report: commands.ModelAnswered) -> None:
-    state = change.state
-    said = tuple([part for part in report.parts if not isinstance(part, JudgedCall)])
-    calls = [(position, part) for position, part in enumerate(report.parts) if isinstance(part, JudgedCall)]
-    finish = kind_of_finish(report.finish) if calls else "stop"
-    cut_in_a_row = state.cut_in_a_row + 1 if finish in ("length", "unknown") else 0
-    at_limit = bool(state.step and state.step.last and (calls or report.had_tools))
-    final = not calls or at_limit or finish == "content_filter" or cut_in_a_row >= MAX_CUT_IN_A_ROW
-    change.emit(events.StepEnded(report.message_id, report.finish, said, report.usage, final, at_limit, cut_in_a_row))
-    not_run = CALL_PAST_ALLOWANCE if at_limit else CALL_OF_PARTIAL_ANSWER.get(finish)
-    for position, call in calls:
-        _record_call(change, evolve(call, action="fail", error=not_run) if not_run else call, position)
-
-
-def _record_call(change: Change, call: JudgedCall, position: int) -> None:
-    id, name, arguments = call.id, call.name, call.arguments
-    key, repeats = (None, None) if call.action == "fail" else waiting.key_on_offer(change, name, arguments)
-    kind = (call.sequential, call.durable, call.asks_if_unknown)
-    change.emit(events.ToolCalled(id, name, arguments, position, call.idempotent, key, call.opaque, repeats, *kind))
-    if call.action == "fail":
-        change.emit(events.ToolFailed(id, call.error))
-    elif call.action == "ask":
-        request_id = PermissionId.prefix + id.removeprefix(CallId.prefix)
-        change.emit(events.PermissionAsked(request_id, id, name, arguments, call.resources, repeats, call.once_only))
 
 
 def _record_results(change: Change, report: commands.CallsEnded) -> None:
@@ -288,6 +256,9 @@ def _advance(change: Change, command: commands.Execute) -> None:
     elif state.calls:
         room = MAX_RUNNING_CALLS - sum(call.status == "running" for call in state.calls)
         for call in state.startable()[:room]:
+            if call.answers_with:
+                answers.settle_typed(change)
+                break
             change.emit(events.ToolResumed(call.id) if call.has_run else events.ToolStarted(call.id))
     elif state.step is None and command.plan is not None and not state.retry_at and has_step_to_take(state):
         _start_step(change, command.plan)
@@ -300,10 +271,27 @@ def _start_step(change: Change, plan: commands.Plan) -> None:
         return
     if plan.context:
         change.emit(plan.context)
-    for pending in state.next_inputs():
+    for pending in (promoted := state.next_inputs()):
         change.emit(events.PromptPromoted(pending.id))
-    change.emit(events.StepStarted(plan.message_id, plan.model, state.claim.epoch, state.steps + 1 >= plan.max_steps))
+    reserved = None
+    if rest := budget.left(state, plan.budget):
+        if plan.quote is None or promoted:
+            return
+        reserved = budget.reserve(rest, plan.quote)
+    if isinstance(reserved, Failure):
+        stop(change, reserved, state.claim.claimed_seq)
+        return
+    is_last = state.steps + 1 >= plan.max_steps
+    change.emit(events.StepStarted(plan.message_id, plan.model, state.claim.epoch, is_last, reserved))
     change.remembered.append(remembered.recent_model(plan.model))
+
+
+def _start_summary(change: Change, report: commands.Summarise) -> None:
+    rest = budget.left(change.state, report.budget)
+    if isinstance(reserved := budget.reserve(rest, report.quote) if rest else None, Failure):
+        change.emit(events.CompactionFailed(reserved))
+    else:
+        change.emit(events.CompactionStarted(report.model, reserved))
 
 
 RULES: dict[type[commands.Command[Any]], Callable[[Change, Any], object]] = {

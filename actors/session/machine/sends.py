@@ -12,6 +12,7 @@ from attrs import frozen
 from tercet.schema import events
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import Failure, Usage
+from tercet.schema.money import Spend
 from tercet.schema.values import Outcome
 
 AT_ONCE = ""
@@ -54,6 +55,7 @@ class StartChild:
 @frozen
 class StopChild:
     parent_log_id: str
+    parent_id: str
 
 
 @frozen
@@ -67,6 +69,8 @@ class ChildReport:
     outcome: Outcome | None = None
     spent: Usage | None = None
     parent_log_id: str | None = None
+    charge: Spend | None = None
+    holds: Spend | None = None
 
 
 Message: TypeAlias = TimeUp | RetryNow | InputDue | Fire | StartChild | StopChild | DeleteChild | ChildReport

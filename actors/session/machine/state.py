@@ -5,16 +5,19 @@ adds the pending inputs, the kept signals and the open message, which have rows 
 """
 
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Literal, Self
 
 from attrs import define, field, frozen
 
 from tercet.schema.codec import TRANSIENT
+from tercet.schema.events import AnswersWith
 from tercet.schema.json import JsonObject, copy_json
 from tercet.schema.messages import Failure, Message, ToolPart, Usage
+from tercet.schema.money import EXACT, NOTHING, Budget, Reservation, Spend
 from tercet.schema.values import Delivery, Session, Status, WaitKind
 
-NO_USAGE = Usage()
+NO_USAGE, NO_SPEND = Usage(), Spend()
 
 
 @frozen
@@ -86,6 +89,7 @@ class OpenCall:
     sequential: bool = False
     durable: bool = False
     asks_if_unknown: bool = False
+    answers_with: AnswersWith | None = None
     wait: OpenWait | None = None
     corrected: JsonObject | None = None
     """The arguments that its approver gave."""
@@ -116,6 +120,14 @@ class InheritedKey:
 
 
 @frozen
+class Loan:
+    """What a child may still spend of its parent's budget."""
+
+    child_id: str
+    amount: Spend
+
+
+@frozen
 class Claim:
     """The right to execute the session. It is this store's own, and is not in the log."""
 
@@ -139,6 +151,9 @@ class Summary:
     seq: int = 0
     usage: Usage = NO_USAGE
     children_usage: Usage = NO_USAGE
+    cost: Decimal = NOTHING
+    children_spend: Spend = NO_SPEND
+    budget: Budget | None = None
     error: Failure | None = None
     created_at: str = ""
     updated_at: str = ""
@@ -167,6 +182,7 @@ class Summary:
     def view(self) -> Session:
         fields = {name: getattr(self, name) for name in Summary.__annotations__}
         fields["metadata"], fields["total_usage"] = copy_json(self.metadata), self.usage + fields.pop("children_usage")
+        fields["total_cost"] = EXACT.add(self.cost, fields.pop("children_spend").cost)
         return Session(owner=fields.pop("owned_by"), waiting_for=self.waiting_for, **fields)
 
 
@@ -199,12 +215,25 @@ class Head(Summary):
     summarising: bool = False
     """A request for a summary has started, and has no outcome yet."""
 
+    misses: int = 0
+    """Steps since the last prompt that should have given a typed answer."""
+
+    # What a budget counts.
+    requests: int = 0
+    unknown_tokens: int = 0
+    """Those reserved by requests whose usage is not known."""
+    reserved: Reservation | None = None
+    loans: tuple[Loan, ...] = ()
+
     # Of a child.
     parent_log_id: str | None = None
     depth: int = 0
     has_reported: bool = False
     """Its parent has been sent the outcome of its task."""
     unreported: Usage = NO_USAGE
+    share: Budget | None = None
+    reported_spend: Spend = NO_SPEND
+    reported_loans: Spend = NO_SPEND
 
     # Where the log has the latest of each.
     message_seq: int = 0
@@ -236,14 +265,27 @@ class Head(Summary):
         return ("time",) if self.retry_at else tuple({call.wait.kind: None for call in self.calls if call.wait})
 
     @property
+    def total_spend(self) -> Spend:
+        tokens = self.usage.input_tokens + self.usage.output_tokens + self.unknown_tokens
+        return Spend(self.cost, tokens, self.requests) + self.children_spend
+
+    @property
+    def lent(self) -> Spend:
+        return sum((loan.amount for loan in self.loans), NO_SPEND)
+
+    @property
     def settled_seq(self) -> int:
         """No message up to here will change."""
         return self.message_seq - 1 if self.calls else self.seq
 
     def startable(self) -> list[OpenCall]:
-        """The ready calls whose turn it is. A sequential call waits for all before it, and all after it wait for it."""
-        first = next((index for index, call in enumerate(self.calls) if call.sequential), len(self.calls))
-        return [call for call in self.calls[: first or 1] if call.status == "ready"]
+        """The ready calls whose turn it is. A sequential call waits for all before it, and all after it wait for it.
+
+        A typed answer waits for all the others.
+        """
+        calls = [call for call in self.calls if not call.answers_with] or self.calls
+        first = next((index for index, call in enumerate(calls) if call.sequential), len(calls))
+        return [call for call in calls[: first or 1] if call.status == "ready"]
 
     def parked(self) -> list[tuple[OpenCall, OpenWait]]:
         """Oldest first."""

@@ -5,7 +5,7 @@ A parked call holds no task and no claim. Waking makes it `ready`, and the next 
 
 from attrs import evolve
 
-from tercet.actors.session.machine import commands, remembered, sends
+from tercet.actors.session.machine import budget, commands, remembered, sends
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.folds.calls import fingerprint
 from tercet.actors.session.machine.state import OpenCall, OpenWait, SessionState
@@ -24,8 +24,9 @@ def park(change: Change, parking: Parking) -> None:
     """What it would wait for may have come while it was on its way here."""
     state, data = change.state, parking.data
     change.emit(data if data.seconds is None else evolve(data, until=times.after(change.now, data.seconds)))
-    for child in parking.children:
-        change.emit(child)
+    for number, child in enumerate(parking.children):
+        share = budget.share(state, parking.budget, data.call_id, len(parking.children) - number)
+        change.emit(evolve(child, share=share))
     if data.kind == "signal" and (kept := next((each for each in state.signals if each.name == data.name), None)):
         change.emit(events.ToolWoken(data.call_id, "signal", kept.seq))
     elif data.interruptible:
@@ -41,7 +42,7 @@ def settle(change: Change, call_id: str, result: ToolResult) -> None:
     if result.failed:
         fail_call(change, call_id, result.text, unknown=result.unknown, cut=result.whole is not None)
     else:
-        change.emit(events.ToolSucceeded(call_id, result.text, result.whole is not None))
+        change.emit(events.ToolSucceeded(call_id, result.text, result.whole is not None, result.files))
 
 
 def go_on(change: Change) -> None:
@@ -172,13 +173,13 @@ def stop_child(change: Change, message: sends.StopChild) -> None:
 
 def child_reported(change: Change, report: sends.ChildReport) -> None:
     state = change.state
-    spent = report.spent if report.parent_log_id == state.log_id else None
+    account = (report.spent, report.charge, report.holds) if report.parent_log_id == state.log_id else (None,) * 3
     for call, wait in state.parked():
         if report.outcome and report.child_id in wait.children:
-            change.emit(events.ChildEnded(call.id, report.child_id, report.outcome, spent))
+            change.emit(events.ChildEnded(call.id, report.child_id, report.outcome, *account))
             if len(wait.children) == 1:
                 change.emit(events.ToolWoken(call.id, "children"))
                 go_on(change)
             return
-    if spent:
-        change.emit(events.ChildSpent(report.child_id, spent))
+    if any(account) or any(loan.child_id == report.child_id for loan in state.loans):
+        change.emit(events.ChildSpent(report.child_id, *account))

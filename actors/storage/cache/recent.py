@@ -35,7 +35,7 @@ class Recent:
         self._messages.update(change.messages)
         for seq, _, _, data in change.events:
             if type(data) is events.PromptAdmitted:
-                is_small = len(data.text) <= MAX_PROMPT_CHARACTERS and not data.images
+                is_small = len(data.text) <= MAX_PROMPT_CHARACTERS and not (data.images or data.files)
                 if is_small and not data.at and len(self._prompts) < MAX_INPUTS:
                     self._prompts[data.id] = data
             elif type(data) is events.PromptCancelled:

@@ -15,7 +15,7 @@ import orjson
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.outcome import ending
 from tercet.actors.session.machine.state import Head, SessionState
-from tercet.actors.storage import keyed_state, migrations, queries
+from tercet.actors.storage import blobs, keyed_state, migrations, queries
 from tercet.actors.storage.engines.database import Row, Sql, one
 from tercet.actors.storage.projections import INPUT_COLUMNS, SESSION_TABLES, Rows, status_column
 from tercet.schema import codec, events
@@ -149,7 +149,12 @@ def _replay(sql: Sql, scratch: Sql, session_id: str) -> tuple[SessionState, set[
 
 
 def log_rows(sql: Sql, session_id: str) -> Iterator[Row]:
-    return _rows(sql, "event", "seq, id, type, version, time, ending, data, checksum", session_id)
+    rows: Iterator[Row] = _rows(sql, "event", "seq, id, type, version, time, ending, data, checksum", session_id)
+    for *columns, data, checksum in rows:
+        try:
+            yield *columns, blobs.put_back(sql, session_id, data) if isinstance(data, str) else data, checksum
+        except Damaged:
+            raise Unsound(f"a file of event {columns[0]} is missing") from None
 
 
 def fold_row(change: Change, row: Row) -> events.EventData:
@@ -184,6 +189,8 @@ def _compare_head(sql: Sql, replayed: SessionState) -> None:
     if stored.seq > replayed.seq:
         raise Unsound(f"the log has a gap: event {replayed.seq + 1} is missing")
     logged = [each.name for each in attrs.fields(Head) if each.name not in ("claim", "replay_owner")]
+    if stored.requests < replayed.requests:  # The first release did not count them.
+        stored.requests = replayed.requests
     wrong = [name for name in logged if getattr(stored, name) != getattr(replayed, name)]
     if wrong:
         raise Unsound(f"its row in session differs from replay in {', '.join(wrong)}")

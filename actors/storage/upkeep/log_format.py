@@ -15,16 +15,17 @@ from tercet.schema import codec, events
 from tercet.schema.arguments import (
     MAX_NAME_BYTES,
     MAX_OWNER_BYTES,
-    check_images,
     check_integer,
     check_metadata,
     check_name,
 )
+from tercet.schema.attachments import check_file, check_files, check_image, check_images
 from tercet.schema.errors import Conflict, InvalidParams, LimitExceeded, Unavailable
 from tercet.schema.events import Record
 from tercet.schema.ids import CallId, EventId, MessageId, PermissionId, SessionId
 from tercet.schema.json import MAX_DEPTH, JsonObject, check_json
 from tercet.schema.maintenance import TOO_LONG_REMEDY, ExportPage, check_log_size
+from tercet.schema.messages import ImagePart
 from tercet.schema.times import read_time
 
 # An import is one transaction, which must end well within a node's lease.
@@ -219,9 +220,10 @@ def _check_values(data: events.EventData) -> None:
             check_name(value, name, _NAME_BYTES[field.name])
         elif field.name == "metadata":
             check_metadata(value, name)
-        elif field.name in ("usage", "spent"):
+        elif field.name in ("usage", "spent", "reserved", "charge", "holds"):
             for part, count in attrs.asdict(value).items():
-                check_integer(count, f"{name}.{part}", 0, MAX_COUNT)
+                if isinstance(count, int):
+                    check_integer(count, f"{name}.{part}", 0, MAX_COUNT)
         elif field.name in ("key_offered_until", "until", "at", "next_at"):
             read_time(value, name)
         elif field.type is int:
@@ -230,7 +232,9 @@ def _check_values(data: events.EventData) -> None:
         raise InvalidParams(f"data.directory must be an absolute path, not {data.directory!r:.60}")
     if isinstance(data, events.SignalReceived | events.ToolParked) and data.name is not None:
         check_name(data.name, "data.name", 1024)
+    for file in data.files if isinstance(data, events.ToolSucceeded) else ():
+        check_image(file, "an image") if isinstance(file, ImagePart) else check_file(file, "a file")
     if isinstance(data, events.PromptAdmitted):
-        check_images(data.images)
+        check_files(data.files, check_images(data.images))
         if not data.text.strip():
             raise InvalidParams("data.text must not be blank")

@@ -6,12 +6,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from attrs import field, frozen
 
+from tercet.agents.hooks import read_hooks
+from tercet.agents.output import TypedOutput
 from tercet.agents.permissions import Rules, key_in_code, read_permissions
 from tercet.agents.rule_checks import check_rules
 from tercet.context.source import ContextSource
+from tercet.models.fallback import Fallback, check_model
 from tercet.models.model import Model
+from tercet.schema.calls import FINAL_ANSWER
 from tercet.schema.errors import InvalidParams
 from tercet.schema.json import check_text
+from tercet.schema.money import Budget, check_budget
 from tercet.tools.builtin import builtin_tools
 from tercet.tools.delegation import delegating_tool
 from tercet.tools.function import tool
@@ -50,21 +55,28 @@ def _to_context(given: Sequence[ContextSource] | None) -> tuple[ContextSource, .
 class Agent:
     """What a session runs. Raises `InvalidParams` for a value that is wrong.
 
-    `model` is a model string or a `Model`; without one, the runtime's is used. `tools` takes tools, sources of tools
-    and undecorated functions. `permissions` maps a tool's name, or a pattern of names, to `allow`, `ask` or `deny`, or
-    to a mapping of resource patterns to those; the last match wins, and a rule that can guard nothing is refused.
-    In place of an action, a function `(arguments, context)` may return one for each call.
+    `model` is a model string, a `Model` or a `Fallback`; without one, the runtime's is used. `tools` takes tools,
+    sources of tools and undecorated functions. `permissions` maps a tool's name, or a pattern of names, to `allow`,
+    `ask` or `deny`, or to a mapping of resource patterns to those; the last match wins, and a rule that can guard
+    nothing is refused. In place of an action, a function `(arguments, context)` may return one for each call.
     `max_steps` bounds the steps after each prompt. Without `context`, an agent that has a built-in tool gets the
     built-in context sources.
+
+    With `output`, a type or a JSON Schema, it answers with a value of that shape. `budget` is for each session that has
+    none of its own. `hooks` have `around_step` or `around_call`, and the first is outermost.
     """
 
     name: str = "default"
-    model: str | Model | None = None
+    model: str | Model | Fallback | None = None
     instructions: str = field(default="", repr=False)
     tools: tuple[Tool | ToolSource, ...] = field(default=(), converter=_to_tools)
     permissions: Rules = field(factory=lambda: Rules({}), converter=read_permissions)
     max_steps: int = 50
     context: tuple[ContextSource, ...] | None = field(default=None, converter=_to_context)
+    output: object = None
+    budget: Budget | None = None
+    hooks: tuple[object, ...] = field(default=(), converter=read_hooks)
+    _typed: TypedOutput | None = field(default=None, init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.name, str) or not _is_name(self.name):
@@ -75,7 +87,16 @@ class Agent:
         check_text(self.instructions, f"agent {self.name}: instructions", _MAX_INSTRUCTION_BYTES)
         if type(self.max_steps) is not int or self.max_steps < 1:
             raise self._refusal(f"max_steps must be an integer of at least 1, not {self.max_steps!r:.80}")
-        self._check_model()
+        try:
+            check_budget(self.budget)
+            if self.model is not None:
+                check_model(self.model, "model")
+            if self.output is not None:
+                object.__setattr__(self, "_typed", TypedOutput(self.output))
+        except InvalidParams as error:
+            raise self._refusal(str(error)) from None
+        if self._typed and any(each.name == FINAL_ANSWER for each in self.tools):
+            raise self._refusal(f"it has an output, so none of its tools may be named {FINAL_ANSWER}")
         self._check_unique("tools", "name", [each.name for each in self.tools if isinstance(each, Tool)])
         self._check_unique("tool sources", "name", [each.name for each in self.tools if isinstance(each, ToolSource)])
         self._check_unique("context sources", "key", [source.key for source in self.context or ()])
@@ -95,15 +116,6 @@ class Agent:
             description: Tells the model what to use it for.
         """
         return delegating_tool(self, name, description)
-
-    def _check_model(self) -> None:
-        model = self.model
-        if model is None or (isinstance(model, str) and model.strip()):
-            return
-        if isinstance(model, type) or not callable(getattr(model, "stream", None)) or not hasattr(model, "name"):
-            raise self._refusal(
-                f"model must be a string such as 'openai/NAME', or have `name` and `stream`, not {model!r:.80}"
-            )
 
     def _check_unique(self, kind: str, label: str, names: list[str]) -> None:
         for name, count in Counter(names).items():

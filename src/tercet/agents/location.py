@@ -6,13 +6,17 @@ from collections.abc import Callable, Sequence
 
 from attrs import frozen
 
+from tercet.agents import hooks
 from tercet.agents.agent import Agent
 from tercet.agents.toolbox import Toolbox
 from tercet.context.builtin import builtin_context
 from tercet.context.registry import ContextRegistry
+from tercet.models.fallback import Fallback, Rotation
 from tercet.models.model import Model
+from tercet.models.provided import ProvidedModel
 from tercet.models.resolver import Models
 from tercet.schema.errors import InvalidParams
+from tercet.schema.redaction import Redactor
 from tercet.tools.delegation import delegate_of
 from tercet.workspace.local import LocalWorkspace
 from tercet.workspace.remote import RemoteWorkspace
@@ -28,12 +32,15 @@ class BoundAgent:
     agent: Agent
     toolbox: Toolbox
     context: ContextRegistry
+    around_step: tuple[hooks.Around, ...]
 
 
 class Location:
-    def __init__(self, agents: dict[str, Agent], files: Workspace) -> None:
+    def __init__(
+        self, agents: dict[str, Agent], files: Workspace, outer_hooks: Sequence[object], redactor: Redactor
+    ) -> None:
         self.files = files
-        self._agents = agents
+        self._agents, self._outer_hooks, self._redactor = agents, outer_hooks, redactor
         self._bound: dict[str, BoundAgent] = {}
 
     def is_here(self) -> bool:
@@ -46,7 +53,9 @@ class Location:
         if name not in self._bound and (agent := self._agents.get(name)):
             default_sources = builtin_context if agent.uses_workspace else ()
             context = ContextRegistry(default_sources if agent.context is None else agent.context)
-            self._bound[name] = BoundAgent(agent, Toolbox(agent, self.files), context)
+            every = (*self._outer_hooks, *agent.hooks)
+            toolbox = Toolbox(agent, self.files, hooks.methods_of(every, "around_call"), self._redactor)
+            self._bound[name] = BoundAgent(agent, toolbox, context, hooks.methods_of(every, "around_step"))
         return self._bound.get(name)
 
 
@@ -57,17 +66,28 @@ class Locations:
         self,
         agents: Sequence[Agent],
         models: Models,
-        default_model: str | Model,
+        default_model: str | Model | Fallback,
         open_workspace: Callable[[str, str | None], Workspace],
+        outer_hooks: Sequence[object],
+        redactor: Redactor,
     ) -> None:
+        self.models, self.redactor, self._outer_hooks = models, redactor, outer_hooks
         self.offered = tuple({agent.name: None for agent in agents})
         """The names of those that were given, as against the subagents that come with them."""
         self.agents = with_subagents(agents)
         if len(self.offered) < len(agents):
             raise InvalidParams("two agents have the same name: give each its own, with Agent(name=...)")
-        self._models, self._default_model, self._open_workspace = models, default_model, open_workspace
+        self._default_model, self._open_workspace = default_model, open_workspace
         given = [default_model, *(agent.model for agent in self.agents.values())]
-        self._objects = {model.name: model for model in given if model is not None and not isinstance(model, str)}
+        given = [each for model in given for each in (model.models if isinstance(model, Fallback) else (model,))]
+        objects = [model for model in given if not isinstance(model, str | Fallback | None)]
+        self._objects = {model.name: model for model in objects}
+        self._rotations: dict[Fallback, Rotation] = {}
+        self.key_variables = [
+            model.settings.api_key_env
+            for model in objects
+            if isinstance(model, ProvidedModel) and model.settings.api_key_env
+        ]
         self._in_use: weakref.WeakValueDictionary[tuple[str, str | None], Location] = weakref.WeakValueDictionary()
         self._recent: dict[tuple[str, str | None], Location] = {}
 
@@ -75,7 +95,8 @@ class Locations:
         key = (directory, workspace)
         location = self._recent.pop(key, None) or self._in_use.get(key)
         if location is None:
-            location = self._in_use[key] = Location(self.agents, self._open_workspace(directory, workspace))
+            files = self._open_workspace(directory, workspace)
+            location = self._in_use[key] = Location(self.agents, files, self._outer_hooks, self.redactor)
         self._recent[key] = location
         if len(self._recent) > KEPT_LOCATIONS:
             del self._recent[next(iter(self._recent))]
@@ -90,10 +111,24 @@ class Locations:
 
     def model(self, agent: Agent, pinned: str | None) -> Model:
         """The model that a session chose, or else its agent's. Raises `InvalidParams` if that cannot be used."""
+        found = self.choice(agent, pinned)
+        return found.models[0] if isinstance(found, Rotation) else found
+
+    def choice(self, agent: Agent, pinned: str | None) -> Model | Rotation:
+        """As `model`, with all the models of a `Fallback`."""
         if pinned is not None:
-            return self._objects[pinned] if pinned in self._objects else self._models.resolve(pinned)
+            return self._resolve(self._objects.get(pinned, pinned))
         model = self._default_model if agent.model is None else agent.model
-        return self._models.resolve(model) if isinstance(model, str) else model
+        if not isinstance(model, Fallback):
+            return self._resolve(model)
+        if model not in self._rotations:
+            self._rotations[model] = Rotation([self._resolve(each) for each in model.models])
+        return self._rotations[model]
+
+    def _resolve(self, model: str | Model) -> Model:
+        if isinstance(model, str):
+            return self.models.resolve(model)
+        return self.models.adopt(model.settings) if type(model) is ProvidedModel else model
 
     def close(self) -> None:
         for location in list(self._in_use.values()):

@@ -10,20 +10,24 @@ from typing import Any, TypeAlias
 import trio
 from attrs import evolve, frozen
 
+from tercet.agents import hooks
 from tercet.agents.agent import Agent
+from tercet.agents.attempt import Attempt
 from tercet.agents.permissions import RuleFunction, blanket_for, following_links, policy_for
 from tercet.bridge.host import on_host
-from tercet.models.model import ToolSpec
-from tercet.schema.calls import JudgedCall, ToolResult
+from tercet.models.model import Call, ToolSpec
+from tercet.schema.calls import FINAL_ANSWER, JudgedCall, ToolResult
 from tercet.schema.errors import EffectUnknown, ToolInterrupted, Unavailable, sole_error
 from tercet.schema.events import TOOL_INTERRUPTED
 from tercet.schema.ids import CallId
 from tercet.schema.json import JsonObject, copy_json, valid_text
+from tercet.schema.redaction import Redactor
 from tercet.tools import output
 from tercet.tools.arguments import read_arguments
 from tercet.tools.builtin import READ
 from tercet.tools.durable import Suspended
 from tercet.tools.failures import explain, leaves_doubt
+from tercet.tools.output import Output
 from tercet.tools.threads import tool_threads
 from tercet.tools.tool import Scope, Tool, ToolContext, ToolError, ToolSource
 from tercet.user_code import holds, is_cancelled, raise_if_ending, run_abandonable
@@ -51,14 +55,17 @@ class _Entry:
 class Toolbox:
     """Only cancellation, and a real Ctrl-C, come out of these methods."""
 
-    def __init__(self, agent: Agent, workspace: Workspace) -> None:
-        self._permissions = agent.permissions
+    def __init__(
+        self, agent: Agent, workspace: Workspace, around: Sequence[hooks.Around] = (), redactor: Redactor | None = None
+    ) -> None:
+        self._permissions, self._typed = agent.permissions, agent._typed
+        self._around, self._redactor = around, redactor or Redactor()
         self._workspace = workspace
         self._own = {each.name: self._entry_for(each) for each in agent.tools if isinstance(each, Tool)}
         self._sources = [each for each in agent.tools if isinstance(each, ToolSource)]
         self._supplied: list[Sequence[Tool]] = [() for _ in self._sources]
         self._entries = self._own
-        self._specs = _offered(self._entries.values())
+        self._specs = self._offered()
         self._can_page = READ.spec in self._specs
 
     async def specs(self) -> tuple[ToolSpec, ...]:
@@ -84,6 +91,9 @@ class Toolbox:
         stored: JsonObject = {}
         try:
             stored = read_arguments(arguments)
+            if self._typed and name == FINAL_ANSWER:
+                self._typed.check(stored)
+                return JudgedCall(name, stored, "allow", answers_with=self._typed.answers_with)
             entry = self._own.get(name) or await self._find(name)
             parsed = entry.tool.parse(stored)
             tool, id = entry.tool, CallId.create()
@@ -96,13 +106,13 @@ class Toolbox:
         except BaseException as error:
             raise_if_ending(error)
             _logger.debug("a call of %.64s cannot run", name, exc_info=error)
-            return JudgedCall(name, stored, "fail", valid_text(explain(error)[:4000]))
+            return JudgedCall(name, stored, "fail", self._redactor.result(valid_text(explain(error)))[:4000])
 
     async def run(
         self, name: str, arguments: JsonObject, context: ToolContext, *, is_corrected: bool = False
     ) -> ToolResult:
         """Runs a call that was allowed or approved. No rule has seen the arguments of one that `is_corrected`."""
-        has_started = False
+        attempt = Attempt()
         try:
             entry = self._own.get(name) or await self._find(name)
             parsed = entry.tool.parse(arguments)
@@ -113,7 +123,10 @@ class Toolbox:
             if entry.action != "allow":
                 # Rules and links can change while a call waits for approval, and a denial must still hold.
                 await self._needing_approval(entry, parsed)
-            has_started = True
+            if self._around:
+                run = partial(_run_in_time, entry, parsed, context)
+                return self._result(await attempt.through(self._around, Call(name, arguments), context, run), context)
+            attempt.has_started = True
             return self._result(await _run_in_time(entry, parsed, context), context)
         except BaseException as error:
             raise_if_ending(error)
@@ -125,10 +138,17 @@ class Toolbox:
             # The exception's text may quote the call's arguments.
             _logger.debug("%s: its traceback", session_id, exc_info=error, extra={"session_id": session_id})
             result = self._result(explain(error), context, failed=True, unknown=leaves_doubt(error))
-            return evolve(result, is_verdict=has_started and isinstance(sole_error(error), ToolError | WorkspaceError))
+            is_chosen = isinstance(sole_error(error), ToolError | WorkspaceError)
+            return evolve(result, is_verdict=attempt.has_started and is_chosen)
 
-    def _result(self, text: str, context: ToolContext, *, failed: bool = False, unknown: bool = False) -> ToolResult:
-        return output.result(text, context.call_id, readable=self._can_page, failed=failed, unknown=unknown)
+    def _offered(self) -> tuple[ToolSpec, ...]:
+        specs = tuple(entry.tool.spec for entry in self._entries.values() if entry.action != "deny")
+        return (*specs, self._typed.spec) if self._typed else specs
+
+    def _result(self, text: Output, context: ToolContext, *, failed: bool = False, unknown: bool = False) -> ToolResult:
+        return output.result(
+            text, context.call_id, self._redactor, readable=self._can_page, failed=failed, unknown=unknown
+        )
 
     async def _needing_approval(self, entry: _Entry, parsed: object) -> list[Resource]:
         """Raises `ToolError` if any resource is denied."""
@@ -166,7 +186,7 @@ class Toolbox:
         entries = dict(self._own)
         for source, tools in zip(self._sources, supplied, strict=True):
             for tool in tools:
-                if tool.name in entries:
+                if tool.name in entries or (self._typed and tool.name == FINAL_ANSWER):
                     _logger.warning("tool %s of %s is left out: another tool has its name", tool.name, source.name)
                 else:
                     entries[tool.name] = self._entry_for(tool)
@@ -174,7 +194,7 @@ class Toolbox:
         for name in self._permissions.newly_unmatched(own, list(zip(self._sources, supplied, strict=True))):
             _logger.warning("the rule for %r matches none of the tools listed: %.1000s", name, ", ".join(entries))
         self._supplied, self._entries = supplied, entries
-        if (specs := _offered(entries.values())) != self._specs:
+        if (specs := self._offered()) != self._specs:
             self._specs = specs
 
     def _entry_for(self, tool: Tool, answer: Action | None = None) -> _Entry:
@@ -223,10 +243,6 @@ async def _tools_of(source: ToolSource, last: Sequence[Tool]) -> Sequence[Tool]:
         return last
 
 
-def _offered(entries: Iterable[_Entry]) -> tuple[ToolSpec, ...]:
-    return tuple(entry.tool.spec for entry in entries if entry.action != "deny")
-
-
 def _ungranted(asking: Iterable[Resource], grants: Collection[str]) -> tuple[str, ...]:
     names = ((resource.name, resource.whole or resource.name) for resource in asking)
     return tuple({valid_text(saved): None for name, saved in names if not _any_granted(grants, name, saved)})
@@ -236,16 +252,16 @@ def _any_granted(grants: Collection[str], *names: str) -> bool:
     return any(valid_text(name) in grants for name in names)
 
 
-async def _run_in_time(entry: _Entry, parsed: object, context: ToolContext) -> str:
+async def _run_in_time(entry: _Entry, parsed: object, context: ToolContext) -> Output:
     """Whatever a tool makes of being cancelled at its timeout, its outcome is unknown."""
-    tool, last_word, late = entry.tool, "", list[str]()
+    tool, last_word, late = entry.tool, "", list[Output]()
     name, run = f"the tool {tool.name}", partial(tool.run, parsed, context, entry.scope)
     with trio.move_on_after(tool.timeout) as timer:
         try:
             text = await run_abandonable(name, context.session_id, run, on_host=tool.on_host, late=late.append)
             if not (late and timer.cancel_called):
                 return text
-            last_word = f" It then returned: {text:.2000}"
+            last_word = f" It then returned: {text!s:.2000}"
         except BaseException as error:
             raise_if_ending(error)
             if not timer.cancel_called:

@@ -1,4 +1,4 @@
-"""OpenTelemetry spans for model requests and tool calls, named by the GenAI semantic conventions.
+"""The hook that makes OpenTelemetry spans for model requests and tool calls, by the GenAI semantic conventions.
 
 No span holds a prompt, an argument, a result or an error's message, since a message often quotes one of the others.
 Only a runtime that was given a tracer provider imports this module.
@@ -12,35 +12,59 @@ import trio
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
 
-from tercet.models.model import Answer, BuiltInModel, Model, ModelError, ModelRequest, ask
-from tercet.schema.calls import ToolResult
-from tercet.schema.errors import sole_error
-from tercet.schema.events import TOOL_INTERRUPTED
+from tercet.agents.hooks import BuiltInHook, StepContext
+from tercet.models.model import Answer, Call, ModelError, ModelRequest
+from tercet.schema.errors import ToolInterrupted, sole_error
+from tercet.tools.durable import Suspended
 from tercet.tools.tool import ToolContext
+from tercet.user_code import holds
 
 T = TypeVar("T")
 
 
-class Tracing:
+class Tracing(BuiltInHook):
     def __init__(self, provider: TracerProvider) -> None:
         self._tracer = provider.get_tracer("tercet")
 
-    def model(self, model: Model, agent: str) -> Model:
-        return _TracedModel(self, model, agent)
+    async def around_step(
+        self, request: ModelRequest, context: StepContext, proceed: Callable[[], Awaitable[Answer]]
+    ) -> Answer:
+        provider, slash, name = context.model.partition("/")
+        provider, name = (provider.removesuffix("-responses"), name) if slash else ("tercet", provider)
+        attributes = {"gen_ai.provider.name": provider, "gen_ai.request.model": name}
+        with self._span("chat", name, SpanKind.CLIENT, context, attributes) as span:
+            if isinstance(answer := await proceed(), Answer):
+                span.set_attribute("gen_ai.response.finish_reasons", [answer.finish])
+                if usage := answer.usage:
+                    span.set_attribute("gen_ai.usage.input_tokens", usage.input_tokens)
+                    span.set_attribute("gen_ai.usage.output_tokens", usage.output_tokens)
+                    span.set_attribute("gen_ai.usage.cache_read.input_tokens", usage.cache_read_tokens)
+                    span.set_attribute("gen_ai.usage.cache_creation.input_tokens", usage.cache_write_tokens)
+            return answer
 
-    async def run_tool(self, run: Callable[[], Awaitable[T]], agent: str, name: str, context: ToolContext) -> T:
-        attributes = {"gen_ai.tool.name": name, "gen_ai.tool.call.id": context.call_id, "gen_ai.tool.type": "function"}
-        with self._span("execute_tool", name, SpanKind.INTERNAL, context.session_id, agent, attributes) as span:
-            result = await run()
-            if isinstance(result, ToolResult) and result.failed:
-                _fail(span, "interrupted" if result.text == TOOL_INTERRUPTED else "tool_error")
-            return result
+    async def around_call(self, call: Call, context: ToolContext, proceed: Callable[[], Awaitable[T]]) -> T:
+        attributes = {
+            "gen_ai.tool.name": call.name,
+            "gen_ai.tool.call.id": context.call_id,
+            "gen_ai.tool.type": "function",
+        }
+        with self._span("execute_tool", call.name, SpanKind.INTERNAL, context, attributes):
+            return await proceed()
 
     @contextmanager
     def _span(
-        self, operation: str, subject: str, kind: SpanKind, session_id: str, agent: str, attributes: dict[str, str]
+        self,
+        operation: str,
+        subject: str,
+        kind: SpanKind,
+        context: StepContext | ToolContext,
+        attributes: dict[str, str],
     ) -> Iterator[Span]:
-        shared = {"gen_ai.operation.name": operation, "gen_ai.conversation.id": session_id, "gen_ai.agent.name": agent}
+        shared = {
+            "gen_ai.operation.name": operation,
+            "gen_ai.conversation.id": context.session_id,
+            "gen_ai.agent.name": context.agent,
+        }
         # Each span is a root. The task's current span is the one that opened the runtime, which may be days old.
         with self._tracer.start_as_current_span(
             f"{operation} {subject}",
@@ -53,37 +77,15 @@ class Tracing:
             try:
                 yield span
             except BaseException as error:
-                _fail(span, _error_type(sole_error(error)))
+                if not holds(error, Suspended):
+                    span.set_attribute("error.type", _error_type(sole_error(error), isinstance(context, ToolContext)))
+                    span.set_status(StatusCode.ERROR)
                 raise
 
 
-class _TracedModel(BuiltInModel):
-    def __init__(self, tracing: Tracing, model: Model, agent: str) -> None:
-        self.name = model.name
-        self.context_window = getattr(model, "context_window", None)
-        self._tracing, self._model, self._agent = tracing, model, agent
-
-    async def stream(self, request: ModelRequest) -> Answer:
-        provider, slash, name = self.name.partition("/")
-        provider, name = (provider.removesuffix("-responses"), name) if slash else ("tercet", provider)
-        attributes = {"gen_ai.provider.name": provider, "gen_ai.request.model": name}
-        with self._tracing._span("chat", name, SpanKind.CLIENT, request.session_id, self._agent, attributes) as span:
-            answer = await ask(self._model, request)
-            span.set_attribute("gen_ai.response.finish_reasons", [answer.finish])
-            if usage := answer.usage:
-                span.set_attribute("gen_ai.usage.input_tokens", usage.input_tokens)
-                span.set_attribute("gen_ai.usage.output_tokens", usage.output_tokens)
-                span.set_attribute("gen_ai.usage.cache_read.input_tokens", usage.cache_read_tokens)
-                span.set_attribute("gen_ai.usage.cache_creation.input_tokens", usage.cache_write_tokens)
-            return answer
-
-
-def _error_type(error: BaseException) -> str:
-    if isinstance(error, ModelError):
-        return error.type
-    return "cancelled" if isinstance(error, trio.Cancelled) else type(error).__name__
-
-
-def _fail(span: Span, error_type: str) -> None:
-    span.set_attribute("error.type", error_type)
-    span.set_status(StatusCode.ERROR)
+def _error_type(error: BaseException, of_call: bool) -> str:
+    if isinstance(error, trio.Cancelled):
+        return "cancelled"
+    if of_call:
+        return "interrupted" if isinstance(error, ToolInterrupted) else "tool_error"
+    return error.type if isinstance(error, ModelError) else type(error).__name__

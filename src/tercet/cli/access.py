@@ -35,6 +35,7 @@ RETRY_SECONDS = 0.1
 _RUNTIME_OPTIONS = (
     "app",
     "config",
+    "schema",
     "base_url",
     "local_workspace",
     "no_local_workspace",

@@ -1,6 +1,7 @@
 """From `--app`, `--config` and the other options to a runtime's settings."""
 
 import importlib
+import json
 import os
 import sys
 import sysconfig
@@ -9,13 +10,18 @@ from pathlib import Path
 from types import ModuleType
 from typing import Literal
 
+from attrs import evolve
+
 from tercet.agents.agent import Agent
 from tercet.agents.rule_checks import tools_may_follow
 from tercet.cli.options import Options
+from tercet.models.fallback import Fallback
 from tercet.models.resolver import ModelSettings
 from tercet.runtime.settings import Settings
 from tercet.schema.errors import InvalidParams, TercetError
 from tercet.tools.builtin import builtin_tools
+
+MAX_SCHEMA_BYTES = 2**20
 
 
 def load_settings(options: Options, executes: Literal["all", "own", "none"]) -> tuple[Settings, bool]:
@@ -25,16 +31,20 @@ def load_settings(options: Options, executes: Literal["all", "own", "none"]) -> 
         agents = () if options.app is None else load_app(options.app)
     finally:
         tools_may_follow.reset(token)
-    model = options.model
+    model: str | Fallback | None = options.model
     models: dict[str, ModelSettings] = {}
     if options.config is not None:
         from tercet.cli.config import load_config
 
         config = load_config(options.config, app=agents)
         agents, model, models = config.agents, model or config.model, dict(config.models)
+    agents = agents or (Agent(tools=builtin_tools),)
+    if options.schema is not None:
+        schema, name = _read_schema(options.schema), options.agent or agents[0].name
+        agents = tuple(evolve(each, output=schema) if each.name == name else each for each in agents)
     settings = Settings(
         data=options.data_path,
-        agents=agents or (Agent(tools=builtin_tools),),
+        agents=agents,
         database=options.database,
         directory=options.directory,
         local_workspace=options.has_local_workspace,
@@ -69,6 +79,19 @@ def load_app(reference: str) -> tuple[Agent, ...]:
     if not (agents := _agents_in(value)):
         raise InvalidParams(f"--app: {reference} must be a tercet.Agent or a list of them, not {value!r:.80}")
     return agents
+
+
+def _read_schema(path: str) -> object:
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            schema = json.loads(file.read(MAX_SCHEMA_BYTES))
+    except OSError as error:
+        raise InvalidParams(f"--schema: cannot read {path} ({error.strerror}): check the path") from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidParams(f"--schema: {path} is not JSON of at most {MAX_SCHEMA_BYTES:,} bytes: {error}") from None
+    if not isinstance(schema, dict):
+        raise InvalidParams(f'--schema: {path} must hold a JSON object, such as {{"type": "integer"}}')
+    return schema
 
 
 def _agents_in(value: object) -> tuple[Agent, ...]:

@@ -100,6 +100,11 @@ def token(**shared: Any) -> None:
 @click.argument("prompt", nargs=-1)
 @flags.session_choice
 @flags.option("--image", "FILE", "Attach an image. May be repeated.", "images", multiple=True, type=click.Path())
+@flags.option(
+    "--file", "FILE", "Attach a PDF or a text file. May be repeated.", "files", multiple=True, type=click.Path()
+)
+@flags.schema
+@flags.budget
 @flags.as_json("Print the session's events as JSON Lines, in place of the answer.")
 @flags.agents
 @flags.store_or_server
@@ -108,6 +113,7 @@ def run(
     prompt: tuple[str, ...],
     session: str | None,
     images: tuple[str, ...],
+    files: tuple[str, ...],
     as_json: bool,
     **shared: Any,
 ) -> int:
@@ -124,11 +130,12 @@ def run(
     from tercet.cli.conversation import Wanted
     from tercet.cli.run import run
 
-    return run(_options(shared), Wanted(session), prompt, images, as_json)
+    return run(_options(shared), Wanted(session), prompt, images, files, as_json)
 
 
 @tercet.command()
 @flags.session_choice
+@flags.budget
 @flags.agents
 @flags.store_or_server
 @flags.tuning
@@ -265,6 +272,8 @@ def schedules(id: str, as_json: bool, **shared: Any) -> None:
 @tercet.command(short_help="Carry on with a session, and print its answer.")
 @click.argument("id")
 @flags.option("--agent", "NAME", "Change to this agent.")
+@flags.schema
+@flags.budget
 @flags.as_json("Print the session's events as JSON Lines, in place of the answer.")
 @flags.agents
 @flags.store_or_server

@@ -20,9 +20,11 @@ from tercet.agents.agent import Agent
 from tercet.agents.location import with_subagents
 from tercet.agents.permissions import Permissions, Rules, Verdict, blanket_for, policy_for, read_rules
 from tercet.agents.rule_checks import check_rules, may_match
-from tercet.models.resolver import Models, ModelSettings
+from tercet.models.fallback import Fallback
+from tercet.models.resolver import AssumedKeys, Models, ModelSettings
 from tercet.schema import codec
 from tercet.schema.errors import InvalidParams, TercetError
+from tercet.schema.money import Budget
 from tercet.tools.builtin import builtin_tools
 from tercet.tools.delegation import Delegation, delegate_of, delegating_tool
 from tercet.tools.mcp.server import McpServer
@@ -41,7 +43,7 @@ class Config:
     """What a file sets. `agents` is never empty, and its first is the default. `model` is for those that name none."""
 
     agents: tuple[Agent, ...]
-    model: str | None
+    model: str | Fallback | None
     models: Mapping[str, ModelSettings]
 
 
@@ -65,6 +67,9 @@ class _AgentTable:
     max_steps: int | None = None
     subagents: tuple[str, ...] = ()
     description: str | None = None
+    fallback: tuple[str, ...] = ()
+    budget: Budget | None = None
+    output: dict[str, Any] | None = None
 
 
 @frozen
@@ -74,6 +79,8 @@ class _File:
     agents: dict[str, Any] | None = None
     permissions: dict[str, Any] = field(factory=dict)
     mcp: dict[str, Any] = field(factory=dict)
+    fallback: tuple[str, ...] = ()
+    budget: Budget | None = None
 
 
 def load_config(path: str | os.PathLike[str], app: Sequence[Agent] = ()) -> Config:
@@ -87,7 +94,7 @@ def load_config(path: str | os.PathLike[str], app: Sequence[Agent] = ()) -> Conf
         models = {name: _table(table, ModelSettings, _key("models", name)) for name, table in file.models.items()}
         for name in models:
             _check_model(name, models, _key("models", name))
-        _check_model(file.model, models, "model")
+        model = _with_fallback(file.model, file.fallback, models, "")
         folder = Path(path).expanduser().absolute().parent
         servers = {name: _server(name, table, folder) for name, table in file.mcp.items()}
         shared = _permissions(file.permissions, "permissions")
@@ -98,11 +105,15 @@ def load_config(path: str | os.PathLike[str], app: Sequence[Agent] = ()) -> Conf
             agents = _bind_all(app, shared, ())
             tables = {name: _table(table, _AgentTable, _key("agents", name)) for name, table in file.agents.items()}
             described = {each.name: None for each in agents} | {name: each.description for name, each in tables.items()}
-            agents += [_agent(name, table, shared, servers, models, described) for name, table in tables.items()]
+            agents += [
+                _agent(name, table, shared, servers, models, described, file.model) for name, table in tables.items()
+            ]
             _check_whole(agents, file.agents, servers)
         in_use = [tool for agent in with_subagents(agents).values() for tool in agent.tools]
         check_rules(shared, in_use, functools.partial(_key, "permissions"), unused=builtin_tools)
-        return Config(tuple(agents), file.model, MappingProxyType(models))
+        if file.budget:
+            agents = [each if each.budget else attrs.evolve(each, budget=file.budget) for each in agents]
+        return Config(tuple(agents), model, MappingProxyType(models))
 
 
 @contextmanager
@@ -162,14 +173,20 @@ def _table(data: object, kind: type[T], where: str) -> T:
         wanted = known[name].type
         if dict in map(typing.get_origin, (wanted, *typing.get_args(wanted))) and not isinstance(value, dict):
             raise InvalidParams(f"{_key(where, name)} must be a table, such as [{_key(where, name)}]")
+    if isinstance(data.get("fallback"), str):
+        data = data | {"fallback": [data["fallback"]]}
     return codec.parse(data, kind, where)
 
 
-class _AssumedKeys(dict[str, str]):
-    """An environment with every key: one that is missing matters only once its model is used."""
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return "assumed" if name.endswith("_API_KEY") else super().get(name, default)
+def _with_fallback(
+    model: str | None, fallback: Sequence[str], models: Mapping[str, ModelSettings], where: str
+) -> str | Fallback | None:
+    _check_model(model, models, _key(where, "model"))
+    for name in fallback:
+        _check_model(name, models, _key(where, "fallback"))
+    if fallback and model is None:
+        raise InvalidParams(f"{_key(where, 'fallback')} needs a `model`, which is tried first")
+    return Fallback(model, *fallback) if model and fallback else model
 
 
 def _check_model(name: str | None, models: Mapping[str, ModelSettings], where: str) -> None:
@@ -177,7 +194,7 @@ def _check_model(name: str | None, models: Mapping[str, ModelSettings], where: s
         return
     if "/" not in name and name not in (*models, "demo"):
         raise _unknown(where, "model", name, [*models, "demo", "PROVIDER/NAME"])
-    keys = _AssumedKeys({each.api_key_env: "assumed" for each in models.values() if each.api_key_env})
+    keys = AssumedKeys({each.api_key_env: "assumed" for each in models.values() if each.api_key_env})
     with _at(where):
         Models(aliases={name: models[name]} if name in models else {}, environ=keys).resolve(name)
 
@@ -227,9 +244,10 @@ def _agent(
     servers: Mapping[str, McpServer],
     models: Mapping[str, ModelSettings],
     descriptions: Mapping[str, str | None],
+    default_model: str | None,
 ) -> Agent:
     where = _key("agents", name)
-    _check_model(table.model, models, f"{where}.model")
+    model = _with_fallback(table.model or (default_model if table.fallback else None), table.fallback, models, where)
     tools: list[Tool | ToolSource] = [
         *_pick(table.tools, {tool.name: tool for tool in builtin_tools}, f"{where}.tools", "tool"),
         *_pick(table.mcp, servers, f"{where}.mcp", "MCP server"),
@@ -242,7 +260,13 @@ def _agent(
     permissions = _layered(tools, shared, own)
     with _at(where):
         agent = Agent(
-            name=name, model=table.model, instructions=table.instructions, tools=tools, permissions=permissions
+            name=name,
+            model=model,
+            instructions=table.instructions,
+            tools=tools,
+            permissions=permissions,
+            budget=table.budget,
+            output=table.output,
         )
         return agent if table.max_steps is None else attrs.evolve(agent, max_steps=table.max_steps)
 

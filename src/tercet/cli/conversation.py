@@ -54,10 +54,18 @@ async def open_session(place: Place, options: Options, wanted: Wanted, notes: Wr
         if "model" in options.typed:
             notes.line(("--model is not used: this agent names its own model.", "yellow"))
         model = None
+    of_agent = place.core.locations.agent(agent).budget if isinstance(place, Embedded) else None
+    budget = options.budget_over((found.budget if found else None) or of_agent)
     if found is None:
         directory = _directory(place, options)
         handle = await place.sessions.create_session(
-            wanted.id, title=wanted.title, agent=agent, model=model, directory=directory, workspace=options.workspace
+            wanted.id,
+            title=wanted.title,
+            agent=agent,
+            model=model,
+            directory=directory,
+            workspace=options.workspace,
+            budget=budget,
         )
     else:
         handle = place.sessions.session(found.id)
@@ -67,6 +75,8 @@ async def open_session(place: Place, options: Options, wanted: Wanted, notes: Wr
                 await _check_model(place, found)
         if model not in (None, found.model) or agent != found.agent:
             await handle.update(agent=options.agent, model=model)
+        if budget not in (None, found.budget):
+            await handle.update(budget=budget)
     session = await handle.get()
     where = f"{session.workspace}:{session.directory}" if session.workspace else session.directory
     notes.line((one_line(f"{session.id} · {session.model} · {where}", 500), "dim"))

@@ -196,5 +196,17 @@ def session_choice(command: F) -> F:
     )(command)
 
 
+def budget(command: F) -> F:
+    return _together(
+        option("--budget-cost", "AMOUNT", "The most that the session may ever cost, in the currency of the prices."),
+        count("--budget-tokens", "The most tokens that it may ever use.", None, least=0, most=2**40),
+        count("--budget-steps", "The most requests that it may ever make.", None, least=0),
+    )(command)
+
+
+def schema(command: F) -> F:
+    return option("--schema", "FILE", "Answer with a value that fits this JSON Schema, and print it.")(command)
+
+
 def as_json(help: str = "Print JSON.") -> Callable[[F], F]:
     return switch("--json", help, "as_json")

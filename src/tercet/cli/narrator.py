@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import orjson
 
+from tercet.actors.session.machine import answers
 from tercet.cli.terminal import Span, Style, Writer, counted, one_line
 from tercet.schema import codec, events
 from tercet.schema.json import Json, JsonObject
@@ -41,6 +42,12 @@ class Narrator:
         match data:
             case events.StepEnded() | events.StepFailed() | events.StepInterrupted():
                 self._end_step(data)
+            case events.AnswerAccepted():
+                if self._answers is not None:
+                    self.end_line()
+                    self._answers.json(orjson.dumps(data.value).decode())
+            case events.ToolCalled(answers_with=str()) | events.ToolSucceeded(output=answers.ACCEPTED):
+                pass
             case events.RetryScheduled():
                 self._note("yellow", "↻", f"retry {data.attempt} in {data.delay_seconds:.1f} s", data.error.message)
             case events.StepRecovered():
@@ -101,6 +108,8 @@ class Narrator:
                 self._notes.line(("> ", "cyan"), (prompt.text.strip().replace("\n", "\n  "), "bold"))
                 if prompt.images:
                     self._notes.line((f"  with {counted(len(prompt.images), 'image')}", "dim"))
+                for file in prompt.files:
+                    self._notes.line((f"  with {one_line(file.name or file.media_type, 200)}", "dim"))
                 self._notes.line()
             case events.PromptCancelled():
                 self._inputs.pop(data.id, None)

@@ -4,11 +4,12 @@ import os
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from tercet.schema.errors import InvalidParams
+from tercet.schema.money import Budget
 
 DEMO_NOTICE = "Using the offline demo model. For a real one: --model ollama/NAME or openai/NAME"
 
@@ -32,6 +33,10 @@ class Options:
     base_url: str | None = None
     app: str | None = None
     config: str | None = None
+    schema: str | None = None
+    budget_cost: str | None = None
+    budget_tokens: int | None = None
+    budget_steps: int | None = None
     directory: str | None = None
     local_workspace: bool = False
     no_local_workspace: bool = False
@@ -75,6 +80,12 @@ class Options:
 
         return platformdirs.user_data_path("tercet")
 
+    def budget_over(self, earlier: Budget | None) -> Budget | None:
+        """`earlier` with the limits that were given, or `None` if none was."""
+        given: dict[str, Any] = {"cost": self.budget_cost, "tokens": self.budget_tokens, "steps": self.budget_steps}
+        given = {name: limit for name, limit in given.items() if limit is not None}
+        return evolve(earlier or Budget(), **given) if given else None
+
     def url_of_tenant(self, url: str) -> str:
         from tercet.runtime.tenant_stores import check_tenant_name
 
@@ -88,6 +99,7 @@ class Options:
         values = {"data": self.data, "url": self.url, "tenant": self.tenant, "database": "URL", "token": "TOKEN"}
         if executes:
             values |= {"app": self.app, "config": self.config, "model": self.model, "base_url": self.base_url}
+            values["schema"] = self.schema
         for name, value in values.items():
             if name in self.typed and value is not None:
                 words += (self.typed[name], value)

@@ -1,4 +1,4 @@
-"""Reads a prompt's text and images, and refuses bad ones before anything is stored."""
+"""Reads a prompt's text, images and files, and refuses bad ones before anything is stored."""
 
 import base64
 import os
@@ -8,13 +8,13 @@ import sys
 from collections.abc import Sequence
 
 from tercet.cli.terminal import Writer
-from tercet.schema.arguments import MAX_IMAGE_CHARACTERS, check_images
+from tercet.schema.attachments import MAX_CHARACTERS, MAX_IMAGE_CHARACTERS, check_file, check_images, media_type_of
 from tercet.schema.errors import InvalidParams, LimitExceeded
-from tercet.schema.json import check_text
-from tercet.schema.messages import ImagePart
+from tercet.schema.json import check_text, valid_text
+from tercet.schema.messages import FilePart, ImagePart
 
 MAX_IMAGE_BYTES = MAX_IMAGE_CHARACTERS // 4 * 3
-_MEDIA_TYPES = {b"\x89PNG": "image/png", b"\xff\xd8": "image/jpeg", b"GIF8": "image/gif", b"RIFF": "image/webp"}
+MAX_FILE_BYTES = MAX_CHARACTERS // 4 * 3
 
 
 def read_prompt(words: Sequence[str], max_bytes: int, notes: Writer) -> str:
@@ -35,6 +35,11 @@ def read_prompt(words: Sequence[str], max_bytes: int, notes: Writer) -> str:
 
 def read_images(paths: Sequence[str]) -> tuple[ImagePart, ...]:
     return check_images([_read_image(path) for path in paths])
+
+
+def read_files(paths: Sequence[str]) -> tuple[FilePart, ...]:
+    named = ((path, valid_text(os.path.basename(path))) for path in paths)
+    return tuple(check_file(FilePart(*_read("--file", path, MAX_FILE_BYTES), name), "--file") for path, name in named)
 
 
 def _read_input(max_bytes: int) -> str:
@@ -58,15 +63,20 @@ def _input_waits() -> bool:
 
 
 def _read_image(path: str) -> ImagePart:
+    kind, data = _read("--image", path, MAX_IMAGE_BYTES)
     try:
-        with open(os.path.expanduser(path), "rb") as file:
-            content = file.read(MAX_IMAGE_BYTES + 1)
-    except OSError as error:
-        raise InvalidParams(f"--image: cannot read {path} ({error.strerror}): check the path") from None
-    if len(content) > MAX_IMAGE_BYTES:
-        raise LimitExceeded(f"--image: {path} has more than {MAX_IMAGE_BYTES:,} bytes: make it smaller")
-    media_type = next((kind for start, kind in _MEDIA_TYPES.items() if content.startswith(start)), "")
-    try:
-        return check_images([ImagePart(media_type, base64.b64encode(content).decode())])[0]
+        return check_images([ImagePart(kind, data)])[0]
     except InvalidParams:
         raise InvalidParams(f"--image: {path} is not a whole PNG, JPEG, GIF or WebP image: convert it") from None
+
+
+def _read(flag: str, path: str, max_bytes: int) -> tuple[str, str]:
+    """The media type, and the content in base64."""
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            content = file.read(max_bytes + 1)
+    except OSError as error:
+        raise InvalidParams(f"{flag}: cannot read {path} ({error.strerror}): check the path") from None
+    if len(content) > max_bytes:
+        raise LimitExceeded(f"{flag}: {path} has more than {max_bytes:,} bytes: make it smaller")
+    return media_type_of(content) or "text/plain", base64.b64encode(content).decode()

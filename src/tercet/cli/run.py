@@ -25,14 +25,14 @@ from tercet.cli.conversation import (
 )
 from tercet.cli.narrator import Narrator, choices_for, data_of, show_request
 from tercet.cli.options import Options
-from tercet.cli.prompts import read_images, read_prompt
+from tercet.cli.prompts import read_files, read_images, read_prompt
 from tercet.cli.terminal import FRAME_SECONDS, Writer, one_line, spinner
 from tercet.cli.waiting import show_waits, waits_below
 from tercet.schema import codec
 from tercet.schema.api import SessionHandle
 from tercet.schema.errors import InvalidParams, LimitExceeded
 from tercet.schema.ids import SessionId
-from tercet.schema.messages import ImagePart
+from tercet.schema.messages import FilePart, ImagePart
 from tercet.schema.times import seconds_until
 from tercet.schema.values import Delta, Event, Outcome, PermissionRequest, Session, Wait
 
@@ -52,12 +52,17 @@ HOLD_BACK_SECONDS = 1
 class Prompt:
     text: str
     images: tuple[ImagePart, ...]
+    files: tuple[FilePart, ...]
 
 
-def run(options: Options, wanted: Wanted, words: Sequence[str], images: Sequence[str], as_json: bool) -> int:
+def run(
+    options: Options, wanted: Wanted, words: Sequence[str], images: Sequence[str], files: Sequence[str], as_json: bool
+) -> int:
     if wanted.id is not None:
         SessionId.check(wanted.id, "--session")
-    prompt = Prompt(read_prompt(words, options.max_prompt_bytes, Writer(sys.stderr)), read_images(images))
+    prompt = Prompt(
+        read_prompt(words, options.max_prompt_bytes, Writer(sys.stderr)), read_images(images), read_files(files)
+    )
     is_piped = "-" in words or not words
     return _Run(options, as_json, is_piped).main(evolve(wanted, title=title_for(prompt.text)), prompt)
 
@@ -123,7 +128,10 @@ class _Run:
             nursery.start_soon(self._see_to_waits, nursery.cancel_scope)
             if self._notes.is_terminal:
                 nursery.start_soon(self._show_life)
-            if not self._narrator.streams and not self._as_json:
+            is_typed = (
+                isinstance(self._place, Embedded) and self._place.core.locations.agent(session.agent).output is not None
+            )
+            if not (self._narrator.streams or self._as_json or is_typed):
                 nursery.start_soon(self._stream_if_slow)
             outcome = await wait()
             nursery.cancel_scope.cancel()
@@ -133,7 +141,7 @@ class _Run:
 
     async def _admit(self, session: Session, prompt: Prompt) -> str:
         try:
-            return (await self._handle.prompt(prompt.text, images=prompt.images)).id
+            return (await self._handle.prompt(prompt.text, images=prompt.images, files=prompt.files)).id
         except (InvalidParams, LimitExceeded):
             if session.seq == 1 and "session" not in {*self._options.typed, *self._options.inherited}:
                 await self._handle.delete()

@@ -20,6 +20,7 @@ from tercet.schema.arguments import MAX_PAGE
 from tercet.schema.errors import InvalidParams
 from tercet.schema.ids import PermissionId, SessionId
 from tercet.schema.messages import Message
+from tercet.schema.money import write_amount
 from tercet.schema.values import Event, PermissionReply, PermissionRequest, Session, Status
 
 _STATUS_STYLES: dict[str, Style] = {"idle": "dim", "running": "cyan", "waiting": "yellow", "failed": "red"}
@@ -201,6 +202,9 @@ def _write_heading(out: Writer, session: Session) -> None:
     out.line((session.id, "bold"), f"  {one_line(session.title, 200)}" if session.title else "")
     place = f"{session.workspace}:{session.directory}" if session.workspace else session.directory
     tokens = f"{session.usage.input_tokens:,} tokens in, {session.usage.output_tokens:,} out"
+    if session.total_cost:
+        tokens += f" · cost {write_amount(session.cost)}"
+        tokens += f", {write_amount(session.total_cost)} with subagents" * (session.total_cost != session.cost)
     out.line((one_line(f"agent {session.agent} · {session.model} · {place} · {tokens}", 1000), "dim"))
 
 

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import trio
 
-from tercet.models.model import Answer, BuiltInModel, Call, ModelRequest
+from tercet.models.model import Answer, BuiltInModel, Call, ModelRequest, offline_usage
 from tercet.schema.messages import Message, TextPart, ToolPart
+from tercet.schema.money import Price
 
 _WORD_SECONDS = 0.015
 _MAX_PAUSES = 100
@@ -26,8 +27,8 @@ _PHRASES = (
 
 
 class DemoModel(BuiltInModel):
-    def __init__(self, name: str = "demo", context_window: int | None = None) -> None:
-        self.name = name
+    def __init__(self, name: str = "demo", context_window: int | None = None, price: Price | None = None) -> None:
+        self.name, self.price = name, price or Price(0, 0)
         self.context_window = context_window
 
     async def stream(self, request: ModelRequest) -> Answer:
@@ -37,7 +38,7 @@ class DemoModel(BuiltInModel):
         for start in range(0, len(words), step):
             request.live.text("".join(words[start : start + step]))
             await trio.sleep(_WORD_SECONDS)
-        return Answer((TextPart(text), *calls), "tool_calls" if calls else "stop")
+        return Answer((TextPart(text), *calls), "tool_calls" if calls else "stop", offline_usage(request, text))
 
 
 def _decide(request: ModelRequest) -> tuple[str, list[Call]]:

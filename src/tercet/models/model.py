@@ -2,17 +2,23 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Literal, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, TypeVar
 
 from attrs import evolve, field, frozen
 
 from tercet.bridge import host
+from tercet.bridge.loops import Loop
 from tercet.bridge.proxies import posting
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import Message, ReasoningPart, TextPart, Usage
+from tercet.schema.money import Price
 from tercet.user_code import run_abandonable
 
+if TYPE_CHECKING:
+    from tercet.models.resolver import Models
+
 T = TypeVar("T")
+DEFAULT_OUTPUT_TOKENS = 16_384
 
 ModelErrorType: TypeAlias = Literal[
     "rate_limit", "server", "connection", "stall", "authentication", "quota", "invalid_request", "context_overflow"
@@ -44,7 +50,8 @@ class ModelRequest:
     """One step's request.
 
     `messages` is the projected history without failed steps, and every call in it has settled. `reminder` is text to
-    send after it, for this request alone. With `tool_choice="none"` the model must not call `tools`.
+    send after it, for this request alone. With `tool_choice="none"` the model must not call `tools`, and with
+    `forced_tool` it should call that one. A budget holds only if the model keeps to `max_output_tokens`.
     """
 
     session_id: str
@@ -56,6 +63,10 @@ class ModelRequest:
     reminder: str | None = None
     _memo: dict[str, object] = field(factory=dict, repr=False, eq=False, alias="_memo")
     """Outlives the request, so that a provider can extend its encoding of a history whose messages are the same."""
+    max_output_tokens: int | None = field(default=None, kw_only=True)
+    forced_tool: str | None = field(default=None, kw_only=True)
+    _home: "tuple[Loop, Models] | None" = field(default=None, kw_only=True, repr=False, eq=False, alias="_home")
+    """Lets a provider that a user's model wraps run where the runtime's own do."""
 
 
 @frozen
@@ -81,6 +92,8 @@ class Answer:
 
 class ModelError(Exception):
     """A step failed. Tercet retries the types `rate_limit`, `server`, `connection` and `stall`."""
+
+    _was_never_sent = False
 
     def __init__(self, type: ModelErrorType, message: str, *, retry_after_seconds: float | None = None) -> None:
         super().__init__(message)
@@ -112,7 +125,7 @@ def run_users_model(name: str, request: ModelRequest, function: Callable[[], Awa
 
 
 class Model(Protocol):
-    """Anything that answers requests. It may also have a `context_window` attribute, in tokens."""
+    """Anything that answers requests. It may also have a `context_window`, `max_output_tokens` and a `price`."""
 
     @property
     def name(self) -> str:
@@ -123,3 +136,32 @@ class Model(Protocol):
 
         Raises `ModelError` on failure. It is cancelled on an interrupt, on a stall and when a shutdown's grace ends.
         """
+
+
+def window_of(model: Model) -> int | None:
+    window = getattr(model, "context_window", None)
+    return window if isinstance(window, int) and window > 0 else None
+
+
+def output_limit_of(model: Model) -> int:
+    limit = getattr(model, "max_output_tokens", None)
+    return limit if isinstance(limit, int) and limit > 0 else usual_output_limit(window_of(model))
+
+
+def usual_output_limit(window: int | None) -> int:
+    return min(DEFAULT_OUTPUT_TOKENS, window // 4 + 1) if window else DEFAULT_OUTPUT_TOKENS
+
+
+def price_of(model: Model, input_tokens: int) -> Price | None:
+    """A known price is a function, since it may depend on the size of the input and on the day."""
+    price = getattr(model, "price", None)
+    price = price(input_tokens) if callable(price) else price
+    return price if isinstance(price, Price) else None
+
+
+def offline_usage(request: ModelRequest, parts: object) -> Usage | None:
+    """For a model that nobody bills. Under a budget, giving none would cost it its whole reservation."""
+    if request.max_output_tokens is None:
+        return None
+    said = len(request.system) + sum(len(message.text) for message in request.messages)
+    return Usage(said // 4, min(len(repr(parts)) // 4, request.max_output_tokens))

@@ -5,15 +5,17 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import SplitResult, urlsplit
 
 from attrs import field, frozen
 
+from tercet.models import prices
 from tercet.models.model import Model
 from tercet.models.providers.endpoint import Endpoint
 from tercet.schema.errors import InvalidParams
 from tercet.schema.json import JsonObject, check_json
+from tercet.schema.money import Price
 
 if TYPE_CHECKING:
     from tercet.models.providers.connections import Connections
@@ -24,7 +26,7 @@ _RESERVED_OPTIONS = ("model", "messages", "input", "system", "instructions", "to
 
 @frozen
 class ModelSettings:
-    """A model string with its own address, key and limits. `options` are extra fields of each request's body."""
+    """A model string with its own address, key, limits and price. `options` are extra fields of each request's body."""
 
     model: str
     base_url: str | None = None
@@ -32,6 +34,14 @@ class ModelSettings:
     context_window: int | None = None
     max_output_tokens: int | None = None
     options: JsonObject = field(factory=dict)
+    price: Price | None = None
+
+
+class AssumedKeys(dict[str, str]):
+    """An environment with every key: one that is missing matters only once its model is used."""
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return "assumed" if name.endswith("_API_KEY") else super().get(name, default)
 
 
 @frozen
@@ -70,32 +80,44 @@ class Models:
         self._aliases = dict(aliases)
         self._environ = environ
         self._connections: Connections | None = None
-        self._cached = lru_cache(_CACHED_MODELS)(self._build)
+        self._cached = lru_cache(_CACHED_MODELS)(lambda name: self._build(name, self._aliases.get(name)))
+        self._adopted: dict[int, tuple[ModelSettings, Model]] = {}
 
     def resolve(self, name: str) -> Model:
         """The model that `name` stands for. Raises `InvalidParams` if it could not make a request."""
         return self._cached(name)
+
+    def adopt(self, settings: ModelSettings) -> Model:
+        """As `resolve`, for settings that have no alias."""
+        if id(settings) not in self._adopted:
+            self._adopted[id(settings)] = (settings, self._build(settings.model, settings))
+            if len(self._adopted) > _CACHED_MODELS:
+                del self._adopted[next(iter(self._adopted))]
+        return self._adopted[id(settings)][1]
 
     async def aclose(self) -> None:
         """Closes the idle connections, even when cancelled."""
         if self._connections is not None:
             await self._connections.aclose()
 
-    def _build(self, name: str) -> Model:
-        settings = self._aliases.get(name) or ModelSettings(name)
+    def _build(self, name: str, settings: ModelSettings | None) -> Model:
+        settings = settings or ModelSettings(name)
         _check_settings(name, settings)
         window = settings.context_window or self._context_window
         if settings.model == "demo":
             from tercet.models.demo import DemoModel
 
-            return DemoModel(name, window)
-        endpoint = self._endpoint(name, settings)
+            return DemoModel(name, window, settings.price)
+        endpoint, provider = self._endpoint(name, settings), settings.model.partition("/")[0]
+        price, known_window = None, None
+        if provider != "ollama" and not (settings.price and window):
+            price, known_window = prices.look_up(provider.removesuffix("-responses"), endpoint.model)
 
         from tercet.models.providers.connections import Connections
         from tercet.models.providers.http_model import HttpModel
 
         self._connections = self._connections or Connections(self._environ)
-        return HttpModel(endpoint, self._connections, window)
+        return HttpModel(endpoint, self._connections, window or known_window, settings.price or price)
 
     def _endpoint(self, name: str, settings: ModelSettings) -> Endpoint:
         prefix, _, model = settings.model.partition("/")
@@ -141,6 +163,10 @@ def _check_settings(name: str, settings: ModelSettings) -> None:
         value = getattr(settings, setting)
         if value is not None and (type(value) is not int or not 0 < value < 2**31):
             raise InvalidParams(f"the {setting} of model {name!r} must be a positive number of tokens, not {value!r}")
+    if not isinstance(settings.price, Price | None):
+        raise InvalidParams(f"the price of model {name!r} must be a tercet.Price, not {settings.price!r:.60}")
+    if not isinstance(settings.base_url, str | None) or not isinstance(settings.options, dict):
+        raise InvalidParams(f"the base_url of model {name!r} must be a string, and its options a dict")
     # The value is not shown: the likely mistake is the key itself in its variable's place.
     if settings.api_key_env is not None and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,127}", settings.api_key_env):
         raise InvalidParams(f"the api_key_env of model {name!r} must name an environment variable, not hold the key")

@@ -23,6 +23,7 @@ from tercet.agents.location import Locations
 from tercet.models.resolver import Models
 from tercet.runtime.settings import Settings
 from tercet.schema.errors import InvalidParams, Unavailable
+from tercet.schema.redaction import Redactor
 from tercet.supervision.sessions import LiveSessions
 from tercet.supervision.tree import Tree
 from tercet.tools.tool import ToolSource
@@ -65,7 +66,15 @@ class Core:
             if host
             else Models(base_url=settings.base_url, context_window=settings.context_window, aliases=settings.models)
         )
-        self.locations = Locations(settings.agents, self._models, settings.model, self._open_workspace)
+        hooks = []
+        if settings.tracer_provider is not None:
+            from tercet.agents.tracing import Tracing
+
+            hooks.append(Tracing(settings.tracer_provider))
+        self.redactor = Redactor(settings.redact)
+        self.locations = Locations(
+            settings.agents, self._models, settings.model, self._open_workspace, hooks, self.redactor
+        )
         for agent in self.locations.agents.values():
             self.locations.model(agent, None)
 
@@ -129,12 +138,7 @@ class Core:
         return await PostgresDatabase.open(settings.database, settings.lease_seconds)
 
     def build_tree(self, database: Database, hot: HotPlane) -> Tree:
-        settings, tracing = self.settings, None
-        if settings.tracer_provider is not None:
-            from tercet.agents.tracing import Tracing
-
-            tracing = Tracing(settings.tracer_provider)
-        agents = self.locations.agents.values()
+        settings, agents = self.settings, self.locations.agents.values()
         sources = {id(each): each for agent in agents for each in agent.tools if isinstance(each, ToolSource)}
         return Tree(
             database,
@@ -145,7 +149,6 @@ class Core:
             limits=Limits(**{name: getattr(settings, name) for name in attrs.fields_dict(Limits)}),
             executes=settings.executes,
             sources=() if settings.executes == "none" or self._is_tenant else list(sources.values()),
-            tracing=tracing,
             seed=settings.seed,
         )
 
@@ -157,6 +160,7 @@ class Core:
                 directory, "this server has no local workspace: use a remote one, or turn it on"
             )
         hidden = [model.api_key_env for model in self.settings.models.values() if model.api_key_env]
+        hidden += self.locations.key_variables
         if isinstance(self.settings.database, str):
             hidden.append("PGPASSWORD")
         return LocalWorkspace(directory, secrets=lambda: self.secrets, hidden_variables=hidden)

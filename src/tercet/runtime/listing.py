@@ -9,12 +9,13 @@ import trio
 from tercet.actors.session.machine import commands
 from tercet.actors.storage import listings
 from tercet.runtime.core import Core, resolve_directory
-from tercet.runtime.verbs import MAX_TITLE_BYTES, choose_model
+from tercet.runtime.verbs import check_title, choose_model
 from tercet.schema import events
 from tercet.schema.arguments import MAX_PAGE, check_choice, check_integer, check_metadata, check_name, check_owner
 from tercet.schema.errors import InvalidParams, NotFound
 from tercet.schema.ids import SessionId
-from tercet.schema.json import JsonObject, check_text
+from tercet.schema.json import JsonObject
+from tercet.schema.money import Budget, check_budget
 from tercet.schema.values import Session, SessionPage, Status
 from tercet.workspace.wire import check_workspace_name
 
@@ -29,11 +30,11 @@ async def create_session(
     workspace: str | None,
     owner: str | None,
     metadata: JsonObject | None,
+    budget: Budget | None,
 ) -> Session:
     owner, metadata = _owner(core, owner), check_metadata(metadata)
     id = SessionId.create() if id is None else SessionId.check(id, "id")
-    if title is not None:
-        check_text(title, "title", MAX_TITLE_BYTES)
+    title, budget = check_title(core, title), check_budget(budget)
     try:
         name, place = choose_model(core, agent, model), _place(core, directory, workspace)
     except InvalidParams:
@@ -44,7 +45,15 @@ async def create_session(
             return existing
         raise
     data = events.Created(
-        core.locations.agent(agent).name, name, place, model is not None, title, workspace, owner, metadata
+        core.locations.agent(agent).name,
+        name,
+        place,
+        model is not None,
+        title,
+        workspace,
+        owner,
+        metadata,
+        budget=budget,
     )
     return (await core.store.write(commands.Create(id, data))).view()
 

@@ -1,8 +1,9 @@
 """A runtime's settings."""
 
+import inspect
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
@@ -11,6 +12,7 @@ from attrs import field, frozen
 from tercet.actors.storage.engines.database import SqlDriver
 from tercet.actors.storage.placement import Executes
 from tercet.agents.agent import Agent
+from tercet.models.fallback import Fallback
 from tercet.models.model import Model
 from tercet.models.resolver import ModelSettings
 from tercet.schema.arguments import check_flag, check_integer
@@ -26,7 +28,7 @@ class Options(TypedDict, total=False):
     database: str | SqlDriver | None
     directory: str | os.PathLike[str] | None
     local_workspace: bool
-    model: str | Model
+    model: str | Model | Fallback
     models: Mapping[str, ModelSettings]
     base_url: str | None
     context_window: int | None
@@ -40,6 +42,7 @@ class Options(TypedDict, total=False):
     tracer_provider: "TracerProvider | None"
     max_concurrent_steps: int
     deps: object
+    redact: Callable[[str], str] | None
 
 
 @frozen(kw_only=True)
@@ -49,7 +52,7 @@ class Settings:
     database: str | SqlDriver | None = field(default=None, repr=False)
     directory: str | os.PathLike[str] | None = None
     local_workspace: bool = True
-    model: str | Model = "demo"
+    model: str | Model | Fallback = "demo"
     models: Mapping[str, ModelSettings] = field(factory=dict)
     base_url: str | None = None
     context_window: int | None = None
@@ -62,6 +65,7 @@ class Settings:
     max_json_depth: int = 64
     max_concurrent_steps: int = 1000
     deps: object = field(default=None, repr=False)
+    redact: Callable[[str], str] | None = None
     tracer_provider: "TracerProvider | None" = None
 
     # Not offered to hosts.
@@ -93,7 +97,9 @@ class Settings:
             raise InvalidParams(f"models must map names to ModelSettings values, not {self.models!r:.60}")
         if self.tracer_provider is not None and not hasattr(self.tracer_provider, "get_tracer"):
             raise InvalidParams(f"tracer_provider must be from OpenTelemetry, not {self.tracer_provider!r:.60}")
-        if not isinstance(self.model, str) and not hasattr(self.model, "stream"):
+        if self.redact is not None and (not callable(self.redact) or inspect.iscoroutinefunction(self.redact)):
+            raise InvalidParams(f"redact must be a plain function from text to text, not {self.redact!r:.60}")
+        if not isinstance(self.model, str | Fallback) and not hasattr(self.model, "stream"):
             raise InvalidParams(f"model must be a string such as 'openai/NAME' or a Model, not {self.model!r:.60}")
         if not isinstance(self.database, str | None) and not hasattr(self.database, "transaction"):
             raise InvalidParams(

@@ -19,17 +19,18 @@ from tercet.schema.arguments import (
     MAX_PAGE,
     check_choice,
     check_flag,
-    check_images,
     check_integer,
     check_metadata,
     check_name,
     check_prompt,
 )
+from tercet.schema.attachments import check_files, check_images
 from tercet.schema.errors import Conflict, Damaged, InvalidParams, NotFound, Unavailable
 from tercet.schema.events import PromptAdmitted, Record, Updated
 from tercet.schema.ids import CallId, MessageId
 from tercet.schema.json import JsonObject, check_text
-from tercet.schema.messages import ImagePart, Message
+from tercet.schema.messages import FilePart, ImagePart, Message
+from tercet.schema.money import Budget, check_budget
 from tercet.schema.times import read_time
 from tercet.schema.values import Delivery, EventPage, MessagePage, Outcome, OutputPage, PendingInput, Receipt, Session
 
@@ -44,12 +45,18 @@ async def get(core: Core, session_id: str) -> Session:
 
 
 async def update(
-    core: Core, session_id: str, title: str | None, agent: str | None, model: str | None, metadata: JsonObject | None
+    core: Core,
+    session_id: str,
+    title: str | None,
+    agent: str | None,
+    model: str | None,
+    metadata: JsonObject | None,
+    budget: Budget | None,
 ) -> Session:
-    if title is not None:
-        check_text(title, "title", MAX_TITLE_BYTES)
     name = None if agent is None and model is None else choose_model(core, agent, model)
-    data = Updated(title, agent, name, model is not None, check_metadata(metadata))
+    data = Updated(
+        check_title(core, title), agent, name, model is not None, check_metadata(metadata), check_budget(budget)
+    )
     return (await core.store.write(commands.Update(session_id, data))).view()
 
 
@@ -73,17 +80,19 @@ def prompt(
     images: Sequence[ImagePart],
     metadata: JsonObject | None,
     at: datetime | None,
+    files: Sequence[FilePart],
 ) -> Awaitable[Receipt]:
-    check_prompt(text, "text", core.settings.max_prompt_bytes)
     data = PromptAdmitted(
         MessageId.create() if id is None else MessageId.check(id, "id"),
-        text,
+        storable_prompt(core, text),
         "steer" if delivery == "steer" else check_choice(delivery, "delivery", Delivery),
         () if images == () else check_images(images),
         not check_flag(resume, "resume"),
         metadata=check_metadata(metadata) or None,
         from_user=bool(metadata) and core.store.user is not None,
     )
+    if files != ():
+        data = evolve(data, files=tuple(map(core.redactor.file, check_files(files, data.images))))
     if at is not None:
         if data.held:
             raise InvalidParams("at asks for work at that time, and resume=false for none: leave one of them out")
@@ -161,6 +170,17 @@ async def output(core: Core, session_id: str, call_id: str, offset: int, limit: 
         await core.store.head(session_id)
         raise NotFound(f"{session_id} has no cut output for {call_id}: an output that fits is whole in its message")
     return OutputPage(whole[offset:end], offset, len(whole), end < len(whole))
+
+
+def storable_prompt(core: Core, text: str) -> str:
+    limit = core.settings.max_prompt_bytes
+    if (redacted := core.redactor.text(check_prompt(text, "text", limit))) is text:
+        return text
+    return check_prompt(redacted, "the text that redact left", 2 * limit)
+
+
+def check_title(core: Core, title: str | None) -> str | None:
+    return None if title is None else core.redactor.text(check_text(title, "title", MAX_TITLE_BYTES))
 
 
 def choose_model(core: Core, agent: str | None, model: str | None) -> str:

@@ -12,6 +12,7 @@ from tercet.actors.storage import grants as stored_grants
 from tercet.actors.storage import listings, queries
 from tercet.runtime.core import Core
 from tercet.runtime.listing import read_cursor
+from tercet.runtime.verbs import storable_prompt
 from tercet.schema.arguments import (
     MAX_NAME_BYTES,
     MAX_PAGE,
@@ -20,7 +21,6 @@ from tercet.schema.arguments import (
     check_integer,
     check_name,
     check_owner,
-    check_prompt,
     check_value,
 )
 from tercet.schema.errors import Conflict, Forbidden, InvalidParams, NotFound
@@ -53,7 +53,7 @@ async def reply_permission(
     PermissionId.check(id, "id")
     check_choice(reply, "reply", PermissionReply)
     if message is not None:
-        message = check_text(message, "message", MAX_MESSAGE_BYTES).strip() or None
+        message = core.redactor.text(check_text(message, "message", MAX_MESSAGE_BYTES)).strip() or None
     if by is not None and core.store.user not in (None, check_owner(by, "by")):
         raise Forbidden("only the operator may answer in another's name")
     session_id = await core.store.read(listings.permission_session, id, core.store.user)
@@ -80,7 +80,8 @@ async def revoke_grant(core: Core, id: str) -> None:
 async def signal(core: Core, session_id: str, name: str, value: Json, id: str | None) -> bool:
     if id is not None:
         check_name(id, "id", MAX_NAME_BYTES)
-    data = SignalReceived(check_name(name, "name", MAX_NAME_BYTES), check_value(value, "value"), id)
+    value = core.redactor.json(check_value(value, "value"))
+    data = SignalReceived(check_name(name, "name", MAX_NAME_BYTES), value, id)
     return await core.store.write(commands.Signal(session_id, data))
 
 
@@ -94,7 +95,7 @@ async def resolve_call(
     if not retry:
         field, text = ("output", output) if error is None else ("error", error)
         text = check_text(text, field, tool_output.MAX_STORED_BYTES)
-        result = tool_output.result(text, call_id, readable=False, failed=error is not None)
+        result = tool_output.result(text, call_id, core.redactor, readable=False, failed=error is not None)
     try:
         await core.store.write(commands.ResolveCall(session_id, call_id, result))
     except Conflict:
@@ -104,7 +105,7 @@ async def resolve_call(
 
 
 async def schedule(core: Core, session_id: str, text: str, id: str, cron: str, timezone: str) -> Schedule:
-    check_prompt(text, "text", core.settings.max_prompt_bytes)
+    text = storable_prompt(core, text)
     check_name(id, "id", MAX_NAME_BYTES)
     return await core.store.write(commands.CreateSchedule(session_id, id, text, cron, timezone))
 

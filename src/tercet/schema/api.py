@@ -7,7 +7,8 @@ from typing import Any, Protocol, overload
 
 from tercet.schema.ids import MessageId, SessionId, SignalId
 from tercet.schema.json import Json, JsonObject
-from tercet.schema.messages import ImagePart
+from tercet.schema.messages import FilePart, ImagePart
+from tercet.schema.money import Budget
 from tercet.schema.values import (
     Delivery,
     Delta,
@@ -54,8 +55,9 @@ class SessionHandle(Protocol):
         agent: str | None = None,
         model: str | None = None,
         metadata: JsonObject | None = None,
+        budget: Budget | None = None,
     ) -> Session:
-        """Changes what is given. `metadata` is replaced whole. A new agent or model applies from the next step."""
+        """Changes what is given, from the next step. `metadata` and `budget` are replaced whole."""
 
     @verb("session.delete", "writes")
     async def delete(self) -> None:
@@ -72,6 +74,7 @@ class SessionHandle(Protocol):
         images: Sequence[ImagePart] = (),
         metadata: JsonObject | None = None,
         at: datetime | None = None,
+        files: Sequence[FilePart] = (),
     ) -> Receipt:
         """Sends a message to the agent, and returns once it is saved. `wait` gives the answer.
 
@@ -81,6 +84,7 @@ class SessionHandle(Protocol):
             resume: If false, the message is only saved, and goes along with the session's next work.
             metadata: A small JSON object, which is shown on the message and which tools can read.
             at: A time with its zone. The message is saved now, and joins the queue then.
+            files: PDFs and text files.
 
         Raises:
             Conflict: The id was used for another session, text, delivery, metadata or time.
@@ -189,8 +193,9 @@ class Sessions(Protocol):
         workspace: str | None = None,
         owner: str | None = None,
         metadata: JsonObject | None = None,
+        budget: Budget | None = None,
     ) -> SessionHandle:
-        """Creates a session, or adopts unchanged the one that has this id.
+        """Creates a session, or adopts unchanged the one that has this id. Its `budget` replaces its agent's.
 
         Raises:
             Conflict: `owner` is given, and the session that has this id is not that owner's.

@@ -1,16 +1,11 @@
 """Checks of what callers pass to the session interface. Each error names the field."""
 
-import base64
-import binascii
-import re
-from collections.abc import Sequence
 from typing import Any, TypeVar, get_args
 
 import orjson
 
 from tercet.schema.errors import InvalidParams, LimitExceeded
 from tercet.schema.json import Json, JsonObject, check_json, check_text, copy_json
-from tercet.schema.messages import ImagePart
 
 T = TypeVar("T")
 
@@ -21,15 +16,6 @@ MAX_METADATA_BYTES = 16_384
 MAX_METADATA_DEPTH = 32
 MAX_NAME_BYTES = 256
 MAX_VALUE_BYTES = 4 * 2**20
-MAX_IMAGES = 20
-MAX_IMAGE_CHARACTERS = 5 * 2**20
-MAX_ALL_IMAGE_CHARACTERS = 8 * 2**20
-_IMAGE_SIGNATURES = {
-    "image/png": rb"\x89PNG\r\n\x1a\n....IHDR.*IEND",
-    "image/jpeg": rb"\xff\xd8\xff.*\xff\xd9",
-    "image/gif": rb"GIF8[79]a.{7}.*;",
-    "image/webp": rb"RIFF....WEBPVP8",
-}
 
 
 def check_choice(value: T, field: str, choices: Any) -> T:
@@ -88,30 +74,3 @@ def check_prompt(text: object, field: str, max_bytes: int) -> str:
     if not (checked := check_text(text, field, max_bytes)) or checked.isspace():
         raise InvalidParams(f"{field} must not be blank")
     return checked
-
-
-def check_images(images: Sequence[ImagePart]) -> tuple[ImagePart, ...]:
-    """A provider that refuses an image refuses every later request too, so a bad one must not get in."""
-    if not isinstance(images, list | tuple):
-        raise InvalidParams(f"images must be a list, not {type(images).__name__}")
-    if len(images) > MAX_IMAGES:
-        raise LimitExceeded(f"images has {len(images)} entries, and the limit is {MAX_IMAGES}")
-    for index, image in enumerate(images):
-        _check_image(image, f"images[{index}]")
-    if sum(len(image.data) for image in images) > MAX_ALL_IMAGE_CHARACTERS:
-        raise LimitExceeded(f"images take more than {MAX_ALL_IMAGE_CHARACTERS:,} bytes in base64 together")
-    return tuple(images)
-
-
-def _check_image(image: ImagePart, field: str) -> None:
-    if not isinstance(image, ImagePart):
-        raise InvalidParams(f"{field} must be an ImagePart, not {type(image).__name__}")
-    if not isinstance(image.media_type, str) or image.media_type not in _IMAGE_SIGNATURES:
-        known = ", ".join(_IMAGE_SIGNATURES)
-        raise InvalidParams(f"{field}.media_type must be one of {known}, not {image.media_type!r:.60}")
-    try:
-        content = base64.b64decode(check_text(image.data, f"{field}.data", MAX_IMAGE_CHARACTERS), validate=True)
-    except (binascii.Error, ValueError):
-        raise InvalidParams(f"{field}.data must be plain base64, with no prefix and no line breaks") from None
-    if not re.match(_IMAGE_SIGNATURES[image.media_type], content, re.DOTALL):
-        raise InvalidParams(f"{field}.data is not a whole {image.media_type} image")

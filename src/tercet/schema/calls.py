@@ -4,9 +4,14 @@ from typing import Literal
 
 from attrs import field, frozen
 
-from tercet.schema.events import ChildStarted, ToolParked
+from tercet.schema.events import AnswersWith, ChildStarted, ToolParked
 from tercet.schema.ids import CallId
 from tercet.schema.json import JsonObject
+from tercet.schema.messages import Attachment
+from tercet.schema.money import Budget
+
+FINAL_ANSWER = "final_answer"
+"""The tool through which a model gives a typed answer."""
 
 
 @frozen
@@ -25,6 +30,7 @@ class JudgedCall:
     asks_if_unknown: bool = False
     once_only: bool = False
     id: str = field(factory=CallId.create, eq=False)
+    answers_with: AnswersWith | None = None
 
 
 @frozen
@@ -37,6 +43,7 @@ class ToolResult:
     unknown: bool = False
     is_verdict: bool = field(default=False, eq=False)
     """The tool chose to fail. Only that, or success, settles the doubt that an earlier attempt has left."""
+    files: tuple[Attachment, ...] = ()
 
 
 @frozen
@@ -45,3 +52,5 @@ class Parking:
 
     data: ToolParked
     children: tuple[ChildStarted, ...] = ()
+    budget: Budget | None = None
+    """That of the parent's agent."""

@@ -9,6 +9,7 @@ import typing
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
+from decimal import Decimal
 from typing import Any, Literal, TypeVar
 
 import attrs
@@ -18,6 +19,7 @@ from cattrs.gen import make_dict_unstructure_fn, override
 
 from tercet.schema.errors import InvalidParams, TercetError
 from tercet.schema.json import Json
+from tercet.schema.money import read_amount, write_amount
 
 T = TypeVar("T")
 
@@ -97,6 +99,8 @@ def _explain(error: BaseException, path: str) -> Iterator[str]:
         yield f"unknown field {unknown}{f' in {path}' if path else ''} (known: {known})"
     elif isinstance(error, KeyError):
         yield f"{path} is required"
+    elif isinstance(error, InvalidParams):
+        yield f"{path}: {error}".removeprefix(": ")
     else:
         yield f"{path or 'the value'} {error}"
 
@@ -166,6 +170,12 @@ def _strict_time(value: Any, _: type) -> datetime:
     raise _Mismatch("a time with its offset, such as 2026-01-31T08:00:00Z", value)
 
 
+def _strict_amount(value: Any, _: type) -> Decimal:
+    with suppress(InvalidParams):
+        return read_amount(value)
+    raise _Mismatch("a number of 0 or more, such as 2.50", value)
+
+
 def _shaped(shape: type, hook: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def structure(value: Any, kind: Any) -> Any:
         if not isinstance(value, shape):
@@ -180,6 +190,7 @@ def _strict_converter() -> cattrs.Converter:
     for scalar in (str, int, float, bool):
         strict.register_structure_hook(scalar, _strict_scalar)
     strict.register_structure_hook(datetime, _strict_time)
+    strict.register_structure_hook(Decimal, _strict_amount)
     strict.register_structure_hook_func(_made_of(Literal), _strict_choice)
     strict.register_structure_hook_factory(_made_of(typing.Union, types.UnionType), _strict_union)
     strict.register_structure_hook_factory(
@@ -195,7 +206,8 @@ def _strict_converter() -> cattrs.Converter:
     return strict
 
 
-_unstructurers: dict[type, Callable[[Any], Any]] = {}
+_unstructurers: dict[type, Callable[[Any], Any]] = {Decimal: write_amount}
 _strict = _strict_converter()
 _trusted = cattrs.Converter(detailed_validation=False)
+_trusted.register_structure_hook(Decimal, lambda text, _: Decimal(text))
 _trusted.register_structure_hook_func(lambda kind: kind == dict[str, Any], lambda value, _: value)

@@ -2,18 +2,21 @@
 
 import zlib
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import ClassVar, Literal, TypeAlias
 
 import orjson
 from attrs import frozen
 
 from tercet.schema.json import Json, JsonObject
-from tercet.schema.messages import Failure, ImagePart, ReasoningPart, TextPart, Usage
+from tercet.schema.messages import Attachment, Failure, FilePart, ImagePart, ReasoningPart, TextPart, Usage
+from tercet.schema.money import Budget, Reservation, Spend
 from tercet.schema.values import Delivery, Event, Outcome, PermissionReply, Status
 
 PREFIX = "session."
 TOOL_INTERRUPTED = "Tool execution interrupted"
 STEP_UNKNOWN = "Provider Step outcome unknown after server restart"
+AnswersWith: TypeAlias = Literal["arguments", "value"]
 
 
 class EventData:
@@ -28,7 +31,8 @@ class EventData:
 class Created(EventData):
     """A pinned model was chosen for this session. Any other follows the agent's.
 
-    `parent_log_id` is the id of the parent's first event, and `depth` counts the ancestors.
+    `parent_log_id` is the id of the parent's first event, `depth` counts the ancestors, and `share` is what the
+    parent has lent it.
     """
 
     tag = "created"
@@ -43,6 +47,8 @@ class Created(EventData):
     parent_id: str | None = None
     parent_log_id: str | None = None
     depth: int = 0
+    budget: Budget | None = None
+    share: Budget | None = None
 
 
 @frozen
@@ -53,6 +59,7 @@ class Updated(EventData):
     model: str | None = None
     model_pinned: bool = False
     metadata: JsonObject | None = None
+    budget: Budget | None = None
 
 
 @frozen
@@ -86,6 +93,7 @@ class PromptAdmitted(EventData):
     from_user: bool = False
     at: str | None = None
     schedule_id: str | None = None
+    files: tuple[FilePart, ...] = ()
 
 
 @frozen
@@ -111,13 +119,14 @@ class PromptCancelled(EventData):
 
 @frozen
 class StepStarted(EventData):
-    """`last` marks the last step of the allowance, which forbids tools."""
+    """`last` marks the last step of the allowance, which forbids tools. Under a budget, a step has `reserved`."""
 
     tag = "step.started"
     message_id: str
     model: str
     epoch: int
     last: bool = False
+    reserved: Reservation | None = None
 
 
 @frozen
@@ -125,7 +134,7 @@ class StepEnded(EventData):
     """The answer's text and reasoning. Its calls follow as `tool.called`. A `final` answer completes the inputs.
 
     `at_limit` marks one that the step allowance forced. `cut_in_a_row` counts the answers whose calls were not run
-    because the answer was not whole.
+    because the answer was not whole. `missed` marks one that should have been a typed answer, and was not.
     """
 
     tag = "step.ended"
@@ -136,6 +145,17 @@ class StepEnded(EventData):
     final: bool = False
     at_limit: bool = False
     cut_in_a_row: int = 0
+    cost: Decimal | None = None
+    missed: bool = False
+
+
+@frozen
+class AnswerAccepted(EventData):
+    """A typed answer completes the inputs, as a final answer does."""
+
+    tag = "answer.accepted"
+    message_id: str
+    value: Json = None
 
 
 @frozen
@@ -144,6 +164,8 @@ class StepFailed(EventData):
     message_id: str
     error: Failure
     parts: tuple[TextPart | ReasoningPart, ...] = ()
+    usage: Usage | None = None
+    cost: Decimal | None = None
 
 
 @frozen
@@ -185,7 +207,8 @@ class RetryDue(EventData):
 class ToolCalled(EventData):
     """`position` is the call's place among its message's parts. The idempotency key is `call_id` unless given.
 
-    `repeats` is the unknown call whose key it has. A `sequential` call overlaps no other of its step.
+    `repeats` is the unknown call whose key it has. A `sequential` call overlaps no other of its step. A valid typed
+    answer has `answers_with`: its value is the arguments, or the one named `value`.
     """
 
     tag = "tool.called"
@@ -200,6 +223,7 @@ class ToolCalled(EventData):
     sequential: bool = False
     durable: bool = False
     asks_if_unknown: bool = False
+    answers_with: AnswersWith | None = None
 
 
 @frozen
@@ -216,6 +240,7 @@ class ToolSucceeded(EventData):
     call_id: str
     output: str
     cut: bool = False
+    files: tuple[Attachment, ...] = ()
 
 
 @frozen
@@ -329,17 +354,20 @@ class ChildStarted(EventData):
     model_pinned: bool = False
     metadata: JsonObject | None = None
     from_user: bool = False
+    share: Budget | None = None
 
 
 @frozen
 class ChildEnded(EventData):
-    """`spent` is what the child and its descendants have used."""
+    """`spent` and `charge` are what the child and its descendants have used. It gives back all but what it `holds`."""
 
     tag = "child.ended"
     call_id: str
     child_id: str
     outcome: Outcome
     spent: Usage | None = None
+    charge: Spend | None = None
+    holds: Spend | None = None
 
 
 @frozen
@@ -348,7 +376,9 @@ class ChildSpent(EventData):
 
     tag = "child.spent"
     child_id: str
-    spent: Usage
+    spent: Usage | None = None
+    charge: Spend | None = None
+    holds: Spend | None = None
 
 
 @frozen
@@ -432,6 +462,7 @@ class CompactionStarted(EventData):
 
     tag = "compaction.started"
     model: str
+    reserved: Reservation | None = None
 
 
 @frozen
@@ -442,6 +473,7 @@ class CompactionContinued(EventData):
     usage: Usage | None = None
     error: Failure | None = None
     attempt: int = 0
+    cost: Decimal | None = None
 
 
 @frozen
@@ -449,6 +481,7 @@ class CompactionFailed(EventData):
     tag = "compaction.failed"
     error: Failure
     usage: Usage | None = None
+    cost: Decimal | None = None
 
 
 @frozen
@@ -470,6 +503,7 @@ class CompactionEnded(EventData):
     summary: str
     through_seq: int
     usage: Usage | None = None
+    cost: Decimal | None = None
 
 
 @frozen
@@ -490,6 +524,7 @@ EVENT_TYPES: dict[tuple[str, int], type[EventData]] = {
         PromptCancelled,
         StepStarted,
         StepEnded,
+        AnswerAccepted,
         StepFailed,
         StepInterrupted,
         StepRecovered,

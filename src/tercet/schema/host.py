@@ -19,6 +19,7 @@ class HostContext(Generic[Deps]):
     host's word. `prompt_metadata` is that prompt's own, whoever sent it.
     """
 
+    agent: str = ""
     owner: str | None = None
     metadata: JsonObject = field(factory=dict, repr=False, eq=False)
     prompt_metadata: JsonObject = field(factory=dict, repr=False, eq=False)

@@ -1,5 +1,6 @@
 """The transcript: messages and their parts."""
 
+from decimal import Decimal
 from typing import Literal, TypeAlias
 
 from attrs import field, frozen
@@ -89,8 +90,21 @@ class ImagePart:
 
 
 @frozen
+class FilePart:
+    """A PDF, or text in UTF-8, with `data` in base64. The model is told its `name`."""
+
+    media_type: str
+    data: str = field(repr=False)
+    name: str = ""
+    type: Literal["file"] = field(default="file", metadata=ALWAYS, repr=False)
+
+
+Attachment: TypeAlias = ImagePart | FilePart
+
+
+@frozen
 class ToolPart:
-    """A tool call and, once it has settled, the `output` or `error` that the model sees."""
+    """A tool call and, once it has settled, the `output` or `error` that the model sees, with any `files`."""
 
     id: str
     name: str
@@ -100,6 +114,7 @@ class ToolPart:
     error: str | None = None
     opaque: JsonObject | None = None
     type: Literal["tool"] = field(default="tool", metadata=ALWAYS, repr=False)
+    files: tuple[Attachment, ...] = field(default=(), kw_only=True)
 
 
 Part: TypeAlias = TextPart | ReasoningPart | ImagePart | ToolPart
@@ -120,11 +135,20 @@ class Message:
     model: str | None = None
     metadata: JsonObject | None = field(default=None, hash=False)
     scheduled: bool = False
+    cost: Decimal | None = None
+    files: tuple[FilePart, ...] = ()
 
     @property
     def text(self) -> str:
         """The text parts, joined."""
         return text_of(self.parts)
+
+
+def attachments_of(message: Message) -> list[Attachment]:
+    found: list[Attachment] = list(message.files)
+    for part in message.parts:
+        found += (part,) if isinstance(part, ImagePart) else part.files if isinstance(part, ToolPart) else ()
+    return found
 
 
 def kind_of_finish(finish: str) -> Literal["stop", "length", "content_filter", "unknown"]:

@@ -1,14 +1,17 @@
 """What the session interface returns, in Python and on the wire."""
 
 from collections.abc import Iterable, Iterator
+from decimal import Decimal
 from typing import Generic, Literal, Self, TypeAlias, TypeVar
 
 from attrs import field, frozen
 
 from tercet.schema.arguments import check_flag, check_owner
 from tercet.schema.codec import ALWAYS
+from tercet.schema.errors import InvalidParams
 from tercet.schema.json import Json, JsonObject
 from tercet.schema.messages import Failure, Message, Usage
+from tercet.schema.money import NOTHING, Budget
 
 T = TypeVar("T")
 Status: TypeAlias = Literal["idle", "running", "waiting", "failed"]
@@ -21,7 +24,10 @@ WaitKind: TypeAlias = Literal["approval", "signal", "time", "child", "unknown"]
 
 @frozen(kw_only=True)
 class Session:
-    """A session as it stood at `seq`. `total_usage` includes that of its children which have ended."""
+    """A session as it stood at `seq`. `total_usage` and `total_cost` include its children which have ended.
+
+    `budget` is its own, which takes the place of its agent's.
+    """
 
     id: str
     title: str | None = None
@@ -40,6 +46,9 @@ class Session:
     parent_id: str | None = None
     waiting_for: tuple[WaitKind, ...] = ()
     total_usage: Usage = field(default=Usage(), metadata=ALWAYS)
+    cost: Decimal = field(default=NOTHING, metadata=ALWAYS)
+    total_cost: Decimal = field(default=NOTHING, metadata=ALWAYS)
+    budget: Budget | None = None
 
 
 @frozen
@@ -67,13 +76,26 @@ class Receipt:
 
 @frozen
 class Outcome:
-    """How the work on an input, or a session's latest work, ended. One that the model completed has a `reason`."""
+    """How the work on an input, or a session's latest work, ended. One that the model completed has a `reason`.
+
+    An agent that has an `output` gives its answer as `value`, and as JSON in `text`.
+    """
 
     status: Literal["completed", "failed", "interrupted", "cancelled", "held"]
     text: str | None = None
     message_id: str | None = None
     error: Failure | None = None
     reason: Reason | None = None
+    value: Json = field(default=None, hash=False)
+
+    def value_as(self, kind: type[T]) -> T:
+        """The value as an object of that type. Raises `InvalidParams` if there is none, or if it does not fit."""
+        from tercet.schema.typed import convert
+
+        if self.value is None and self.text != "null":
+            why = self.error.message if self.error else "give the agent an `output`" if self.text else self.status
+            raise InvalidParams(f"this outcome has no value: {why}")
+        return convert(self.value, kind)
 
 
 @frozen

@@ -10,6 +10,7 @@ import typing
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager
 from datetime import datetime
+from decimal import Decimal
 from types import GenericAlias, NoneType
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar, cast
 
@@ -19,6 +20,7 @@ from tercet.schema import codec
 from tercet.schema.errors import InvalidParams
 from tercet.schema.ids import IdType
 from tercet.schema.json import Json, JsonObject
+from tercet.schema.money import write_amount
 from tercet.schema.values import Listing, Receipt, Session, Update
 
 if TYPE_CHECKING:
@@ -165,8 +167,11 @@ def _plain(value: object, kind: Any, name: str) -> Json:
         return [_plain(item, typing.get_args(kind)[0], f"{name}[{index}]") for index, item in enumerate(value)]
     if isinstance(value, datetime):
         return value.isoformat()
+    kind = next(filter(attrs.has, typing.get_args(kind)), kind)
     if not attrs.has(kind):
         return os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(value, kind):
         raise InvalidParams(f"{name} must be of the type {kind.__name__}, not {type(value).__name__}")
-    return codec.fields_of(value)
+    return {
+        key: write_amount(each) if isinstance(each, Decimal) else each for key, each in codec.fields_of(value).items()
+    }

@@ -6,14 +6,15 @@ from typing import TypeAlias
 
 import trio
 
-from tercet.models.model import Answer, BuiltInModel, Call, ModelRequest, for_host, run_users_model
+from tercet.models.model import Answer, BuiltInModel, Call, ModelRequest, for_host, offline_usage, run_users_model
 from tercet.schema.messages import TextPart
+from tercet.schema.money import Price
 
-Reply: TypeAlias = str | Call | Sequence[str | Call]
+Reply: TypeAlias = str | Call | Sequence[str | Call] | Answer
 
 
 class ScriptedModel(BuiltInModel):
-    """Answers each request with `function(request)`: a `str`, a `Call` or a list of them.
+    """Answers each request with `function(request)`: a `str`, a `Call`, a list of them, or a whole `Answer`.
 
     The function may be async, and may raise `ModelError`. An async one runs on the host's loop. A plain one runs on the
     actors' own, so it must not block.
@@ -25,9 +26,10 @@ class ScriptedModel(BuiltInModel):
         *,
         name: str = "scripted",
         context_window: int | None = None,
+        price: Price | None = None,
     ) -> None:
         self._function = function
-        self.name = name
+        self.name, self.price = name, price
         self.context_window = context_window
 
     async def stream(self, request: ModelRequest) -> Answer:
@@ -37,6 +39,8 @@ class ScriptedModel(BuiltInModel):
         reply = self._function(for_host(request))
         if not isinstance(reply, str | Call) and isawaitable(started := reply):
             reply = await (run_users_model(self.name, request, lambda: started) if on_trio else started)
+        if isinstance(reply, Answer):
+            return reply
         parts: list[TextPart | Call] = []
         finish = "stop"
         for item in reply if isinstance(reply, list | tuple) else (reply,):
@@ -48,4 +52,4 @@ class ScriptedModel(BuiltInModel):
                 finish = "tool_calls"
             else:
                 raise TypeError(f"a script must return a str, a Call or a list of them, not {type(item).__name__}")
-        return Answer(tuple(parts), finish)
+        return Answer(tuple(parts), finish, offline_usage(request, parts))

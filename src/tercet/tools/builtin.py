@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from tercet.schema.errors import EffectUnknown
 from tercet.tools.commands import command_resources
-from tercet.tools.output import STORED_PREFIX
+from tercet.tools.output import STORED_PREFIX, Output
 from tercet.tools.parameters import Parameters
 from tercet.tools.tool import Scope, Tool, ToolContext, ToolError
 from tercet.workspace.pages import LINE_CHARACTERS, MAX_LINES, page
@@ -34,8 +34,10 @@ async def read(
     path: _Text,
     offset: Annotated[int, Meta(ge=0)] = 1,
     limit: Annotated[int, Meta(ge=1)] = MAX_LINES,
-) -> str:
-    """Read a text file, or list a directory. Each line is shown after its number and a tab, which are not in the file.
+) -> Output:
+    """Read a text file, an image or a PDF, or list a directory.
+
+    Each line of text is shown after its number and a tab, which are not in the file.
 
     Args:
         path: Absolute, or relative to the working directory.
@@ -43,7 +45,8 @@ async def read(
         limit: How many lines to show at most.
     """
     if not path.startswith(STORED_PREFIX):
-        return await scope.workspace.read(path, offset, limit)
+        found = await scope.workspace.read(path, offset, limit)
+        return found if isinstance(found, str) else [found]
     stored = await context._stored_output(path.removeprefix(STORED_PREFIX))
     if stored is None:
         raise ToolError(f"This session has no stored output at {path}. Only output that was cut is stored.")
@@ -171,7 +174,7 @@ def _wrapped_lines(text: str) -> Iterator[str]:
 
 
 def _builtin(
-    function: Callable[..., Awaitable[str]],
+    function: Callable[..., Awaitable[Output]],
     resources: _Resources,
     *,
     idempotent: bool = False,

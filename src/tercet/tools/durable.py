@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from tercet.bridge.loops import Loop, run_on
 from tercet.schema import events
@@ -15,6 +15,7 @@ from tercet.schema.arguments import MAX_NAME_BYTES, check_flag, check_name, chec
 from tercet.schema.calls import Parking
 from tercet.schema.errors import EffectUnknown, InvalidParams, WaitEnded
 from tercet.schema.json import Json, copy_json
+from tercet.schema.redaction import Redactor
 from tercet.schema.times import check_seconds
 from tercet.schema.values import Outcome
 from tercet.tools import failures
@@ -69,6 +70,7 @@ class Durable:
     call_id: str
     journal: Journal
     loop: Loop
+    redactor: Redactor
 
     async def step(self, name: str, function: Callable[..., Any], args: Sequence[object], idempotent: bool) -> Json:
         check_name(name, "a step's name", MAX_NAME_BYTES)
@@ -101,7 +103,7 @@ class Durable:
             self.call_id,
             "signal",
             check_name(name, "a signal's name", MAX_NAME_BYTES),
-            check_value(request, "request"),
+            self.redactor.json(check_value(request, "request")),
             interruptible=check_flag(interruptible, "interruptible"),
             from_user=check_flag(from_user, "from_user"),
             seconds=None if timeout is None else check_seconds(timeout, "timeout"),
@@ -114,7 +116,8 @@ class Durable:
     async def run_agents(self, agent: object, texts: Sequence[str]) -> list[Outcome]:
         if not isinstance(texts, list | tuple):
             raise InvalidParams(f"texts must be a list of strings, not {type(texts).__name__}")
-        return list((await self._ask(partial(self.journal.run_agents, agent, tuple(texts)))).outcomes) if texts else []
+        outcomes = (await self._ask(partial(self.journal.run_agents, agent, tuple(texts)))).outcomes if texts else ()
+        return [evolve(outcome, value=copy_json(outcome.value)) for outcome in outcomes]
 
     async def _ask(self, question: Callable[[], Awaitable[T | None]]) -> T:
         if key_suffix(self.call_id):
@@ -139,9 +142,11 @@ class Durable:
             result = await result if inspect.isawaitable(result) else result
             has_returned = True
             value = check_value(result, f"the result of step {name!r}, which has run,")
-            return events.ToolStepEnded(self.call_id, step.index, value), None
+            return events.ToolStepEnded(self.call_id, step.index, self.redactor.json(value)), None
         except Exception as error:
             is_unknown = not has_returned and failures.leaves_doubt(error)
-            return events.ToolStepEnded(self.call_id, step.index, None, failures.stored(error), is_unknown), error
+            failure = failures.stored(error)
+            failure = evolve(failure, message=self.redactor.result(failure.message))
+            return events.ToolStepEnded(self.call_id, step.index, None, failure, is_unknown), error
         finally:
             _in_step.reset(token)

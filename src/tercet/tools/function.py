@@ -1,15 +1,14 @@
 """The `tool` decorator."""
 
 import inspect
-import reprlib
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
-import msgspec
 from attrs import evolve, frozen
 
 from tercet.bridge.host import on_host
 from tercet.schema.errors import InvalidParams
+from tercet.tools.output import Output, as_output
 from tercet.tools.parameters import Parameters
 from tercet.tools.threads import tool_threads
 from tercet.tools.tool import OnUnknown, Scope, Tool, ToolContext
@@ -51,9 +50,9 @@ def tool(
 ) -> FunctionTool[P, R] | Callable[[Callable[P, R]], FunctionTool[P, R]]:
     """Makes a tool of a typed function, async or plain. Its signature and docstring become the schema.
 
-    A parameter of type `ToolContext` is filled by Tercet. A result that is no string is sent as JSON. A plain function
-    runs in a thread, which a timeout or an interrupt abandons: its effect may still happen. Made from another tool, it
-    keeps each option that is not given.
+    A parameter of type `ToolContext` is filled by Tercet. A result that is no string is sent as JSON, except images
+    and files, alone or in a list with text. A plain function runs in a thread, which a timeout or an interrupt
+    abandons: its effect may still happen. Made from another tool, it keeps each option that is not given.
 
     Args:
         name: What the model calls it. The default is the function's name.
@@ -90,7 +89,7 @@ def tool(
         raise InvalidParams(f"tool {name} is durable, so define it with `async def`: its steps may be plain functions")
     spec = evolve(parameters.spec, description=description) if description else parameters.spec
 
-    async def run(parsed: dict[str, Any], context: ToolContext, scope: Scope) -> str:
+    async def run(parsed: dict[str, Any], context: ToolContext, scope: Scope) -> Output:
         arguments = parameters.complete(parsed, context, scope)
         if is_async:
             result = await call(**arguments)
@@ -99,29 +98,8 @@ def tool(
             [result] = await tool_threads.run(lambda: [call(**arguments)], f"the tool {name}")
             if inspect.isawaitable(result):
                 result = await on_host(lambda: result)
-        return result if type(result) is str else _as_text(result)
+        return result if type(result) is str else as_output(result)
 
     made = FunctionTool(spec=spec, run=run, parse=parameters.parse, function=function, on_host=is_async, **chosen)
     vars(made).update(__wrapped__=function, __name__=name, __doc__=function.__doc__)
     return made
-
-
-def _as_text(result: object) -> str:
-    """The effect has happened by now, so no result is refused."""
-    if result is None:
-        return ""
-    if isinstance(result, str):
-        return str.__str__(result)
-    try:
-        return msgspec.json.encode(result, enc_hook=_encode_other).decode()
-    except RecursionError:
-        return reprlib.repr(result)
-    except (TypeError, ValueError, msgspec.EncodeError):
-        return repr(result)
-
-
-def _encode_other(value: Any) -> object:
-    for method in ("model_dump", "tolist"):
-        if hasattr(value, method):
-            return getattr(value, method)()
-    return str(value)

@@ -1,8 +1,19 @@
-"""Cuts a tool's output down to what a model is shown."""
+"""Turns what a tool returned into what is stored, and cuts that down to what a model is shown."""
 
+import reprlib
+from typing import Any, TypeAlias
+
+import msgspec
+
+from tercet.schema import attachments
 from tercet.schema.calls import ToolResult
+from tercet.schema.errors import LimitExceeded, TercetError
 from tercet.schema.json import valid_text
+from tercet.schema.messages import Attachment, FilePart, ImagePart
+from tercet.schema.redaction import Redactor
 from tercet.workspace.pages import MAX_BYTES, MAX_LINES
+
+Output: TypeAlias = str | list[str | Attachment]
 
 MAX_STORED_BYTES = 32 * 1024 * 1024
 STORED_PREFIX = "tercet-output:"
@@ -11,11 +22,21 @@ STORED_PREFIX = "tercet-output:"
 _MARKER_BYTES = 512
 
 
-def result(text: str, call_id: str, *, readable: bool, failed: bool, unknown: bool = False) -> ToolResult:
-    text = valid_text(text)
+def as_output(result: object) -> Output:
+    items = result if isinstance(result, list | tuple) else [result]
+    if not any(isinstance(item, ImagePart | FilePart) for item in items):
+        return _as_text(result)
+    return [item if isinstance(item, ImagePart | FilePart) else _as_text(item) for item in items]
+
+
+def result(
+    output: Output, call_id: str, redactor: Redactor, *, readable: bool, failed: bool, unknown: bool = False
+) -> ToolResult:
+    text, files = (output, ()) if isinstance(output, str) else _take_files(output, redactor)
+    text = redactor.result(valid_text(text))
     if fits(text):
-        return ToolResult(text, failed, None, unknown)
-    return ToolResult(cut(text, call_id, readable=readable), failed, storable(text), unknown)
+        return ToolResult(text, failed, None, unknown, files=files)
+    return ToolResult(cut(text, call_id, readable=readable), failed, storable(text), unknown, files=files)
 
 
 def fits(text: str) -> bool:
@@ -54,3 +75,49 @@ def storable(text: str) -> str:
 
 def _count_lines(text: str) -> int:
     return text.count("\n") + (not text.endswith("\n"))
+
+
+def _take_files(items: list[str | Attachment], redactor: Redactor) -> tuple[str, tuple[Attachment, ...]]:
+    """The text names each file where it stood. The effect has happened by now, so a bad file only becomes a note."""
+    lines: list[str] = []
+    files: list[Attachment] = []
+    for item in items:
+        if isinstance(item, str):
+            lines.append(item)
+            continue
+        try:
+            if isinstance(item, ImagePart):
+                item, name = attachments.check_image(item, "image"), item.media_type
+            else:
+                item = redactor.file(attachments.check_file(item, "file"))
+                name = item.name or item.media_type
+            size = sum(len(each.data) for each in (*files, item))
+            if len(files) == attachments.MAX_FILES or size > attachments.MAX_CHARACTERS:
+                raise LimitExceeded(f"with {name}, the result would have too many files or too many bytes")
+        except TercetError as error:
+            lines.append(f"[Not attached: {error}]")
+        else:
+            files.append(item)
+            lines.append(f"[Attached: {name}]")
+    return "\n".join(lines), tuple(files)
+
+
+def _as_text(result: object) -> str:
+    """The effect has happened by now, so no result is refused."""
+    if result is None:
+        return ""
+    if isinstance(result, str):
+        return str.__str__(result)
+    try:
+        return msgspec.json.encode(result, enc_hook=_encode_other).decode()
+    except RecursionError:
+        return reprlib.repr(result)
+    except (TypeError, ValueError, msgspec.EncodeError):
+        return repr(result)
+
+
+def _encode_other(value: Any) -> object:
+    for method in ("model_dump", "tolist"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    return str(value)

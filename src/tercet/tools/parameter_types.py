@@ -11,6 +11,7 @@ import msgspec
 from msgspec import inspect as kinds
 
 from tercet.schema.json import SCALAR_NAMES, Json, JsonObject
+from tercet.schema.typed import is_pydantic
 
 
 def schema_of(kind: object) -> JsonObject:
@@ -20,7 +21,7 @@ def schema_of(kind: object) -> JsonObject:
     def describe(other: Any) -> JsonObject:
         if isinstance(other, type) and issubclass(other, pathlib.PurePath):
             return {"type": "string"}
-        if not _is_pydantic(other):
+        if not is_pydantic(other):
             raise TypeError(getattr(other, "__name__", other))
         # References start from the root, where two models' definitions must not meet under one name.
         prefix = f"{len(hoisted)}."
@@ -53,27 +54,12 @@ def _type_enums(schema: Json) -> None:
         _type_enums(inner)
 
 
-def decode_other(kind: Any, value: Json) -> object:
-    """msgspec's hook. It adds the place to a `TypeError` or `ValueError`."""
-    if _is_pydantic(kind):
-        import pydantic
-
-        try:
-            return kind.model_validate_json(msgspec.json.encode(value))
-        except pydantic.ValidationError as error:
-            causes = ((".".join(map(str, each["loc"])), each["msg"]) for each in error.errors())
-            raise ValueError("; ".join(f"`{at}`: {why}" if at else why for at, why in causes)) from None
-    if not isinstance(value, str):
-        raise TypeError(f"Expected `str`, got `{type(value).__name__}`")
-    return kind(value)
-
-
 def has_unchecked_constraint(*roots: object) -> bool:
     """Whether a Pydantic constraint or dataclass occurs outside a model, where msgspec would pass over it."""
     waiting, seen = list(roots), {}
     while waiting:
         kind = waiting.pop()
-        if id(kind) in seen or _is_pydantic(kind) or typing.get_origin(kind) is typing.ClassVar:
+        if id(kind) in seen or is_pydantic(kind) or typing.get_origin(kind) is typing.ClassVar:
             continue
         seen[id(kind)] = kind
         if type(kind).__module__.startswith(("pydantic", "annotated_types")) or hasattr(kind, "__pydantic_validator__"):
@@ -121,8 +107,3 @@ def _item_types(kind: kinds.Type, count: int) -> tuple[kinds.Type, ...]:
         case kinds.NamedTupleType():
             return tuple(field.type for field in kind.fields)
     return ()
-
-
-def _is_pydantic(kind: object) -> bool:
-    """Without importing it: it is no dependency."""
-    return hasattr(kind, "model_validate_json") and hasattr(kind, "model_json_schema")

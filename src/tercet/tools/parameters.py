@@ -15,7 +15,8 @@ import msgspec
 from tercet.models.model import ToolSpec
 from tercet.schema.errors import InvalidParams, TercetError
 from tercet.schema.json import JsonObject, check_json, valid_text
-from tercet.tools.parameter_types import decode_other, has_unchecked_constraint, schema_of, unknown_names
+from tercet.schema.typed import decode_other
+from tercet.tools.parameter_types import has_unchecked_constraint, schema_of, unknown_names
 from tercet.tools.tool import Scope, ToolContext, ToolError
 
 

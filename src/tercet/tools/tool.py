@@ -14,6 +14,7 @@ from tercet.schema.errors import InvalidParams
 from tercet.schema.json import JsonObject
 from tercet.tools.context import ToolContext as ToolContext
 from tercet.tools.failures import ToolError as ToolError
+from tercet.tools.output import Output
 from tercet.workspace.policy import Action, Policy, Resource
 from tercet.workspace.workspace import Workspace
 
@@ -41,7 +42,7 @@ class Tool:
     """Something that a model can call. Make one with `tercet.tool`."""
 
     spec: ToolSpec
-    run: Callable[[Any, ToolContext, Scope], Awaitable[str]]
+    run: Callable[[Any, ToolContext, Scope], Awaitable[Output]]
     """Takes what `parse` returned."""
     parse: Callable[[JsonObject], Any] = _as_given
     """Checks a call's arguments, and raises `ToolError` if they are wrong. It has no effects."""

@@ -9,6 +9,7 @@ import trio
 from attrs import define, field
 
 from tercet.schema import codec
+from tercet.schema.attachments import MAX_CHARACTERS
 from tercet.schema.errors import InvalidParams, ToolInterrupted, Unavailable
 from tercet.workspace import wire
 from tercet.workspace.workspace import WorkspaceError
@@ -63,7 +64,8 @@ class WorkspaceConnection:
             raise Unavailable(f"The workspace is unavailable: it is busy with {wire.MAX_CALLS:,} calls")
         id, is_command = next(self._ids), isinstance(operation, wire.Run)
         self._send(wire.Call(id, directory, operation))
-        pending = self._pending[id] = _Pending(MAX_OUTPUT_CHARACTERS if is_command else MAX_TEXT_CHARACTERS)
+        most = MAX_CHARACTERS if isinstance(operation, wire.Read) else MAX_TEXT_CHARACTERS
+        pending = self._pending[id] = _Pending(MAX_OUTPUT_CHARACTERS if is_command else most)
         try:
             await pending.ended.wait()
         except trio.Cancelled:

@@ -3,6 +3,7 @@
 `real` is a resolved path, and `shown` is what the model called it.
 """
 
+import base64
 import contextlib
 import errno
 import io
@@ -15,7 +16,10 @@ from pathlib import Path
 
 import trio
 
+from tercet.schema import attachments
 from tercet.schema.errors import Unavailable
+from tercet.schema.json import valid_text
+from tercet.schema.messages import Attachment
 from tercet.workspace.pages import page
 from tercet.workspace.replace import replace, with_line_end
 from tercet.workspace.text import (
@@ -37,7 +41,7 @@ MAX_DIRECTORY_ENTRIES = 100_000
 _LOCKS = tuple(threading.Lock() for _ in range(64))
 
 
-def read(real: str, shown: str, offset: int, limit: int) -> str:
+def read(real: str, shown: str, offset: int, limit: int) -> str | Attachment:
     if os.path.isdir(real):
         with os.scandir(real) as entries:
             listed = itertools.islice(entries, MAX_DIRECTORY_ENTRIES + 1)
@@ -46,6 +50,8 @@ def read(real: str, shown: str, offset: int, limit: int) -> str:
         if len(names) > MAX_DIRECTORY_ENTRIES:
             raise WorkspaceError(f"{shown} has more than {MAX_DIRECTORY_ENTRIES:,} entries: use glob.")
         return page(sorted(names), offset, limit)
+    if found := _attachment(real, shown):
+        return found
     with open_text(real) as file:
         text = page(_lines(file), offset, limit)
     if "\ufffd" in text:
@@ -102,6 +108,16 @@ def instructions(directory: str) -> tuple[InstructionFile, ...]:
             text = f"{text[:-1]}\n[Cut at {MAX_INSTRUCTION_CHARACTERS:,} characters: read the file for the rest.]"
         found.append(InstructionFile(str(path), text))
     return tuple(found)
+
+
+def _attachment(real: str, shown: str) -> Attachment | None:
+    with open_regular(real) as file:
+        if (kind := attachments.media_type_of(start := file.read(16))) is None:
+            return None
+        most = (attachments.MAX_CHARACTERS if kind == attachments.PDF else attachments.MAX_IMAGE_CHARACTERS) // 4 * 3
+        if len(content := start + file.read(most)) > most:
+            raise WorkspaceError(f"{shown} is too large to show, at more than {most:,} bytes: make a smaller copy.")
+    return attachments.attachment(kind, base64.b64encode(content).decode(), valid_text(os.path.basename(shown)))
 
 
 def _lines(file: io.TextIOWrapper) -> Iterator[str]:

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Collection
 from typing import TypeVar
 
+from tercet.schema.messages import Attachment
 from tercet.workspace import files, search
 from tercet.workspace.policy import Policy, ResolvedPath
 from tercet.workspace.processes import Commands
@@ -46,7 +47,7 @@ class LocalWorkspace:
     async def resolve(self, path: str) -> ResolvedPath:
         return await self._at(path, lambda found: found)
 
-    async def read(self, path: str, offset: int, limit: int) -> str:
+    async def read(self, path: str, offset: int, limit: int) -> str | Attachment:
         return await self._at(path, lambda found: files.read(found.real, path, offset, limit))
 
     async def write(self, path: str, content: str) -> str:

@@ -107,7 +107,10 @@ async def _perform(files: LocalWorkspace, id: int, operation: wire.Operation) ->
         case wire.Resolve(path):
             done = wire.Done(id, _sendable(await files.resolve(path)))
         case wire.Read(path, offset, limit):
-            text = await files.read(path, offset, limit)
+            read = await files.read(path, offset, limit)
+            text, done = (
+                (read, done) if isinstance(read, str) else (read.data, wire.Done(id, media_type=read.media_type))
+            )
         case wire.Write(path, content):
             text = await files.write(path, content)
         case wire.Edit(path, old, new, replace_all):

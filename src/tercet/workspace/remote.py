@@ -6,7 +6,9 @@ from collections.abc import Callable
 import trio
 from attrs import frozen
 
+from tercet.schema.attachments import attachment
 from tercet.schema.errors import ToolInterrupted
+from tercet.schema.messages import Attachment
 from tercet.workspace import wire
 from tercet.workspace.connections import ConnectedWorkspaces
 from tercet.workspace.policy import Policy, ResolvedPath
@@ -37,9 +39,11 @@ class RemoteWorkspace:
     async def resolve(self, path: str) -> ResolvedPath:
         return _resolved((await self._call(wire.Resolve(path)))[1])
 
-    async def read(self, path: str, offset: int, limit: int) -> str:
+    async def read(self, path: str, offset: int, limit: int) -> str | Attachment:
         # JSON integers end at 64 bits, and a model's do not.
-        return await self._text(wire.Read(path, min(offset, 2**62), min(limit, 2**62)))
+        pieces, done = await self._call(wire.Read(path, min(offset, 2**62), min(limit, 2**62)))
+        text = _joined(pieces)
+        return attachment(done.media_type, text, posixpath.basename(path)) if done.media_type else text
 
     async def write(self, path: str, content: str) -> str:
         return await self._text(wire.Write(path, content))

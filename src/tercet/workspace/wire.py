@@ -152,6 +152,8 @@ class Done:
     resolved: ResolvedPath | None = None
     status: int = 0
     stopped: Literal["timeout", "output"] | None = None
+    media_type: str | None = None
+    """The text is an image or a PDF, in base64."""
     type: Literal["done"] = _tag("done")
 
 

@@ -10,6 +10,7 @@ from typing import Literal, NoReturn, Protocol
 from attrs import frozen
 
 from tercet.schema.errors import Unavailable
+from tercet.schema.messages import Attachment
 from tercet.workspace.policy import Policy, ResolvedPath
 
 
@@ -47,8 +48,11 @@ class Workspace(Protocol):
     async def resolve(self, path: str) -> ResolvedPath:
         """Follows `~`, `..` and links, dangling ones too."""
 
-    async def read(self, path: str, offset: int, limit: int) -> str:
-        """Up to `limit` numbered lines of a file, or entries of a directory, from line `offset`. The first is 1."""
+    async def read(self, path: str, offset: int, limit: int) -> str | Attachment:
+        """Up to `limit` numbered lines of a file, or entries of a directory, from line `offset`. The first is 1.
+
+        An image or a PDF comes whole.
+        """
 
     async def write(self, path: str, content: str) -> str:
         """Makes or replaces a file, atomically."""

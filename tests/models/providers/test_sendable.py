@@ -148,6 +148,6 @@ def test_anthropic_caches_the_tools_the_system_and_the_last_two_prompts_but_not_
     ],
 )
 def test_cache_fields_are_only_for_the_providers_that_take_them(name, host, fields):
-    model = HttpModel(evolve(MODELS.resolve(name)._endpoint, host=host), None, None)
+    model = HttpModel(evolve(MODELS.resolve(name)._endpoint, host=host), None, None, None)
     sent = json.loads(b"".join(model._body(request(), model._history(request()))))
     assert sent.keys() & {"prompt_cache_key", "cache_control", "session_id"} == fields

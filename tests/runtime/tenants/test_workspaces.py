@@ -1,3 +1,4 @@
+import base64
 import json
 import os
 import platform
@@ -8,6 +9,7 @@ from trio_websocket import ConnectionClosed
 
 import tercet
 from support.agents import Hold, ask, call, tags, tool_parts, until
+from support.files import GIF, PDF
 from tercet.gateway.protocol.tokens import tenant_token
 from tercet.schema.errors import ToolInterrupted
 from tercet.workspace import connections
@@ -211,7 +213,7 @@ async def test_a_silent_workspace_is_replaced(open_site, work, impatient):
         ['{"type": "done", "id": 1, "extra": 0}'],
         ['{"type": "piece", "id": 1, "text": "\\ud800"}'],
         [json.dumps({"type": "piece", "id": 1, "text": "x" * 600_000})],
-        [json.dumps({"type": "piece", "id": 1, "text": "x" * 500_000})] * 9,
+        [json.dumps({"type": "piece", "id": 1, "text": "x" * 500_000})] * 30,
     ],
     ids=["cut", "deep", "hello", "type", "field", "surrogate", "frame", "answer"],
 )
@@ -267,3 +269,11 @@ async def test_among_nodes_the_one_with_the_workspace_runs_the_session(open_site
         assert "step.started" not in await tags(session)
         await other.offer(work)
         assert (await session.wait()).status == "completed" and await results(session) == [f"{work}\n"]
+
+
+async def test_a_remote_image_or_pdf_comes_whole(open_site, work):
+    for name, part in (("order.pdf", PDF), ("dot.gif", GIF)):
+        (work / name).write_bytes(base64.b64decode(part.data))
+    async with open_site() as site:
+        await site.offer(work)
+        assert [await files_of(site).read(name, 1, 1) for name in ("order.pdf", "dot.gif")] == [PDF, GIF]

@@ -11,6 +11,7 @@ import trio
 from tercet.agents.agent import Agent
 from tercet.agents.toolbox import Toolbox
 from tercet.schema.errors import InvalidParams, ToolInterrupted, Unavailable
+from tercet.schema.messages import FilePart, ImagePart
 from tercet.tools.mcp.server import McpServer
 from tercet.tools.tool import ToolError
 
@@ -104,22 +105,23 @@ async def test_a_tool_asks_and_is_not_idempotent_whatever_the_server_says(shop):
     assert (verdict.action, verdict.idempotent) == ("ask", False)
 
 
-async def test_each_kind_of_content_becomes_text(shop):
+async def test_each_kind_of_content_becomes_text_or_a_file(shop):
     content = [
         {"type": "text", "text": "héllo"},
         {"type": "image", "data": "AAAA", "mimeType": "image/png"},
         {"type": "resource_link", "name": "log", "uri": "file:///log"},
         {"type": "resource", "resource": {"uri": "file:///a", "text": "inside"}},
         {"type": "resource", "resource": {"uri": "file:///b", "blob": "AAAA"}},
+        {"type": "resource", "resource": {"uri": "file:///c.pdf", "blob": "AAAA", "mimeType": "application/pdf"}},
     ]
     async with running(shop):
-        assert (await call(shop, "answer", content=content, structuredContent={"n": 1})).splitlines() == [
+        assert (await call(shop, "answer", content=content, structuredContent={"n": 1})) == [
             "héllo",
-            "[image of type image/png, not shown]",
+            ImagePart("image/png", "AAAA"),
             "[link to log: file:///log]",
-            "[resource file:///a]",
-            "inside",
+            "[resource file:///a]\ninside",
             "[binary resource file:///b, not shown]",
+            FilePart("application/pdf", "AAAA", "c.pdf"),
         ]
         assert await call(shop, "answer", content=[], structuredContent={"é": 1}) == '{"é": 1}'
 

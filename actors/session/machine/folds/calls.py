@@ -19,7 +19,7 @@ from tercet.actors.session.machine.state import (
 )
 from tercet.schema import events
 from tercet.schema.json import Json
-from tercet.schema.messages import Message, Part, ToolPart
+from tercet.schema.messages import Attachment, Message, Part, ToolPart
 
 if TYPE_CHECKING:
     from tercet.actors.session.machine.fold import Change
@@ -62,7 +62,7 @@ def _called(change: Change, state: SessionState, data: events.ToolCalled) -> Non
     parts = state.message.parts
     _set_parts(change, state.message, (*parts[: data.position], part, *parts[data.position :]))
     key, kind = data.idempotency_key or data.call_id, (data.sequential, data.durable, data.asks_if_unknown)
-    state.calls += (OpenCall(data.call_id, "ready", key, data.idempotent, data.repeats, *kind),)
+    state.calls += (OpenCall(data.call_id, "ready", key, data.idempotent, data.repeats, *kind, data.answers_with),)
 
 
 def _started(change: Change, state: SessionState, data: events.ToolStarted) -> None:
@@ -76,7 +76,7 @@ def _started(change: Change, state: SessionState, data: events.ToolStarted) -> N
 
 def _succeeded(change: Change, state: SessionState, data: events.ToolSucceeded) -> None:
     call_in(state, data.call_id, "running", "ready" if state.call(data.call_id).has_run else "running")
-    _settle(change, data.call_id, "succeeded", data.output)
+    _settle(change, data.call_id, "succeeded", data.output, data.files)
 
 
 def _failed(change: Change, state: SessionState, data: events.ToolFailed) -> None:
@@ -95,12 +95,15 @@ def _retried(change: Change, state: SessionState, data: events.ToolRetried) -> N
     state.recoveries = data.attempt
 
 
-def _settle(change: Change, call_id: str, status: Literal["succeeded", "failed"], text: str) -> None:
+def _settle(
+    change: Change, call_id: str, status: Literal["succeeded", "failed"], text: str, files: tuple[Attachment, ...] = ()
+) -> None:
     settled = change.state.call(call_id)
     change.state.calls = tuple([call for call in change.state.calls if call is not settled])
     if settled.corrected is not None:
         text = f"{text}\n{CORRECTED.format(orjson.dumps(settled.corrected).decode())}"
-    _set_part(change, call_id, status, *((text, None) if status == "succeeded" else (None, text)))
+    output, error = (text, None) if status == "succeeded" else (None, text)
+    _set_part(change, call_id, status, output, error, files)
 
 
 def _set_part(
@@ -109,15 +112,16 @@ def _set_part(
     status: Literal["running", "succeeded", "failed"],
     output: str | None,
     error: str | None,
+    files: tuple[Attachment, ...] = (),
 ) -> None:
     old, message = change.state.part(call_id), change.state.message
     assert message is not None
-    new = ToolPart(call_id, old.name, old.arguments, status, output, error, old.opaque)
+    new = ToolPart(call_id, old.name, old.arguments, status, output, error, old.opaque, files=files)
     _set_parts(change, message, tuple([new if part is old else part for part in message.parts]))
 
 
 def _set_parts(change: Change, old: Message, parts: tuple[Part, ...]) -> None:
-    message = Message(old.id, old.seq, "assistant", parts, False, old.finish, None, old.usage, old.model)
+    message = Message(old.id, old.seq, "assistant", parts, False, old.finish, None, old.usage, old.model, cost=old.cost)
     change.state.message = change.messages[message.seq] = message
 
 
@@ -212,7 +216,7 @@ def _unpark(change: Change, call: OpenCall, reason: str) -> None:
     if wait.until:
         change.clear_timer(f"call/{call.id}")
     for child_id in wait.children:
-        change.send(child_id, sends.FROM_PARENT, sends.StopChild(state.log_id))
+        change.send(child_id, sends.FROM_PARENT, sends.StopChild(state.log_id, state.id))
     if wait.kind == "approval" and wait.name:
         change.replied.append((wait.name, reason))
 

@@ -7,37 +7,36 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
-from tercet.actors.session.machine import sends
+from tercet.actors.session.machine import budget, sends
 from tercet.actors.session.machine.folds.calls import set_call
 from tercet.actors.session.machine.state import (
     NO_USAGE,
+    Loan,
     OpenCall,
     OpenWait,
     SessionState,
 )
 from tercet.schema import events
-from tercet.schema.messages import Usage
 from tercet.schema.values import Outcome
 
 if TYPE_CHECKING:
     from tercet.actors.session.machine.fold import Change
 
 
-def count(state: SessionState, usage: Usage | None) -> None:
-    if usage:
-        state.usage += usage
-        if state.parent_log_id:
-            state.unreported += usage
-
-
 def report(change: Change, outcome: Outcome | None) -> None:
-    """A child's first outcome is that of its task. What it spends after that still counts towards its ancestors."""
+    """A child's first outcome is that of its task. What it spends after that still counts towards its ancestors.
+
+    It gives back its share, except what its own children may still spend.
+    """
     state = change.state
     owed, spent = None if state.has_reported else outcome, None if state.unreported == NO_USAGE else state.unreported
-    if state.parent_id and (owed or spent):
-        message = sends.ChildReport(state.id, owed, spent, state.parent_log_id)
+    total, lent = state.total_spend, state.lent
+    if state.parent_id and (owed or spent or (total, lent) != (state.reported_spend, state.reported_loans)):
+        charge = total - state.reported_spend
+        message = sends.ChildReport(state.id, owed, spent, state.parent_log_id, charge or None, lent or None)
         change.send(state.parent_id, f"child/{state.id}/{state.seq}", message)
         state.has_reported, state.unreported = state.has_reported or owed is not None, NO_USAGE
+        state.reported_spend, state.reported_loans = total, lent
 
 
 def _started(change: Change, state: SessionState, data: events.ChildStarted) -> None:
@@ -54,7 +53,10 @@ def _started(change: Change, state: SessionState, data: events.ChildStarted) -> 
         parent_id=state.id,
         parent_log_id=state.log_id,
         depth=state.depth + 1,
+        share=data.share,
     )
+    if data.share and (amount := budget.amount_of(data.share)):
+        state.loans += (Loan(data.child_id, amount),)
     change.send(data.child_id, sends.FROM_PARENT, sends.StartChild(created, data.text, data.metadata, data.from_user))
 
 
@@ -72,8 +74,16 @@ def _spent(change: Change, state: SessionState, data: events.ChildEnded | events
         state.children_usage += data.spent
         if state.parent_log_id:
             state.unreported += data.spent
-            if not state.at_work:
-                report(change, None)
+    if data.charge:
+        state.children_spend += data.charge
+    # Reports that are delivered together come in any order.
+    loans = [
+        evolve(loan, amount=budget.least_of(loan.amount, data.holds)) if loan.child_id == data.child_id else loan
+        for loan in state.loans
+    ]
+    state.loans = tuple([loan for loan in loans if loan.amount])
+    if state.parent_log_id and not state.at_work:
+        report(change, None)
 
 
 def _awaiting_children(state: SessionState, call_id: str) -> tuple[OpenCall, OpenWait]:

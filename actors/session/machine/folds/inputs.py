@@ -56,7 +56,7 @@ def _promoted(change: Change, state: SessionState, data: events.PromptPromoted) 
     state.unanswered = state.continuing = True
     state.metadata_seq = state.metadata_seq_after([pending])
     if not pending.synthetic:
-        state.steps = state.recoveries = 0
+        state.steps = state.recoveries = state.misses = 0
 
 
 def _cancelled(change: Change, state: SessionState, data: events.PromptCancelled) -> None:

@@ -2,16 +2,17 @@
 
 import re
 
-from tercet.models.model import ModelRequest, ToolSpec
+from tercet.models.model import ModelRequest, ToolSpec, usual_output_limit
 from tercet.models.providers.dialect import Dialect
 from tercet.models.providers.draft import Block, Draft, Kind
 from tercet.models.providers.endpoint import Endpoint
-from tercet.models.providers.history import EncodedHistory, Prompt, Reply
+from tercet.models.providers.history import EncodedHistory, Prompt, Reply, Result
 from tercet.models.providers.wire import as_arguments, as_count, as_index, as_object, as_text
+from tercet.schema.attachments import PDF, text_in
 from tercet.schema.json import JsonObject
-from tercet.schema.messages import ImagePart, ReasoningPart, TextPart, ToolPart, Usage
+from tercet.schema.messages import Attachment, ImagePart, ReasoningPart, TextPart, ToolPart, Usage
 
-_DEFAULT_OUTPUT_TOKENS = 16_384
+_MIN_THINKING_TOKENS = 1024
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 # Some hosts of this protocol refuse a history with calls unless the request defines a tool.
 _NO_TOOLS = (ToolSpec("unavailable", "No tool is available. Never call this.", {"type": "object", "properties": {}}),)
@@ -37,12 +38,12 @@ class AnthropicMessages:
 
     def __init__(self, endpoint: Endpoint, context_window: int | None) -> None:
         self.headers = {"anthropic-version": "2023-06-01"} | ({"x-api-key": endpoint.key} if endpoint.key else {})
-        room = min(_DEFAULT_OUTPUT_TOKENS, context_window // 4 + 1) if context_window else _DEFAULT_OUTPUT_TOKENS
         thinking = as_count(as_object(endpoint.options.get("thinking")).get("budget_tokens"))
-        self._max_tokens = endpoint.max_output_tokens or room + thinking
+        self.max_output_tokens: int | None = endpoint.max_output_tokens or usual_output_limit(context_window) + thinking
+        self._can_force = not thinking
 
     def body(self, request: ModelRequest, history: EncodedHistory) -> JsonObject:
-        body: JsonObject = {"max_tokens": self._max_tokens}
+        body: JsonObject = {"max_tokens": self.max_output_tokens}
         if request.system.strip():
             body["system"] = [{"type": "text", "text": request.system, **_CACHE}]
         if tools := request.tools or (_NO_TOOLS if history.has_calls else ()):
@@ -52,11 +53,13 @@ class AnthropicMessages:
             body["tools"][-1].update(_CACHE)
             if request.tool_choice == "none" or not request.tools:
                 body["tool_choice"] = {"type": "none"}
+            elif request.forced_tool and self._can_force and history.dialect.forces_tools:
+                body["tool_choice"] = {"type": "tool", "name": request.forced_tool}
         return body
 
     def prompt(self, prompt: Prompt, dialect: Dialect) -> list[JsonObject]:
         content: list[JsonObject] = [
-            {"type": "tool_result", "tool_use_id": result.call_id, "content": result.text}
+            {"type": "tool_result", "tool_use_id": result.call_id, "content": _content(result)}
             | ({"is_error": True} if result.failed else {})
             for result in prompt.results
         ]
@@ -79,10 +82,28 @@ class AnthropicMessages:
         return AnthropicReader(draft)
 
 
-def _said(part: str | ImagePart) -> JsonObject:
+def fit_thinking(options: JsonObject, max_tokens: int) -> JsonObject:
+    """A budget for thinking must be below the limit of output, of which it may then take half."""
+    thinking = as_object(options.get("thinking"))
+    if as_count(thinking.get("budget_tokens")) < max_tokens:
+        return options
+    half = max_tokens // 2
+    return options | {"thinking": thinking | {"budget_tokens": half} if half >= _MIN_THINKING_TOKENS else None}
+
+
+def _content(result: Result) -> str | list[JsonObject]:
+    return [_said(part) for part in (result.text, *result.files)] if result.files else result.text
+
+
+def _said(part: str | Attachment) -> JsonObject:
     if isinstance(part, str):
         return {"type": "text", "text": part}
-    return {"type": "image", "source": {"type": "base64", "media_type": part.media_type, "data": part.data}}
+    source = {"type": "base64", "media_type": part.media_type, "data": part.data}
+    if isinstance(part, ImagePart):
+        return {"type": "image", "source": source}
+    if part.media_type != PDF:
+        source = {"type": "text", "media_type": "text/plain", "data": text_in(part)}
+    return {"type": "document", "source": source} | ({"title": part.name[:500]} if part.name else {})
 
 
 def _block(part: TextPart | ReasoningPart | ToolPart) -> JsonObject | None:

@@ -10,7 +10,7 @@ from tercet.models.providers.endpoint import Endpoint
 from tercet.models.providers.history import EncodedHistory, Prompt, Reply, Said, cache_key, data_url
 from tercet.models.providers.wire import as_object, as_objects, dumps
 from tercet.schema.json import JsonObject
-from tercet.schema.messages import ReasoningPart, TextPart, ToolPart
+from tercet.schema.messages import Attachment, ImagePart, ReasoningPart, TextPart, ToolPart
 
 # Google's documented stand-in, for a call that Gemini did not make.
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -21,7 +21,7 @@ class ChatCompletions:
     call_id_pattern = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
+        self._endpoint, self.max_output_tokens = endpoint, endpoint.max_output_tokens
         self.headers = {"authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
 
     def body(self, request: ModelRequest, history: EncodedHistory) -> JsonObject:
@@ -41,9 +41,11 @@ class ChatCompletions:
             ]
             if request.tool_choice == "none":
                 body["tool_choice"] = "none"
-        if endpoint.max_output_tokens:
+            elif request.forced_tool and history.dialect.forces_tools:
+                body["tool_choice"] = {"type": "function", "function": {"name": request.forced_tool}}
+        if limit := request.max_output_tokens or endpoint.max_output_tokens:
             renamed = endpoint.is_openai or endpoint.host.endswith(".azure.com")
-            body["max_completion_tokens" if renamed else "max_tokens"] = endpoint.max_output_tokens
+            body["max_completion_tokens" if renamed else "max_tokens"] = limit
         if endpoint.is_openai:
             body["prompt_cache_key"] = cache_key(request.session_id)
         elif endpoint.host == "openrouter.ai":
@@ -57,6 +59,9 @@ class ChatCompletions:
             {"role": "tool", "tool_call_id": result.call_id, "content": result.text} for result in prompt.results
         ]
         said = prompt.all_said
+        # A tool's message can hold only text.
+        if shown := [(f"The files of the call {each.call_id}:", *each.files) for each in prompt.results if each.files]:
+            said = (*shown, *said)
         if dialect.strict_turns and said:
             said = (tuple(part for one in said for part in one),)
             if messages:
@@ -91,12 +96,15 @@ def _content(said: Said) -> str | list[JsonObject]:
     texts = [part for part in said if isinstance(part, str)]
     if len(texts) == len(said):
         return "\n\n".join(texts)
-    return [
-        {"type": "text", "text": part}
-        if isinstance(part, str)
-        else {"type": "image_url", "image_url": {"url": data_url(part)}}
-        for part in said
-    ]
+    return [_part(part) for part in said]
+
+
+def _part(part: str | Attachment) -> JsonObject:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    if isinstance(part, ImagePart):
+        return {"type": "image_url", "image_url": {"url": data_url(part)}}
+    return {"type": "file", "file": {"filename": part.name or "document.pdf", "file_data": data_url(part)}}
 
 
 def _call(part: ToolPart) -> JsonObject:

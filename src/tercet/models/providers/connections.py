@@ -175,5 +175,7 @@ def _network_failure(error: Exception) -> ModelError:
     if isinstance(cause, ssl.SSLCertVerificationError):
         return ModelError("invalid_request", f"is not trusted ({cause.verify_message}): name its CA in SSL_CERT_FILE")
     if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
-        return ModelError("connection", f"cannot be reached ({reason}): check the base URL and that the server runs")
+        failure = ModelError("connection", f"cannot be reached ({reason}): check the base URL and that the server runs")
+        failure._was_never_sent = True
+        return failure
     return ModelError("connection", f"broke the connection ({reason})")

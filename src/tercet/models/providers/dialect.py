@@ -6,18 +6,18 @@ Each concession is made once, so refusals cannot loop.
 """
 
 import re
-from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from attrs import evolve, frozen
 
+from tercet.models.model import ModelRequest
 from tercet.models.providers.endpoint import Endpoint
-from tercet.schema.messages import ImagePart, Message
+from tercet.schema.messages import FilePart, ImagePart, attachments_of
 
 
 @frozen
 class Dialect:
-    """Reasoning and images are left out of the messages up to the sequence numbers that the last two fields give."""
+    """Reasoning, images and files are left out of the messages up to the sequence numbers that their fields give."""
 
     strict_turns: bool = False
     reasoning_on_every_turn: bool = False
@@ -25,6 +25,15 @@ class Dialect:
     stream_options: bool = True
     reasoning_refused_through: int = -1
     images_refused_through: int = -1
+    files_refused_through: int = -1
+    forces_tools: bool = True
+    is_guess: bool = False
+    """A refusal named no cause, and the images and files were the likeliest."""
+
+    def for_other_sessions(self) -> "Dialect":
+        return evolve(
+            self, reasoning_refused_through=-1, images_refused_through=-1, files_refused_through=-1, is_guess=False
+        )
 
 
 _STRICT_FAMILIES = re.compile(r"(mi|dev|code|magi|mini)stral|[mp]ixtral|gemma")
@@ -35,6 +44,7 @@ _REASONING = re.compile(
     r"signature|encrypted[_ ]content|thinking\W+blocks?|reasoning_(content|details)|\brs_\w|['\"`.]reasoning['\"`]"
 )
 _IMAGES = re.compile(r"image|\bvision\b|multi-?modal")
+_FILES = re.compile(r"\b(input_)?files?\b|file_data|pdf|document")
 
 
 def usual_dialect(endpoint: Endpoint) -> Dialect:
@@ -49,12 +59,14 @@ def usual_dialect(endpoint: Endpoint) -> Dialect:
     )
 
 
-def concede(dialect: Dialect, refusal: str, messages: Sequence[Message], name: str, *, passing: bool) -> Dialect:
+def concede(dialect: Dialect, refusal: str, request: ModelRequest, name: str, *, passing: bool) -> Dialect:
     """The dialect that avoids what `refusal` complains of: `dialect` itself if there is none.
 
     A failure that may be `passing` costs the model nothing of its history, unless it says that this is unsupported.
     """
-    refusal = refusal.lower()
+    refusal, messages = refusal.lower(), request.messages
+    if request.forced_tool and dialect.forces_tools and re.search(r"tool.choice|forc(e|ing)", refusal):
+        return evolve(dialect, forces_tools=False)
     if _TURNS.search(refusal):
         return evolve(dialect, strict_turns=True)
     if "stream_options" in refusal:
@@ -68,7 +80,13 @@ def concede(dialect: Dialect, refusal: str, messages: Sequence[Message], name: s
     if _REASONING.search(refusal):
         own = [m.seq for m in messages if m.model == name and any(getattr(p, "opaque", None) for p in m.parts)]
         return evolve(dialect, reasoning_refused_through=max([dialect.reasoning_refused_through, *own]))
-    if _IMAGES.search(refusal):
-        shown = [m.seq for m in messages if any(isinstance(part, ImagePart) for part in m.parts)]
-        return evolve(dialect, images_refused_through=max([dialect.images_refused_through, *shown]))
-    return dialect
+    images, files = (
+        max([known, *(m.seq for m in messages if any(isinstance(each, kind) for each in attachments_of(m)))])
+        for kind, known in ((ImagePart, dialect.images_refused_through), (FilePart, dialect.files_refused_through))
+    )
+    if _FILES.search(refusal) and files > dialect.files_refused_through:
+        return evolve(dialect, files_refused_through=files)
+    if _IMAGES.search(refusal) and images > dialect.images_refused_through:
+        return evolve(dialect, images_refused_through=images)
+    guess = evolve(dialect, images_refused_through=images, files_refused_through=files)
+    return dialect if guess == dialect else evolve(guess, is_guess=True)

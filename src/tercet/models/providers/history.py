@@ -15,8 +15,9 @@ from attrs import evolve, frozen
 from tercet.models.providers.dialect import Dialect
 from tercet.models.providers.endpoint import Endpoint
 from tercet.models.providers.wire import as_text, dumps
+from tercet.schema.attachments import PDF, text_in
 from tercet.schema.json import JsonObject
-from tercet.schema.messages import ImagePart, Message, ReasoningPart, TextPart, ToolPart
+from tercet.schema.messages import Attachment, FilePart, ImagePart, Message, ReasoningPart, TextPart, ToolPart
 
 _SEGMENT_BYTES = 64 * 2**10
 _BEGIN = "(The conversation begins.)"
@@ -24,10 +25,11 @@ _CONTINUE = "Continue."
 _NO_OUTPUT = "(no output)"
 _NO_OUTCOME = "Tool execution interrupted"
 _NO_IMAGE = "(An image was left out here, because the model's provider refused it.)"
+_NO_FILE = "(The file {!r} was left out here, because the model's provider refused it.)"
 
 _STRICT_ID = re.compile(r"[A-Za-z0-9]{9}")
 
-Said: TypeAlias = tuple[str | ImagePart, ...]
+Said: TypeAlias = tuple[str | Attachment, ...]
 Reply: TypeAlias = tuple[TextPart | ReasoningPart | ToolPart, ...]
 """Calls have their wire ids. Reasoning and `opaque` are present only for the model that made them."""
 
@@ -37,6 +39,7 @@ class Result:
     call_id: str
     text: str
     failed: bool
+    files: Said = ()
 
 
 @frozen
@@ -96,7 +99,7 @@ class EncodedHistory:
         items = []
         if self._last is not None:
             items = self._exchange(evolve(self._last[0], recent=True), self._last[1])
-        note = _marked(reminder) if reminder and reminder.strip() else None
+        note = marked(reminder) if reminder and reminder.strip() else None
         items += self._format.prompt(evolve(self._prompt(), reminder=note, recent=True), self.dialect)
         return [*self._segments, dumps(items)[1:-1]]
 
@@ -108,7 +111,7 @@ class EncodedHistory:
             if self._last is not None:
                 self._keep(dumps(self._exchange(*self._last))[1:-1] + b",")
             self._last = (self._prompt(), reply)
-            self._results = tuple(_result(part) for part in reply if isinstance(part, ToolPart))
+            self._results = tuple(self._result(part, message.seq) for part in reply if isinstance(part, ToolPart))
             self._said = []
 
     def _prompt(self) -> Prompt:
@@ -127,14 +130,29 @@ class EncodedHistory:
 
     def _sayable(self, message: Message) -> Said:
         if message.role == "system":
-            return (_marked(message.text),) if message.text.strip() else ()
-        said: list[str | ImagePart] = []
-        for part in message.parts:
-            if isinstance(part, ImagePart):
-                said.append(part if message.seq > self.dialect.images_refused_through else _NO_IMAGE)
+            return (marked(message.text),) if message.text.strip() else ()
+        said: list[str | Attachment] = []
+        for part in (*message.parts, *message.files):
+            if isinstance(part, ImagePart | FilePart):
+                said.append(self._shown(part, message.seq))
             elif isinstance(part, TextPart) and part.text.strip():
                 said.append(part.text)
         return tuple(said)
+
+    def _shown(self, part: Attachment, seq: int) -> str | Attachment:
+        if isinstance(part, ImagePart):
+            return part if seq > self.dialect.images_refused_through else _NO_IMAGE
+        is_taken = seq > self.dialect.files_refused_through
+        if part.media_type != PDF and not (is_taken and self._endpoint.protocol == "anthropic"):
+            return as_prose(part)
+        return part if is_taken else _NO_FILE.format(part.name)
+
+    def _result(self, call: ToolPart, seq: int) -> Result:
+        files = tuple([self._shown(each, seq) for each in call.files]) if call.files else ()
+        text = result_text(call)
+        if files and all(isinstance(each, str) for each in files):
+            text, files = "\n\n".join([text, *map(str, files)]), ()
+        return Result(call.id, text, call.status != "succeeded", files)
 
     def _sendable(self, message: Message) -> Reply:
         own = self._endpoint.made(message) and message.seq > self.dialect.reasoning_refused_through
@@ -172,15 +190,20 @@ def cache_key(session_id: str) -> str:
     return hashlib.blake2s(session_id.encode(), digest_size=16).hexdigest()
 
 
-def data_url(image: ImagePart) -> str:
-    return f"data:{image.media_type};base64,{image.data}"
+def data_url(part: Attachment) -> str:
+    return f"data:{part.media_type};base64,{part.data}"
 
 
-def _marked(text: str) -> str:
+def as_prose(file: FilePart) -> str:
+    """A text file, where a protocol has no form for one."""
+    return f"<file name={dumps(file.name).decode()}>\n{text_in(file)}\n</file>"
+
+
+def marked(text: str) -> str:
     """Many chat templates take a system message only at the start, so later ones go as a user's text."""
     return f"<system-message>\n{text}\n</system-message>"
 
 
-def _result(call: ToolPart) -> Result:
+def result_text(call: ToolPart) -> str:
     text = {"succeeded": call.output, "failed": call.error}.get(call.status, _NO_OUTCOME)
-    return Result(call.id, text if text and text.strip() else _NO_OUTPUT, call.status != "succeeded")
+    return text if text and text.strip() else _NO_OUTPUT

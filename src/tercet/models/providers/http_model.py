@@ -6,10 +6,10 @@ from typing import Protocol
 
 import httpx2
 import trio
-from attrs import evolve
 
 from tercet.models.model import Answer, BuiltInModel, ModelError, ModelRequest
-from tercet.models.providers.anthropic import AnthropicMessages
+from tercet.models.prices import KnownPrice
+from tercet.models.providers.anthropic import AnthropicMessages, fit_thinking
 from tercet.models.providers.chat import ChatCompletions
 from tercet.models.providers.connections import Connections, Reception
 from tercet.models.providers.dialect import concede, usual_dialect
@@ -22,10 +22,12 @@ from tercet.models.providers.sse import EventParser
 from tercet.models.providers.wire import dumps, loads
 from tercet.schema.errors import InvalidParams
 from tercet.schema.json import JsonObject
+from tercet.schema.money import Price
 
 _MAX_ERROR_BYTES = 64 * 2**10
 _ERROR_BODY_SECONDS = 5.0
 _USAGE_SECONDS = 5.0
+_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _HEADERS = {
     "accept": "text/event-stream",
     "accept-encoding": "identity",
@@ -45,6 +47,7 @@ class Reader(Protocol):
 class WireProtocol(TurnFormat, Protocol):
     history_field: str
     headers: dict[str, str]
+    max_output_tokens: int | None
 
     def body(self, request: ModelRequest, history: EncodedHistory) -> JsonObject:
         """The request's fields. The history is added to the end of `history_field`."""
@@ -53,12 +56,15 @@ class WireProtocol(TurnFormat, Protocol):
 
 
 class HttpModel(BuiltInModel):
-    def __init__(self, endpoint: Endpoint, connections: Connections, context_window: int | None) -> None:
-        self.name = endpoint.name
-        self.context_window = context_window
+    def __init__(
+        self, endpoint: Endpoint, connections: Connections, context_window: int | None, price: Price | KnownPrice | None
+    ) -> None:
+        self.name, self.context_window, self.price = endpoint.name, context_window, price
         self._endpoint = endpoint
         self._connections = connections
         self._protocol = _protocol(endpoint, context_window)
+        limits = [limit for name in _OUTPUT_LIMITS if isinstance(limit := endpoint.options.get(name), int)]
+        self.max_output_tokens = min(limits, default=self._protocol.max_output_tokens)
         self._headers = _HEADERS | self._protocol.headers
         self._dialect = usual_dialect(endpoint)
         try:
@@ -92,7 +98,13 @@ class HttpModel(BuiltInModel):
         items = history.encode(request.messages, request.reminder)
         fields = {"model": self._endpoint.model, "stream": True} | self._protocol.body(request, history)
         first = fields.pop(self._protocol.history_field, [])
-        fields = {name: value for name, value in (fields | self._endpoint.options).items() if value is not None}
+        options = self._endpoint.options
+        if limit := request.max_output_tokens:
+            # No option may lift a budget's limit. One that names the limit says which name the server takes.
+            named = [name for name in _OUTPUT_LIMITS if options.get(name)] or fields.keys() & _OUTPUT_LIMITS
+            limit = min(limit, self.max_output_tokens or limit)
+            options = fit_thinking(options, limit) | dict.fromkeys(_OUTPUT_LIMITS) | dict.fromkeys(named, limit)
+        fields = {name: value for name, value in (fields | options).items() if value is not None}
         opening = dumps(fields | {self._protocol.history_field: first}).removesuffix(b"]}")
         return [opening + b"," if first else opening, *items, b"]}"]
 
@@ -133,12 +145,16 @@ class HttpModel(BuiltInModel):
             message += f" (to change the key, {endpoint.key_remedy})"
         # llama.cpp reports the complaints of a chat template as HTTP 500.
         elif kind in ("invalid_request", "server"):
-            dialect = concede(history.dialect, str(error), request.messages, self.name, passing=kind == "server")
+            dialect = concede(history.dialect, str(error), request, self.name, passing=kind == "server")
             if dialect != history.dialect:
                 request._memo["http"] = (self, EncodedHistory(self._endpoint, self._protocol, dialect))
-                self._dialect = evolve(dialect, reasoning_refused_through=-1, images_refused_through=-1)
+                self._dialect = dialect.for_other_sessions()
                 kind, message = "server", f"{message} (the next request avoids this)"
-        return ModelError(kind, message, retry_after_seconds=error.retry_after_seconds)
+            elif dialect.is_guess and kind == "invalid_request":
+                request._memo.pop("http", None)  # The files were not the cause, so they go back in.
+        explained = ModelError(kind, message, retry_after_seconds=error.retry_after_seconds)
+        explained._was_never_sent = error._was_never_sent
+        return explained
 
 
 def _protocol(endpoint: Endpoint, context_window: int | None) -> WireProtocol:

@@ -7,10 +7,10 @@ from tercet.models.providers.dialect import Dialect
 from tercet.models.providers.draft import Block, Draft, Kind
 from tercet.models.providers.endpoint import Endpoint
 from tercet.models.providers.failures import reported
-from tercet.models.providers.history import EncodedHistory, Prompt, Reply, cache_key, data_url
+from tercet.models.providers.history import EncodedHistory, Prompt, Reply, Result, cache_key, data_url
 from tercet.models.providers.wire import as_arguments, as_count, as_index, as_object, as_objects, as_text, dumps
 from tercet.schema.json import JsonObject
-from tercet.schema.messages import ImagePart, ReasoningPart, TextPart, ToolPart, Usage
+from tercet.schema.messages import Attachment, ImagePart, ReasoningPart, TextPart, ToolPart, Usage
 
 _ITEMS: dict[str, Kind] = {"message": "text", "reasoning": "reasoning", "function_call": "call"}
 _DELTAS: dict[str, Kind] = {
@@ -27,7 +27,7 @@ class Responses:
     call_id_pattern = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
+        self._endpoint, self.max_output_tokens = endpoint, endpoint.max_output_tokens
         self.headers = {"authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
 
     def body(self, request: ModelRequest, history: EncodedHistory) -> JsonObject:
@@ -47,15 +47,17 @@ class Responses:
             ]
             if request.tool_choice == "none":
                 body["tool_choice"] = "none"
-        if endpoint.max_output_tokens:
-            body["max_output_tokens"] = endpoint.max_output_tokens
+            elif request.forced_tool and history.dialect.forces_tools:
+                body["tool_choice"] = {"type": "function", "name": request.forced_tool}
+        if limit := request.max_output_tokens or endpoint.max_output_tokens:
+            body["max_output_tokens"] = limit
         if endpoint.is_openai:
             body["prompt_cache_key"] = cache_key(request.session_id)
         return body
 
     def prompt(self, prompt: Prompt, dialect: Dialect) -> list[JsonObject]:
         results: list[JsonObject] = [
-            {"type": "function_call_output", "call_id": result.call_id, "output": result.text}
+            {"type": "function_call_output", "call_id": result.call_id, "output": _output(result)}
             for result in prompt.results
         ]
         return results + [{"role": "user", "content": [_input(part) for part in said]} for said in prompt.all_said]
@@ -70,10 +72,16 @@ class Responses:
         return ResponsesReader(draft)
 
 
-def _input(part: str | ImagePart) -> JsonObject:
+def _output(result: Result) -> str | list[JsonObject]:
+    return [_input(part) for part in (result.text, *result.files)] if result.files else result.text
+
+
+def _input(part: str | Attachment) -> JsonObject:
     if isinstance(part, str):
         return {"type": "input_text", "text": part}
-    return {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
+    if isinstance(part, ImagePart):
+        return {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
+    return {"type": "input_file", "filename": part.name or "document.pdf", "file_data": data_url(part)}
 
 
 def _item(part: TextPart | ReasoningPart | ToolPart) -> JsonObject | None:

@@ -23,8 +23,11 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp.shared.message import SessionMessage
 
 from tercet.models.model import ToolSpec
+from tercet.schema.attachments import attachment
 from tercet.schema.errors import ToolInterrupted, Unavailable, sole_error
 from tercet.schema.json import JsonObject, valid_text
+from tercet.schema.messages import Attachment, ImagePart
+from tercet.tools.output import Output
 from tercet.tools.tool import ToolError
 
 if TYPE_CHECKING:
@@ -88,7 +91,7 @@ class Connection:
         """Waits while there is doubt whether the tool list is right, or the server still there."""
         await self._settled.wait()
 
-    async def call(self, tool: str, arguments: JsonObject) -> str:
+    async def call(self, tool: str, arguments: JsonObject) -> Output:
         """Sends one call, once. Cancelling it asks the server to stop, which the server may not do."""
         server = f"The MCP server {self._server.name!r}"
         try:
@@ -108,9 +111,11 @@ class Connection:
             raise ToolError(f"{server} answered with an error: {error.message}") from None
         except ValueError:
             raise ToolError(f"{server} gave an answer that is not valid MCP. The call may have run.") from None
+        parts = _result_parts(result)
+        text = "\n".join(part for part in parts if isinstance(part, str))
         if result.is_error:
-            raise ToolError(_result_text(result) or f"{server} reported an error, and no reason.")
-        return _result_text(result)
+            raise ToolError(text or f"{server} reported an error, and no reason.")
+        return text if all(isinstance(part, str) for part in parts) else parts
 
     def _doubt(self) -> None:
         self._doubted.set()
@@ -167,15 +172,15 @@ class Connection:
         raise Unavailable(f"its list of tools does not end within {MAX_TOOLS:,} tools or pages")
 
 
-def _result_text(result: mcp.types.CallToolResult) -> str:
-    parts = [_block_text(block) for block in result.content]
+def _result_parts(result: mcp.types.CallToolResult) -> list[str | Attachment]:
+    parts = [_part(block) for block in result.content]
     # Servers are meant to repeat structured content as text, and the model need not read it twice.
     if result.structured_content is not None and not any(block.type == "text" for block in result.content):
         parts.append(json.dumps(result.structured_content, ensure_ascii=False))
-    return "\n".join(parts)
+    return parts
 
 
-def _block_text(block: mcp.types.ContentBlock) -> str:
+def _part(block: mcp.types.ContentBlock) -> str | Attachment:
     match block:
         case mcp.types.TextContent():
             return block.text
@@ -183,6 +188,10 @@ def _block_text(block: mcp.types.ContentBlock) -> str:
             return f"[link to {block.name}: {block.uri}]"
         case mcp.types.EmbeddedResource(resource=mcp.types.TextResourceContents() as resource):
             return f"[resource {resource.uri}]\n{resource.text}"
+        case mcp.types.ImageContent():
+            return ImagePart(block.mime_type, block.data)
+        case mcp.types.EmbeddedResource(resource=mcp.types.BlobResourceContents(mime_type=str(kind)) as resource):
+            return attachment(kind, resource.blob, str(resource.uri).rpartition("/")[2][:200])
         case mcp.types.EmbeddedResource():
             return f"[binary resource {block.resource.uri}, not shown]"
         case _:

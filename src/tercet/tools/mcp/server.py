@@ -17,6 +17,7 @@ from attrs import define, field
 from tercet.models.model import ToolSpec
 from tercet.schema.errors import InvalidParams, TercetError, Unavailable
 from tercet.schema.json import JsonObject, check_json
+from tercet.tools.output import Output
 from tercet.tools.tool import Scope, Tool, ToolContext, ToolError, ToolSource
 
 if TYPE_CHECKING:
@@ -135,7 +136,7 @@ class McpServer(ToolSource):
         return True
 
     def _tool(self, name: str, listed: ToolSpec) -> Tool:
-        async def call(arguments: JsonObject, context: ToolContext, scope: Scope) -> str:
+        async def call(arguments: JsonObject, context: ToolContext, scope: Scope) -> Output:
             return await (await self._connection()).call(listed.name, arguments)
 
         spec = ToolSpec(name, listed.description[:MAX_DESCRIPTION_CHARACTERS], _plain_object(listed.parameters))

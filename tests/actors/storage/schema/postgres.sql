@@ -43,3 +43,8 @@ CREATE UNIQUE INDEX signal_by_id ON signal (session_id, id) WHERE id IS NOT NULL
 CREATE TABLE send ( session_id TEXT COLLATE "C" NOT NULL, key TEXT COLLATE "C" NOT NULL, due_at TEXT COLLATE "C" NOT NULL,
     kind TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (session_id, key) );
 CREATE INDEX send_by_time ON send (due_at);
+
+CREATE TABLE blob (hash TEXT COLLATE "C" PRIMARY KEY, data TEXT NOT NULL);
+
+CREATE TABLE blob_use (session_id TEXT COLLATE "C" NOT NULL, hash TEXT COLLATE "C" NOT NULL, PRIMARY KEY (session_id, hash));
+CREATE INDEX blob_use_by_hash ON blob_use (hash);

@@ -43,3 +43,8 @@ CREATE UNIQUE INDEX signal_by_id ON signal (session_id, id) WHERE id IS NOT NULL
 CREATE TABLE send ( session_id TEXT NOT NULL, key TEXT NOT NULL, due_at TEXT NOT NULL,
     kind TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (session_id, key) );
 CREATE INDEX send_by_time ON send (due_at);
+
+CREATE TABLE blob (hash TEXT PRIMARY KEY, data TEXT NOT NULL);
+
+CREATE TABLE blob_use (session_id TEXT NOT NULL, hash TEXT NOT NULL, PRIMARY KEY (session_id, hash)) WITHOUT ROWID;
+CREATE INDEX blob_use_by_hash ON blob_use (hash);

@@ -1,0 +1,91 @@
+"""The rules of a budget. A request reserves the most that it can cost before it is sent, and a child is lent its share.
+
+What is spent, reserved and lent never adds up to more than the limit. So a tree keeps to its root's budget with no lock
+across sessions, and overshoots only by what an input was underestimated.
+"""
+
+import decimal
+from collections.abc import Iterator
+from typing import Any
+
+from attrs import asdict
+
+from tercet.actors.session.machine.commands import Quote
+from tercet.actors.session.machine.state import NO_SPEND, Head
+from tercet.schema.messages import Failure, Usage
+from tercet.schema.money import EXACT, NOTHING, SMALLEST, Budget, Price, Reservation, Spend, write_amount
+
+MIN_OUTPUT_TOKENS = 16
+"""The least that every provider takes as a limit."""
+NO_PRICE = Failure(
+    "invalid_params",
+    "The budget limits cost, and the model has no price: give it one with price=tercet.Price(...), "
+    "or install Tercet's `prices` extra for the well-known models",
+)
+
+
+def left(state: Head, of_agent: Budget | None) -> Budget | None:
+    """`None` if nothing is limited. A child that has answered has given back the rest of its share."""
+    own = state.budget or of_agent
+    if own is None and state.share is None:
+        return None
+    used = state.total_spend + state.lent
+    if state.reserved:
+        used += Spend(state.reserved.cost, state.reserved.tokens)
+    rest: dict[str, Any] = {}
+    with decimal.localcontext(EXACT):
+        for limit, is_closed in ((own, False), (state.share, state.has_reported)):
+            for name, most in _limits(limit):
+                room = 0 if is_closed else max(most - getattr(used, name), 0)
+                rest[name] = min(room, rest.get(name, room))
+    return Budget(**rest) if rest else None
+
+
+def reserve(rest: Budget, quote: Quote) -> Reservation | Failure:
+    """Lowers the output to what `rest` has room for."""
+    if rest.steps == 0:
+        return _exhausted("no step is left")
+    if rest.cost is not None and quote.price is None:
+        return NO_PRICE
+    given, asked, output = quote.price or Price(0, 0), quote.input_tokens, quote.output_tokens
+    least = min(MIN_OUTPUT_TOKENS, output)
+    # Any of the input may be written to the provider's cache, which can cost more.
+    price = Price(max(given.input, given.cache_read or NOTHING, given.cache_write or NOTHING), given.output)
+    if rest.tokens is not None and (output := min(output, rest.tokens - asked)) < least:
+        return _exhausted(f"the next request needs about {asked + least:,} tokens, and {rest.tokens:,} are left")
+    if rest.cost is not None:
+        if (needed := price.of(Usage(asked, least))) > rest.cost:
+            return _exhausted(
+                f"the next request may cost {write_amount(needed)}, and {write_amount(rest.cost)} is left"
+            )
+        if each := price.of(Usage(0, 1)):
+            output = min(output, int(EXACT.divide_int(EXACT.subtract(rest.cost, price.of(Usage(asked))), each)))
+    is_limited = rest.cost is not None or rest.tokens is not None
+    return Reservation(price.of(Usage(asked, output)), asked + output, output if is_limited else None)
+
+
+def share(state: Head, of_agent: Budget | None, call_id: str, children_to_start: int) -> Budget | None:
+    """For a call's next child: an equal part, counting one for each other call that may yet start a child."""
+    if (rest := left(state, of_agent)) is None:
+        return None
+    others = [call for call in state.calls if call.durable and call.id != call_id]
+    takers = children_to_start + sum(not (call.wait and call.wait.kind == "child") for call in others)
+    cost = None if rest.cost is None else EXACT.quantize(EXACT.divide(rest.cost, takers), SMALLEST)
+    return Budget(cost=cost, tokens=rest.tokens and rest.tokens // takers, steps=rest.steps and rest.steps // takers)
+
+
+def amount_of(share: Budget) -> Spend:
+    return Spend(**dict(_limits(share)))
+
+
+def least_of(one: Spend, other: Spend | None) -> Spend:
+    other = other or NO_SPEND
+    return Spend(min(one.cost, other.cost), min(one.tokens, other.tokens), min(one.steps, other.steps))
+
+
+def _limits(budget: Budget | None) -> Iterator[tuple[str, Any]]:
+    return ((name, most) for name, most in (asdict(budget) if budget else {}).items() if most is not None)
+
+
+def _exhausted(why: str) -> Failure:
+    return Failure("budget_exhausted", f"The budget is used up: {why}. Raise it, and resume the session")

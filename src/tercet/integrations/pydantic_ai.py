@@ -1,0 +1,221 @@
+"""A Pydantic AI model as a Tercet `Model`. That brings Gemini, Bedrock, Azure and Mistral, and needs asyncio."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import trio
+
+from tercet.models import prices
+from tercet.models.model import Answer, Call, Model, ModelError, ModelErrorType, ModelRequest
+from tercet.models.providers.failures import one_safe_line, reported
+from tercet.models.providers.history import as_prose, marked, result_text
+from tercet.schema.attachments import PDF
+from tercet.schema.errors import InvalidParams
+from tercet.schema.json import JsonObject
+from tercet.schema.messages import (
+    Attachment,
+    FilePart,
+    Message,
+    ReasoningPart,
+    TextPart,
+    ToolPart,
+    Usage,
+    attachments_of,
+)
+from tercet.schema.money import Price
+
+try:
+    from pydantic_ai import direct, exceptions, messages, models, tools
+except ImportError:
+    raise ImportError("tercet.integrations.pydantic_ai needs Tercet's `pydantic-ai` extra: install that") from None
+
+__all__ = ["model"]
+
+_KEPT = ("id", "signature", "provider_name", "provider_details")
+_LEFT_OUT = "(A file or an image was left out here, because the model cannot take it.)"
+_KINDS: dict[type[Exception], ModelErrorType] = {
+    exceptions.ModelContextWindowExceededError: "context_overflow",
+    exceptions.ModelQuotaExceededError: "quota",
+    exceptions.ModelRateLimitError: "rate_limit",
+    exceptions.ModelAuthenticationError: "authentication",
+    exceptions.ModelConnectionError: "connection",
+    exceptions.ModelTimeoutError: "connection",
+    exceptions.ModelRequestRejectedError: "invalid_request",
+    exceptions.ContentFilterError: "invalid_request",
+    exceptions.UserError: "invalid_request",
+    NotImplementedError: "invalid_request",
+}
+
+
+def model(wrapped: Any, *, context_window: int | None = None, price: Price | None = None) -> Model:
+    """Takes a Pydantic AI model, or its name such as `mistral:NAME`. A well-known one has its window and price.
+
+    Its SDK's own retries are turned off, so that each request is a step in the log.
+    """
+    if not isinstance(wrapped, str | models.Model):
+        raise InvalidParams(f"model takes a Pydantic AI model or its name, not {wrapped!r:.80}")
+    try:
+        return _Adapter(models.infer_model(wrapped), context_window, price)
+    except (exceptions.UserError, ValueError) as error:
+        raise InvalidParams(f"Pydantic AI cannot use that model: {error}") from None
+
+
+class _Adapter:
+    def __init__(self, wrapped: Any, context_window: int | None, price: Price | None) -> None:
+        known_price, known_window = prices.look_up(wrapped.system, wrapped.model_name)
+        self.name, self._wrapped = f"{wrapped.system}/{wrapped.model_name}", wrapped
+        self.context_window, self.price = context_window or known_window, price or known_price
+        self.max_output_tokens = (wrapped.settings or {}).get("max_tokens")
+        self._settings = {"max_retries": 0}
+        # Bedrock's client has no such setting.
+        if events := getattr(getattr(getattr(wrapped, "client", None), "meta", None), "events", None):
+            events.unregister("needs-retry.bedrock-runtime", unique_id="retry-config-bedrock-runtime")
+            self._settings = {}
+
+    async def stream(self, request: ModelRequest) -> Answer:
+        if trio.lowlevel.in_trio_task():
+            raise ModelError(
+                "invalid_request", f"{self.name} needs asyncio: open the runtime there, or pass --loop asyncio"
+            )
+        # What this model refused in this session: files up to a message, and being made to call a tool.
+        refused: Any = request._memo.setdefault(f"pydantic-ai/{self.name}", {"files": -1, "forcing": False})
+        try:
+            return await self._ask(request, refused["files"], refused["forcing"])
+        except (exceptions.AgentRunError, exceptions.UserError, NotImplementedError) as error:
+            kind, text = _kind_of(error), f"{self.name}: {one_safe_line(str(error), ())}"
+            wait = getattr(error, "retry_after", None)
+        if kind == "invalid_request":
+            files = max((each.seq for each in request.messages if attachments_of(each)), default=-1)
+            if request.forced_tool and not refused["forcing"]:
+                refused["forcing"], kind = True, "server"
+            elif files > refused["files"]:
+                refused["files"], kind = files, "server"
+            else:
+                refused.update(files=-1, forcing=False)
+        raise ModelError(kind, text, retry_after_seconds=wait)
+
+    async def _ask(self, request: ModelRequest, files_refused_through: int, is_forcing_refused: bool) -> Answer:
+        settings: Any = dict(self._settings)
+        if request.max_output_tokens:
+            settings["max_tokens"] = request.max_output_tokens
+        if request.tools and request.tool_choice == "none":
+            settings["tool_choice"] = "none"
+        elif request.forced_tool and not is_forcing_refused:
+            settings["tool_choice"] = [request.forced_tool]
+        parameters = models.ModelRequestParameters(
+            function_tools=[
+                tools.ToolDefinition(
+                    name=each.name, description=each.description, parameters_json_schema=each.parameters
+                )
+                for each in request.tools
+            ]
+        )
+        history = self._history(request, files_refused_through)
+        async with direct.model_request_stream(
+            self._wrapped, history, model_settings=settings, model_request_parameters=parameters, instrument=False
+        ) as stream:
+            async for event in stream:
+                _show(event, request)
+        return _answer(stream.get())
+
+    def _history(self, request: ModelRequest, files_refused_through: int) -> list[Any]:
+        """Requests and responses in strict turns, with a request first and last."""
+        turns, said = list[Any](), list[Any]()
+        for message in request.messages:
+            shows_files = message.seq > files_refused_through
+            if message.role != "assistant":
+                text = marked(message.text) if message.role == "system" else message.text
+                said.append(messages.UserPromptPart([text, *_contents(attachments_of(message), shows_files)]))
+            elif parts := list(self._reply(message)):
+                turns += [_request(said, "(The conversation begins.)" if not turns else "Continue."), _response(parts)]
+                said = list(self._results(message, shows_files))
+        if request.reminder:
+            said.append(messages.UserPromptPart(marked(request.reminder)))
+        return [*turns, _request(said, "Continue.", request.system or None)]
+
+    def _reply(self, message: Message) -> Iterator[Any]:
+        """Reasoning and signatures go back only to the model that made them."""
+        for part in message.parts:
+            stored = getattr(part, "opaque", None) if message.model == self.name else None
+            kept = {name: value for name, value in (stored or {}).items() if name in _KEPT}
+            if isinstance(part, TextPart) and part.text.strip():
+                yield messages.TextPart(part.text, **kept)
+            elif isinstance(part, ReasoningPart) and kept:
+                yield messages.ThinkingPart(part.text, **kept)
+            elif isinstance(part, ToolPart):
+                yield messages.ToolCallPart(_name(part), part.arguments, _wire_id(part), **kept)
+
+    def _results(self, message: Message, shows_files: bool) -> Iterator[Any]:
+        calls = [part for part in message.parts if isinstance(part, ToolPart)]
+        for call in calls:
+            outcome: Any = "success" if call.status == "succeeded" else "failed"
+            yield messages.ToolReturnPart(_name(call), result_text(call), _wire_id(call), outcome=outcome)
+        for call in calls:
+            if call.files:
+                contents = _contents(list(call.files), shows_files)
+                yield messages.UserPromptPart([f"The files of the call {_wire_id(call)}:", *contents])
+
+
+def _request(parts: list[Any], filler: str, instructions: str | None = None) -> Any:
+    return messages.ModelRequest(parts or [messages.UserPromptPart(filler)], instructions=instructions)
+
+
+def _response(parts: list[Any]) -> Any:
+    return messages.ModelResponse(parts, provider_name=next(filter(None, (each.provider_name for each in parts)), None))
+
+
+def _contents(files: list[Attachment], is_shown: bool) -> Iterator[Any]:
+    for each in files:
+        if isinstance(each, FilePart) and each.media_type != PDF:
+            yield as_prose(each)
+        else:
+            yield (
+                messages.BinaryContent(base64.b64decode(each.data), media_type=each.media_type)
+                if is_shown
+                else _LEFT_OUT
+            )
+
+
+def _name(call: ToolPart) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", call.name[:64]) or "unnamed"
+
+
+def _wire_id(call: ToolPart) -> str:
+    """Nine alphanumerics, which every provider takes."""
+    return base64.b32encode(hashlib.blake2s(call.id.encode()).digest())[:9].decode()
+
+
+def _show(event: Any, request: ModelRequest) -> None:
+    item = event.part if isinstance(event, messages.PartStartEvent) else getattr(event, "delta", None)
+    text = getattr(item, "content", None) or getattr(item, "content_delta", None)
+    if text and isinstance(item, messages.TextPart | messages.TextPartDelta):
+        request.live.text(text)
+    elif text and isinstance(item, messages.ThinkingPart | messages.ThinkingPartDelta):
+        request.live.reasoning(text)
+    else:
+        request.live.progress()
+
+
+def _answer(response: Any) -> Answer:
+    parts: list[TextPart | ReasoningPart | Call] = []
+    for part in response.parts:
+        opaque: JsonObject | None = {name: value for name in _KEPT if (value := getattr(part, name, None))} or None
+        if isinstance(part, messages.TextPart):
+            parts.append(TextPart(part.content, opaque=opaque))
+        elif isinstance(part, messages.ThinkingPart):
+            parts.append(ReasoningPart(part.content, opaque))
+        elif isinstance(part, messages.ToolCallPart):
+            parts.append(Call(part.tool_name, part.args or {}, opaque))
+    used = response.usage
+    usage = Usage(used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens)
+    return Answer(tuple(parts), response.finish_reason or "stop", usage if used.input_tokens else None)
+
+
+def _kind_of(error: Exception) -> ModelErrorType:
+    known = next((kind for base, kind in _KINDS.items() if isinstance(error, base)), None)
+    if isinstance(error, exceptions.ModelHTTPError) and known in (None, "invalid_request"):
+        return reported(str(error.body), error.status_code).type
+    return known or "server"

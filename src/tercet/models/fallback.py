@@ -1,0 +1,83 @@
+"""Several models that stand in for each other."""
+
+import math
+from collections.abc import Sequence
+
+import trio
+
+from tercet.models.model import Model
+from tercet.schema.errors import InvalidParams
+
+PASSED_OVER_SECONDS = 30
+MAX_PASSED_OVER_SECONDS = 600
+_OF_THE_REQUEST = ("invalid_request", "context_overflow")
+
+
+class Fallback:
+    """Models to try in order, as strings or objects. Give it wherever an agent or a runtime takes its model.
+
+    After a failure the next is tried as a new step. One that failed is passed over for 30 seconds.
+    """
+
+    def __init__(self, *models: "str | Model | Fallback") -> None:
+        flat = [inner for each in models for inner in (each.models if isinstance(each, Fallback) else (each,))]
+        if not flat:
+            raise InvalidParams("a Fallback needs models: write Fallback(first, second)")
+        for each in flat:
+            check_model(each, "each model of a Fallback")
+        self.models: tuple[str | Model, ...] = tuple(flat)
+
+    def __repr__(self) -> str:
+        return f"Fallback({', '.join(repr(getattr(each, 'name', each)) for each in self.models)})"
+
+
+def check_model(model: object, field: str) -> None:
+    if isinstance(model, Fallback) or (isinstance(model, str) and model.strip()):
+        return
+    if isinstance(model, type) or not callable(getattr(model, "stream", None)) or not hasattr(model, "name"):
+        raise InvalidParams(
+            f"{field} must be a string such as 'openai/NAME', or have `name` and `stream`, not {model!r:.80}"
+        )
+
+
+class Rotation:
+    """A runtime's knowledge of which of a Fallback's models have failed lately."""
+
+    def __init__(self, models: Sequence[Model]) -> None:
+        self.models = models
+        self.passed_over_until = [-math.inf for _ in models]
+
+
+class Attempts:
+    """One session's way through a rotation, since its last answer."""
+
+    def __init__(self, rotation: Rotation) -> None:
+        self._rotation = rotation
+        self.reset()
+
+    def reset(self) -> None:
+        self._failures = [0.0 for _ in self._rotation.models]
+        self._not_before = [-math.inf for _ in self._failures]
+
+    def next_model(self) -> Model:
+        return self._rotation.models[self._next()]
+
+    def fail(self, model: Model, kind: str, asked_seconds: float, *, is_passing: bool) -> tuple[float, float]:
+        """Returns how often the next model has failed, infinitely if for good, and how long it asked to wait."""
+        now = trio.current_time()
+        for index, each in enumerate(self._rotation.models):
+            if each is model:
+                self._failures[index] += 1 if is_passing else math.inf
+                self._not_before[index] = now + asked_seconds
+                if kind not in _OF_THE_REQUEST:
+                    seconds = min(max(PASSED_OVER_SECONDS, asked_seconds), MAX_PASSED_OVER_SECONDS)
+                    self._rotation.passed_over_until[index] = now + seconds
+        index = self._next()
+        return self._failures[index], max(self._not_before[index] - now, 0)
+
+    def _next(self) -> int:
+        now, until = trio.current_time(), self._rotation.passed_over_until
+        return min(
+            range(len(until)),
+            key=lambda index: (self._failures[index], not self._failures[index] and until[index] > now),
+        )

@@ -1,0 +1,76 @@
+"""`tercet.model`: a provider's model as an object."""
+
+from functools import partial
+from typing import TypedDict, Unpack
+
+import trio
+
+from tercet.bridge.loops import run_on
+from tercet.models.model import Answer, Model, ModelError, ModelRequest
+from tercet.models.resolver import AssumedKeys, Models, ModelSettings
+from tercet.schema.errors import InvalidParams
+from tercet.schema.json import JsonObject
+from tercet.schema.money import Price
+
+
+class Settings(TypedDict, total=False):
+    base_url: str | None
+    api_key_env: str | None
+    context_window: int | None
+    max_output_tokens: int | None
+    options: JsonObject
+    price: Price | None
+
+
+class ProvidedModel:
+    """Each runtime makes the real model from the settings, with its own connections."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        self.settings, self.name = settings, settings.model
+        keys = AssumedKeys({settings.api_key_env: "assumed"} if settings.api_key_env else {})
+        checked = Models(environ=keys).adopt(settings)
+        self.context_window, self.max_output_tokens, self.price = (
+            getattr(checked, name, None) for name in ("context_window", "max_output_tokens", "price")
+        )
+
+    def __repr__(self) -> str:
+        return f"<model {self.name}>"
+
+    async def stream(self, request: ModelRequest) -> Answer:
+        if request._home is not None:
+            loop, models = request._home
+            return await run_on(loop, partial(self._stream, models, request))
+        if trio.lowlevel.in_trio_task():
+            return await self._stream_alone(request)
+        import asyncio
+
+        return await asyncio.to_thread(trio.run, self._stream_alone, request)
+
+    async def _stream(self, models: Models, request: ModelRequest) -> Answer:
+        try:
+            model = models.adopt(self.settings)
+        except InvalidParams as error:
+            raise ModelError("authentication", str(error)) from None
+        return await model.stream(request)
+
+    async def _stream_alone(self, request: ModelRequest) -> Answer:
+        models = Models()
+        try:
+            return await self._stream(models, request)
+        finally:
+            await models.aclose()
+
+
+def model(name: str, **settings: Unpack[Settings]) -> Model:
+    """A provider's model, such as `anthropic/NAME`, as an object that a program can wrap or put in a `Fallback`.
+
+    It takes the fields of `ModelSettings`, and works on any loop. Its key is read when a runtime opens.
+
+    Raises:
+        InvalidParams: The name or a setting is wrong.
+    """
+    if unknown := settings.keys() - Settings.__annotations__.keys():
+        raise InvalidParams(f"unknown setting {min(unknown)!r} (known: {', '.join(Settings.__annotations__)})")
+    if not isinstance(name, str):
+        raise InvalidParams(f"a model's name must be a string such as 'openai/NAME', not {name!r:.60}")
+    return ProvidedModel(ModelSettings(name, **settings))
