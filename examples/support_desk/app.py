@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import re
 from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request
+from fastapi import APIRouter, Body, Depends, FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse
 from shop import ACCOUNTS, Pool, open_pool
 
@@ -48,8 +50,24 @@ async def remind_me(note: str, hours: float, context: tercet.ToolContext[Pool]) 
     return "The reminder is set."
 
 
+@dataclass
+class Ticket:
+    topic: Literal["refund", "delivery", "other"]
+    urgent: bool
+
+
+def without_cards(text: str) -> str:
+    return re.sub(r"\b\d(?:[ -]?\d){12,18}\b", "[card number]", text)
+
+
+MODEL = os.environ.get("DESK_MODEL", "demo")
+CAP = tercet.Budget(tokens=200_000, steps=40)
+triage = tercet.Agent(
+    name="triage", model=MODEL, instructions="Sort this message.", output=Ticket, max_steps=3, budget=CAP
+)
 agent = tercet.Agent(
-    model=os.environ.get("DESK_MODEL", "demo"),
+    model=MODEL,
+    budget=CAP,
     instructions="You help a shop's customers with their orders.",
     tools=[my_orders, refund, ask_customer, remind_me],
     permissions={"refund": "ask"},
@@ -70,7 +88,7 @@ async def staff_only(request: Request) -> None:
 async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
     async with (
         open_pool("shop.sqlite3") as pool,
-        tercet.open_runtime("data", agents=[agent], deps=pool) as runtime,
+        tercet.open_runtime("data", agents=[agent, triage], deps=pool, redact=without_cards) as runtime,
         gateway.serving(runtime),
     ):
         yield {"runtime": runtime}
@@ -91,6 +109,12 @@ async def decide(request: Request, id: str, decision: Literal["approve", "declin
         await request.state.runtime.reply_permission(id, "once")
     else:
         await request.state.runtime.reply_permission(id, "reject", message="Staff declined the refund.")
+
+
+@staff.post("/triage")
+async def sort_message(request: Request, text: Annotated[str, Body(embed=True)]) -> Ticket:
+    session: tercet.SessionHandle = await request.state.runtime.create_session(agent="triage")
+    return (await session.wait((await session.prompt(text)).id)).value_as(Ticket)
 
 
 async def refusal(request: Request, error: Any) -> JSONResponse:
