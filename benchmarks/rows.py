@@ -32,9 +32,11 @@ class Sizes:
     messages: int = 20_000
     timers: int = 10_000
     idle_seconds: float = 10
+    forked_turns: int = 5000
+    searched_messages: int = 100_000
 
 
-TINY = Sizes(3, 4, 2, 20, 10, 10, 4, 3, 0.01, 10, 100, 10, 0.05)
+TINY = Sizes(3, 4, 2, 20, 10, 10, 4, 3, 0.01, 10, 100, 10, 0.05, 20, 1000)
 
 
 class Bench:
@@ -82,6 +84,17 @@ class Bench:
     def timers(self) -> Round:
         sizes = {"few": self._sizes.timers // 10, "many": self._sizes.timers}
         return {name: self._probe("waiting", stage="fire", **self._park(calls)) for name, calls in sizes.items()}
+
+    def fork(self) -> Round:
+        sizes = {"few": self._sizes.forked_turns // 10, "many": self._sizes.forked_turns}
+        return {name: self._probe("history", stage="fork", turns=turns) for name, turns in sizes.items()}
+
+    def search(self) -> Round:
+        sizes = self._sizes
+        counts = {"few": sizes.searched_messages // 10, "many": sizes.searched_messages}
+        indexing = self._probe("history", stage="indexing", sessions=sizes.many_sessions, turns=sizes.many_turns)
+        searches = {name: self._probe("history", stage="search", messages=count) for name, count in counts.items()}
+        return {"indexing": indexing, **searches}
 
     def streams(self) -> Round:
         sizes = self._sizes
@@ -162,6 +175,8 @@ ROWS = {
     "recovery": Row(Bench.recovery),
     "parked": Row(Bench.parked),
     "timers": Row(Bench.timers),
+    "fork": Row(Bench.fork),
+    "search": Row(Bench.search),
     "streams": Row(Bench.streams),
     "state": Row(Bench.state),
     "actors": Row(Bench.actors, (PYKKA,)),

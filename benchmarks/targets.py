@@ -95,10 +95,24 @@ def _timers(results: Results) -> Iterator[Verdict]:
     return _tenfold(results, "timers", f"{timers:,} timers due at once, against {timers // 10:,}")
 
 
-def _tenfold(results: Results, row: str, measure: str) -> Iterator[Verdict]:
+def _fork(results: Results) -> Iterator[Verdict]:
+    turns = results.sizes.forked_turns
+    return _tenfold(results, "fork", f"Forking {turns:,} turns, against {turns // 10:,}")
+
+
+def _search(results: Results) -> Iterator[Verdict]:
+    count = results.sizes.searched_messages
+    yield from _tenfold(results, "search", f"A rare word among {count:,} messages, against {count // 10:,}", 2)
+    plain, indexed = (results.median("search", "indexing", f"{name}_seconds") for name in ("plain", "indexed"))
+    cost, first = 1 - plain / indexed, duration(results.median("search", "many", "first_seconds"))
+    result = f"{cost:.0%} of the turn rate (a first search indexes {count:,} messages in {first})"
+    yield Verdict("The cost of indexing", result, "under 10%", cost < 0.1)
+
+
+def _tenfold(results: Results, row: str, measure: str, most: int = 12) -> Iterator[Verdict]:
     many, few = (results.median(row, subject, "seconds") for subject in ("many", "few"))
     result = f"{times(many / few)} ({duration(many)} against {duration(few)})"
-    yield Verdict(measure, result, f"at most {times(12)}", many <= 12 * few)
+    yield Verdict(measure, result, f"at most {times(most)}", many <= most * few)
 
 
 def _streams(results: Results) -> Iterator[Verdict]:
@@ -146,6 +160,8 @@ _RULES: dict[str, Callable[[Results], Iterator[Verdict]]] = {
     "recovery": _recovery,
     "parked": _parked,
     "timers": _timers,
+    "fork": _fork,
+    "search": _search,
     "streams": _streams,
     "state": _state,
 }

@@ -10,7 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 HALVES = (
-    ("single", "many", "growth", "websocket", "streams", "parked"),
+    ("single", "many", "growth", "websocket", "streams", "parked", "fork", "search"),
     ("asyncio", "owners", "restart", "recovery", "timers", "state", "actors"),
 )
 
@@ -40,7 +40,7 @@ def test_every_row_does_its_work_at_a_tiny_size(tmp_path):
     assert list(figures["actors"]) == ["tercet", "channel"]
     text = "".join(tables)
     assert text.count("| not judged") == 4
-    assert text.count("| held") + text.count("| **missed**") == 15
+    assert text.count("| held") + text.count("| **missed**") == 18
     assert not list(tmp_path.glob("bench-*"))
 
 

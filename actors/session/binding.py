@@ -38,7 +38,7 @@ class Binding:
         return self if self.attempts is None else evolve(self, model=self.attempts.next_model())
 
     def quote(self, input_tokens: int) -> Quote:
-        return Quote(input_tokens, output_limit_of(self.model), price_of(self.model, input_tokens))
+        return Quote(self.model.name, input_tokens, output_limit_of(self.model), price_of(self.model, input_tokens))
 
     def fits(self, state: SessionState) -> bool:
         return self.bound.agent.name == state.agent and self.pinned_model == state.pinned_model

@@ -17,11 +17,12 @@ from tercet.actors.session.services import Services
 from tercet.agents.location import BoundAgent
 from tercet.bridge.loops import Loop, current_loop
 from tercet.schema import events
-from tercet.schema.calls import ToolResult
+from tercet.schema.calls import FileChange, ToolResult
 from tercet.schema.json import copy_json, valid_text
 from tercet.schema.values import Progress
 from tercet.tools.durable import Durable
 from tercet.tools.tool import ToolContext
+from tercet.workspace import undo
 
 MAX_PROGRESS_CHARACTERS = 2**16
 STILL_UNKNOWN = "The effect of the earlier attempt may still have happened."
@@ -92,11 +93,14 @@ class Calls:
     ) -> None:
         name, loop, redactor = state.part(call.id).name, current_loop(), self._services.locations.redactor
         output = _LiveOutput(loop, lambda text: self._services.hub.progressed(Progress(state.id, call.id, text)))
-        context = evolve(context, _show=output.add, _durable=Durable(call.id, run, loop, redactor) if run else None)
+        durable, changes = Durable(call.id, run, loop, redactor) if run else None, list[FileChange]()
+        context = evolve(context, _show=output.add, _durable=durable, _keep=changes.append)
         try:
             # The tool gets a copy: the part's own arguments are stored again when the call settles.
             arguments, is_corrected = copy_json(state.arguments(call)), call.corrected is not None and not call.has_run
             result = await bound.toolbox.run(name, arguments, context, is_corrected=is_corrected)
+            if changes:
+                result = evolve(result, change=undo.redacted(changes[0], redactor))
             is_repeat = call.repeats or (call.id in self.reruns and not call.durable)
             if result.failed and not (result.unknown or result.is_verdict) and is_repeat:
                 result = evolve(result, text=f"{result.text}\n{STILL_UNKNOWN}", unknown=True)

@@ -210,6 +210,10 @@ class Drain:
         state, tools, misfit = await make_room(binding, self._state, must_compact, partial(self._commit, plan=None))
         if self._is_at_boundary(binding):
             quote = binding.quote(binding.sizes(state, tools).total + REMINDER_TOKENS)
+            rest = budget.left(state, plan.budget)
+            is_refused = rest is not None and isinstance(budget.reserve(rest, quote), Failure)
+            if is_refused and binding.attempts and binding.attempts.rule_out(binding.model):
+                return
             await self._start_step(evolve(plan, context=None, quote=quote))
             self._room_made = (tools, misfit) if self._state.step else None
 

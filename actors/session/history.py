@@ -4,7 +4,7 @@ import trio
 from attrs import evolve
 
 from tercet.actors.session.lending import Lent, copy_message, copy_spec
-from tercet.actors.session.machine.fold import COMPACTION_PART, CONTEXT_PART
+from tercet.actors.session.machine.fold import COMPACTION_PART, CONTEXT_PART, IMPORTED_PART
 from tercet.actors.session.machine.state import SessionState
 from tercet.actors.storage import queries
 from tercet.actors.storage.store import Store
@@ -24,14 +24,14 @@ class History:
         self.baseline = ""
         self.lent_messages, self.lent_tools = Lent(copy_message), Lent(copy_spec)
         self.memo: dict[str, object] = {}
-        self._epoch: tuple[str, int, int] | None = None
+        self._epoch: tuple[str, int, int, int] | None = None
         self._read_through = 0
         self._prompt: tuple[str, int, events.PromptAdmitted] | None = None
         self._context: tuple[str, int, dict[str, str]] | None = None
 
     async def refresh(self, store: Store, state: SessionState) -> None:
         """Reads on to the last message that has settled in `state`. Settled messages never change."""
-        if self._epoch != (state.log_id, state.compaction_seq, state.baseline_seq):
+        if self._epoch != _epoch_of(state):
             await self._start_over(store, state)
         last_seq = state.settled_seq
         while self._read_through < last_seq:
@@ -67,13 +67,18 @@ class History:
             self.summary, self._read_through = data.summary, data.through_seq
             part = TextPart(SUMMARY_HEADING + data.summary, COMPACTION_PART)
             self.messages.append(Message(data.message_id, data.through_seq, "system", (part,)))
-        self._epoch = (state.log_id, state.compaction_seq, state.baseline_seq)
+        self._epoch = _epoch_of(state)
+
+
+def _epoch_of(state: SessionState) -> tuple[str, int, int, int]:
+    return state.log_id, state.compaction_seq, state.baseline_seq, state.revert_seq
 
 
 def _is_sent(message: Message, state: SessionState) -> bool:
     if message.role == "system":
         # An update from before the baseline is already in it.
         [part] = message.parts
-        return isinstance(part, TextPart) and part.id == CONTEXT_PART and message.seq > state.baseline_seq
+        kind = part.id if isinstance(part, TextPart) else None
+        return kind == IMPORTED_PART or (kind == CONTEXT_PART and message.seq > state.baseline_seq)
     # The user has seen the text of a step that they interrupted. A failed step's is kept, but not sent again.
     return message.error is None or (message.error.type == "interrupted" and bool(message.text.strip()))

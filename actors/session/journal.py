@@ -175,7 +175,8 @@ class Run:
         self._children += len(texts)
         if (entry := self._entry(index)) is None:
             children = [evolve(child, child_id=self._child_id(index, n)) for n, child in enumerate(children)]
-            parent = self._services.locations.agents.get(self._state.step_agent or self._state.agent)
+            agents, state = self._services.locations.agents, self._state
+            parent = agents.get(state.step_agent or state.agent) or agents.get(state.agent)
             parked = events.ToolParked(self._call.id, "child", name)
             await self._finish(Parking(parked, tuple(children), parent.budget if parent else None))
         elif len(entry.outcomes) != len(texts):

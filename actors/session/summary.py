@@ -46,10 +46,11 @@ async def compact(
     request_tokens = window // 2 if window else max(sizes.total // 2, 4000)
     draft = _Draft("" if count == 1 else history.summary, older, request_tokens, sizes.summary_tokens(window, count))
     services, name = binding.services, binding.model.name
+    before: events.CompactionContinued | None = None
     for requests_left in range(MAX_SUMMARY_REQUESTS, 0, -1):
         prompt = draft.prompt(requests_left)
         quote = binding.quote(tokens_of(prompt) + len(INSTRUCTIONS) // BYTES_PER_TOKEN)
-        started = await record(Summarise(name, binding.bound.agent.budget, quote))
+        started = await record(Summarise(binding.bound.agent.budget, quote, before))
         if started.claim.owner is None:
             raise Stale
         if not started.summarising:
@@ -70,11 +71,12 @@ async def compact(
                 MessageId.create(), draft.summary, older[-1].seq, exchange.usage, exchange.cost
             )
             return await record(Compacting(ended, await binding.observe_context(state, rebase=True)))
-        await record(Compacting(events.CompactionContinued(exchange.usage, failure, cost=exchange.cost)))
+        before = events.CompactionContinued(exchange.usage, failure, cost=exchange.cost)
     too_small = ModelError(
         "context_overflow", f"{binding.model.name} could not summarise the history: its window is too small"
     )
-    await record(Compacting(events.CompactionFailed(failure_of(too_small, services.locations.redactor))))
+    failure = failure_of(too_small, services.locations.redactor)
+    await record(Compacting(events.CompactionFailed(failure, exchange.usage, exchange.cost)))
     return too_small
 
 

@@ -18,7 +18,8 @@ from tercet.actors.session.machine.state import SessionState
 from tercet.actors.storage import blobs, keyed_state, queries
 from tercet.actors.storage.cache.hot import Entry
 from tercet.actors.storage.engines.database import Sql
-from tercet.actors.storage.projections import PROJECTIONS, SESSION_TABLES, Rows
+from tercet.actors.storage.projections import PROJECTIONS, SESSION_TABLES, Rows, head_row
+from tercet.actors.storage.search import index
 from tercet.schema.errors import Damaged, TercetError
 from tercet.schema.events import Record
 from tercet.schema.messages import Failure
@@ -44,7 +45,7 @@ class Operation(Request[T], abc.ABC):
 
 class Batch:
     def __init__(self, sql: Sql, now: str, placement: "Placement") -> None:
-        self.sql, self.now = sql, now
+        self.sql, self.now, self.dialect = sql, now, placement.database.dialect
         self.states: dict[str, SessionState] = {}
         self.committed: list[tuple[Change, list[Record]]] = []
         self.deleted: list[str] = []
@@ -62,6 +63,8 @@ class Batch:
         self.addressed: set[str] = set()
         """The sessions that it has written sends to."""
         self.damaged: dict[str, Damaged] = {}
+        self.staged: set[str] = set()
+        """Ids that have the first pieces of a session, and so no session."""
 
     def run(self, requests: Sequence[Request[Any]]) -> None:
         self._load(requests)
@@ -90,6 +93,8 @@ class Batch:
         before = self.states.get(state.id)
         records: list[Record] = []
         if change.events or state != before:
+            if state.id in self.staged:
+                self.wipe(state.id)
             records, self.heads[state.id] = self._rows.add(change, new=before is None)
             self.states[state.id] = state
         self.committed.append((change, records))
@@ -129,12 +134,30 @@ class Batch:
     def delete(self, session_id: str) -> None:
         self.flush()
         self._tell_relatives(session_id)
-        blobs.release(self.sql, session_id, self._placement.lock_blobs)
-        self._clear(session_id, (*SESSION_TABLES, "send"))
+        self.wipe(session_id)
         self._signal_uses = {place: use for place, use in self._signal_uses.items() if place[0] != session_id}
         self._admissions = {id: used for id, used in self._admissions.items() if used.session_id != session_id}
         self.heads[session_id] = None
         self.deleted.append(session_id)
+
+    def wipe(self, session_id: str) -> None:
+        self.flush()
+        blobs.release(self.sql, session_id, self._placement.lock_blobs)
+        index.forget(self.sql, self.dialect, session_id)
+        self._clear(session_id, (*SESSION_TABLES, "send"))
+        self.staged.discard(session_id)
+
+    def write(self, rows: Rows, whole: SessionState | None = None) -> None:
+        """Rows that were made outside the writer. With `whole`, they are the last of that new session."""
+        self.flush()
+        rows.write(self.sql, self._placement.lock_blobs)
+        if whole is not None:
+            self.staged.discard(whole.id)
+            self.states[whole.id], self.heads[whole.id] = whole, head_row(whole)
+            self.committed.append((Change(whole, self.now), []))
+
+    def lock(self, session_ids: Sequence[str]) -> None:
+        self._placement.lock_heads(self.sql, session_ids)
 
     def flush(self) -> None:
         self._rows.write(self.sql, self._placement.lock_blobs)
@@ -191,7 +214,11 @@ class Batch:
             except Damaged as error:
                 self.damaged[id] = error
         if absent := [id for id in session_ids if id not in self.states and id not in self.damaged]:
-            self.damaged |= {id: queries.damaged(id) for id in queries.headless(self.sql, absent)}
+            for id in queries.headless(self.sql, absent):
+                if queries.is_staged(self.sql, id):
+                    self.staged.add(id)
+                else:
+                    self.damaged[id] = queries.damaged(id)
         self._foreign_owners = placement.foreign_owners(self.sql, self.states.values())
 
     def _decide(self, command: Any) -> object:

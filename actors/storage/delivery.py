@@ -66,6 +66,10 @@ def _deliver(batch: Batch, row: Row) -> None:
     try:
         with queries.reading(session_id):
             message = codec.decode(data, sends.KINDS[kind])
+        if isinstance(message, sends.Unstage):
+            if session_id not in batch.states:
+                batch.wipe(session_id)
+            return
         change = batch.change(session_id, create=isinstance(message, sends.StartChild))
         message = _completed(batch, change, message)
         DELIVERIES[type(message)](change, message)

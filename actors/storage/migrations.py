@@ -13,12 +13,17 @@ _WORDS: dict[Dialect, dict[str, str]] = {
         "clustered": "WITHOUT ROWID",
         "random": "lower(hex(randomblob(16)))",
         "call_id": "CASE WHEN json_valid(e.data) THEN json_extract(e.data, '$.call_id') END",
+        "search_key": "id INTEGER PRIMARY KEY",
+        # The first search makes the FTS5 table, so that a host's SQLite needs FTS5 only for that.
+        "search_index": "SELECT 1",
     },
     "postgres": {
         "key": 'TEXT COLLATE "C"',
         "clustered": "",
         "random": "replace(gen_random_uuid()::text, '-', '')",
         "call_id": """substring(e.data FROM '"call_id":"([^"]+)"')""",
+        "search_key": "words TSVECTOR NOT NULL",
+        "search_index": "CREATE INDEX search_by_words ON search USING GIN (words)",
     },
 }
 _LIST_TABLES: dict[Dialect, str] = {
@@ -46,6 +51,9 @@ TABLES = frozenset(
         "send",
         "blob",
         "blob_use",
+        "file_change",
+        "search",
+        "unindexed",
     }
 )
 """What the migrations add up to."""
@@ -141,6 +149,19 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
             session_id {key} NOT NULL, hash {key} NOT NULL, PRIMARY KEY (session_id, hash)
         ) {clustered}""",
         "CREATE INDEX blob_use_by_hash ON blob_use (hash)",
+    ),
+    "20261230020000_history": (
+        """CREATE TABLE file_change (
+            session_id {key} NOT NULL, seq BIGINT NOT NULL, size BIGINT NOT NULL, data TEXT NOT NULL, content TEXT,
+            PRIMARY KEY (session_id, seq)
+        )""",
+        """CREATE TABLE search (
+            {search_key}, session_id {key} NOT NULL, seq BIGINT NOT NULL, message_id TEXT, time {key} NOT NULL,
+            UNIQUE (session_id, seq)
+        )""",
+        "{search_index}",
+        "CREATE TABLE unindexed (session_id {key} PRIMARY KEY, after_seq BIGINT NOT NULL) {clustered}",
+        "INSERT INTO unindexed (session_id, after_seq) SELECT id, 0 FROM session",
     ),
 }
 

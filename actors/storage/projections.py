@@ -9,14 +9,16 @@ from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.outcome import ending
 from tercet.actors.session.machine.sends import Sends
 from tercet.actors.session.machine.state import Head, Pending
-from tercet.actors.storage import blobs
+from tercet.actors.storage import blobs, file_changes
 from tercet.actors.storage.engines.database import Sql, SqlValue, insert
+from tercet.actors.storage.search.index import FOLLOWED
 from tercet.schema import codec, events
+from tercet.schema.calls import FileChange
 from tercet.schema.events import Record
 
 PROJECTIONS = ("session_input", "message", "permission", "wait", "signal")
-SESSION_TABLES = ("event", *PROJECTIONS, "tool_output", "blob_use")
-_WITH_FILES = (events.PromptAdmitted.tag, events.ToolSucceeded.tag)
+SESSION_TABLES = ("event", *PROJECTIONS, "tool_output", "blob_use", "file_change", "unindexed")
+_WITH_FILES = (events.PromptAdmitted.tag, events.ToolSucceeded.tag, events.MessageCopied.tag)
 _SESSION = "INSERT INTO session (id, created_at, status, seq, owner, state, owned_by, parent_id)"
 INPUT_COLUMNS = "admitted_seq, id, delivery, synthetic, state, promoted_seq, has_metadata, due_seq"
 _INPUT = f"INSERT INTO session_input (session_id, {INPUT_COLUMNS})"
@@ -40,6 +42,9 @@ class Rows:
         self.consumed: list[tuple[str, int]] = []
         self.sends: Sends = {}
         self.blobs: dict[str, blobs.Blobs] = {}
+        self.reverted: list[tuple[str, int, int]] = []
+        self.file_changes: list[tuple[str, int, str, FileChange]] = []
+        self.unindexed: dict[str, int] = {}
 
     def add(self, change: Change, *, new: bool) -> tuple[list[Record], str]:
         """Returns the change's records and its encoded state. If encoding fails, it has added nothing."""
@@ -70,6 +75,8 @@ class Rows:
                     record.checksum(),
                 )
             )
+            if record.tag in FOLLOWED:
+                self.unindexed.setdefault(id, record.seq - 1)
         if found:
             self.blobs.setdefault(id, {}).update(found)
         sessions = self.new_sessions if new or id in self.new_sessions else self.sessions
@@ -94,6 +101,8 @@ class Rows:
             if promoted_seq is not None:
                 # A user message is its input's admission, so the prompt is stored once.
                 self.messages[id, promoted_seq] = (id, promoted_seq, None, pending.admitted_seq, None)
+        if change.copied or change.reverted or change.file_changes:
+            self._add_history(change)
         for seq, permission_id, time in change.asked:
             self.permissions.append((permission_id, id, seq, time))
         self.replies += change.replied
@@ -108,6 +117,16 @@ class Rows:
             # As JSON, because PostgreSQL's text cannot hold NUL.
             self.outputs.append((id, call_id, orjson.dumps(whole).decode()))
         return records, head
+
+    def _add_history(self, change: Change) -> None:
+        id = change.state.id
+        for seq, message_id in change.copied:
+            self.messages[id, seq] = (id, seq, message_id, seq, None)
+        for seqs in change.reverted:
+            self.reverted.append((id, seqs.start, seqs.stop))
+            for seq in seqs:
+                self.messages.pop((id, seq), None)
+        self.file_changes += [(id, *each) for each in change.file_changes]
 
     def write(self, sql: Sql, lock_blobs: blobs.Lock | None = None) -> None:
         # New rows are plain inserts, so that a race between nodes fails instead of overwriting. They go in
@@ -140,6 +159,13 @@ class Rows:
             sql.execute("UPDATE permission SET reply = ? WHERE id = ?", (reply, permission_id))
         for output in self.outputs:
             sql.execute("INSERT INTO tool_output (session_id, call_id, output) VALUES (?, ?, ?)", output)
+        insert(
+            sql, "INSERT INTO unindexed (session_id, after_seq)", [*self.unindexed.items()], "ON CONFLICT DO NOTHING"
+        )
+        for reverted in self.reverted:
+            sql.execute("DELETE FROM message WHERE session_id = ? AND seq >= ? AND seq < ?", reverted)
+        for file_change in self.file_changes:
+            file_changes.add(sql, *file_change)
         if self.blobs:
             blobs.write(sql, self.blobs, lock_blobs)
         if self.waits or self.signals or self.sends:

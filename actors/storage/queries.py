@@ -6,8 +6,9 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 import orjson
+from attrs import evolve
 
-from tercet.actors.session.machine import outcome
+from tercet.actors.session.machine import outcome, sends
 from tercet.actors.session.machine.fold import Admission, user_message
 from tercet.actors.session.machine.state import Claim, Head, KeptSignal, Pending, SessionState
 from tercet.actors.storage import blobs
@@ -66,6 +67,10 @@ def headless(sql: Sql, session_ids: Sequence[str]) -> list[str]:
     lost = "NOT EXISTS (SELECT 1 FROM session WHERE session.id = event.session_id)"
     statement = f"SELECT session_id FROM event WHERE session_id IN ({{keys}}) AND seq = 1 AND {lost}"
     return [id for (id,) in select_in(sql, statement, session_ids)]
+
+
+def is_staged(sql: Sql, session_id: str) -> bool:
+    return bool(one(sql.execute("SELECT 1 FROM send WHERE session_id = ? AND key = ?", (session_id, sends.STAGING))))
 
 
 def state(sql: Sql, session_id: str) -> SessionState:
@@ -138,6 +143,8 @@ def admissions(sql: Sql, message_ids: Sequence[str]) -> dict[str, Admission]:
     )
     found = {}
     for id, session_id, seq, data, input_state in rows:
+        if id in found and input_state is None:  # A fork's copy of that input.
+            continue
         # An id whose prompt cannot be read is still in use.
         found[id] = Admission(session_id, seq, None)
         with suppress(Damaged), reading(session_id):
@@ -171,7 +178,7 @@ def messages(sql: Sql, session_id: str, after: int, limit: int) -> tuple[list[Me
     with reading(session_id):
         rows, more = page_of(sql.execute(statement, (session_id, after, limit + 1)), limit)
         return [
-            user_message(seq, codec.decode(_verified(sql, *event).data, events.PromptAdmitted))
+            _message_in(_verified(sql, *event), seq)
             if admitted
             else codec.decode(blobs.put_back(sql, session_id, event[-1]), Message)
             for seq, admitted, *event in rows
@@ -271,6 +278,12 @@ def whole_output(sql: Sql, session_id: str, call_id: str) -> str | None:
         return orjson.loads(row[0]) if row else None
 
 
+def _message_in(record: Record, seq: int) -> Message:
+    if record.tag == events.MessageCopied.tag:
+        return evolve(codec.decode(record.data, events.MessageCopied).message, seq=seq)
+    return user_message(seq, codec.decode(record.data, events.PromptAdmitted))
+
+
 def _verified(sql: Sql, checksum: int | None, *columns: Any) -> Record:
     record = Record(*columns)
     record.data = blobs.put_back(sql, record.session_id, record.data)
@@ -287,7 +300,8 @@ def _row(sql: Sql, session_id: str) -> str:
 
 def _decode_outcome(text: str) -> Outcome | None:
     data = orjson.loads(text)
-    kind = events.StatusChanged if "status" in data else events.StepEnded if "finish" in data else events.AnswerAccepted
+    kinds = {"status": events.StatusChanged, "finish": events.StepEnded, "before": events.Reverted}
+    kind = next((kind for field, kind in kinds.items() if field in data), events.AnswerAccepted)
     return outcome.decided_by(codec.load(data, kind))
 
 

@@ -13,13 +13,13 @@ from tercet.gateway.client.dial import Address
 from tercet.gateway.client.state import RemoteState
 from tercet.gateway.client.transport import RemoteTransport, given
 from tercet.schema import codec
-from tercet.schema.api import Handles
 from tercet.schema.errors import InvalidParams
 from tercet.schema.json import Json, JsonObject
+from tercet.schema.maintenance import HandlesAndLogs
 from tercet.schema.values import ActorStatistics
 
 
-class Client(Handles):
+class Client(HandlesAndLogs):
     """Sessions behind a gateway. It implements `Sessions`, which documents those methods."""
 
     def __init__(self, connection: Connection) -> None:

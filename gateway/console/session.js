@@ -93,7 +93,7 @@ const FOLDS = {
     const input = session.inputs.get(id);
     session.inputs.delete(id);
     session.unanswered = true;
-    if (input?.synthetic) mark(session, "play", "Tercet asked the model to continue", { detail: input.text });
+    if (input?.synthetic) mark(session, "play", "Tercet asked the model to continue", { id, detail: input.text });
     else if (input) session.items.push(input);
   },
   "prompt.cancelled"(session, { id }) {
@@ -182,6 +182,24 @@ const FOLDS = {
     addUsage(session, bill);
     const note = "From here on, the model sees a summary in place of older messages.";
     mark(session, "fold", "History compacted", { note, detail: summary });
+  },
+  "message.copied"(session, { message }, time) {
+    const { id, role, parts, files, error, synthetic } = message;
+    const text = parts.filter((part) => part.type === "text").map((part) => part.text).join("");
+    if (role === "system" || synthetic) return mark(session, "lines", "System message", { detail: text });
+    session.unanswered = role === "user";
+    if (role === "user") {
+      const images = parts.filter((part) => part.type === "image");
+      return session.items.push({ type: "prompt", id, text, images, files, time });
+    }
+    const shown = parts.map((part) => (part.type === "tool" ? { ...part, output: part.output ?? part.error } : part));
+    session.items.push({ type: "step", id, open: false, error, parts: shown });
+  },
+  reverted(session, { before, unanswered = false }) {
+    const index = session.items.findLastIndex((item) => item.id === before);
+    if (index >= 0) session.items.length = index;
+    session.unanswered = unanswered;
+    mark(session, "again", "Reverted");
   },
   "recovery.exhausted"(session, { attempts }) {
     mark(session, "again", `Recovery stopped after ${count(attempts, "attempt")}`);

@@ -36,6 +36,7 @@ export class Transcript {
     }
     const items = session?.items ?? [];
     if (this.#following && items.length - this.#first > 2 * PAGE_ITEMS) this.#first = items.length - PAGE_ITEMS;
+    if (this.#first >= items.length) this.#first = Math.max(0, items.length - PAGE_ITEMS);
     byId("earlier").hidden = this.#first === 0;
     this.#show(items.slice(this.#first));
     this.#settle();

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         WaitEnded,
     )
     from tercet.schema.keyed_state import KeyedState
+    from tercet.schema.maintenance import Imported
     from tercet.schema.messages import Failure, FilePart, ImagePart, Message, ReasoningPart, TextPart, ToolPart, Usage
     from tercet.schema.money import Budget, Price
     from tercet.schema.values import (
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
         Event,
         EventPage,
         Grant,
+        Match,
         MessagePage,
         Outcome,
         OutputPage,
@@ -49,9 +51,11 @@ if TYPE_CHECKING:
         PermissionRequest,
         Progress,
         Receipt,
+        Restoration,
         Schedule,
         Session,
         SessionPage,
+        Skipped,
         StateEntry,
         User,
         Wait,
@@ -86,7 +90,9 @@ _HOMES = {
     "WaitEnded",
     "schema.messages": "Failure FilePart ImagePart Message ReasoningPart TextPart ToolPart Usage",
     "schema.values": "ActorStatistics Delta Event EventPage MessagePage Outcome OutputPage PendingInput "
-    "PermissionRequest Receipt Session SessionPage StateEntry User Grant Progress Schedule Wait",
+    "PermissionRequest Receipt Session SessionPage StateEntry User Grant Progress "
+    "Schedule Wait Match Restoration Skipped",
+    "schema.maintenance": "Imported",
     "runtime.runtime": "Runtime open_runtime run_runtime",
 }
 
@@ -112,9 +118,11 @@ __all__ = [
     "Gateway",
     "Grant",
     "ImagePart",
+    "Imported",
     "InvalidParams",
     "KeyedState",
     "LimitExceeded",
+    "Match",
     "McpServer",
     "Message",
     "MessagePage",
@@ -131,12 +139,14 @@ __all__ = [
     "Progress",
     "ReasoningPart",
     "Receipt",
+    "Restoration",
     "Runtime",
     "Schedule",
     "Session",
     "SessionHandle",
     "SessionPage",
     "Sessions",
+    "Skipped",
     "Sql",
     "SqlDriver",
     "StateEntry",

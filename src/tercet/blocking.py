@@ -20,7 +20,7 @@ import tercet
 from tercet.bridge.host import asyncio_thread
 from tercet.bridge.loops import ENDED, current_loop
 from tercet.runtime.settings import Options
-from tercet.schema import api, keyed_state
+from tercet.schema import api, keyed_state, maintenance
 from tercet.schema.errors import InvalidParams, Unavailable
 from tercet.schema.json import Json
 from tercet.schema.values import ActorStatistics, Delta, Event, Update
@@ -68,6 +68,8 @@ class SessionHandle(_Blocking):
     resume = _blocking(api.SessionHandle.resume)
     interrupt = _blocking(api.SessionHandle.interrupt)
     compact = _blocking(api.SessionHandle.compact)
+    revert = _blocking(api.SessionHandle.revert)
+    fork = _giving_handle(api.SessionHandle.fork)
     messages = _blocking(api.SessionHandle.messages)
     events = _blocking(api.SessionHandle.events)
     inputs = _blocking(api.SessionHandle.inputs)
@@ -126,6 +128,9 @@ class _Sessions(_Blocking):
     create_session = _giving_handle(api.Sessions.create_session)
     session = _giving_handle(api.Sessions.session)
     list_sessions = _blocking(api.Sessions.list_sessions)
+    search = _blocking(api.Sessions.search)
+    export_log = _blocking(maintenance.HandlesAndLogs.export_log)
+    import_log = _blocking(maintenance.HandlesAndLogs.import_log)
     permission_requests = _blocking(api.Sessions.permission_requests)
     reply_permission = _blocking(api.Sessions.reply_permission)
     waits = _blocking(api.Sessions.waits)

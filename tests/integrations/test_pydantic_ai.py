@@ -1,6 +1,7 @@
 """Pydantic AI's real SDKs against a provider on loopback. One test, since loading them takes seconds."""
 
 import asyncio
+import gc
 import json
 import subprocess
 import sys
@@ -81,6 +82,7 @@ def test_each_provider_gets_one_request_a_step_and_gemini_does_all_that_ours_do(
     ]
     with Provider(default=lambda _: refuse(503)) as failing, Provider(*script) as google:
         asyncio.run(main())
+    gc.collect()  # The SDKs leave their sockets to the collector, whose warnings would fail another test.
     first, second, third = [each.json for each in google.requests]
     assert len(failing.requests) == 3 and "Sort." in json.dumps(first["systemInstruction"])
     assert first["generationConfig"]["maxOutputTokens"] == 16_384 and "application/pdf" in json.dumps(first)

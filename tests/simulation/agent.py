@@ -47,6 +47,8 @@ def make_agents(world):
             raise trouble("the tool gave up")
         if world.chance(0.05):
             raise ValueError("the tool broke")
+        if world.has_history and world.chance(0.04):
+            return effect.result + "\n" * 2100
         return [effect.result, NOTES] if world.chance(0.05) else effect.result
 
     async def ordered(label: int, context: tercet.ToolContext) -> str:

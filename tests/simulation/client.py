@@ -51,6 +51,9 @@ class Client:
             self._signal_early: 2 * world.has_waits,
             self._prompt_for_later: 4 * world.has_timers,
             self._schedule: 2 * world.has_timers,
+            self._revert: 5 * world.has_history,
+            self._fork: 3 * world.has_history,
+            self._search: 2 * world.has_history,
         }
         async with trio.open_nursery() as nursery:
             for action in [self._prompt, *world.random.choices(list(weights), list(weights.values()), k=count)]:
@@ -139,6 +142,24 @@ class Client:
     async def _schedule(self, persist):
         self._has_schedule, id = True, self._world.random.choice(("often", "also"))
         await self._call(lambda session: session.schedule("It is time", id=id, cron="* * * * *"), persist)
+
+    async def _revert(self, persist):
+        async def revert_once_answered(id):
+            with self._watch("a revert"), contextlib.suppress(tercet.Conflict, tercet.NotFound, tercet.Unavailable):
+                await self._call(lambda session: session.wait(id))
+                await self._call(lambda session: session.revert(before=id), persist)
+
+        if self._receipts:
+            self._watchers.start_soon(revert_once_answered, self._world.random.choice(list(self._receipts)))
+
+    async def _fork(self, persist):
+        id, before = f"{self.id}-fork{next(self._numbers)}", self._world.random.choice((None, *self._receipts))
+        await self._world.pause(4)
+        with contextlib.suppress(tercet.Conflict, tercet.NotFound):
+            await self._call(lambda session: session.fork(before=before, id=id), persist)
+
+    async def _search(self, persist):
+        await self._world.call(lambda runtime: runtime.search("msg", owner=self._owner), persist=persist)
 
     async def _raise_budget(self, persist):
         limits = attrs.asdict(self._ledger.budgets[self.id])

@@ -25,6 +25,7 @@ from simulation.process import run_host
 from simulation.world import CrashPoint, Injected, World
 from support.actors import threads_inline
 from support.files import NOTES
+from support.history_invariants import is_sent, searchable, standing
 from support.invariants import Violation, violations
 from support.ledger import Ledger, Log, read_log
 from tercet.actors.storage.upkeep.check import problems
@@ -111,10 +112,10 @@ async def _run(world, data, disk):
 
 
 def _attend_child(world, clients, background, id, created):
-    if any(client.id == created["parent_id"] for client in clients):
+    if any(client.id == created.get("parent_id", created.get("forked_from")) for client in clients):
         clients.append(child := Client(world, id, background, created.get("owner")))
         background.start_soon(child.subscribe)
-        if not world.calm and world.chance(0.2):
+        if not world.calm and world.chance(0.2 if "parent_id" in created else 0.8):
             background.start_soon(child.meddle)
 
 
@@ -170,6 +171,9 @@ async def _inspect(world, clients, disk):
     logs = [await world.call(lambda runtime, id=id: read_log(runtime.session(id))) for id in ids]
     for log in logs:
         _check_requests(world, log)
+    matches = await world.call(lambda runtime: runtime.search("msg", limit=1000))
+    if {(each.session_id, each.message_id) for each in matches} != set(searchable(logs, "msg_")):
+        world.violate("search_follows_the_logs", f"it found {[each.message_id for each in matches]}")
     for client in clients:
         await client.check_state()
     for session_id, input_id, told in world.ledger.outcomes:
@@ -179,15 +183,18 @@ async def _inspect(world, clients, disk):
 
 
 def _check_requests(world, log):
-    """Each request held the stored history since the last summary, as it stands now."""
+    """Each request held the stored history since the last summary, as it stood then."""
     for request in world.requests:
         if request.session_id != log.session.id:
             continue
         first, before = request.messages[0], request.live.started_seq
         after = first.seq if first.role == "system" and first.parts[0].id == "compaction" else 0
         sent = [message for message in request.messages if message.role != "system" and not message.error]
-        stored = [m for m in log.messages if m.role != "system" and not m.error and after < m.seq < before]
-        if sent != stored:
+        stood, stored = standing(log, before), {message.seq: message for message in log.messages}
+        kept = [seq for seq, event in stood.items() if seq > after and is_sent(event)]
+        made = [event.seq for event in log.of("compaction.ended") if event.data["message_id"] == first.id]
+        is_summary_gone = any(seq < before and seq not in stood for seq in made)
+        if is_summary_gone or [m.seq for m in sent] != kept or any(stored.get(m.seq, m) != m for m in sent):
             world.violate("requests_match_history", f"{log.session.id}: the step at {before} was sent another history")
 
 
@@ -205,7 +212,7 @@ class _Disk(MemoryDatabase):
                     world.note("{} {:3} {} {}".format(session_id, *row))
                     if row[1] in ("step.started", "compaction.started"):
                         world.reservations[session_id] = json.loads(row[2]).get("reserved")
-                    if row[1] == "created" and "parent_id" in (created := json.loads(row[2])):
+                    if row[1] == "created" and {"parent_id", "forked_from"} & (created := json.loads(row[2])).keys():
                         world.on_child(session_id, created)
 
     def session_ids(self):
@@ -235,6 +242,7 @@ def _repeatable(world):
         stack.enter_context(mock.patch("tercet.schema.ids.time", SimpleNamespace(time_ns=lambda: 2**60)))
         stack.enter_context(mock.patch("trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING", True))
         stack.enter_context(mock.patch("trio._core._run._r", type(trio._core._run._r)(seed)))
+        stack.enter_context(mock.patch.multiple("tercet.actors.storage.staging", PIECE_ROWS=4, PATIENCE_SECONDS=30))
         stack.enter_context(threads_inline())
         yield
 

@@ -6,12 +6,13 @@ import pytest
 from attrs import evolve
 
 from simulation.run import simulate
-from tercet.actors.session import followers, journal
+from tercet.actors.session import followers, history, journal
 from tercet.actors.session.machine import answers, budget, commands, fold, recovery, rules, sends, timers
 from tercet.actors.session.machine.folds import calls, inputs, spending
 from tercet.actors.session.machine.state import SessionState
-from tercet.actors.storage import queries
+from tercet.actors.storage import queries, staging
 from tercet.actors.storage.cache.recent import Recent
+from tercet.actors.storage.search import index
 from tercet.agents import toolbox
 from tercet.runtime import core
 from tercet.schema import events
@@ -21,26 +22,21 @@ from tercet.supervision import sessions
 
 MAX_SEEDS = 300
 FIRST_TO_TRY = {
-    "recoveries_are_not_counted": 9,
-    "nothing_sweeps": 9,
-    "a_repeat_gets_a_new_key": 9,
     "a_key_is_forgotten_at_a_final_answer": 15,
-    "a_timeout_is_a_plain_failure": 18,
     "calls_overtake": 14,
-    "a_missing_agent_goes_unsaid": 7,
+    "a_missing_agent_goes_unsaid": 29,
     "a_handover_does_not_wait": 66,
-    "an_unheard_commit_is_ignored": 160,
+    "an_unheard_commit_is_ignored": 128,
     "a_projection_is_not_written": 8,
-    "a_step_that_was_cut_off_runs_again": 182,
-    "a_steps_result_is_forgotten": 16,
-    "a_signal_is_not_used_up": 39,
-    "a_sleep_sets_no_timer": 37,
-    "retry_after_is_ignored": 49,
-    "a_deletion_leaves_the_children": 79,
-    "a_childs_usage_is_lost": 31,
-    "the_output_is_not_limited": 18,
-    "each_child_gets_all_that_is_left": 31,
+    "a_signal_is_not_used_up": 79,
+    "retry_after_is_ignored": 51,
+    "a_deletion_leaves_the_children": 253,
+    "the_output_is_not_limited": 6,
+    "a_lost_request_is_free": 7,
     "an_answer_stands_beside_a_failure": 20,
+    "a_revert_leaves_the_cached_history": 12,
+    "a_fork_loses_a_piece": 39,
+    "a_revert_stays_in_the_index": 12,
 }
 """Seeds that find a rare bug. They only save time: if one stops working, the search goes on."""
 
@@ -269,6 +265,23 @@ def an_answer_stands_beside_a_failure(patch):
     patch.setattr(answers, "ToolPart", type(None))
 
 
+def a_revert_leaves_the_cached_history(patch):
+    patch.setattr(history, "_epoch_of", lambda state: (state.log_id, state.compaction_seq, state.baseline_seq))
+
+
+def a_fork_loses_a_piece(patch):
+    def take_piece(original, rows, session_id):
+        if piece := original(rows, session_id):
+            piece.messages.clear()
+        return piece
+
+    wrap(patch, staging, "_take_piece", take_piece)
+
+
+def a_revert_stays_in_the_index(patch):
+    patch.setattr(index, "FOLLOWED", index.FOLLOWED - {"reverted"})
+
+
 @pytest.mark.parametrize(
     ("plant", "check"),
     [
@@ -305,6 +318,9 @@ def an_answer_stands_beside_a_failure(patch):
         (each_child_gets_all_that_is_left, "budgets_hold"),
         (a_lost_request_is_free, "cost_covers_the_bill"),
         (an_answer_stands_beside_a_failure, "typed_answers_are_sound"),
+        (a_revert_leaves_the_cached_history, "requests_match_history"),
+        (a_fork_loses_a_piece, "messages_follow_reverts"),
+        (a_revert_stays_in_the_index, "search_follows_the_logs"),
     ],
 )
 def test_a_planted_bug_is_found_by_its_check(plant, check, monkeypatch):

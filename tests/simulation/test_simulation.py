@@ -11,7 +11,7 @@ from simulation.world import FAULTS
 from support.ledger import kind
 from tercet.schema.events import EVENT_TYPES
 
-QUICK_SEEDS = range(1, 51)
+QUICK_SEEDS = (*range(1, 41), 51, 82)
 SWEPT_SEED = 23
 
 

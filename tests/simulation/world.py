@@ -75,6 +75,7 @@ class World:
         )
         self.has_waits, self.has_timers = self.chance(0.5), self.chance(0.4)
         self.is_typed, self.has_fallback, self.has_hook = self.chance(0.25), self.chance(0.25), self.chance(0.2)
+        self.has_history = self.chance(0.4)
         self.budget = self._draw_budget() if self.chance(0.5) else None
         self.agents_have_budget = self.chance(0.3)
         self.token_ratio = self.random.choice((0.7, 1, 1.5))

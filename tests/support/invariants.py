@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from attrs import frozen
 
-from support import money_invariants, waiting_invariants
+from support import history_invariants, money_invariants, waiting_invariants
 from support.ledger import is_doubtful, is_final, kind, of_session
 
 STEP_ENDS = ("step.ended", "step.failed", "step.interrupted")
@@ -34,7 +34,9 @@ def violations(logs, ledger):
     lost = {receipt.session_id for receipt in ledger.receipts} - known.keys()
     found = [Violation("inputs_are_kept", f"{session_id} is gone") for session_id in sorted(lost)]
     checks = dict.fromkeys(CHECKS + waiting_invariants.CHECKS, (ledger,))
-    checks |= dict.fromkeys(waiting_invariants.TREE_CHECKS + money_invariants.CHECKS, (known, ledger))
+    checks |= dict.fromkeys(
+        waiting_invariants.TREE_CHECKS + money_invariants.CHECKS + history_invariants.CHECKS, (known, ledger)
+    )
     for log in logs:
         for check, given in checks.items():
             found += [Violation(check.__name__, f"{log.session.id}: {detail}") for detail in check(log, *given)]
@@ -58,7 +60,10 @@ def inputs_are_kept(log, ledger):
         if count != 1 or fates[id] != 1:
             yield f"{id} was admitted {count} times, and promoted, cancelled or left pending {fates[id]} times"
     promoted = [event.data["id"] for event in log.of("prompt.promoted")]
-    if promoted != [message.id for message in log.messages if message.role == "user"]:
+    stood = history_invariants.standing(log).values()
+    kept = [event.data["id"] for event in stood if kind(event) == "prompt.promoted"]
+    copied = {event.data["message"]["id"] for event in log.of("message.copied")}
+    if kept != [message.id for message in log.messages if message.role == "user" and message.id not in copied]:
         yield "its user messages are not its promoted inputs"
     for id in ledger.cancelled.intersection(promoted):
         yield f"{id} was promoted although it was cancelled"
@@ -359,9 +364,12 @@ def _outcome(log, input_id):
 
 def tools_know_whom_they_serve(log, ledger):
     admitted = {event.data["id"]: event.data for event in log.of("prompt.admitted")}
-    latest, of_call = {}, {}
+    latest, of_call, before = {}, {}, {}
     for event in log.events:
-        if kind(event) == "prompt.promoted" and not (prompt := admitted.get(event.data["id"], {})).get("synthetic"):
+        before[event.seq] = latest
+        if kind(event) == "reverted":
+            latest = before[event.data["from_seq"]]
+        elif kind(event) == "prompt.promoted" and not (prompt := admitted.get(event.data["id"], {})).get("synthetic"):
             latest = prompt.get("metadata", {})
         elif kind(event) == "tool.called":
             of_call[event.data["call_id"]] = latest

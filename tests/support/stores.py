@@ -117,7 +117,7 @@ async def pages(method, *arguments, **options):
 
 
 def upkeep(source):
-    return Maintenance(source) if isinstance(source, tercet.Runtime) else source
+    return Maintenance(source) if isinstance(source, tercet.Runtime | tercet.Client) else source
 
 
 async def problems(source):

@@ -17,10 +17,9 @@ from tercet.schema.money import EXACT, NOTHING, SMALLEST, Budget, Price, Reserva
 
 MIN_OUTPUT_TOKENS = 16
 """The least that every provider takes as a limit."""
-NO_PRICE = Failure(
-    "invalid_params",
-    "The budget limits cost, and the model has no price: give it one with price=tercet.Price(...), "
-    "or install Tercet's `prices` extra for the well-known models",
+NO_PRICE = (
+    "The budget limits cost, and {} has no price: give it one with price=tercet.Price(...). "
+    "Tercet's `prices` extra has those of well-known models"
 )
 
 
@@ -46,7 +45,7 @@ def reserve(rest: Budget, quote: Quote) -> Reservation | Failure:
     if rest.steps == 0:
         return _exhausted("no step is left")
     if rest.cost is not None and quote.price is None:
-        return NO_PRICE
+        return Failure("invalid_params", NO_PRICE.format(quote.model))
     given, asked, output = quote.price or Price(0, 0), quote.input_tokens, quote.output_tokens
     least = min(MIN_OUTPUT_TOKENS, output)
     # Any of the input may be written to the provider's cache, which can cost more.

@@ -146,6 +146,15 @@ class RequestCompaction(Command[SessionState]):
 
 
 @frozen
+class Revert(Command[SessionState | None]):
+    """`data` was worked out from the log up to `seq`. It answers `None` if the log has grown since."""
+
+    data: events.Reverted
+    log_id: str
+    seq: int
+
+
+@frozen
 class AwaitAgent(Command[None]):
     """Says that this process lacks the agent that the session had at `seq`."""
 
@@ -157,6 +166,7 @@ class AwaitAgent(Command[None]):
 class Quote:
     """What a request would take: its estimated input, and its model's limit of output."""
 
+    model: str
     input_tokens: int
     output_tokens: int
     price: Price | None
@@ -222,11 +232,11 @@ class CallsEnded:
 
 @frozen
 class Summarise:
-    """Starts a request for a summary, if the budget has room."""
+    """Starts a request for a summary, if the budget has room. It ends the one before, so no crash falls between."""
 
-    model: str
     budget: Budget | None
     quote: Quote
+    after: events.CompactionContinued | None
 
 
 @frozen

@@ -2,7 +2,7 @@
 
 Live commands, import and `check` all go through `Change.emit`, so projections cannot drift from the log. An event that
 does not fit the state raises `LookupError`, which only a foreign or damaged log can cause. The folds of inputs, calls,
-children and spending are in `folds/`.
+children, spending and history are in `folds/`.
 """
 
 from collections.abc import Callable, Mapping
@@ -12,16 +12,17 @@ from typing import Any
 from attrs import evolve, frozen
 
 from tercet.actors.session.machine import sends
-from tercet.actors.session.machine.folds import calls, children, inputs, spending
+from tercet.actors.session.machine.folds import calls, children, history, inputs, spending
 from tercet.actors.session.machine.outcome import InputState, decided_by
 from tercet.actors.session.machine.remembered import Remembered
 from tercet.actors.session.machine.state import OpenStep, Pending, SessionState
 from tercet.schema import events
+from tercet.schema.calls import FileChange
 from tercet.schema.ids import EventId
 from tercet.schema.messages import Failure, Message, Part, TextPart, Usage
 from tercet.schema.values import Outcome
 
-CONTEXT_PART, COMPACTION_PART = "context", "compaction"
+CONTEXT_PART, COMPACTION_PART, IMPORTED_PART = "context", "compaction", "imported"
 
 
 @frozen
@@ -63,11 +64,15 @@ class Change:
         self.signals: list[tuple[int, str | None, str, str]] = []
         """The sequence number, id, name and fingerprint of each signal that came."""
         self.consumed: list[int] = []
+        self.copied: list[tuple[int, str]] = []
+        self.reverted: list[range] = []
         self.sends: sends.Sends = {}
 
         # What the rules add, which no event holds.
         self.outputs: dict[str, str] = {}
         """The whole of each call's output that was cut."""
+        self.file_changes: list[tuple[int, str, FileChange]] = []
+        """With the sequence number of the call's end, and its id."""
         self.remembered: list[Remembered] = []
         self.wake = False
         self.stopped = False
@@ -110,7 +115,7 @@ def _created(change: Change, state: SessionState, data: events.Created) -> None:
     state.directory, state.workspace = data.directory, data.workspace
     state.owned_by, state.metadata, state.parent_id = data.owner, data.metadata, data.parent_id
     state.parent_log_id, state.depth = data.parent_log_id, data.depth
-    state.budget, state.share = data.budget, data.share
+    state.budget, state.share, state.forked_from = data.budget, data.share, data.forked_from
 
 
 def _updated(change: Change, state: SessionState, data: events.Updated) -> None:
@@ -257,6 +262,7 @@ _FOLDS: dict[type[events.EventData], Callable[[Change, SessionState, Any], None]
     **inputs.FOLDS,
     **calls.FOLDS,
     **children.FOLDS,
+    **history.FOLDS,
     events.RetryDue: _retry_due,
     events.Created: _created,
     events.Updated: _updated,

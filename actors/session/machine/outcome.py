@@ -1,6 +1,7 @@
 """Outcomes. Each follows from the log alone, so it is the same afterwards, after a restart and on any node.
 
-A promoted input's outcome is that of the first final answer or stop after its promotion.
+A promoted input's outcome is that of the first final answer or stop after its promotion. After a revert, a session's
+latest outcome is empty.
 """
 
 from typing import Literal, TypeAlias
@@ -24,7 +25,7 @@ NOTHING_TO_DO = Outcome("completed")
 def ending(data: events.EventData) -> int:
     if type(data) is events.StatusChanged:
         return STOPPED if data.stopped else WENT_IDLE if data.status == "idle" else NO_ENDING
-    is_final = data.final if type(data) is events.StepEnded else type(data) is events.AnswerAccepted
+    is_final = data.final if type(data) is events.StepEnded else type(data) in (events.AnswerAccepted, events.Reverted)
     return FINAL_ANSWER if is_final else NO_ENDING
 
 
@@ -37,7 +38,7 @@ def decided_by(data: events.EventData) -> Outcome | None:
     if type(data) is events.AnswerAccepted:
         text = orjson.dumps(data.value).decode()
         return Outcome("completed", text, data.message_id, None, "answer", orjson.loads(text))
-    return None
+    return NOTHING_TO_DO if type(data) is events.Reverted else None
 
 
 def of_unpromoted(state: InputState, in_drain: bool, error: Failure | None) -> Outcome | None:

@@ -19,7 +19,7 @@ from attrs import evolve
 
 from tercet.actors.session.machine import answers, budget, commands, recovery, remembered, sends, timers, waiting
 from tercet.actors.session.machine.fold import Admission, Change
-from tercet.actors.session.machine.state import SessionState
+from tercet.actors.session.machine.state import Head, SessionState
 from tercet.actors.session.machine.status import (
     STATUS_EVENTS,
     has_step_to_take,
@@ -149,6 +149,22 @@ def request_compaction(change: Change, command: commands.RequestCompaction) -> S
         update_status(change)
     change.wake = True
     return state
+
+
+def revert(change: Change, command: commands.Revert) -> SessionState | None:
+    state = change.state
+    check_at_rest(state)
+    if (state.log_id, state.seq) != (command.log_id, command.seq):
+        return None
+    change.emit(command.data)
+    if state.status == "failed":
+        change.emit(STATUS_EVENTS["idle"])
+    return state
+
+
+def check_at_rest(head: Head) -> None:
+    if head.at_work:
+        raise Conflict(f"{head.id} is {head.status}: wait for it or interrupt it, and then revert it")
 
 
 def await_agent(change: Change, command: commands.AwaitAgent) -> None:
@@ -287,11 +303,13 @@ def _start_step(change: Change, plan: commands.Plan) -> None:
 
 
 def _start_summary(change: Change, report: commands.Summarise) -> None:
+    if report.after:
+        change.emit(report.after)
     rest = budget.left(change.state, report.budget)
     if isinstance(reserved := budget.reserve(rest, report.quote) if rest else None, Failure):
         change.emit(events.CompactionFailed(reserved))
     else:
-        change.emit(events.CompactionStarted(report.model, reserved))
+        change.emit(events.CompactionStarted(report.quote.model, reserved))
 
 
 RULES: dict[type[commands.Command[Any]], Callable[[Change, Any], object]] = {
@@ -308,6 +326,7 @@ RULES: dict[type[commands.Command[Any]], Callable[[Change, Any], object]] = {
     commands.DeleteSchedule: timers.delete_schedule,
     commands.Abandon: abandon,
     commands.RequestCompaction: request_compaction,
+    commands.Revert: revert,
     commands.AwaitAgent: await_agent,
     commands.Execute: execute,
 }

@@ -17,6 +17,7 @@ from tercet.schema.values import Outcome
 
 AT_ONCE = ""
 """A due time that no clock can be behind."""
+STAGING = "staging"
 FROM_PARENT = "parent"
 """The key of all that a parent sends, so that a stop takes the place of a start that has not been delivered."""
 
@@ -73,7 +74,14 @@ class ChildReport:
     holds: Spend | None = None
 
 
-Message: TypeAlias = TimeUp | RetryNow | InputDue | Fire | StartChild | StopChild | DeleteChild | ChildReport
+@frozen
+class Unstage:
+    """Removes the rows of a session that was being written in pieces, and never became whole."""
+
+    token: str
+
+
+Message: TypeAlias = Unstage | TimeUp | RetryNow | InputDue | Fire | StartChild | StopChild | DeleteChild | ChildReport
 KINDS: dict[str, type[Message]] = {kind.__name__: kind for kind in get_args(Message)}
 
 

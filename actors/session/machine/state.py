@@ -161,6 +161,7 @@ class Summary:
     """The session's `owner`. In its row, that name is the claim's."""
     metadata: JsonObject | None = None
     parent_id: str | None = None
+    forked_from: str | None = None
 
     @property
     def at_work(self) -> bool:
@@ -240,6 +241,7 @@ class Head(Summary):
     context_seq: int = 0
     baseline_seq: int = 0
     compaction_seq: int = 0
+    revert_seq: int = 0
     metadata_seq: int = 0
     """The admission of the latest promoted prompt, if that has metadata."""
 

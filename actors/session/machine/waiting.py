@@ -43,6 +43,8 @@ def settle(change: Change, call_id: str, result: ToolResult) -> None:
         fail_call(change, call_id, result.text, unknown=result.unknown, cut=result.whole is not None)
     else:
         change.emit(events.ToolSucceeded(call_id, result.text, result.whole is not None, result.files))
+    if result.change:
+        change.file_changes.append((change.state.seq, call_id, result.change))
 
 
 def go_on(change: Change) -> None:

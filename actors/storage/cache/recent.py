@@ -44,6 +44,8 @@ class Recent:
                 self._promote(data.id, seq)
             elif type(data) is events.StepStarted:
                 self._after, self._step_seq = max(self._after, self._step_seq), seq
+            elif type(data) in (events.Reverted, events.MessageCopied):
+                self._after = seq
             elif decided := outcome.decided_by(data):
                 self.outcomes = {id: decided for id, earlier in self.outcomes.items() if earlier is None}
         if len(self._messages) > MAX_MESSAGES:

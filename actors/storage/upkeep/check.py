@@ -134,7 +134,7 @@ def _replay(sql: Sql, scratch: Sql, session_id: str) -> tuple[SessionState, set[
         change, rows = Change(state, ""), Rows()
         for row in page:
             data = fold_row(change, row)
-            if isinstance(data, events.ToolSucceeded | events.ToolFailed) and data.cut:
+            if isinstance(data, events.WithOutput) and data.cut:
                 cut_calls.add(data.call_id)
         rows.add(change, new=state.seq == 0)
         rows.events.clear()
@@ -218,7 +218,8 @@ def _orphans(sql: Sql, after: str, through: str | None) -> Iterator[str]:
             "WHERE NOT EXISTS (SELECT 1 FROM session WHERE session.id = used.session_id) ORDER BY session_id LIMIT 20"
         )
         for (session_id,) in sql.execute(statement, (after,) if through is None else (after, through)):
-            yield f"{_shown(session_id)}: {table} has rows for it, but there is no such session"
+            if not queries.is_staged(sql, session_id):
+                yield f"{_shown(session_id)}: {table} has rows for it, but there is no such session"
 
 
 def _rows(sql: Sql, table: str, columns: str, session_id: str) -> Iterator[tuple[object, ...]]:

@@ -25,15 +25,15 @@ from tercet.schema.events import Record
 from tercet.schema.ids import CallId, EventId, MessageId, PermissionId, SessionId
 from tercet.schema.json import MAX_DEPTH, JsonObject, check_json
 from tercet.schema.maintenance import TOO_LONG_REMEDY, ExportPage, check_log_size
-from tercet.schema.messages import ImagePart
+from tercet.schema.messages import ImagePart, attachments_of
 from tercet.schema.times import read_time
 
-# An import is one transaction, which must end well within a node's lease.
+# What is added to a session that exists is one transaction, which must end well within a node's lease.
 MAX_EVENTS = 100_000
 PAGE_CHARACTERS = 2**20
 # Counts are added up, and a sum must fit 64 bits.
 MAX_COUNT = 2**40
-_RESULTS = (events.ToolSucceeded.tag, events.ToolFailed.tag)
+_RESULTS = (events.ToolSucceeded.tag, events.ToolFailed.tag, events.OutputCopied.tag)
 _ID_FIELDS = {
     "message_id": MessageId,
     "call_id": CallId,
@@ -42,6 +42,8 @@ _ID_FIELDS = {
     "idempotency_key": CallId,
     "repeats": CallId,
     "parent_id": SessionId,
+    "forked_from": SessionId,
+    "before": MessageId,
 }
 _NAME_BYTES = {
     "agent": 1024,
@@ -232,7 +234,11 @@ def _check_values(data: events.EventData) -> None:
         raise InvalidParams(f"data.directory must be an absolute path, not {data.directory!r:.60}")
     if isinstance(data, events.SignalReceived | events.ToolParked) and data.name is not None:
         check_name(data.name, "data.name", 1024)
-    for file in data.files if isinstance(data, events.ToolSucceeded) else ():
+    files = list(data.files) if isinstance(data, events.ToolSucceeded) else []
+    if isinstance(data, events.MessageCopied):
+        MessageId.check(data.message.id, "data.message.id")
+        files = attachments_of(data.message)
+    for file in files:
         check_image(file, "an image") if isinstance(file, ImagePart) else check_file(file, "a file")
     if isinstance(data, events.PromptAdmitted):
         check_files(data.files, check_images(data.images))

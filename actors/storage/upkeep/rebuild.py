@@ -32,6 +32,8 @@ class Rebuild(Operation[Head]):
 
 def refold(sql: Sql, session_id: str) -> Rebuild:
     """Only reads. Whatever ran under the lost claim is fenced, and is then recovered as after a crash."""
+    if queries.is_staged(sql, session_id):
+        raise queries.no_session(session_id)
     change = Change(SessionState(id=session_id), "")
     state = change.state
     try:

@@ -44,11 +44,16 @@ class Import(Operation[bool]):
         if head_row(batch.change(session_id, create=True).state) != head_row(self.base):
             return False
         batch.flush()
-        if used := [(self.new_ids[id], id, owner) for id, owner in _uses(batch.sql, session_id, self.new_ids)]:
-            number, id, owner = min(used)
-            raise Conflict(f"line {number}: {id} is already used by {owner}: import into another store")
+        self.check_ids(batch.sql)
         batch.keep(self.change)
         return True
+
+    def check_ids(self, sql: Sql) -> None:
+        """A new session's own rows can only be pieces of it."""
+        uses = _uses(sql, self.base.id, self.new_ids)
+        if used := [(self.new_ids[id], id, owner) for id, owner in uses if self.base.seq or owner != self.base.id]:
+            number, id, owner = min(used)
+            raise Conflict(f"line {number}: {id} is already used by {owner}: import into another store")
 
 
 def compare(sql: Sql, lines: Sequence[Line]) -> tuple[SessionState, Sequence[Line]]:
@@ -102,7 +107,7 @@ def _emit(change: Change, line: Line) -> None:
         change.emit(data, line.id)
     except LookupError as error:
         raise InvalidParams(f"{events.PREFIX}{data.tag} does not fit the events before it: {error}") from None
-    if line.whole_output is not None and isinstance(data, events.ToolSucceeded | events.ToolFailed):
+    if line.whole_output is not None and isinstance(data, events.WithOutput):
         change.outputs[data.call_id] = line.whole_output
     if len(state.signals) > MAX_PENDING or len(state.schedules) > MAX_SCHEDULES:
         raise LimitExceeded(f"the limits are {MAX_PENDING:,} kept signals, and {MAX_SCHEDULES} schedules")
@@ -128,7 +133,8 @@ def _uses(sql: Sql, session_id: str, ids: dict[str, int]) -> Iterator[Row]:
     """Those of `ids` that the store has already, each with its session."""
     for table, prefix in (("session_input", "msg_"), ("message", "msg_"), ("permission", "per_")):
         keys = [id for id in ids if id.startswith(prefix)]
-        yield from select_in(sql, f"SELECT id, session_id FROM {table} WHERE id IN ({{keys}})", keys)
+        original = " AND data IS NOT NULL" * (table == "message")  # A fork's copies do not count.
+        yield from select_in(sql, f"SELECT id, session_id FROM {table} WHERE id IN ({{keys}}){original}", keys)
     for (id,) in list(sql.execute("SELECT id FROM signal WHERE session_id = ? AND id IS NOT NULL", (session_id,))):
         if _SIGNAL + id in ids:
             yield _SIGNAL + id, session_id
@@ -151,6 +157,6 @@ def _is_same(sql: Sql, line: Line, record: Record) -> bool:
         return False
     if data.version != record.version or data != codec.decode(record.data, type(data)):
         return False
-    if isinstance(data, events.ToolSucceeded | events.ToolFailed) and data.cut:
+    if isinstance(data, events.WithOutput) and data.cut:
         return line.whole_output == queries.whole_output(sql, line.session_id, data.call_id)
     return True

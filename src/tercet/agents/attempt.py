@@ -1,5 +1,6 @@
 """One run of a tool inside its hooks. Whatever they do, a call whose effect may stand is never a plain failure."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Sequence
 
 from attrs import evolve
@@ -43,6 +44,12 @@ class Attempt:
             if error is own_error or not may_stand:
                 raise
             raise EffectUnknown(f"{explain(error)}\n{_HAS_RUN}") from error
+        if inspect.iscoroutine(result):
+            result.close()
+            result = "A hook returned a coroutine: it must await proceed()."
+            if not may_stand:
+                raise TypeError(result)
+            has_returned = False
         if may_stand and not has_returned:
             raise EffectUnknown(f"{as_output(result)}\n{_HAS_RUN}")
         return as_output(result)

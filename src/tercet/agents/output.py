@@ -16,6 +16,7 @@ from tercet.tools.tool import ToolError
 
 DESCRIPTION = "Give your final answer. This ends your work, and is the only way to answer: plain text is not read."
 _DEFINITIONS = ("$defs", "definitions")
+_ANNOTATIONS = {"$schema", "$id", "$comment", "title", "description", *_DEFINITIONS}
 
 
 class TypedOutput:
@@ -65,6 +66,8 @@ def _of_type(kind: object) -> tuple[JsonObject, Callable[[Json], None]]:
 def _of_schema(given: JsonObject) -> tuple[JsonObject, Callable[[Json], None]]:
     import jsonschema
     import referencing
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
 
     def check(value: Json) -> None:
         if error := jsonschema.exceptions.best_match(validator.iter_errors(value)):
@@ -76,10 +79,18 @@ def _of_schema(given: JsonObject) -> tuple[JsonObject, Callable[[Json], None]]:
         kind.check_schema(given)
     except jsonschema.SchemaError as error:
         raise InvalidParams(f"output is no valid JSON Schema: {error.message:.300}, at {error.json_path}") from None
-    if found := re.search(r'"\$ref":"([^#"][^"]*)', orjson.dumps(given).decode()):
-        raise InvalidParams(f"output refers to {found[1]!r:.200}, which is never fetched: put that under $defs")
+    if given.keys().isdisjoint(kind.VALIDATORS) and (unknown := given.keys() - _ANNOTATIONS):
+        raise InvalidParams(f"output is no JSON Schema, in which {min(unknown)!r:.60} would go under 'properties'")
     # With a registry of its own, it fetches nothing.
     validator = kind(copy_json(given), registry=referencing.Registry())
+    resolver = referencing.Registry().resolver_with_root(DRAFT202012.create_resource(given))
+    for reference in map(orjson.loads, re.findall(rb'"\$ref":("(?:[^"\\]|\\.)*")', orjson.dumps(given))):
+        try:
+            resolver.lookup(reference)
+        except Unresolvable:
+            raise InvalidParams(
+                f"output refers to {reference!r:.200}, which it lacks and which is never fetched: put that under $defs"
+            ) from None
     return {key: copy_json(value) for key, value in given.items() if key != "$schema"}, check
 
 

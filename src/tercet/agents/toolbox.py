@@ -206,7 +206,9 @@ class Toolbox:
             action = policy.decide(Resource(name=ANYTHING, default=tool.permission))
         elif policy.denies_everything():
             action = "deny"
-        return _Entry(tool, Scope(self._workspace, policy), action, blanket if callable(blanket) else None)
+        return _Entry(
+            tool, Scope(self._workspace, policy, self._redactor), action, blanket if callable(blanket) else None
+        )
 
 
 async def _consult(function: RuleFunction, name: str, arguments: JsonObject, context: ToolContext) -> Action:

@@ -269,6 +269,44 @@ def schedules(id: str, as_json: bool, **shared: Any) -> None:
     _run(list_schedules(_options(shared), id, as_json))
 
 
+@tercet.command(short_help="Copy a session's history into a new session.")
+@click.argument("id")
+@click.option("--before", metavar="MESSAGE", help="Leave out this prompt, and all after it. `show` prints its id.")
+@click.option("--id", "new_id", metavar="ID", help="The new session's id. With one, forking again is harmless.")
+@flags.store_or_server
+def fork(id: str, before: str | None, new_id: str | None, **shared: Any) -> None:
+    """Make an idle session with the history of the session ID, and print its id."""
+    from tercet.cli.history import fork
+
+    _run(fork(_options(shared), id, before, new_id))
+
+
+@tercet.command(short_help="Take a prompt, and all after it, out of a session's history.")
+@click.argument("id")
+@click.option("--before", metavar="MESSAGE", required=True, help="The prompt's id, which `show` prints.")
+@click.option("--files", is_flag=True, help="Also put back the files that write and edit have changed since.")
+@flags.as_json()
+@flags.store_or_server
+def revert(id: str, before: str, files: bool, as_json: bool, **shared: Any) -> None:
+    """Go back to before a prompt of the session ID. A file that someone else has changed too is left alone."""
+    from tercet.cli.history import revert
+
+    _run(revert(_options(shared), id, before, files, as_json))
+
+
+@tercet.command(short_help="Find titles, prompts and answers by their words.")
+@click.argument("words", nargs=-1, required=True)
+@flags.option("--owner", "NAME", "Only in this owner's sessions.")
+@flags.count("--limit", "The most matches to list.", 20, most=1000)
+@flags.as_json()
+@flags.store_or_server
+def search(words: tuple[str, ...], owner: str | None, limit: int, as_json: bool, **shared: Any) -> None:
+    """List the titles, prompts and answers that have all of the WORDS, newest first."""
+    from tercet.cli.history import search
+
+    _run(search(_options(shared), " ".join(words), owner, limit, as_json))
+
+
 @tercet.command(short_help="Carry on with a session, and print its answer.")
 @click.argument("id")
 @flags.option("--agent", "NAME", "Change to this agent.")

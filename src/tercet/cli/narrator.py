@@ -8,7 +8,7 @@ from tercet.actors.session.machine import answers
 from tercet.cli.terminal import Span, Style, Writer, counted, one_line
 from tercet.schema import codec, events
 from tercet.schema.json import Json, JsonObject
-from tercet.schema.messages import ReasoningPart, text_of
+from tercet.schema.messages import Message, ReasoningPart, ToolPart, text_of
 from tercet.schema.values import Delta, Event, PermissionRequest, WaitKind
 
 _REPLIES = {"once": "approved{}", "always": "approved{}, from now on"}
@@ -105,12 +105,16 @@ class Narrator:
         match data:
             case events.PromptPromoted() if (prompt := self._inputs.pop(data.id, None)) and not prompt.synthetic:
                 self._notes.line()
-                self._notes.line(("> ", "cyan"), (prompt.text.strip().replace("\n", "\n  "), "bold"))
+                self._show_prompt(prompt.id, prompt.text)
                 if prompt.images:
                     self._notes.line((f"  with {counted(len(prompt.images), 'image')}", "dim"))
                 for file in prompt.files:
                     self._notes.line((f"  with {one_line(file.name or file.media_type, 200)}", "dim"))
                 self._notes.line()
+            case events.MessageCopied():
+                self._show_copy(data.message)
+            case events.Reverted():
+                self._note("dim", "↶", "reverted", f"to before {data.before}")
             case events.PromptCancelled():
                 self._inputs.pop(data.id, None)
             case events.StatusChanged(stopped="interrupted"):
@@ -120,6 +124,21 @@ class Narrator:
                 self._notes.line(("✗ failed", "red"), "  ", one_line(data.error.message, 2000))
             case events.Updated() if data.model or data.agent:
                 self._note("dim", "·", "now using", " and ".join(filter(None, (data.agent, data.model))))
+
+    def _show_prompt(self, id: str, text: str) -> None:
+        self._notes.line((id, "dim"))
+        self._notes.line(("> ", "cyan"), (text.strip().replace("\n", "\n  "), "bold"))
+
+    def _show_copy(self, message: Message) -> None:
+        if message.role == "user" and not message.synthetic:
+            self._notes.line()
+            self._show_prompt(message.id, message.text)
+            self._notes.line()
+        elif message.role == "assistant":
+            if message.text:
+                self._notes.line(message.text)
+            for call in (part for part in message.parts if isinstance(part, ToolPart)):
+                self._note("cyan", "→", call.name, _summary(call.arguments))
 
     def _stream(self, delta: Delta) -> None:
         """After a dropped delta the rest waits for the step's end, which holds the whole text."""

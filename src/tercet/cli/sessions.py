@@ -9,7 +9,7 @@ import trio
 
 from tercet.actors.storage.migrations import NoStore
 from tercet.cli.access import Embedded, open_place
-from tercet.cli.narrator import Narrator, show_request
+from tercet.cli.narrator import Narrator, data_of, show_request
 from tercet.cli.options import Options
 from tercet.cli.progress import Progress
 from tercet.cli.terminal import Span, Style, Writer, counted, one_line
@@ -76,7 +76,12 @@ async def show(options: Options, session_id: str, full: bool, as_json: bool) -> 
             return
         _write_heading(out, session)
         narrator = Narrator(out, out, dialogue=True, full=full)
+        logged: list[Event] = []
         async for event in _events(handle, session.seq):
+            while event.type == "session.reverted" and logged and logged[-1].seq >= event.data["from_seq"]:
+                narrator.remember(data_of(logged.pop()))
+            logged.append(event)
+        for event in logged:
             narrator.tell(event)
         is_unattended = isinstance(place, Embedded) and options.database is None
     out.line()
@@ -90,7 +95,8 @@ async def show(options: Options, session_id: str, full: bool, as_json: bool) -> 
     why = _why(session, requests, is_unattended)
     out.line((session.status, _STATUS_STYLES[session.status]), f": {why}" if why else "")
     if session.status == "failed" or any(pending.held for pending in inputs) or (why and not (requests or waits)):
-        out.line("To carry on: ", (options.command("resume", session_id), "cyan"))
+        own = ", with the --app or --config that it ran with" * (options.url is None)
+        out.line(f"To carry on{own}: ", (options.command("resume", session_id), "cyan"))
 
 
 async def _find_request(sessions: Sessions, request_id: str) -> PermissionRequest | None:

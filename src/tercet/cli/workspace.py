@@ -113,6 +113,8 @@ class Dialler:
         match operation:
             case wire.Run(command):
                 self._say(f"shell {command}")
+            case wire.Restore(change):
+                self._say(f"restore {change.path}")
             case wire.Search(tool, path, pattern):
                 self._say(f"{tool} {pattern} in {path}")
             case wire.Read(path) | wire.Write(path) | wire.Edit(path):

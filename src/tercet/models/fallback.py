@@ -75,6 +75,10 @@ class Attempts:
         index = self._next()
         return self._failures[index], max(self._not_before[index] - now, 0)
 
+    def rule_out(self, model: Model) -> bool:
+        """For a model that cannot take this request. Returns whether another is left."""
+        return self.fail(model, "invalid_request", 0, is_passing=False)[0] < math.inf
+
     def _next(self) -> int:
         now, until = trio.current_time(), self._rotation.passed_over_until
         return min(

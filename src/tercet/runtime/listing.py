@@ -1,23 +1,31 @@
-"""Serves the verbs that span a runtime's sessions: making them, and listing them."""
+"""Serves the verbs that span a runtime's sessions: making, listing and searching them."""
 
 import contextlib
 import os
 import re
+from collections.abc import Sequence
 
 import trio
 
 from tercet.actors.session.machine import commands
+from tercet.actors.session.machine.fold import Change
 from tercet.actors.storage import listings
+from tercet.actors.storage.search import query, words
+from tercet.actors.storage.staging import Builder, Taken
 from tercet.runtime.core import Core, resolve_directory
+from tercet.runtime.foreign import emit_history
 from tercet.runtime.verbs import check_title, choose_model
 from tercet.schema import events
 from tercet.schema.arguments import MAX_PAGE, check_choice, check_integer, check_metadata, check_name, check_owner
 from tercet.schema.errors import InvalidParams, NotFound
 from tercet.schema.ids import SessionId
-from tercet.schema.json import JsonObject
+from tercet.schema.json import JsonObject, check_text, valid_text
 from tercet.schema.money import Budget, check_budget
-from tercet.schema.values import Session, SessionPage, Status
+from tercet.schema.values import Listing, Match, Session, SessionPage, Status
 from tercet.workspace.wire import check_workspace_name
+
+MAX_SEARCH_BYTES = 2**16
+MAX_SEARCH_WORDS = 200
 
 
 async def create_session(
@@ -31,6 +39,7 @@ async def create_session(
     owner: str | None,
     metadata: JsonObject | None,
     budget: Budget | None,
+    history: Sequence[JsonObject],
 ) -> Session:
     owner, metadata = _owner(core, owner), check_metadata(metadata)
     id = SessionId.create() if id is None else SessionId.check(id, "id")
@@ -55,7 +64,38 @@ async def create_session(
         metadata,
         budget=budget,
     )
+    if history not in ((), []):
+        with contextlib.suppress(Taken):
+            return await _create_with(core, id, data, history)
     return (await core.store.write(commands.Create(id, data))).view()
+
+
+async def _create_with(core: Core, id: str, created: events.Created, history: Sequence[JsonObject]) -> Session:
+    def fold() -> None:
+        change = Change(builder.state, events.timestamp())
+        change.emit(created)
+        emit_history(change, history, core.redactor)
+        builder.add(change)
+
+    builder = Builder(core.store, id)
+    await trio.to_thread.run_sync(fold, abandon_on_cancel=True)
+    return (await builder.finish()).view()
+
+
+async def search(core: Core, text: str, owner: str | None, cursor: str | None, limit: int) -> Listing[Match]:
+    check_integer(limit, "limit", 1, MAX_PAGE)
+    sought = words.sought(check_text(valid_text(text) if isinstance(text, str) else text, "text", MAX_SEARCH_BYTES))
+    time, seq, id = ("", "0", "") if cursor is None else read_cursor(cursor, "[0-9]{1,18}/")
+    store, owner, after = core.services.store, _owner(core, owner), ""
+    await trio.lowlevel.checkpoint()
+    if not sought:
+        return Listing.of([], None)
+    while behind := await store.read(query.behind, owner, after):
+        after = behind[-1][0]
+        while behind:
+            behind = behind[await store.write(query.CatchUp(behind)) :]
+    before = (time, int(seq), id) if time else None
+    return await store.scan(query.find, store.database.dialect, sought[:MAX_SEARCH_WORDS], owner, before, limit)
 
 
 async def list_sessions(

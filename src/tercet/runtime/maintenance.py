@@ -5,7 +5,7 @@ import contextlib
 import trio
 
 from tercet.actors.session.machine.state import Head
-from tercet.actors.storage import queries
+from tercet.actors.storage import queries, staging
 from tercet.actors.storage.batch import DeleteSession
 from tercet.actors.storage.engines.database import Sql
 from tercet.actors.storage.upkeep import log_format, replay
@@ -53,9 +53,21 @@ async def import_log(core: Core, log: bytes) -> Imported:
         if not new:
             return Imported(session_id, len(lines), 0, False)
         operation = await trio.to_thread.run_sync(replay.fold, base, new, abandon_on_cancel=True)
-        if await core.store.write(operation):
+        is_long = len(new) > staging.PIECE_ROWS or len(log) > staging.PIECE_CHARACTERS
+        if await (_in_pieces(core, operation) if is_long and not base.seq else core.store.write(operation)):
             return Imported(session_id, len(lines), len(new), operation.change.stopped)
     raise Conflict(f"{session_id} keeps changing during the import: leave it alone, and try again")
+
+
+async def _in_pieces(core: Core, operation: replay.Import) -> bool:
+    builder = staging.Builder(core.store, operation.base.id)
+    await core.store.scan(operation.check_ids)
+    await trio.to_thread.run_sync(builder.add, operation.change, abandon_on_cancel=True)
+    try:
+        await builder.finish(operation.check_ids)
+    except staging.Taken:
+        return False
+    return True
 
 
 async def _delete(core: Core, states: list[Head]) -> list[str]:

@@ -16,14 +16,14 @@ from tercet.bridge.proxies import portable, portable_transport
 from tercet.runtime.backend import Backend
 from tercet.runtime.core import Core
 from tercet.runtime.settings import Options, Settings, make_settings
-from tercet.schema.api import Handles
 from tercet.schema.errors import InvalidParams, Unavailable
 from tercet.schema.keyed_state import KeyedState
+from tercet.schema.maintenance import HandlesAndLogs
 from tercet.schema.values import ActorStatistics
 from tercet.user_code import holds
 
 
-class Runtime(Handles):
+class Runtime(HandlesAndLogs):
     """Sessions in this process. It implements `Sessions`, which documents those methods."""
 
     def __init__(self, core: Core) -> None:

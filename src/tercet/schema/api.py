@@ -16,6 +16,7 @@ from tercet.schema.values import (
     EventPage,
     Grant,
     Listing,
+    Match,
     MessagePage,
     Outcome,
     OutputPage,
@@ -23,6 +24,7 @@ from tercet.schema.values import (
     PermissionReply,
     PermissionRequest,
     Receipt,
+    Restoration,
     Schedule,
     Session,
     SessionPage,
@@ -110,6 +112,26 @@ class SessionHandle(Protocol):
     async def compact(self) -> Outcome:
         """Replaces older history with a summary, for the model only, and waits for that. `interrupt` stops it."""
 
+    @verb("session.fork", "writes", new_id=SessionId)
+    async def fork(self, *, before: str | None = None, id: str | None = None) -> "SessionHandle":
+        """Makes an idle session with this one's settled history, owner and metadata, and what is left of its budget.
+
+        Args:
+            before: The id of a user message. It and all after it are left out.
+            id: The new session's. With one, asking again gives the same fork.
+        """
+
+    @verb("session.revert", "writes", repeatable=True)
+    async def revert(self, *, before: str, files: bool = False) -> Restoration:
+        """Takes a user message and all after it out of the history. It can be repeated until the next prompt runs.
+
+        Args:
+            files: Also puts back what `write` and `edit` have changed since, unless someone else has changed it too.
+
+        Raises:
+            Conflict: The session is running or waiting.
+        """
+
     @verb("session.messages", "read")
     async def messages(self, *, after: int = 0, limit: int = 100) -> MessagePage:
         """The transcript after a sequence number."""
@@ -194,8 +216,11 @@ class Sessions(Protocol):
         owner: str | None = None,
         metadata: JsonObject | None = None,
         budget: Budget | None = None,
+        history: Sequence[JsonObject] = (),
     ) -> SessionHandle:
         """Creates a session, or adopts unchanged the one that has this id. Its `budget` replaces its agent's.
+
+        `history` is earlier turns to start from, as Chat Completions messages. Nothing in it is run.
 
         Raises:
             Conflict: `owner` is given, and the session that has this id is not that owner's.
@@ -218,6 +243,15 @@ class Sessions(Protocol):
         """Sessions, newest first. One matches `metadata` if it has each of those keys with that value.
 
         Without `parent`, children are left out.
+        """
+
+    @verb("session.search", "read", result_field="matches")
+    async def search(
+        self, text: str, *, owner: str | None = None, cursor: str | None = None, limit: int = 50
+    ) -> Listing[Match]:
+        """The titles, prompts and answers that have all of these words, newest first. Case and accents do not matter.
+
+        If the result has a `cursor`, pass it to get the next page.
         """
 
     @verb("permission.list", "read", result_field="requests")

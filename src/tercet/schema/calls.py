@@ -34,6 +34,19 @@ class JudgedCall:
 
 
 @frozen
+class FileChange:
+    """What `write` or `edit` did to the file at a real path. `before` and `after` are digests, and no file has none.
+
+    `content` is the earlier content, compressed and in base64, unless that is too large to keep.
+    """
+
+    path: str
+    before: str
+    after: str
+    content: str | None = field(default=None, repr=False)
+
+
+@frozen
 class ToolResult:
     """How a call ended. `whole` is there if `text` was cut. With `unknown`, its effect may or may not have happened."""
 
@@ -44,6 +57,7 @@ class ToolResult:
     is_verdict: bool = field(default=False, eq=False)
     """The tool chose to fail. Only that, or success, settles the doubt that an earlier attempt has left."""
     files: tuple[Attachment, ...] = ()
+    change: FileChange | None = None
 
 
 @frozen

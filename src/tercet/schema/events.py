@@ -9,7 +9,7 @@ import orjson
 from attrs import frozen
 
 from tercet.schema.json import Json, JsonObject
-from tercet.schema.messages import Attachment, Failure, FilePart, ImagePart, ReasoningPart, TextPart, Usage
+from tercet.schema.messages import Attachment, Failure, FilePart, ImagePart, Message, ReasoningPart, TextPart, Usage
 from tercet.schema.money import Budget, Reservation, Spend
 from tercet.schema.values import Delivery, Event, Outcome, PermissionReply, Status
 
@@ -49,6 +49,7 @@ class Created(EventData):
     depth: int = 0
     budget: Budget | None = None
     share: Budget | None = None
+    forked_from: str | None = None
 
 
 @frozen
@@ -507,6 +508,41 @@ class CompactionEnded(EventData):
 
 
 @frozen
+class Reverted(EventData):
+    """The messages from `from_seq` on, the first of which is `before`, leave the history. The rest says what is left.
+
+    Each other sequence number is that of the latest event of its kind that still counts.
+    """
+
+    tag = "reverted"
+    before: str
+    from_seq: int
+    message_seq: int = 0
+    context_seq: int = 0
+    baseline_seq: int = 0
+    compaction_seq: int = 0
+    metadata_seq: int = 0
+    unanswered: bool = False
+
+
+@frozen
+class MessageCopied(EventData):
+    """A settled message from another session or program. In the transcript it has this event's sequence number."""
+
+    tag = "message.copied"
+    message: Message
+
+
+@frozen
+class OutputCopied(EventData):
+    """The whole of a copied call's output is stored too."""
+
+    tag = "output.copied"
+    call_id: str
+    cut: bool
+
+
+@frozen
 class RecoveryExhausted(EventData):
     tag = "recovery.exhausted"
     attempts: int
@@ -558,8 +594,12 @@ EVENT_TYPES: dict[tuple[str, int], type[EventData]] = {
         CompactionSkipped,
         CompactionEnded,
         RecoveryExhausted,
+        Reverted,
+        MessageCopied,
+        OutputCopied,
     )
 }
+WithOutput: TypeAlias = ToolSucceeded | ToolFailed | OutputCopied
 
 
 class Record:

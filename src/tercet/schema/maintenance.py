@@ -5,8 +5,8 @@ Long work comes in pages. Pass each page's `cursor` to the next call, until a pa
 
 from attrs import frozen
 
-from tercet.schema.api import Sender
-from tercet.schema.errors import LimitExceeded
+from tercet.schema.api import Handles, Sender
+from tercet.schema.errors import InvalidParams, LimitExceeded
 from tercet.schema.values import Session
 from tercet.schema.verbs import verb
 
@@ -76,6 +76,21 @@ class Maintenance(Sender):
     async def import_log(self, log: bytes) -> Imported:
         """Replays an exported log, whole or not at all, and starts nothing. It can be repeated, also if cancelled."""
         return await self._transport.import_log(log)
+
+
+class HandlesAndLogs(Handles):
+    async def export_log(self, session_id: str) -> bytes:
+        """A session's whole log, as JSON Lines, with its files and its cut outputs."""
+        pages = [await Maintenance(self).export_log(session_id)]
+        while cursor := pages[-1].cursor:
+            pages.append(await Maintenance(self).export_log(session_id, cursor=cursor))
+        return "".join(page.text for page in pages).encode()
+
+    async def import_log(self, log: bytes | str) -> Imported:
+        """Replays an exported log, whole or not at all, and starts nothing. It can be repeated."""
+        if not isinstance(log, bytes | str):
+            raise InvalidParams(f"log must be what export_log gave, and not a {type(log).__name__}")
+        return await self._transport.import_log(log if isinstance(log, bytes) else log.encode(errors="replace"))
 
 
 def check_log_size(size: int) -> None:

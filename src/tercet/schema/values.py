@@ -49,6 +49,7 @@ class Session:
     cost: Decimal = field(default=NOTHING, metadata=ALWAYS)
     total_cost: Decimal = field(default=NOTHING, metadata=ALWAYS)
     budget: Budget | None = None
+    forked_from: str | None = None
 
 
 @frozen
@@ -169,6 +170,34 @@ class Grant:
     resource: str
     location: str
     owner: str | None = None
+
+
+@frozen
+class Skipped:
+    """A file that a revert left as it is, or a call whose effects it cannot undo."""
+
+    reason: str
+    path: str | None = None
+    call_id: str | None = None
+    tool: str | None = None
+
+
+@frozen
+class Restoration:
+    """What a revert did to files. `restored` are the paths that are now as they were before."""
+
+    restored: tuple[str, ...] = field(default=(), metadata=ALWAYS)
+    skipped: tuple[Skipped, ...] = field(default=(), metadata=ALWAYS)
+
+
+@frozen
+class Match:
+    """A prompt, an answer or, with no `message_id`, a title in which a search found all of its words."""
+
+    session_id: str
+    snippet: str
+    message_id: str | None = None
+    title: str | None = None
 
 
 @frozen

@@ -46,24 +46,24 @@ async def read(
     """
     if not path.startswith(STORED_PREFIX):
         found = await scope.workspace.read(path, offset, limit)
-        return found if isinstance(found, str) else [found]
+        return scope.redactor.page(found) if isinstance(found, str) else [found]
     stored = await context._stored_output(path.removeprefix(STORED_PREFIX))
     if stored is None:
         raise ToolError(f"This session has no stored output at {path}. Only output that was cut is stored.")
     return await _threads.run(lambda: page(_wrapped_lines(stored), offset, limit))
 
 
-async def write(scope: Scope, path: _Text, content: str) -> str:
+async def write(scope: Scope, context: ToolContext, path: _Text, content: str) -> str:
     """Create a file, with any missing directories, or replace all of its content. To change a part, use edit.
 
     Args:
         path: Absolute, or relative to the working directory.
         content: The whole text of the file.
     """
-    return await scope.workspace.write(path, content)
+    return await scope.workspace.write(path, content, context._keep)
 
 
-async def edit(scope: Scope, path: _Text, old: _Text, new: str, replace_all: bool = False) -> str:
+async def edit(scope: Scope, context: ToolContext, path: _Text, old: _Text, new: str, replace_all: bool = False) -> str:
     """Replace exact text in a file. The file keeps its encoding and its line ends.
 
     Args:
@@ -72,7 +72,7 @@ async def edit(scope: Scope, path: _Text, old: _Text, new: str, replace_all: boo
         new: The text to put in its place.
         replace_all: Replace every occurrence, however many there are.
     """
-    return await scope.workspace.edit(path, old, new, replace_all)
+    return await scope.workspace.edit(path, old, new, replace_all, context._keep)
 
 
 async def glob(scope: Scope, pattern: _Text) -> str:

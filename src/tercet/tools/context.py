@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import field, frozen
 
+from tercet.schema.calls import FileChange
 from tercet.schema.errors import InvalidParams
 from tercet.schema.host import Deps, HostContext
 from tercet.schema.json import Json
@@ -43,6 +44,7 @@ class ToolContext(HostContext[Deps]):
     )
     _durable: Durable | None = field(default=None, repr=False, eq=False, alias="_durable")
     _show: Callable[[str], None] | None = field(default=None, repr=False, eq=False, alias="_show")
+    _keep: Callable[[FileChange], None] | None = field(default=None, repr=False, eq=False, alias="_keep")
 
     @property
     def idempotency_key(self) -> str:

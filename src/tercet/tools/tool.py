@@ -12,6 +12,7 @@ from attrs import frozen
 from tercet.models.model import ToolSpec
 from tercet.schema.errors import InvalidParams
 from tercet.schema.json import JsonObject
+from tercet.schema.redaction import Redactor
 from tercet.tools.context import ToolContext as ToolContext
 from tercet.tools.failures import ToolError as ToolError
 from tercet.tools.output import Output
@@ -31,6 +32,7 @@ class Scope:
 
     workspace: Workspace
     policy: Policy
+    redactor: Redactor
 
 
 def _as_given(arguments: JsonObject) -> JsonObject:

@@ -11,15 +11,17 @@ import itertools
 import os
 import stat
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import trio
 
 from tercet.schema import attachments
+from tercet.schema.calls import FileChange
 from tercet.schema.errors import Unavailable
 from tercet.schema.json import valid_text
 from tercet.schema.messages import Attachment
+from tercet.workspace import undo
 from tercet.workspace.pages import page
 from tercet.workspace.replace import replace, with_line_end
 from tercet.workspace.text import (
@@ -59,7 +61,7 @@ def read(real: str, shown: str, offset: int, limit: int) -> str | Attachment:
     return text
 
 
-def write(real: str, shown: str, content: str) -> str:
+def write(real: str, shown: str, content: str) -> tuple[str, FileChange]:
     """A text file that is replaced keeps its encoding, and its CRLF line ends if the content has only LF."""
     if shown.endswith("/"):
         raise WorkspaceError(f"{shown} names a directory: give the path of a file.")
@@ -69,26 +71,46 @@ def write(real: str, shown: str, content: str) -> str:
         except FileNotFoundError:
             os.makedirs(os.path.dirname(real), exist_ok=True)
             _install(real, content.encode(), None)
-            return f"Created {shown}."
+            return f"Created {shown}.", undo.change_of(real, None, content.encode())
         check_regular(before)
+        earlier = _content_of(real)
         mark, encoding, has_crlf = _style_of(real)
         if has_crlf and "\r" not in content:
             content = with_line_end(content, "\r\n")
-        _install(real, mark + (content.removeprefix("\ufeff") if mark else content).encode(encoding), before)
-    return f"Replaced {shown}" + (", keeping its CRLF line ends." if has_crlf and "\r\n" in content else ".")
+        _install(real, data := mark + (content.removeprefix("\ufeff") if mark else content).encode(encoding), before)
+    note = ", keeping its CRLF line ends" if has_crlf and "\r\n" in content else ""
+    return f"Replaced {shown}{note}.", undo.change_of(real, earlier, data)
 
 
-def edit(real: str, shown: str, old: str, new: str, replace_all: bool) -> str:
+def edit(real: str, shown: str, old: str, new: str, replace_all: bool) -> tuple[str, FileChange]:
     with _lock_for(real):
         with open_regular(real) as file:
             before = os.fstat(file.fileno())
-            data = file.read(MAX_EDIT_BYTES + 1)
+            earlier = file.read(MAX_EDIT_BYTES + 1)
         try:
-            data, count = _edited(data, old, new, replace_all)
+            data, count = _edited(earlier, old, new, replace_all)
         except WorkspaceError as error:
             raise WorkspaceError(f"{shown} is unchanged: {error}") from None
         _install(real, data, before)
-    return f"Edited {shown}: {count:,} replacement{'s' * (count != 1)}."
+    return f"Edited {shown}: {count:,} replacement{'s' * (count != 1)}.", undo.change_of(real, earlier, data)
+
+
+def restore(real: str, wanted: FileChange, known: Collection[str]) -> None:
+    """Makes a file as it was before `wanted`, if its digest is one of those `known`."""
+    with _lock_for(real):
+        if os.path.realpath(real) != real:
+            raise WorkspaceError("a link has taken its place")
+        status = os.stat(real) if os.path.exists(real) else None
+        if (found := undo.digest(_content_of(real) if status else None)) == wanted.before:
+            return
+        if found not in known or status is None:
+            raise WorkspaceError("someone else has changed it since" if status else "someone else has deleted it")
+        if wanted.before == undo.ABSENT:
+            os.unlink(real)
+        elif wanted.content is None or undo.digest(content := undo.unpack(wanted.content)) != wanted.before:
+            raise WorkspaceError("its earlier content was not kept")
+        else:
+            _install(real, content, status)
 
 
 def instructions(directory: str) -> tuple[InstructionFile, ...]:
@@ -146,6 +168,11 @@ def _edited(data: bytes, old: str, new: str, replace_all: bool) -> tuple[bytes, 
         old, new = old.removeprefix("\ufeff") or old, new.removeprefix("\ufeff")
     text, count = replace(text, old, new, replace_all)
     return mark + text.encode(encoding, "surrogateescape"), count
+
+
+def _content_of(real: str) -> bytes:
+    with open_regular(real) as file:
+        return file.read(undo.MAX_BYTES + 1)
 
 
 def _style_of(real: str) -> tuple[bytes, str, bool]:

@@ -2,14 +2,17 @@
 
 import os
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
+from tercet.schema.calls import FileChange
+from tercet.schema.json import valid_text
 from tercet.schema.messages import Attachment
 from tercet.workspace import files, search
 from tercet.workspace.policy import Policy, ResolvedPath
 from tercet.workspace.processes import Commands
 from tercet.workspace.threads import Threads
+from tercet.workspace.undo import Keep
 from tercet.workspace.workspace import CommandResult, InstructionFile, WorkspaceError
 
 T = TypeVar("T")
@@ -50,11 +53,14 @@ class LocalWorkspace:
     async def read(self, path: str, offset: int, limit: int) -> str | Attachment:
         return await self._at(path, lambda found: files.read(found.real, path, offset, limit))
 
-    async def write(self, path: str, content: str) -> str:
-        return await self._at(path, lambda found: files.write(found.real, path, content))
+    async def write(self, path: str, content: str, keep: Keep | None = None) -> str:
+        return _kept(*await self._at(path, lambda found: files.write(found.real, path, content)), keep)
 
-    async def edit(self, path: str, old: str, new: str, replace_all: bool) -> str:
-        return await self._at(path, lambda found: files.edit(found.real, path, old, new, replace_all))
+    async def edit(self, path: str, old: str, new: str, replace_all: bool, keep: Keep | None = None) -> str:
+        return _kept(*await self._at(path, lambda found: files.edit(found.real, path, old, new, replace_all)), keep)
+
+    async def restore(self, change: FileChange, known: Sequence[str]) -> None:
+        await self._at(change.path, lambda _: files.restore(change.path, change, known))
 
     async def glob(self, path: str, pattern: str, policy: Policy) -> str:
         return await self._at(path, lambda found: search.glob(found, pattern, policy))
@@ -99,6 +105,13 @@ class LocalWorkspace:
             if name not in self._hidden and not any(_reveals(value, secret) for secret in secrets)
         }
         return {**kept, "PWD": self.directory}
+
+
+def _kept(text: str, change: FileChange, keep: Keep | None) -> str:
+    # A name that is not Unicode could not be stored.
+    if keep is not None and valid_text(change.path) == change.path:
+        keep(change)
+    return text
 
 
 def _reveals(value: str, secret: str) -> bool:

@@ -9,6 +9,7 @@ import trio
 from attrs import evolve
 
 from tercet.schema import codec
+from tercet.schema.calls import FileChange
 from tercet.schema.errors import InvalidParams, Unavailable
 from tercet.schema.json import valid_text
 from tercet.workspace import wire
@@ -96,7 +97,7 @@ class Offered:
 
 
 async def _perform(files: LocalWorkspace, id: int, operation: wire.Operation) -> tuple[list[wire.Piece], wire.Done]:
-    text, done = "", wire.Done(id)
+    text, done, changes = "", wire.Done(id), list[FileChange]()
     match operation:
         case wire.Instructions():
             found = await files.instructions()
@@ -112,16 +113,26 @@ async def _perform(files: LocalWorkspace, id: int, operation: wire.Operation) ->
                 (read, done) if isinstance(read, str) else (read.data, wire.Done(id, media_type=read.media_type))
             )
         case wire.Write(path, content):
-            text = await files.write(path, content)
+            text = await files.write(path, content, changes.append)
         case wire.Edit(path, old, new, replace_all):
-            text = await files.edit(path, old, new, replace_all)
+            text = await files.edit(path, old, new, replace_all, changes.append)
+        case wire.Restore(change, known):
+            await files.restore(change, known)
         case wire.Search(tool, path, pattern, policy):
             text = await (files.glob if tool == "glob" else files.grep)(path, pattern, policy)
         case wire.Run(command, timeout_seconds):
             result = await files.run(command, timeout_seconds)
             text, done = result.output, wire.Done(id, status=result.status, stopped=result.stopped)
-    text, size = valid_text(text), wire.PIECE_CHARACTERS
-    return [wire.Piece(id, text[start : start + size]) for start in range(0, len(text), size)], done
+    pieces = _pieces(id, valid_text(text), None)
+    for change in changes:
+        pieces += _pieces(id, change.content or "", "earlier")
+        done = wire.Done(id, change=evolve(change, content=None))
+    return pieces, done
+
+
+def _pieces(id: int, text: str, path: str | None) -> list[wire.Piece]:
+    size = wire.PIECE_CHARACTERS
+    return [wire.Piece(id, text[start : start + size], path) for start in range(0, len(text), size)]
 
 
 def _sendable(path: ResolvedPath) -> ResolvedPath:

@@ -1,5 +1,6 @@
 """Pages of numbered lines, each small enough to reach a model uncut."""
 
+import re
 from collections.abc import Iterable
 
 from tercet.schema.json import valid_text
@@ -14,6 +15,8 @@ LONE_LINE_CHARACTERS = 12_000
 # What is left is for notes below the page.
 PAGE_LINES = MAX_LINES - 4
 PAGE_BYTES = MAX_BYTES - 1024
+_LONGEST_WORD = 256
+_LAST_WORD = re.compile(r"""[\s"',;][^\s"',;]*\Z""")
 
 
 def page(lines: Iterable[str], offset: int, limit: int) -> str:
@@ -25,7 +28,8 @@ def page(lines: Iterable[str], offset: int, limit: int) -> str:
         if number < offset:
             continue
         if len(line) > width:
-            line = f"{line[:width]} [line cut at {width:,} characters]"
+            kept = whole_words(line, width)
+            line = f"{kept} [line cut at {len(kept):,} characters]"
         line = f"{number}\t{valid_text(line)}"
         size += len(line.encode()) + 1
         if size > PAGE_BYTES or len(shown) == min(limit, PAGE_LINES):
@@ -34,3 +38,9 @@ def page(lines: Iterable[str], offset: int, limit: int) -> str:
     if number and not shown:
         raise WorkspaceError(f"offset {offset} is past the end: the last line is {number}")
     return "\n".join(shown) or "[Empty.]"
+
+
+def whole_words(line: str, width: int) -> str:
+    """Half a secret would pass a host's `redact`, so a cut falls between words where it can."""
+    last = _LAST_WORD.search(line, max(width - _LONGEST_WORD, 0), width + 1)
+    return line[: min(last.start() + 1, width) if last else width]

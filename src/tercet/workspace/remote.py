@@ -1,17 +1,19 @@
 """A workspace on another machine, as the built-in tools see it."""
 
 import posixpath
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from tercet.schema.attachments import attachment
+from tercet.schema.calls import FileChange
 from tercet.schema.errors import ToolInterrupted
 from tercet.schema.messages import Attachment
 from tercet.workspace import wire
 from tercet.workspace.connections import ConnectedWorkspaces
 from tercet.workspace.policy import Policy, ResolvedPath
+from tercet.workspace.undo import Keep
 from tercet.workspace.workspace import CommandResult, InstructionFile, WorkspaceError
 
 LATE_SECONDS = 60
@@ -45,11 +47,14 @@ class RemoteWorkspace:
         text = _joined(pieces)
         return attachment(done.media_type, text, posixpath.basename(path)) if done.media_type else text
 
-    async def write(self, path: str, content: str) -> str:
-        return await self._text(wire.Write(path, content))
+    async def write(self, path: str, content: str, keep: Keep | None = None) -> str:
+        return await self._change(wire.Write(path, content), keep)
 
-    async def edit(self, path: str, old: str, new: str, replace_all: bool) -> str:
-        return await self._text(wire.Edit(path, old, new, replace_all))
+    async def edit(self, path: str, old: str, new: str, replace_all: bool, keep: Keep | None = None) -> str:
+        return await self._change(wire.Edit(path, old, new, replace_all), keep)
+
+    async def restore(self, change: FileChange, known: Sequence[str]) -> None:
+        await self._call(wire.Restore(change, tuple(known)))
 
     async def glob(self, path: str, pattern: str, policy: Policy) -> str:
         return await self._text(wire.Search("glob", path, pattern, policy))
@@ -68,6 +73,12 @@ class RemoteWorkspace:
     async def instructions(self) -> tuple[InstructionFile, ...]:
         pieces, _ = await self._call(wire.Instructions())
         return tuple(InstructionFile(piece.path or "AGENTS.md", piece.text) for piece in pieces)
+
+    async def _change(self, operation: wire.Operation, keep: Keep | None) -> str:
+        pieces, done = await self._call(operation)
+        if keep and done.change and _is_normal(done.change.path) and len(done.change.before + done.change.after) <= 128:
+            keep(evolve(done.change, content=_joined([piece for piece in pieces if piece.path]) or None))
+        return _joined([piece for piece in pieces if not piece.path])
 
     async def _text(self, operation: wire.Operation) -> str:
         return _joined((await self._call(operation))[0])

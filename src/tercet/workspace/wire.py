@@ -16,6 +16,7 @@ import orjson
 from attrs import field, frozen
 
 from tercet.schema import codec
+from tercet.schema.calls import FileChange
 from tercet.schema.errors import InvalidParams
 from tercet.workspace.policy import Policy, ResolvedPath
 
@@ -87,7 +88,14 @@ class Run:
     type: Literal["run"] = _tag("run")
 
 
-Operation: TypeAlias = Describe | Instructions | Resolve | Read | Write | Edit | Search | Run
+@frozen
+class Restore:
+    change: FileChange
+    known: tuple[str, ...]
+    type: Literal["restore"] = _tag("restore")
+
+
+Operation: TypeAlias = Describe | Instructions | Resolve | Read | Write | Edit | Restore | Search | Run
 
 
 @frozen
@@ -138,7 +146,7 @@ class Hello:
 
 @frozen
 class Piece:
-    """The next part of a call's text or, with `path`, a whole instruction file."""
+    """The next part of a call's text or, with `path`, a whole instruction file or part of a file's earlier content."""
 
     id: int
     text: str
@@ -154,6 +162,8 @@ class Done:
     stopped: Literal["timeout", "output"] | None = None
     media_type: str | None = None
     """The text is an image or a PDF, in base64."""
+    change: FileChange | None = None
+    """Its content comes in pieces."""
     type: Literal["done"] = _tag("done")
 
 

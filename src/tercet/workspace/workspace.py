@@ -4,14 +4,16 @@ Each operation is one round trip, and its arguments and result pass through `ter
 on another machine needs only a thin proxy.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, NoReturn, Protocol
 
 from attrs import frozen
 
+from tercet.schema.calls import FileChange
 from tercet.schema.errors import Unavailable
 from tercet.schema.messages import Attachment
 from tercet.workspace.policy import Policy, ResolvedPath
+from tercet.workspace.undo import Keep
 
 
 class WorkspaceError(Exception):
@@ -54,11 +56,14 @@ class Workspace(Protocol):
         An image or a PDF comes whole.
         """
 
-    async def write(self, path: str, content: str) -> str:
-        """Makes or replaces a file, atomically."""
+    async def write(self, path: str, content: str, keep: Keep | None = None) -> str:
+        """Makes or replaces a file, atomically. `keep` is given what it takes to undo that."""
 
-    async def edit(self, path: str, old: str, new: str, replace_all: bool) -> str:
+    async def edit(self, path: str, old: str, new: str, replace_all: bool, keep: Keep | None = None) -> str:
         """Replaces text in a file, atomically."""
+
+    async def restore(self, change: FileChange, known: Sequence[str]) -> None:
+        """Makes a file as it was before a change, if its digest is one of those `known`. It can be repeated."""
 
     async def glob(self, path: str, pattern: str, policy: Policy) -> str:
         """Lists the files below `path` that match `pattern` and that `policy` allows."""
@@ -85,4 +90,4 @@ class UnavailableWorkspace:
     async def _refuse(self, *arguments: object, **named: object) -> NoReturn:
         raise Unavailable(f"The workspace is unavailable: {self.reason}")
 
-    resolve = read = write = edit = glob = grep = run = instructions = _refuse
+    resolve = read = write = edit = restore = glob = grep = run = instructions = _refuse

@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 import tercet
-from support.agents import Hold, ask, call, data_of, family, tags, until
+from support.agents import Hold, Stage, ask, call, data_of, family, tags, until
 from tercet import Budget, Price, Usage
 
 DOLLAR_A_THOUSAND = Price(1000, 1000)
@@ -130,3 +130,13 @@ async def test_an_interrupted_tree_gives_back_its_shares_and_is_charged_for_what
 def test_a_wrong_amount_is_refused(make):
     with pytest.raises(tercet.InvalidParams, match=r"budget|price"):
         make()
+
+
+async def test_a_fallback_passes_over_the_models_that_the_budget_rules_out(host):
+    unpriced, dear, cheap = Stage("unpriced"), Stage("dear"), Stage("cheap")
+    dear.price, cheap.price = tercet.Price(10**6, 10**6), tercet.Price(1, 1)
+    agent = tercet.Agent(model=tercet.Fallback(unpriced, dear, cheap), budget=tercet.Budget(cost=1))
+    async with host.open([agent]) as session:
+        assert ((await ask(session)).text, len(cheap.requests), unpriced.requests + dear.requests) == ("done", 1, [])
+        await session.update(budget=tercet.Budget(cost=0))
+        assert (await ask(session)).error.type == "budget_exhausted"

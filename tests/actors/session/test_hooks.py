@@ -1,3 +1,6 @@
+import json
+import re
+
 import attrs
 import pytest
 import trio
@@ -215,3 +218,39 @@ async def test_a_redact_that_fails_stores_nothing_as_it_is(host, stage):
             await session.prompt("private")
         await ask(session)
         assert (await tool_parts(session))[0].output.startswith("[Withheld")
+
+
+async def test_redact_sees_values_as_they_read_and_loses_no_entry(host, patient):
+    def redact(text):
+        return re.sub(r'\b\d{16}\b|\w+@shop|"password": ".*?"|a"b', "#", text)
+
+    async def body(context):
+        given = {"card": 4111111111111111, "password": "hunter2", "a@shop": 1, "b@shop": 2, "count": 5, "sure": True}
+        kept = await context.step("read", lambda: given)
+        return [kept, "card:\n4111111111111111", 'a"b']
+
+    async with host.open([patient.agent()], redact=redact):
+        result = json.loads(await patient.result(await patient.start(host.runtime, body)))
+    kept = {"card": "#", "password": "[redacted]", "#": 1, "# (4)": 2, "count": 5, "sure": True}
+    assert result == [kept, "card:\n#", "#"]
+
+
+async def test_read_hides_no_secret_from_redact_by_numbering_or_cutting_it(host, stage, tmp_path):
+    (tmp_path / "key").write_text("BEGIN\nhunter2\nEND\n")
+    (tmp_path / "wide").write_text("x" * 1984 + " 4111111111111111 y\nsecond 4111111111111111")
+    stage.script = [[call("read", path=str(tmp_path / name)) for name in ("key", "wide")]]
+    agent = stage.agent(tools=tercet.builtin_tools, permissions={"read": "allow"})
+    async with host.open([agent], redact=lambda text: re.sub(r"BEGIN\nhunter2\nEND|\d{16}", "#", text)) as session:
+        await ask(session)
+        key, wide = [part.output for part in await tool_parts(session)]
+    assert key == "#\n[Shown without line numbers.]" and "4111" not in wide and "2\tsecond #" in wide
+
+
+async def test_a_hook_that_does_not_await_proceed_fails_its_call(host, stage):
+    async def around_call(call, context, proceed):
+        return proceed()
+
+    stage.script = [call("effect", label="a")]
+    async with host.open([stage.agent(hooks=[hook(around_call=around_call)])]) as session:
+        await ask(session)
+        assert ("must await proceed" in (await tool_parts(session))[0].error, stage.effects) == (True, [])

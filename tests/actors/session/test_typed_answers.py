@@ -132,3 +132,15 @@ async def test_a_parent_gets_its_childs_value(host, stage):
 def test_an_output_that_cannot_work_is_refused(output, cause):
     with pytest.raises(tercet.InvalidParams, match=cause):
         tercet.Agent(output=output)
+
+
+@pytest.mark.parametrize(
+    ("schema", "cause"),
+    [
+        ({"properties": {"a": {"$ref": "#/$defs/nope"}}}, "nope.*which it lacks"),
+        ({"name": "string"}, "'name' would go"),
+    ],
+)
+def test_a_schema_that_could_never_check_an_answer_is_refused(schema, cause):
+    with pytest.raises(tercet.InvalidParams, match=cause):
+        tercet.Agent(output=schema)

@@ -81,3 +81,13 @@ async def test_an_imported_session_keeps_its_owner_and_one_from_before_owners_ha
         assert {(each.owner, each.metadata) for each in await runtime.list_sessions() if each != owned} == {
             (None, None)
         }
+
+
+async def test_the_sample_can_be_searched_forked_and_reverted(either):
+    async with either.load_sample().open() as runtime:
+        assert [each.message_id for each in await runtime.search("refund")][-1] == "msg_refund"
+        session = runtime.session("ses_history")
+        fork = await session.fork(before="msg_thanks")
+        await session.revert(before="msg_thanks")
+        kept = [[m.id for m in await each.messages() if m.role != "system"] for each in (fork, session)]
+        assert (kept[0], await problems(runtime)) == (kept[1], [])

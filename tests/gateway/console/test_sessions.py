@@ -194,3 +194,13 @@ def test_a_narrow_screen_has_drawers_and_no_sideways_scrolling(console):
     page.keyboard.press("Escape")
     expect(console.button("Sessions")).to_be_focused()
     expect(console.sessions.first).to_be_hidden()
+
+
+def test_an_imported_history_shows_and_a_revert_takes_it_away(console):
+    history = [{"role": role, "content": f"{role} {n}"} for n in (1, 2) for role in ("user", "assistant")]
+    id = console.open(console.create(history=history))
+    expect(console.answers).to_have_text(["assistant 1", "assistant 2"])
+    console.rpc(
+        "session.revert", session_id=id, before=console.rpc("session.messages", session_id=id)["messages"][2]["id"]
+    )
+    expect(console.answers).to_have_text(["assistant 1"])

@@ -60,10 +60,18 @@ async def test_no_method_shows_or_changes_what_is_anothers(site, stage):
     before = await session.get()
 
     ids = {"permission.reply": request.id, "input.cancel": "msg_held", "session.create": "ses_one", "rpc.cancel": 1}
-    ids["grant.revoke"] = grant.id
+    ids |= {"grant.revoke": grant.id, "session.fork": "ses_new"}
     values = {"text": "hi", "call_id": cut, "reply": "once", "input_id": "msg_one", "title": "mine"}
-    values |= {"name": "go", "output": "paid"}
-    harmless = {"session.list", "grant.list", "session.unsubscribe", "server.info", "rpc.cancel", "rpc.discover"}
+    values |= {"name": "go", "output": "paid", "before": "msg_one"}
+    harmless = {
+        "session.search",
+        "session.list",
+        "grant.list",
+        "session.unsubscribe",
+        "server.info",
+        "rpc.cancel",
+        "rpc.discover",
+    }
     async with site.peer("user-two") as two:
         methods = (await two.call("rpc.discover"))["methods"]
         assert rights.APPROVING.keys() <= {method["name"] for method in methods}
@@ -82,6 +90,7 @@ async def test_no_method_shows_or_changes_what_is_anothers(site, stage):
                     assert kind == ("conflict" if name == "session.create" else "not_found"), name
             for parameter in set(names) - rights.APPROVING.get(name, set()):
                 assert (await two.refusal(name, **{parameter: "one"}))["data"]["type"] == "forbidden", (name, parameter)
+        assert await two.call("session.search", text="secret") == {"matches": []}
         assert await two.call("permission.list") == {"requests": []}
         assert (await two.call("wait.list"), await two.call("grant.list")) == ({"waits": []}, {"grants": []})
         assert await two.call("session.list", metadata={"a": "secret"}) == {"sessions": []}

@@ -277,3 +277,18 @@ async def test_a_remote_image_or_pdf_comes_whole(open_site, work):
     async with open_site() as site:
         await site.offer(work)
         assert [await files_of(site).read(name, 1, 1) for name in ("order.pdf", "dot.gif")] == [PDF, GIF]
+
+
+async def test_a_revert_puts_files_back_through_the_workspace_and_waits_for_it(open_site, stage, work, impatient):
+    (work / "a").write_text("one")
+    stage.script = [call("edit", path="a", old="one", new="two"), call("write", path="b", content="new")]
+    async with open_site() as site:
+        first = await site.offer(work)
+        await ask(session := await coder(site.runtime), id="msg_go")
+        first.cancel()
+        with pytest.raises(tercet.Unavailable):
+            await session.revert(before="msg_go", files=True)
+        assert "reverted" not in await tags(session)
+        await site.offer(work)
+        assert len((await session.revert(before="msg_go", files=True)).restored) == 2
+    assert {path.name: path.read_text() for path in work.iterdir()} == {"a": "one"}

@@ -28,6 +28,8 @@ _MAX_ERROR_BYTES = 64 * 2**10
 _ERROR_BODY_SECONDS = 5.0
 _USAGE_SECONDS = 5.0
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_CHOICES = ("n", "best_of")
+"""Each choice is billed, and only the first is read."""
 _HEADERS = {
     "accept": "text/event-stream",
     "accept-encoding": "identity",
@@ -103,7 +105,8 @@ class HttpModel(BuiltInModel):
             # No option may lift a budget's limit. One that names the limit says which name the server takes.
             named = [name for name in _OUTPUT_LIMITS if options.get(name)] or fields.keys() & _OUTPUT_LIMITS
             limit = min(limit, self.max_output_tokens or limit)
-            options = fit_thinking(options, limit) | dict.fromkeys(_OUTPUT_LIMITS) | dict.fromkeys(named, limit)
+            options = fit_thinking(options, limit) | dict.fromkeys(_OUTPUT_LIMITS + _CHOICES)
+            options |= dict.fromkeys(named, limit)
         fields = {name: value for name, value in (fields | options).items() if value is not None}
         opening = dumps(fields | {self._protocol.history_field: first}).removesuffix(b"]}")
         return [opening + b"," if first else opening, *items, b"]}"]

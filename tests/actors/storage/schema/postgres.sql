@@ -48,3 +48,16 @@ CREATE TABLE blob (hash TEXT COLLATE "C" PRIMARY KEY, data TEXT NOT NULL);
 
 CREATE TABLE blob_use (session_id TEXT COLLATE "C" NOT NULL, hash TEXT COLLATE "C" NOT NULL, PRIMARY KEY (session_id, hash));
 CREATE INDEX blob_use_by_hash ON blob_use (hash);
+
+CREATE TABLE file_change (
+    session_id TEXT COLLATE "C" NOT NULL, seq BIGINT NOT NULL, size BIGINT NOT NULL, data TEXT NOT NULL, content TEXT,
+    PRIMARY KEY (session_id, seq)
+);
+
+CREATE TABLE search (
+    words TSVECTOR NOT NULL, session_id TEXT COLLATE "C" NOT NULL, seq BIGINT NOT NULL, message_id TEXT,
+    time TEXT COLLATE "C" NOT NULL, UNIQUE (session_id, seq)
+);
+CREATE INDEX search_by_words ON search USING GIN (words);
+
+CREATE TABLE unindexed (session_id TEXT COLLATE "C" PRIMARY KEY, after_seq BIGINT NOT NULL);

@@ -48,3 +48,15 @@ CREATE TABLE blob (hash TEXT PRIMARY KEY, data TEXT NOT NULL);
 
 CREATE TABLE blob_use (session_id TEXT NOT NULL, hash TEXT NOT NULL, PRIMARY KEY (session_id, hash)) WITHOUT ROWID;
 CREATE INDEX blob_use_by_hash ON blob_use (hash);
+
+CREATE TABLE file_change (
+    session_id TEXT NOT NULL, seq BIGINT NOT NULL, size BIGINT NOT NULL, data TEXT NOT NULL, content TEXT,
+    PRIMARY KEY (session_id, seq)
+);
+
+CREATE TABLE search (
+    id INTEGER PRIMARY KEY, session_id TEXT NOT NULL, seq BIGINT NOT NULL, message_id TEXT, time TEXT NOT NULL,
+    UNIQUE (session_id, seq)
+);
+
+CREATE TABLE unindexed (session_id TEXT PRIMARY KEY, after_seq BIGINT NOT NULL) WITHOUT ROWID;

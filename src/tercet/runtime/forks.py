@@ -1,0 +1,107 @@
+"""Serves `fork`: it copies a history into a new session, a page at a time."""
+
+import bisect
+from functools import partial
+
+from attrs import evolve
+
+from tercet.actors.session.machine import budget
+from tercet.actors.session.machine.fold import COMPACTION_PART, CONTEXT_PART, Change
+from tercet.actors.session.machine.state import Head
+from tercet.actors.storage import cuts, queries
+from tercet.actors.storage.engines.database import Sql
+from tercet.actors.storage.staging import PIECE_CHARACTERS, Builder, Taken
+from tercet.runtime.core import Core
+from tercet.schema import events
+from tercet.schema.errors import Conflict, NotFound
+from tercet.schema.ids import MessageId, SessionId
+from tercet.schema.messages import Message, ToolPart
+from tercet.schema.money import Budget
+from tercet.schema.values import Session
+
+PAGE_MESSAGES = 256
+
+
+async def fork(core: Core, session_id: str, before: str | None, id: str | None) -> Session:
+    id = SessionId.create() if id is None else SessionId.check(id, "id")
+    if before is not None:
+        MessageId.check(before, "before")
+    source, store = await core.store.head(session_id), core.services.store
+    try:
+        return _adopt(await store.head(id), source)
+    except NotFound:
+        end = source.settled_seq + 1 if before is None else await store.scan(cuts.position, session_id, before)
+    # Whatever has the message has settled all before it, even if that came after `source` was read.
+    copier = _Copier(source, end, Builder(store, id))
+    agent = core.locations.agents.get(source.agent)
+    copier.start(budget.left(source, agent.budget if agent else None))
+    try:
+        while await store.scan(copier.copy_page):
+            await copier.builder.write_pieces()
+        return (await copier.builder.finish(partial(_check_unchanged, source))).view()
+    except Taken:
+        return _adopt(await store.head(id), source)
+
+
+def _adopt(found: Head, source: Head) -> Session:
+    if (found.forked_from, found.owned_by) != (source.id, source.owned_by):
+        raise Conflict(f"{found.id} exists, and is no fork of {source.id}: choose another id")
+    return found.view()
+
+
+def _check_unchanged(source: Head, sql: Sql) -> None:
+    """Only a revert or a deletion changes a settled message."""
+    now = queries.head(sql, source.id)
+    if (now.log_id, now.revert_seq) != (source.log_id, source.revert_seq):
+        raise Conflict(f"{source.id} was reverted or replaced while it was being forked: fork it again")
+
+
+class _Copier:
+    """Updates of the context stay behind: the fork's first step starts a Context Epoch of its own."""
+
+    def __init__(self, source: Head, end: int, builder: Builder) -> None:
+        self._source, self._end, self.builder = source, end, builder
+        self._old_seqs, self._new_seqs = [0], [1]
+        self._after = 0
+        self._cut_calls: set[str] | None = None
+
+    def start(self, rest: Budget | None) -> None:
+        source, change = self._source, Change(self.builder.state, events.timestamp())
+        place = (source.agent, source.model, source.directory, source.model_pinned, source.title, source.workspace)
+        change.emit(events.Created(*place, source.owned_by, source.metadata, budget=rest, forked_from=source.id))
+        self.builder.add(change)
+
+    def copy_page(self, sql: Sql) -> bool:
+        """Returns whether more follows."""
+        id, change = self._source.id, Change(self.builder.state, events.timestamp())
+        if self._cut_calls is None:
+            self._cut_calls = {
+                each for (each,) in sql.execute("SELECT call_id FROM tool_output WHERE session_id = ?", (id,))
+            }
+        page, more = queries.messages(sql, id, self._after, PAGE_MESSAGES)
+        for message in page:
+            if message.seq >= self._end:
+                more = False
+                break
+            self._copy(sql, change, message, self._cut_calls)
+            self._after = message.seq
+            if change.outputs and sum(map(len, change.outputs.values())) > PIECE_CHARACTERS:
+                more = True
+                break
+        self.builder.add(change)
+        return more
+
+    def _copy(self, sql: Sql, change: Change, message: Message, cut_calls: set[str]) -> None:
+        kind = getattr(message.parts[0], "id", None) if message.role == "system" else None
+        if kind == COMPACTION_PART:
+            made = queries.event_data(sql, self._source.id, message.seq, events.CompactionEnded)
+            through = self._new_seqs[bisect.bisect_right(self._old_seqs, made.through_seq) - 1]
+            change.emit(events.CompactionEnded(MessageId.create(), made.summary, through))
+        elif kind != CONTEXT_PART:
+            change.emit(events.MessageCopied(evolve(message, seq=0, cost=None)))
+            self._old_seqs.append(message.seq)
+            self._new_seqs.append(change.state.seq)
+        for part in message.parts:
+            if isinstance(part, ToolPart) and part.id in cut_calls:
+                change.outputs[part.id] = queries.whole_output(sql, self._source.id, part.id) or ""
+                change.emit(events.OutputCopied(part.id, True))

@@ -1,0 +1,95 @@
+"""Serves `revert`. The event is committed first, and putting files back can be repeated, so a kill loses nothing."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from attrs import evolve
+
+from tercet.actors.session.machine import commands, rules
+from tercet.actors.session.machine.state import Head
+from tercet.actors.storage import cuts, file_changes, queries
+from tercet.actors.storage.engines.database import Sql
+from tercet.runtime.core import Core
+from tercet.schema import events
+from tercet.schema.arguments import check_flag
+from tercet.schema.calls import FileChange
+from tercet.schema.errors import Conflict, EffectUnknown, Unavailable
+from tercet.schema.ids import MessageId
+from tercet.schema.values import Restoration, Skipped
+from tercet.workspace.workspace import Workspace, WorkspaceError
+
+ATTEMPTS = 5
+MAX_LISTED_CALLS = 1000
+_ONLY_READ, _ONLY_CHANGE_A_FILE = ("read", "glob", "grep"), ("write", "edit")
+
+
+async def revert(core: Core, session_id: str, before: str, files: bool) -> Restoration:
+    MessageId.check(before, "before")
+    check_flag(files, "files")
+    for _ in range(ATTEMPTS):
+        rules.check_at_rest(head := await core.store.head(session_id))
+        data, is_done = await core.store.scan(_plan, head, before)
+        workspace = core.locations.get(head.directory, head.workspace).files
+        changes = await core.store.scan(file_changes.between, session_id, range(data.from_seq, head.seq + 1))
+        if files and changes:
+            await _check_reach(core, head, workspace)
+        after = head if is_done else await core.store.write(commands.Revert(session_id, data, head.log_id, head.seq))
+        if after is not None:
+            seqs = range(data.from_seq, after.revert_seq)
+            return await _restore(core, session_id, seqs, workspace) if files else Restoration()
+    raise Conflict(f"{session_id} keeps changing: leave it alone, and revert it again")
+
+
+def _plan(sql: Sql, head: Head, before: str) -> tuple[events.Reverted, bool]:
+    """The event, and whether it is the last thing that was done to the history."""
+    if head.revert_seq:
+        last = queries.event_data(sql, head.id, head.revert_seq, events.Reverted)
+        if last.before == before and not queries.messages(sql, head.id, head.revert_seq, 1)[0]:
+            return last, True
+    return cuts.revert_to(sql, head.id, before), False
+
+
+async def _check_reach(core: Core, head: Head, workspace: Workspace) -> None:
+    await workspace.resolve(".")
+    if not core.locations.get(head.directory, head.workspace).is_here():
+        raise Unavailable(f"{head.id} works in {head.directory}, which is not here: revert it where that is")
+
+
+async def _restore(core: Core, session_id: str, seqs: range, workspace: Workspace) -> Restoration:
+    changes = await core.store.scan(file_changes.between, session_id, seqs)
+    by_path = defaultdict[str, list[tuple[int, FileChange]]](list)
+    for seq, _, change in changes:
+        by_path[change.path].append((seq, change))
+    restored, skipped = [], []
+    for path, [(seq, first), *later] in by_path.items():
+        try:
+            known = _own_digests([first, *(change for _, change in later)])
+            content = await core.store.scan(file_changes.content, session_id, seq)
+            await workspace.restore(evolve(first, content=content), known)
+            restored.append(path)
+        except WorkspaceError as error:
+            skipped.append(Skipped(str(error).removeprefix(f"{path}: "), path))
+        except EffectUnknown:
+            raise Unavailable("the workspace went away while files were put back: revert it again") from None
+    calls = await core.store.scan(cuts.started_calls, session_id, seqs)
+    lasting = list(_lasting(calls, {call_id for _, call_id, _ in changes}))
+    if len(lasting) > MAX_LISTED_CALLS:
+        lasting[MAX_LISTED_CALLS:] = [Skipped(f"nor can {len(lasting) - MAX_LISTED_CALLS:,} more calls be undone")]
+    return Restoration(tuple(restored), (*skipped, *lasting))
+
+
+def _own_digests(changes: Sequence[FileChange]) -> list[str]:
+    """The contents that hold nobody else's work. An earlier revert may have gone back to any of them."""
+    known = {changes[0].before: None}
+    for change in changes:
+        if change.before not in known:
+            raise WorkspaceError("someone else changed it between two of the agent's changes")
+        known[change.after] = None
+    return list(known)
+
+
+def _lasting(calls: Sequence[tuple[events.ToolCalled, bool]], recorded: set[str]) -> Iterator[Skipped]:
+    for call, has_failed in calls:
+        is_harmless = call.answers_with or (call.idempotent and call.name in _ONLY_READ)
+        if not (is_harmless or call.call_id in recorded or (has_failed and call.name in _ONLY_CHANGE_A_FILE)):
+            yield Skipped("the effects of this call cannot be undone", None, call.call_id, call.name)

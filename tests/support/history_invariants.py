@@ -1,0 +1,50 @@
+"""The guarantees of reverts and forks. `support.invariants` applies them with the rest."""
+
+import math
+
+from support.ledger import kind
+
+
+def standing(log, before=math.inf):
+    """The events that no revert had taken back by then, by sequence number."""
+    events = {}
+    for event in log.events:
+        if event.seq < before and kind(event) == "reverted":
+            events = {seq: each for seq, each in events.items() if seq < event.data["from_seq"]}
+        elif event.seq < before:
+            events[event.seq] = event
+    return events
+
+
+def is_sent(event):
+    copy = event.data.get("message") if kind(event) == "message.copied" else None
+    return kind(event) in ("prompt.promoted", "step.ended") or bool(copy and "error" not in copy)
+
+
+def searchable(logs, prefix):
+    for log in logs:
+        prompts = [message for message in log.messages if message.role == "user"]
+        yield from ((log.session.id, each.id) for each in (*prompts, *log.inputs) if each.text.startswith(prefix))
+
+
+def messages_follow_reverts(log, logs, ledger):
+    made = ("prompt.promoted", "step.ended", "step.failed", "step.interrupted", "message.copied")
+    expected = [seq for seq, event in standing(log).items() if kind(event) in made]
+    if (found := [message.seq for message in log.messages if message.role != "system"]) != expected:
+        yield f"it has the messages {found}, and its log gives {expected}"
+
+
+def forks_are_whole(log, logs, ledger):
+    """A fork starts as its source once did."""
+    if (source := logs.get(log.session.forked_from)) is None:
+        return
+    copied = [event.data["message"]["id"] for event in log.of("message.copied")]
+    for end in [*(event.seq for event in source.of("reverted")), math.inf]:
+        ends = ("prompt.promoted", "step.ended", "step.failed", "step.interrupted")
+        stood = [e.data.get("id") or e.data["message_id"] for e in standing(source, end).values() if kind(e) in ends]
+        if stood[: len(copied)] == copied:
+            return
+    yield f"it starts with {copied}, as {source.session.id} never did"
+
+
+CHECKS = (messages_follow_reverts, forks_are_whole)
