@@ -3,13 +3,20 @@ BIN := .venv/bin
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint simulate kills sigints chaos bench
+.PHONY: run test test-lowest lint simulate kills sigints chaos bench
 
 run: .venv/.runtime
 	$(BIN)/tercet serve $(ARGS)
 
 test: .venv/.dev
 	$(BIN)/pytest -n $$((2 * $$(getconf _NPROCESSORS_ONLN))) --maxprocesses 8 --dist worksteal $(ARGS)
+
+# Tercet's own requirements, extras too, are at their lowest. The tools that test it are current.
+test-lowest: .venv/.dev
+	$(BIN)/python tests/lowest.py > .venv/lowest.txt
+	$(PYTHON) -m venv build/lowest
+	build/lowest/bin/pip install --quiet --constraint .venv/lowest.txt --editable '.[dev]'
+	build/lowest/bin/pytest -n auto --dist worksteal $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """A session joined to its agent and model in its Location: what a step or a compaction runs with."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 from attrs import evolve, frozen
@@ -11,11 +12,11 @@ from tercet.actors.session.machine.commands import Plan, Quote
 from tercet.actors.session.machine.remembered import GRANTS_NAMESPACE, grants_key
 from tercet.actors.session.machine.state import OpenCall, Pending, SessionState
 from tercet.actors.session.services import Services
-from tercet.actors.storage import queries
+from tercet.actors.storage import file_changes, queries
 from tercet.agents.location import BoundAgent, Location
 from tercet.context.source import ContextScope
 from tercet.models.fallback import Attempts, Rotation
-from tercet.models.model import Model, ToolSpec, output_limit_of, price_of
+from tercet.models.model import Model, ToolSpec, output_limit_of, price_of, window_of
 from tercet.schema import events
 from tercet.schema.ids import MessageId
 from tercet.schema.json import copy_json
@@ -60,8 +61,13 @@ class Binding:
         instructions, baseline = self.bound.agent.instructions, self.history.baseline
         return f"{instructions}\n\n{baseline}" if instructions and baseline else instructions or baseline
 
+    async def read_history(self, state: SessionState) -> None:
+        store, can_read = self.services.store, self.bound.toolbox.can_read
+        await store.patiently(partial(self.history.refresh, store, state, self.model.name, can_read))
+
     def sizes(self, state: SessionState, tools: tuple[ToolSpec, ...]) -> compaction.Sizes:
-        return compaction.Sizes(self.history, self.system(), tools, state.compaction_seq)
+        counted_after = max(state.compaction_seq, self.history.withheld_seq)
+        return compaction.Sizes(self.history, self.system(), tools, counted_after, window_of(self.model))
 
     async def observe_context(self, state: SessionState, *, rebase: bool = False) -> events.ContextUpdated | None:
         """What the model has yet to be told. Raises `Unavailable` if a source fails before the first step."""
@@ -123,7 +129,9 @@ async def context_of(services: Services, history: History, state: SessionState, 
         idempotency_key=call.idempotency_key,
         epoch=state.claim.epoch,
         repeats=call.repeats,
-        _stored_output=lambda call_id: services.store.scan(queries.whole_output, state.id, call_id),
+        _stored_output=lambda call_id: services.store.scan(queries.any_output, state.id, call_id),
+        _versions=lambda path: services.store.scan(file_changes.of_path, state.id, path),
+        _has_shown=history.has_shown,
         **await host_context(services, history, state),
     )
 

@@ -1,7 +1,7 @@
 """Compaction: how large a request is, and what to keep of it. `summary.py` folds the rest into a summary.
 
-It cannot loop. A step compacts once at most, a summary takes a bounded number of requests, and a request that still
-does not fit fails with the name of its largest piece.
+A summary takes a bounded number of requests, and a request that cannot be made to fit fails with the name of its
+largest piece.
 """
 
 import base64
@@ -13,6 +13,7 @@ from typing import Literal, TypeAlias
 import orjson
 
 from tercet.actors.session.history import History
+from tercet.actors.session.machine.folds.history import leaves_unanswered
 from tercet.models.model import ToolSpec
 from tercet.schema.attachments import PDF, text_in
 from tercet.schema.messages import Attachment, FilePart, ImagePart, Message, TextPart, ToolPart, attachments_of
@@ -42,11 +43,13 @@ def _summary_reserve(window: int | None) -> int:
 class Sizes:
     """Estimates for one request. Bytes give a first guess, and the provider's last count corrects it upwards."""
 
-    def __init__(self, history: History, system: str, tools: Sequence[ToolSpec], counted_after_seq: int) -> None:
+    def __init__(
+        self, history: History, system: str, tools: Sequence[ToolSpec], counted_after_seq: int, window: int | None
+    ) -> None:
         known = history.tokens
         known += [tokens_of(message) for message in history.messages[len(known) :]]
-        self._messages, self._first = history.messages, int(bool(history.summary))
-        self.each = known
+        self._messages, self._first, self._task = history.messages, int(bool(history.summary)), history.task
+        self.each, self._most_beside = known, window or max(sum(known), 1000)
         self.system = _tokens(system)
         self.tools = sum(_tokens(f"{tool.name}{tool.description}{tool.parameters}") for tool in tools)
         self.guess = self.total = self.system + self.tools + sum(known)
@@ -72,15 +75,13 @@ class Sizes:
     def split(self, window: int | None, cause: Cause) -> int:
         """How many messages to summarise.
 
-        The latest prompt stays if it has no answer. For the cause `size`, so does all that the model has yet to read,
-        if it fits. The rest stay up to a third of the room and, for the other causes, up to half of the history.
+        The latest prompt stays if it has no answer, and so do results that the model has yet to read. For the cause
+        `size`, so do other prompts with no answer, if they fit. The rest stay up to a third of the room and, for the
+        other causes, up to half of the history.
         """
         room, count = self._room(window), self._first_needed()
         if cause == "size":
-            unread = self._first_unanswered()
-            if unread and any(isinstance(part, ToolPart) for part in self._messages[unread - 1].parts):
-                unread -= 1
-            count = self._reach_back(count, unread, room - _summary_reserve(window))
+            count = self._reach_back(count, self._first_unanswered(), room - _summary_reserve(window))
         most = min(room / 3, MAX_KEPT_TOKENS, room if cause == "size" else sum(self.each) / 2)
         further = self._reach_back(count, self._first, most)
         # Behind a large summary, half of the history can be all of the rest.
@@ -101,6 +102,27 @@ class Sizes:
             window and cause == "size" and (self.least > window or (not cannot_be_sent and gain < window // 10))
         )
 
+    def bytes_for_results(self, window: int) -> int:
+        """What unread results may take, beside a summary and the prompts being worked on."""
+        prompts = sum(self.each[self._first_unanswered() :]) + _tokens(self.task(window, len(self.each)))
+        tokens = (self._room(window) - _summary_reserve(window) - prompts) * self.guess / max(self.total, 1)
+        return int(max(tokens, 0) * BYTES_PER_TOKEN)
+
+    def task(self, window: int | None, count: int) -> str:
+        """The prompts among the first `count` messages that are still being worked on, as far as there is room."""
+        messages, texts = self._messages, [self._task]
+        for index, message in enumerate(messages):
+            if message.role == "assistant" and not (message.error or _goes_on(message)):
+                texts = []
+            elif message.role == "user" and not message.synthetic and index < count:
+                texts.append(message.text)
+        left, kept = min(self._room(window), max(self.guess, MAX_SUMMARY_TOKENS)) / 4, list[str]()
+        for text in reversed(texts):
+            if text and _tokens(text) <= left:
+                kept.insert(0, text)
+                left -= _tokens(text)
+        return "\n\n".join(kept)
+
     def _room(self, window: int | None) -> float:
         return usable_tokens(window) - self.system - self.tools if window else math.inf
 
@@ -114,7 +136,15 @@ class Sizes:
         """The user's latest prompt if it has no answer, even behind a recovery's continue; else that continue."""
         messages = self._messages
         prompts = [index for index in range(self._first_unanswered(), len(messages)) if messages[index].role == "user"]
-        return max(prompts, key=lambda index: (not messages[index].synthetic, index), default=len(messages))
+        latest = max(prompts, key=lambda index: (not messages[index].synthetic, index), default=len(messages))
+        answer = self._first_unanswered() - 1
+        is_unread = answer >= self._first and _goes_on(messages[answer])
+        # A call's own arguments, or a huge prompt that failed, may be what does not fit.
+        return answer if is_unread and 2 * self._beside_results(answer, latest) <= self._most_beside else latest
+
+    def _beside_results(self, answer: int, latest: int) -> int:
+        calls = [part for part in self._messages[answer].parts if isinstance(part, ToolPart)]
+        return sum(self.each[answer:latest]) - sum(_tokens(call.output or call.error or "") for call in calls)
 
     def _reach_back(self, count: int, earliest: int, tokens: float) -> int:
         """Lowers `count` for as long as the messages from there on fit `tokens`, as the provider counts them."""
@@ -123,6 +153,10 @@ class Sizes:
             count -= 1
             left -= self.each[count]
         return count
+
+
+def _goes_on(answer: Message) -> bool:
+    return leaves_unanswered(answer) and answer.error is None
 
 
 def tokens_of(message: Message) -> int:

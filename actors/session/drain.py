@@ -21,10 +21,11 @@ from tercet.actors.session.history import History
 from tercet.actors.session.journal import Entries
 from tercet.actors.session.machine import budget, commands
 from tercet.actors.session.machine.state import OpenCall, SessionState
+from tercet.actors.session.refusals import REFUSALS
+from tercet.actors.session.room import Room
 from tercet.actors.session.services import Services
-from tercet.actors.session.step import make_room, take_step
+from tercet.actors.session.step import take_step
 from tercet.agents.location import BoundAgent, Location
-from tercet.models.model import ToolSpec
 from tercet.schema import events
 from tercet.schema.calls import ToolResult
 from tercet.schema.errors import Damaged, InvalidParams, NotFound, TercetError, Unavailable
@@ -35,7 +36,7 @@ from tercet.user_code import is_cancelled
 MAX_STAGGER_SECONDS = 10
 MAX_WRITE_PAUSE_SECONDS = 1
 MAX_UNSERVED = 10_000
-REMINDER_TOKENS = 40
+REMINDER_TOKENS = 80
 logger = logging.getLogger("tercet.session")
 
 
@@ -60,8 +61,9 @@ class Drain:
         self._scope, self._queueing = trio.CancelScope(), trio.CancelScope()
         self._binding: Binding | None = None
         self._proceed = True
-        self._overflowed = False
-        self._room_made: tuple[tuple[ToolSpec, ...], Exception | None] | None = None
+        self._refusal: Failure | None = None
+        """What the last step failed with, if its request is yet to be mended."""
+        self._room: Room | None = None
         self._write_id = services.first_write_id()
         self._calls = Calls(services, history, journals, self.nudge)
         self._news, self._writing = trio.Event(), trio.Lock()
@@ -206,16 +208,16 @@ class Drain:
             await self._start_step(plan)
         if not (self._is_at_boundary(binding) and await self._await_slot()):
             return
-        must_compact = self._overflowed and not self._was_compacted()
-        state, tools, misfit = await make_room(binding, self._state, must_compact, partial(self._commit, plan=None))
+        room = await Room(binding, self._state, partial(self._commit, plan=None)).make(self._refusal)
+        state, self._refusal = room.state, self._refusal if room.error else None
         if self._is_at_boundary(binding):
-            quote = binding.quote(binding.sizes(state, tools).total + REMINDER_TOKENS)
+            quote = binding.quote(binding.sizes(state, room.tools).total + REMINDER_TOKENS)
             rest = budget.left(state, plan.budget)
             is_refused = rest is not None and isinstance(budget.reserve(rest, quote), Failure)
             if is_refused and binding.attempts and binding.attempts.rule_out(binding.model):
                 return
             await self._start_step(evolve(plan, context=None, quote=quote))
-            self._room_made = (tools, misfit) if self._state.step else None
+            self._room = room if self._state.step else None
 
     def _is_at_boundary(self, binding: Binding) -> bool:
         state = self._state
@@ -230,22 +232,19 @@ class Drain:
 
     async def _run_step(self) -> None:
         assert self._binding is not None
-        binding, made, self._room_made = self._binding, self._room_made, None
-        report = await take_step(binding, self._state, self._overflowed, partial(self._commit, plan=None), made)
+        binding, room, refusal, self._room, self._refusal = self._binding, self._room, self._refusal, None, None
+        report = await take_step(binding, self._state, refusal, partial(self._commit, plan=None), room)
         if not isinstance(report, commands.ModelFailed):
-            self._overflowed = False
             await self._commit(report, None)
             return
         error, delay = report.data.error, report.retry_seconds
         self._log(logging.WARNING, f"a step failed ({error.type}){'' if delay is None else f', retrying in {delay} s'}")
-        self._overflowed = error.type == "context_overflow" or (self._overflowed and not self._was_compacted())
-        self._overflowed &= binding.turned().model is binding.model
+        if delay is not None and binding.turned().model is binding.model:
+            is_mended = max(self._state.compaction_seq, self._state.withheld_seq) > self._state.message_seq
+            self._refusal = error if error.type in REFUSALS else None if is_mended else refusal
         await self._commit(report, None)
         if delay and not report.asked and self._state.claim.owner is not None:
             await self._pause(delay)
-
-    def _was_compacted(self) -> bool:
-        return self._state.compaction_seq > self._state.message_seq
 
     async def _compact_beside_calls(self) -> None:
         """Calls that have started go on meanwhile, as one of them may be the caller, and their results are stored."""
@@ -272,7 +271,6 @@ class Drain:
             async with self._writing:
                 return await self._commit(report, None)
 
-        store = self._services.store
         if not await self._await_slot():
             return
         try:
@@ -280,7 +278,7 @@ class Drain:
         except InvalidParams as error:
             await record(commands.Compacting(events.CompactionFailed(Failure(error.type, valid_text(str(error))))))
             return
-        await store.patiently(partial(self._history.refresh, store, self._state))
+        await binding.read_history(self._state)
         if await summary.compact(binding, self._state, binding.sizes(self._state, ()), "demand", record) is None:
             await record(commands.Compacting(events.CompactionSkipped()))
 

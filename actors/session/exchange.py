@@ -26,6 +26,7 @@ class Exchange:
         self._free = NO_USAGE if state.reserved else None
         self.usage: Usage | None = self._free
         self.model_error: BaseException | None = None
+        self.has_begun = False
 
     @property
     def cost(self) -> Decimal | None:
@@ -33,9 +34,9 @@ class Exchange:
         return (price.of(self.usage) or None) if price and self.usage else None
 
     async def run(self, request: ModelRequest, *, is_summary: bool = False) -> Answer:
-        binding, state = self._binding, self._state
+        binding, state, self.has_begun = self._binding, self._state, True
         if state.reserved:
-            request = evolve(request, max_output_tokens=state.reserved.max_output_tokens)
+            request = evolve(request, max_output_tokens=state.reserved.max_output_tokens or request.max_output_tokens)
         if not binding.bound.around_step:
             return await self._send(request)
         known = await host_context(binding.services, binding.history, state)

@@ -6,37 +6,51 @@ from attrs import evolve
 from tercet.actors.session.lending import Lent, copy_message, copy_spec
 from tercet.actors.session.machine.fold import COMPACTION_PART, CONTEXT_PART, IMPORTED_PART
 from tercet.actors.session.machine.state import SessionState
+from tercet.actors.session.pieces import message_without
 from tercet.actors.storage import queries
 from tercet.actors.storage.store import Store
 from tercet.schema import events
-from tercet.schema.messages import Message, TextPart
+from tercet.schema.messages import Failure, Message, TextPart, ToolPart
 
 SUMMARY_HEADING = "A summary of the earlier conversation, which is no longer shown:\n\n"
+TASK_HEADING = "\n\nWhat the user had asked for at that point, word for word:\n\n"
 
 
 class History:
     def __init__(self) -> None:
         self.messages: list[Message] = []
-        """The summary if there is one, then each later message that can be sent."""
+        """The summary if there is one, then each later message that can be sent, as it is sent."""
+        self.whole: list[Message] = []
+        """The same with nothing withheld."""
+        self.withheld: dict[str, int] = {}
+        self.withheld_seq = 0
+        self.failures: list[Failure] = []
+        """Of the latest steps since the last answer."""
         self.tokens: list[int] = []
         """The estimated size of each message, as far as any has been needed."""
-        self.summary = ""
-        self.baseline = ""
+        self.summary = self.task = self.baseline = ""
         self.lent_messages, self.lent_tools = Lent(copy_message), Lent(copy_spec)
         self.memo: dict[str, object] = {}
-        self._epoch: tuple[str, int, int, int] | None = None
+        self._epoch: tuple[object, ...] | None = None
         self._read_through = 0
         self._prompt: tuple[str, int, events.PromptAdmitted] | None = None
         self._context: tuple[str, int, dict[str, str]] | None = None
 
-    async def refresh(self, store: Store, state: SessionState) -> None:
+    async def refresh(self, store: Store, state: SessionState, model: str, can_read: bool) -> None:
         """Reads on to the last message that has settled in `state`. Settled messages never change."""
-        if self._epoch != _epoch_of(state):
-            await self._start_over(store, state)
+        epoch = (*_epoch_of(state), state.withheld_seq and (state.withheld_seq, model, can_read))
+        if self._epoch != epoch:
+            self._epoch = None
+            await self._start_over(store, state, model, can_read)
+            self._epoch = epoch
         last_seq = state.settled_seq
         while self._read_through < last_seq:
             page, more = await store.messages_after(self._read_through, state)
-            self.messages += [message for message in page if message.seq <= last_seq and _is_sent(message, state)]
+            for message in page:
+                if message.seq <= last_seq and message.role == "assistant":
+                    self.failures = [*self.failures[-8:], message.error] if message.error else []
+                if message.seq <= last_seq and _is_sent(message, state):
+                    self._add(message, can_read)
             self._read_through = min(page[-1].seq, last_seq) if more else last_seq
             if more:
                 await trio.lowlevel.checkpoint()
@@ -56,18 +70,31 @@ class History:
             self._prompt = (state.log_id, seq, evolve(data, text="", images=(), files=()))
         return self._prompt[2]
 
-    async def _start_over(self, store: Store, state: SessionState) -> None:
-        self._epoch, self.messages, self.tokens = None, [], []
-        self.summary, self.baseline, self._read_through = "", "", 0
+    def has_shown(self, text: str) -> bool:
+        """Whether a result that the model still sees has this text."""
+        calls = (part for message in self.messages for part in message.parts if isinstance(part, ToolPart))
+        return any(text in (call.output or "") for call in calls)
+
+    def _add(self, message: Message, can_read: bool) -> None:
+        self.whole.append(message)
+        self.messages.append(message_without(message, self.withheld, can_read=can_read) if self.withheld else message)
+
+    async def _start_over(self, store: Store, state: SessionState, model: str, can_read: bool) -> None:
+        self.messages, self.whole, self.tokens, self.failures = [], [], [], []
+        self.summary, self.task, self.baseline, self._read_through = "", "", "", 0
+        self.withheld, self.withheld_seq = {}, 0
+        if state.withheld_seq:
+            withheld = await store.read(queries.event_data, state.id, state.withheld_seq, events.ContentWithheld)
+            if withheld.model == model:
+                self.withheld, self.withheld_seq = withheld.pieces, state.withheld_seq
         if state.baseline_seq:
             context = await store.read(queries.event_data, state.id, state.baseline_seq, events.ContextUpdated)
             self.baseline = context.baseline or ""
         if state.compaction_seq:
             data = await store.read(queries.event_data, state.id, state.compaction_seq, events.CompactionEnded)
-            self.summary, self._read_through = data.summary, data.through_seq
-            part = TextPart(SUMMARY_HEADING + data.summary, COMPACTION_PART)
-            self.messages.append(Message(data.message_id, data.through_seq, "system", (part,)))
-        self._epoch = _epoch_of(state)
+            self.summary, self.task, self._read_through = data.summary, data.task, data.through_seq
+            part = TextPart(SUMMARY_HEADING + data.summary + (data.task and TASK_HEADING + data.task), COMPACTION_PART)
+            self._add(Message(data.message_id, data.through_seq, "system", (part,)), can_read)
 
 
 def _epoch_of(state: SessionState) -> tuple[str, int, int, int]:

@@ -1,5 +1,6 @@
 """A step's output while it streams. It is never stored, except as the partial text of a step that is cut short."""
 
+import math
 from collections.abc import Callable
 
 import trio
@@ -14,6 +15,7 @@ from tercet.schema.values import DeltaKind
 from tercet.user_code import raise_if_ending
 
 MAX_LIVE_CHARACTERS = 2**22
+THINKING_FACTOR = 15
 
 
 class StallTimer:
@@ -23,7 +25,7 @@ class StallTimer:
         self._seconds = seconds
         self._scope: trio.CancelScope | None = None
         self._move_at = 0.0
-        self.has_heard = False
+        self.has_heard = self._is_thinking = False
 
     async def stream(self, model: Model, request: ModelRequest) -> Answer:
         with trio.CancelScope(deadline=self._deadline(trio.current_time())) as self._scope:
@@ -34,7 +36,21 @@ class StallTimer:
             except BaseException as error:
                 raise_if_ending(error)
                 raise RuntimeError(f"{model.name} raised {error!r}") from error
-        raise ModelError("stall", f"{model.name} made no progress for {self._seconds:g} s")
+        raise ModelError(
+            "stall",
+            f"{model.name} made no progress for {self._limit:g} s: if it is only slow, raise --stall-timeout "
+            "(stall_timeout_seconds)",
+        )
+
+    def _thinking(self, is_thinking: bool) -> None:
+        """A model may think in silence for longer."""
+        if is_thinking != self._is_thinking:
+            self._is_thinking, self._move_at = is_thinking, -math.inf
+            self.progress()
+
+    @property
+    def _limit(self) -> float:
+        return self._seconds * (THINKING_FACTOR if self._is_thinking else 1)
 
     def progress(self) -> None:
         self.has_heard = True
@@ -50,7 +66,7 @@ class StallTimer:
     def _deadline(self, now: float) -> float:
         """Moving a deadline costs more than a token does, so it is set a little late and moved only now and then."""
         self._move_at = now + min(self._seconds / 100, 0.1)
-        return self._move_at + self._seconds
+        return self._move_at + self._limit
 
 
 class LiveStep(StallTimer):

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
 from tercet.actors.session.binding import Binding
-from tercet.actors.session.compaction import BYTES_PER_TOKEN, Cause, Sizes, render, tokens_of
+from tercet.actors.session.compaction import BYTES_PER_TOKEN, MIN_SUMMARY_TOKENS, Cause, Sizes, render, tokens_of
 from tercet.actors.session.exchange import Exchange
 from tercet.actors.session.live import StallTimer, failure_of
 from tercet.actors.session.machine.commands import Compacting, Stale, Summarise
@@ -44,7 +44,9 @@ async def compact(
     older = history.messages[bool(history.summary) : count] or history.messages[:1]
     # An unknown window may be small, which only an overflow shows. The requests are halved then.
     request_tokens = window // 2 if window else max(sizes.total // 2, 4000)
-    draft = _Draft("" if count == 1 else history.summary, older, request_tokens, sizes.summary_tokens(window, count))
+    task = sizes.task(window, count)
+    most_tokens = max(sizes.summary_tokens(window, count) - len(task.encode()) // BYTES_PER_TOKEN, MIN_SUMMARY_TOKENS)
+    draft = _Draft("" if count == 1 else history.summary, older, request_tokens, most_tokens)
     services, name = binding.services, binding.model.name
     before: events.CompactionContinued | None = None
     for requests_left in range(MAX_SUMMARY_REQUESTS, 0, -1):
@@ -68,7 +70,7 @@ async def compact(
                 return error
         if not draft.rest:
             ended = events.CompactionEnded(
-                MessageId.create(), draft.summary, older[-1].seq, exchange.usage, exchange.cost
+                MessageId.create(), draft.summary, older[-1].seq, exchange.usage, exchange.cost, task
             )
             return await record(Compacting(ended, await binding.observe_context(state, rebase=True)))
         before = events.CompactionContinued(exchange.usage, failure, cost=exchange.cost)

@@ -8,10 +8,11 @@ from tercet.actors.session.machine.folds.history import leaves_unanswered
 from tercet.actors.storage import queries
 from tercet.actors.storage.engines.database import Sql, one
 from tercet.schema import events
+from tercet.schema.calls import FINAL_ANSWER
 from tercet.schema.errors import InvalidParams, NotFound
 from tercet.schema.messages import Message
 
-_CALL_EVENTS = (events.ToolCalled.tag, events.ToolStarted.tag, events.ToolFailed.tag)
+_CALL_EVENTS = (events.ToolCalled.tag, events.ToolStarted.tag, events.ToolFailed.tag, events.MessageCopied.tag)
 
 
 def position(sql: Sql, session_id: str, message_id: str) -> int:
@@ -61,7 +62,7 @@ def revert_to(sql: Sql, session_id: str, before: str) -> events.Reverted:
 
 
 def started_calls(sql: Sql, session_id: str, seqs: range) -> list[tuple[events.ToolCalled, bool]]:
-    """Each without its arguments, and with whether it is known to have failed."""
+    """Each with no argument but its path, and with whether it is known to have failed."""
     statement = (
         f"SELECT seq, type, data FROM event WHERE session_id = ? AND seq > ? AND seq < ? AND type IN {_CALL_EVENTS} "
         "ORDER BY seq LIMIT 64"
@@ -70,15 +71,25 @@ def started_calls(sql: Sql, session_id: str, seqs: range) -> list[tuple[events.T
     while page := list(sql.execute(statement, (session_id, after, seqs.stop))):
         with queries.reading(session_id):
             for _, tag, text in page:
-                id = (data := orjson.loads(text))["call_id"]
-                if tag == events.ToolCalled.tag:
-                    called[id] = events.ToolCalled(
-                        id, data["name"], {}, 0, data.get("idempotent", False), answers_with=data.get("answers_with")
-                    )
+                id = (data := orjson.loads(text)).get("call_id")
+                if tag == events.MessageCopied.tag:
+                    for part in data["message"].get("parts", ()):
+                        if part["type"] == "tool" and part["name"] != FINAL_ANSWER:
+                            called[part["id"]] = _brief(part["id"], part | {"idempotent": True})
+                            started[part["id"]] = part["status"] == "failed"
+                elif tag == events.ToolCalled.tag:
+                    called[id] = _brief(id, data)
                 elif tag == events.ToolStarted.tag or id in started:
                     started[id] = tag == events.ToolFailed.tag and not data.get("unknown")
         after = page[-1][0]
     return [(called[id], has_failed) for id, has_failed in started.items() if id in called]
+
+
+def _brief(id: str, data: Any) -> events.ToolCalled:
+    path = {name: value for name, value in data.get("arguments", {}).items() if name == "path"}
+    return events.ToolCalled(
+        id, data["name"], path, 0, data.get("idempotent", False), answers_with=data.get("answers_with")
+    )
 
 
 def _is_owed(sql: Sql, session_id: str, cut: int) -> bool:

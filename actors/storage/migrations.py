@@ -152,9 +152,10 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
     ),
     "20261230020000_history": (
         """CREATE TABLE file_change (
-            session_id {key} NOT NULL, seq BIGINT NOT NULL, size BIGINT NOT NULL, data TEXT NOT NULL, content TEXT,
-            PRIMARY KEY (session_id, seq)
+            session_id {key} NOT NULL, seq BIGINT NOT NULL, place {key} NOT NULL, size BIGINT NOT NULL,
+            data TEXT NOT NULL, content TEXT, PRIMARY KEY (session_id, seq)
         )""",
+        "CREATE INDEX file_change_by_place ON file_change (session_id, place, seq)",
         """CREATE TABLE search (
             {search_key}, session_id {key} NOT NULL, seq BIGINT NOT NULL, message_id TEXT, time {key} NOT NULL,
             UNIQUE (session_id, seq)

@@ -1,5 +1,6 @@
 """Reads of sessions and their projections. Each is indexed, and each page is bounded in rows and in bytes."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from operator import attrgetter
@@ -17,7 +18,7 @@ from tercet.actors.storage.leases import lease
 from tercet.schema import codec, events
 from tercet.schema.errors import Damaged, InvalidParams, NotFound
 from tercet.schema.events import Record
-from tercet.schema.messages import Message
+from tercet.schema.messages import Message, ToolPart
 from tercet.schema.values import Outcome, PendingInput, Schedule, Status
 
 D = TypeVar("D", bound=events.EventData)
@@ -276,6 +277,18 @@ def whole_output(sql: Sql, session_id: str, call_id: str) -> str | None:
     row = one(sql.execute("SELECT output FROM tool_output WHERE session_id = ? AND call_id = ?", (session_id, call_id)))
     with reading(session_id):
         return orjson.loads(row[0]) if row else None
+
+
+def any_output(sql: Sql, session_id: str, call_id: str) -> str | None:
+    """Also one that is whole in the transcript, and was cut only to fit a window."""
+    if (whole := whole_output(sql, session_id, call_id)) is not None or not re.fullmatch(r"[\w.-]{1,200}", call_id):
+        return whole
+    statement = "SELECT seq FROM message WHERE session_id = ? AND data LIKE ? ORDER BY seq DESC LIMIT 16"
+    for (seq,) in list(sql.execute(statement, (session_id, f'%"id":"{call_id}"%'))):
+        for part in messages(sql, session_id, seq - 1, 1)[0][0].parts:
+            if isinstance(part, ToolPart) and part.id == call_id:
+                return part.output or part.error
+    return None
 
 
 def _message_in(record: Record, seq: int) -> Message:

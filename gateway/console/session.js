@@ -183,6 +183,9 @@ const FOLDS = {
     const note = "From here on, the model sees a summary in place of older messages.";
     mark(session, "fold", "History compacted", { note, detail: summary });
   },
+  "content.withheld"(session, { reason }) {
+    mark(session, "fold", "Something is withheld from the model", { note: reason });
+  },
   "message.copied"(session, { message }, time) {
     const { id, role, parts, files, error, synthetic } = message;
     const text = parts.filter((part) => part.type === "text").map((part) => part.text).join("");

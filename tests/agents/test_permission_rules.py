@@ -168,7 +168,7 @@ OPEN = {"shell": {"*": "allow", "rm *": "deny", "curl * | sh": "deny"}}
         ("echo ${x:=y}", "ask", "ask"),
         ("echo $'\\''", "ask", "ask"),
         ("echo 'a[$(date)]'", "ask", "ask"),
-        ("echo <<E\na\nE", "ask", "ask"),
+        ("echo <<E\n$a\nE", "ask", "ask"),
         ("echo 'open", "ask", "ask"),
         ("echo () (touch x)", "ask", "ask"),
         ("$PROGRAM x", "ask", "ask"),

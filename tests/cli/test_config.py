@@ -216,3 +216,10 @@ def test_a_mistake_is_one_line_with_the_file_and_the_key(load, content):
 def test_a_file_that_cannot_be_read_is_an_error(load, name, cause):
     with pytest.raises(InvalidParams, match=f"^{name}: cannot be read \\({cause}"):
         load_config(name)
+
+
+def test_a_home_directory_is_understood_in_every_path(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "a.toml").write_text('[mcp.a]\ncommand = ["~/run", "~/data", "a~"]\ncwd = "~"\nenv = { DIR = "~/x" }')
+    server = load_config("~/a.toml").agents[0].tools[-1]
+    assert (server.command, server.env) == ([f"{tmp_path}/run", f"{tmp_path}/data", "a~"], {"DIR": f"{tmp_path}/x"})

@@ -47,6 +47,7 @@ async def test_each_request_and_call_has_a_span(host, stage, provider, exporter)
         "gen_ai.usage.output_tokens": 2,
         "gen_ai.usage.cache_read.input_tokens": 4,
         "gen_ai.usage.cache_creation.input_tokens": 1,
+        "gen_ai.usage.cache_write.input_tokens": 1,
     }
     assert (tool.name, tool.kind, tool.status.status_code) == (
         "execute_tool effect",

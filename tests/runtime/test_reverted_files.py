@@ -73,6 +73,7 @@ async def test_a_revert_that_was_cut_off_is_finished_by_repeating_it(coder, stag
         with monkeypatch.context() as patch, pytest.raises(tercet.Unavailable):
             patch.setattr(LocalWorkspace, "restore", dying)
             await session.revert(before="msg_1", files=True)
+        await do(runtime, stage, "msg_2")
     assert [path.name for path in work.iterdir()] == ["b"]
     async with coder() as runtime:
         assert len((await runtime.session("ses_1").revert(before="msg_1", files=True)).restored) == 2
@@ -90,3 +91,24 @@ async def test_content_that_may_not_be_kept_is_said_to_be_lost(coder, stage, wor
         [skipped] = (await session.revert(before="msg_1", files=True)).skipped
     assert skipped == tercet.Skipped("its earlier content was not kept", str(work / "a"))
     assert ((work / "a").read_text(), (work / "b").read_text()) == ("two secret", "one")
+
+
+async def test_a_prompt_that_comes_meanwhile_stops_the_revert(coder, stage, work, monkeypatch):
+    async def overtaken(self, change, known):
+        await restore(self, change, known)
+        await do(runtime, stage, "msg_2", call("write", path="b", content="x"))
+
+    restore = LocalWorkspace.restore
+    async with coder() as runtime:
+        session = await do(runtime, stage, "msg_1", *[call("write", path=name, content="x") for name in "ab"])
+        monkeypatch.setattr(LocalWorkspace, "restore", overtaken)
+        with pytest.raises(tercet.Conflict, match="new work"):
+            await session.revert(before="msg_1", files=True)
+    assert (work / "b").read_text() == "x"
+
+
+async def test_a_fork_says_that_it_cannot_put_its_sources_files_back(coder, stage, work):
+    async with coder() as runtime:
+        session = await do(runtime, stage, "msg_1", call("write", path="a", content="x"), call("read", path="a"))
+        [skipped] = (await (await session.fork()).revert(before="msg_1", files=True)).skipped
+    assert (skipped.path, skipped.reason, (work / "a").exists()) == ("a", "its earlier content was not kept", True)

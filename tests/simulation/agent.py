@@ -11,10 +11,12 @@ from support.files import NOTES
 from support.ledger import Bill, Effect, holds_unsettled_call, is_doubtful
 from support.waiting import together
 from tercet.actors.session.compaction import tokens_of
+from tercet.actors.session.live import LiveStep
 from tercet.testing import Call
 from tercet.user_code import CLEANUP_SECONDS
 
 FATAL_SESSION = "ses_fatal"
+FORBIDDEN = "Forbidden."
 LONGEST_WAIT_SECONDS = 4
 MAX_FATAL_CRASHES = 15
 """Far past any recovery bound. It ends a run in which the bound is broken."""
@@ -47,8 +49,10 @@ def make_agents(world):
             raise trouble("the tool gave up")
         if world.chance(0.05):
             raise ValueError("the tool broke")
-        if world.has_history and world.chance(0.04):
+        if world.has_history and world.chance(0.15):
             return effect.result + "\n" * 2100
+        if world.has_history and world.chance(0.1):
+            return f"{effect.result} {FORBIDDEN}"
         return [effect.result, NOTES] if world.chance(0.05) else effect.result
 
     async def ordered(label: int, context: tercet.ToolContext) -> str:
@@ -190,7 +194,9 @@ class _Script:
 
     async def _reply(self, request):
         world = self._world
-        if not request.tools:
+        if any(FORBIDDEN in (getattr(part, "output", "") or "") for each in request.messages for part in each.parts):
+            raise tercet.ModelError("invalid_request", "the content filter refused")
+        if not request.tools or not isinstance(request.live, LiveStep):
             with _at_work(world, request.session_id):
                 await world.pause(LONGEST_STEP_SECONDS)
             return "" if world.chance(0.1) else "A summary."

@@ -194,7 +194,9 @@ def _check_requests(world, log):
         kept = [seq for seq, event in stood.items() if seq > after and is_sent(event)]
         made = [event.seq for event in log.of("compaction.ended") if event.data["message_id"] == first.id]
         is_summary_gone = any(seq < before and seq not in stood for seq in made)
-        if is_summary_gone or [m.seq for m in sent] != kept or any(stored.get(m.seq, m) != m for m in sent):
+        withheld = {name.partition("/")[0] for event in log.of("content.withheld") for name in event.data["pieces"]}
+        whole = [m for m in sent if withheld.isdisjoint([m.id, *(getattr(part, "id", None) for part in m.parts)])]
+        if is_summary_gone or [m.seq for m in sent] != kept or any(stored.get(m.seq, m) != m for m in whole):
             world.violate("requests_match_history", f"{log.session.id}: the step at {before} was sent another history")
 
 

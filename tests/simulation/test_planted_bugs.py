@@ -278,6 +278,10 @@ def a_fork_loses_a_piece(patch):
     wrap(patch, staging, "_take_piece", take_piece)
 
 
+def a_refusal_is_not_looked_into(patch):
+    patch.setattr("tercet.actors.session.step.is_worth_a_search", lambda *_: False)
+
+
 def a_revert_stays_in_the_index(patch):
     patch.setattr(index, "FOLLOWED", index.FOLLOWED - {"reverted"})
 
@@ -319,6 +323,7 @@ def a_revert_stays_in_the_index(patch):
         (a_lost_request_is_free, "cost_covers_the_bill"),
         (an_answer_stands_beside_a_failure, "typed_answers_are_sound"),
         (a_revert_leaves_the_cached_history, "requests_match_history"),
+        (a_refusal_is_not_looked_into, "no_refusal_is_final"),
         (a_fork_loses_a_piece, "messages_follow_reverts"),
         (a_revert_stays_in_the_index, "search_follows_the_logs"),
     ],

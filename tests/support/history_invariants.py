@@ -1,4 +1,4 @@
-"""The guarantees of reverts and forks. `support.invariants` applies them with the rest."""
+"""The guarantees of reverts, forks and refusals. `support.invariants` applies them with the rest."""
 
 import math
 
@@ -47,4 +47,17 @@ def forks_are_whole(log, logs, ledger):
     yield f"it starts with {copied}, as {source.session.id} never did"
 
 
-CHECKS = (messages_follow_reverts, forks_are_whole)
+def no_refusal_is_final(log, logs, ledger):
+    """Work ends in a provider's refusal of its content only once its retries are used up."""
+    failures = 0
+    for event in log.events:
+        failures = 0 if kind(event) == "step.ended" else failures + (kind(event) == "step.failed")
+        if (
+            event.data.get("stopped")
+            and "content filter" in event.data.get("error", {}).get("message", "")
+            and failures < 5
+        ):
+            yield f"it gave up at {event.seq}, after {failures} failures"
+
+
+CHECKS = (messages_follow_reverts, forks_are_whole, no_refusal_is_final)

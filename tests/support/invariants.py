@@ -184,7 +184,7 @@ def calls_run_in_order_and_only_from_whole_answers(log, ledger):
 
 
 def every_request_is_in_the_log(log, ledger):
-    logged = len(log.of("step.started", "compaction.started"))
+    logged = len(log.of("step.started", "compaction.started", "probe.started"))
     if ledger.model_requests[log.session.id] > logged:
         yield f"its model got {ledger.model_requests[log.session.id]} requests, and the log has {logged}"
     if log.session.usage.input_tokens != sum(each.data.get("usage", {}).get("input_tokens", 0) for each in log.events):

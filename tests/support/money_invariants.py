@@ -23,8 +23,12 @@ def cost_covers_the_bill(log, logs, ledger):
     bills = of_session(log, ledger.bills)
     if log.session.cost < (least := sum(bill.cost - bill.cost_of_error for bill in bills)):
         yield f"its cost is {log.session.cost}, and it was billed at least {least}"
-    ends = log.of("step.ended", "step.failed", "compaction.continued", "compaction.failed", "compaction.ended")
-    is_known = len(log.of("step.started", "compaction.started")) == sum("usage" in event.data for event in ends)
+    ends = log.of(
+        "step.ended", "step.failed", "compaction.continued", "compaction.failed", "compaction.ended", "probe.ended"
+    )
+    is_known = len(log.of("step.started", "compaction.started", "probe.started")) == sum(
+        "usage" in event.data for event in ends
+    )
     if bills and is_known and log.session.cost != (exact := sum(bill.cost for bill in bills)):
         yield f"its cost is {log.session.cost}, and it was billed {exact}"
     if log.session.total_cost != (total := sum(each.session.cost for each in _tree(log, logs))):

@@ -154,7 +154,7 @@ async def _receive(stream, http, number):
             case h11.Data():
                 body += event.data
             case h11.EndOfMessage():
-                return Request(path, headers, json.loads(body.decode()), number)
+                return Request(path, headers, json.loads(body.decode() or "null"), number)
             case _:
                 return None
 

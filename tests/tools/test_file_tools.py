@@ -176,7 +176,10 @@ async def test_a_page_of_a_large_file_is_never_cut_again(box, work, line):
 
 async def test_a_huge_line_is_cut_and_counts_as_one(box, work):
     (work / "a").write_text("x" * 2_500_000 + "needle" + "x" * 999 + "\nlast")
-    assert await box.text("read", path="a") == f"1\t{'x' * 2000} [line cut at 2,000 characters]\n2\tlast"
+    assert (
+        await box.text("read", path="a")
+        == f"1\t{'x' * 2000} [line cut: continue with offset=1, limit=1, column=2001]\n2\tlast"
+    )
     first, second = (await box.text("grep", pattern="needle|last")).splitlines()
     assert "needle" in first and len(first) < 400 and second == "a:2:last"
 

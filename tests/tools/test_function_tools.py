@@ -15,7 +15,9 @@ import msgspec
 import pydantic
 import pytest
 import trio
+import typing_extensions
 
+from tercet import ToolError
 from tercet.agents.agent import Agent
 from tercet.schema.errors import InvalidParams
 from tercet.tools.builtin import builtin_tools
@@ -99,7 +101,7 @@ async def test_arguments_arrive_as_their_types_with_defaults_and_the_context(ben
     ("arguments", "cause"),
     [
         ({}, "missing required field `lines`"),
-        ({"lines": [{"sku": "a", "count": "2"}]}, "Expected `int`, got `str` - at `lines[0].count`"),
+        ({"lines": [{"sku": "a", "count": "two"}]}, "Expected `int`, got `str` - at `lines[0].count`"),
         ({"lines": [{"sku": "a", "count": True}]}, "Expected `int`, got `bool`"),
         ({"lines": [], "speed": "warp"}, "'warp'"),
         ({"lines": [], "context": {}}, "unknown field `context`"),
@@ -324,19 +326,25 @@ class Validated:
     cents: int
 
 
-class Bounded(TypedDict):
+class Bounded(typing_extensions.TypedDict):
     cents: pydantic.PositiveInt
 
 
 @pytest.mark.parametrize(
-    "kind", [pydantic.PositiveInt, Annotated[int, pydantic.Field(le=9)] | None, list[Validated], dict[str, Bounded]]
+    ("kind", "wrong"),
+    [
+        (pydantic.PositiveInt, 0),
+        (Annotated[int, pydantic.Field(le=9)] | None, 10),
+        (list[Validated], [{}]),
+        (dict[str, Bounded], {"a": {"cents": 0}}),
+    ],
 )
-def test_a_pydantic_constraint_that_would_not_be_checked_is_refused(kind):
+def test_a_pydantic_constraint_is_checked_wherever_it_stands(kind, wrong):
     def take(it): ...
 
     take.__annotations__["it"] = kind
-    with pytest.raises(InvalidParams, match="would not be checked"):
-        tool(take)
+    with pytest.raises(ToolError, match="Invalid arguments"):
+        tool(take).parse({"it": wrong})
 
 
 def test_an_annotated_string_describes():

@@ -12,7 +12,7 @@ from tercet.actors.session.machine.status import stop
 from tercet.schema import events
 from tercet.schema.calls import FINAL_ANSWER, JudgedCall
 from tercet.schema.ids import CallId, PermissionId
-from tercet.schema.messages import Failure, ToolPart, kind_of_finish
+from tercet.schema.messages import PAUSED, Failure, ToolPart, kind_of_finish
 
 MAX_MISSES = 3
 ACCEPTED = "The answer is accepted."
@@ -33,8 +33,13 @@ def record(change: Change, report: commands.ModelAnswered) -> None:
     calls = [(position, part) for position, part in enumerate(report.parts) if isinstance(part, JudgedCall)]
     finish = kind_of_finish(report.finish) if calls else "stop"
     cut_in_a_row = state.cut_in_a_row + 1 if finish in ("length", "unknown") else 0
-    at_limit = bool(state.step and state.step.last and (calls or report.had_tools))
-    is_over = not calls or at_limit or finish == "content_filter" or cut_in_a_row >= MAX_CUT_IN_A_ROW
+    at_limit = bool(state.step and state.step.last and (calls or report.had_tools or report.finish == PAUSED))
+    is_over = (
+        not (calls or report.finish == PAUSED)
+        or at_limit
+        or finish == "content_filter"
+        or cut_in_a_row >= MAX_CUT_IN_A_ROW
+    )
     only_answers = report.wants_value and all(call.name == FINAL_ANSWER for _, call in calls)
     if not_run := CALL_PAST_ALLOWANCE if at_limit and not only_answers else CALL_OF_PARTIAL_ANSWER.get(finish):
         calls = [(position, evolve(call, action="fail", error=not_run, answers_with=None)) for position, call in calls]

@@ -237,11 +237,15 @@ class Summarise:
     budget: Budget | None
     quote: Quote
     after: events.CompactionContinued | None
+    is_probe: bool = False
 
 
 @frozen
 class Compacting:
-    """A compaction's next event. Its end comes with the baseline of the Context Epoch that it starts."""
+    """The next event of a compaction, or of a search for what is refused.
+
+    A compaction's end comes with the baseline of the Context Epoch that it starts.
+    """
 
     data: events.EventData
     context: events.ContextUpdated | None = None

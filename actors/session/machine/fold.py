@@ -229,7 +229,9 @@ def _compaction_requested(change: Change, state: SessionState, data: events.Comp
     state.compaction_requested = True
 
 
-def _compaction_started(change: Change, state: SessionState, data: events.CompactionStarted) -> None:
+def _compaction_started(
+    change: Change, state: SessionState, data: events.CompactionStarted | events.ProbeStarted
+) -> None:
     if state.summarising:
         raise LookupError("a request for a summary is already open")
     state.summarising = True
@@ -241,6 +243,14 @@ def _compaction_continued(change: Change, state: SessionState, data: events.Comp
         raise LookupError("no request for a summary is open")
     state.summarising, state.recoveries = False, data.attempt or state.recoveries
     spending.end(state, data.usage, data.cost)
+
+
+def _probe_ended(change: Change, state: SessionState, data: events.ProbeEnded) -> None:
+    _compaction_continued(change, state, events.CompactionContinued(data.usage, cost=data.cost))
+
+
+def _withheld(change: Change, state: SessionState, data: events.ContentWithheld) -> None:
+    state.withheld_seq = state.seq
 
 
 def _compaction_over(change: Change, state: SessionState, data: events.EventData) -> None:
@@ -281,5 +291,8 @@ _FOLDS: dict[type[events.EventData], Callable[[Change, SessionState, Any], None]
     events.CompactionFailed: _compaction_over,
     events.CompactionSkipped: _compaction_over,
     events.CompactionEnded: _compacted,
+    events.ProbeStarted: _compaction_started,
+    events.ProbeEnded: _probe_ended,
+    events.ContentWithheld: _withheld,
     events.RecoveryExhausted: lambda change, state, data: None,
 }

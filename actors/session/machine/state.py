@@ -214,7 +214,7 @@ class Head(Summary):
     inherited_keys: tuple[InheritedKey, ...] = ()
     compaction_requested: bool = False
     summarising: bool = False
-    """A request for a summary has started, and has no outcome yet."""
+    """A request for a summary, or a probe, has started, and has no outcome yet."""
 
     misses: int = 0
     """Steps since the last prompt that should have given a typed answer."""
@@ -242,6 +242,7 @@ class Head(Summary):
     baseline_seq: int = 0
     compaction_seq: int = 0
     revert_seq: int = 0
+    withheld_seq: int = 0
     metadata_seq: int = 0
     """The admission of the latest promoted prompt, if that has metadata."""
 

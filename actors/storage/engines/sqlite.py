@@ -15,7 +15,7 @@ import trio
 from tercet.actors.storage import migrations
 from tercet.actors.storage.engines.database import DatabaseUnavailable, Dialect, Sql, in_thread, in_thread_at_once
 from tercet.actors.storage.engines.sqlite_files import OpenFiles, sibling
-from tercet.schema.errors import Unavailable
+from tercet.schema.errors import InvalidParams, Unavailable
 
 T = TypeVar("T")
 
@@ -44,6 +44,11 @@ class SqliteDatabase:
 
     def __init__(self, path: Path) -> None:
         """Refuses the file untouched if it is damaged, foreign or newer. It blocks."""
+        if sqlite3.sqlite_version_info < (3, 35):
+            raise InvalidParams(
+                f"Tercet needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}: "
+                "use a newer Python build, or PostgreSQL"
+            )
         self.path = path
         self._inspect()
         self._writer, self._reader = self._connect("rw"), self._connect("ro")

@@ -23,7 +23,7 @@ from tercet.schema.ids import CallId
 from tercet.schema.json import JsonObject, copy_json, valid_text
 from tercet.schema.redaction import Redactor
 from tercet.tools import output
-from tercet.tools.arguments import read_arguments
+from tercet.tools.arguments import coerced, read_arguments
 from tercet.tools.builtin import READ
 from tercet.tools.durable import Suspended
 from tercet.tools.failures import explain, leaves_doubt
@@ -66,7 +66,7 @@ class Toolbox:
         self._supplied: list[Sequence[Tool]] = [() for _ in self._sources]
         self._entries = self._own
         self._specs = self._offered()
-        self._can_page = READ.spec in self._specs
+        self.can_read = READ.spec in self._specs
 
     async def specs(self) -> tuple[ToolSpec, ...]:
         """The tools to offer the model: the same tuple for as long as they are unchanged."""
@@ -92,10 +92,10 @@ class Toolbox:
         try:
             stored = read_arguments(arguments)
             if self._typed and name == FINAL_ANSWER:
-                self._typed.check(stored)
+                self._typed.check(stored := coerced(stored, self._typed.spec.parameters))
                 return JudgedCall(name, stored, "allow", answers_with=self._typed.answers_with)
             entry = self._own.get(name) or await self._find(name)
-            parsed = entry.tool.parse(stored)
+            parsed = entry.tool.parse(stored := coerced(stored, entry.tool.spec.parameters))
             tool, id = entry.tool, CallId.create()
             if entry.function and context_of:
                 entry = self._entry_for(tool, await _consult(entry.function, name, stored, await context_of(id)))
@@ -147,7 +147,7 @@ class Toolbox:
 
     def _result(self, text: Output, context: ToolContext, *, failed: bool = False, unknown: bool = False) -> ToolResult:
         return output.result(
-            text, context.call_id, self._redactor, readable=self._can_page, failed=failed, unknown=unknown
+            text, context.call_id, self._redactor, readable=self.can_read, failed=failed, unknown=unknown
         )
 
     async def _needing_approval(self, entry: _Entry, parsed: object) -> list[Resource]:

@@ -39,7 +39,8 @@ class Tracing(BuiltInHook):
                     span.set_attribute("gen_ai.usage.input_tokens", usage.input_tokens)
                     span.set_attribute("gen_ai.usage.output_tokens", usage.output_tokens)
                     span.set_attribute("gen_ai.usage.cache_read.input_tokens", usage.cache_read_tokens)
-                    span.set_attribute("gen_ai.usage.cache_creation.input_tokens", usage.cache_write_tokens)
+                    for name in ("cache_write", "cache_creation"):  # The convention's present and earlier names.
+                        span.set_attribute(f"gen_ai.usage.{name}.input_tokens", usage.cache_write_tokens)
             return answer
 
     async def around_call(self, call: Call, context: ToolContext, proceed: Callable[[], Awaitable[T]]) -> T:

@@ -209,7 +209,7 @@ def _server(name: str, data: object, folder: Path) -> McpServer:
                 raise InvalidParams(f"{_key(key, each)} looks like a secret: write ${{VARIABLE}} in its place")
         return {each: _expand(value, _key(key, each)) for each, value in values.items()}
 
-    cwd = folder / os.path.expanduser(_expand(table.cwd or "", f"{where}.cwd"))
+    cwd = folder / _expand(table.cwd or "", f"{where}.cwd")
     if not cwd.is_dir():
         raise InvalidParams(f"{where}.cwd: {cwd} is not a directory")
     command = table.command and [_expand(part, f"{where}.command") for part in table.command]
@@ -223,7 +223,7 @@ def _server(name: str, data: object, folder: Path) -> McpServer:
 
 
 def _expand(text: str, where: str) -> str:
-    """`${NAME}` is an environment variable, and `$${` is `${`."""
+    """`${NAME}` is an environment variable, `$${` is `${`, and a leading `~` is a home directory."""
 
     def replace(match: re.Match[str]) -> str:
         if match[0] == "$${":
@@ -234,7 +234,7 @@ def _expand(text: str, where: str) -> str:
             raise InvalidParams(f"{where}: the environment variable {match[1]} is not set, or is empty")
         return os.environ[match[1]]
 
-    return re.sub(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\})?", replace, text)
+    return re.sub(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\})?", replace, os.path.expanduser(text))
 
 
 def _agent(

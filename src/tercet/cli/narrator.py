@@ -58,6 +58,8 @@ class Narrator:
                 self._note("yellow", "!", "not compacted", data.error.message)
             case events.StatusChanged(status="waiting") if data.error is not None:
                 self._note("yellow", "!", "waiting", data.error.message)
+            case events.ContentWithheld():
+                self._note("yellow", "!", "the model is not sent all of the history", data.reason)
             case events.CompactionEnded():
                 self._note("dim", "≡", "compacted", "the model now sees a summary of the earlier messages")
             case events.ToolCalled():

@@ -76,7 +76,8 @@ def log_to_standard_error(level: str) -> None:
     logging.basicConfig(level=max(chosen, logging.WARNING), handlers=[handler])
     logging.getLogger("tercet").setLevel(chosen)
     # An MCP server that does not start changes what the agent can do, so even a quiet command says so.
-    logging.getLogger("tercet.tools").setLevel(min(chosen, logging.WARNING))
+    for name in ("tercet.tools", "tercet.models"):
+        logging.getLogger(name).setLevel(min(chosen, logging.WARNING))
 
 
 def raise_open_file_limit() -> None:

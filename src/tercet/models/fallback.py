@@ -79,6 +79,10 @@ class Attempts:
         """For a model that cannot take this request. Returns whether another is left."""
         return self.fail(model, "invalid_request", 0, is_passing=False)[0] < math.inf
 
+    def stay_with(self, model: Model) -> None:
+        """Gives the last model that failed another turn, with a request that is mended."""
+        self._failures = [0.0 if each is model else math.inf for each in self._rotation.models]
+
     def _next(self) -> int:
         now, until = trio.current_time(), self._rotation.passed_over_until
         return min(

@@ -93,7 +93,7 @@ class Answer:
 class ModelError(Exception):
     """A step failed. Tercet retries the types `rate_limit`, `server`, `connection` and `stall`."""
 
-    _was_never_sent = False
+    _was_never_sent = _is_lasting = False
 
     def __init__(self, type: ModelErrorType, message: str, *, retry_after_seconds: float | None = None) -> None:
         super().__init__(message)

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 _CACHED_MODELS = 256
 _RESERVED_OPTIONS = ("model", "messages", "input", "system", "instructions", "tools", "stream")
+_CHAT_OPTIONS = {"response_format", "stop", "seed", "n", "frequency_penalty", "presence_penalty", "logit_bias"}
+_CHAT_OPTIONS |= {"logprobs", "audio", "modalities", "prediction", "web_search_options", "stream_options"}
+"""Responses has nothing like these, so a model that has one stays with Chat Completions."""
 
 
 @frozen
@@ -54,6 +57,7 @@ class _Provider:
 
 _PROVIDERS = {
     "openai": _Provider("chat", "https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY"),
+    "openai-chat": _Provider("chat", "https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY"),
     "openai-responses": _Provider("responses", "https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY"),
     "anthropic": _Provider("anthropic", "https://api.anthropic.com", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"),
     "ollama": _Provider("chat", "http://127.0.0.1:11434/v1", "OLLAMA_HOST", None),
@@ -111,7 +115,7 @@ class Models:
         endpoint, provider = self._endpoint(name, settings), settings.model.partition("/")[0]
         price, known_window = None, None
         if provider != "ollama" and not (settings.price and window):
-            price, known_window = prices.look_up(provider.removesuffix("-responses"), endpoint.model)
+            price, known_window = prices.look_up(provider.partition("-")[0], endpoint.model)
 
         from tercet.models.providers.connections import Connections
         from tercet.models.providers.http_model import HttpModel
@@ -135,16 +139,21 @@ class Models:
             raise InvalidParams(f"model {name!r} needs a key: {remedy}")
         if key and not re.fullmatch(r"[!-~]{1,16384}", key):
             raise InvalidParams(f"{key_env} holds a space, a line break or a non-ASCII character: set it to the key")
+        protocol, options = provider.protocol, settings.options
+        is_at_openai = prefix == "openai" and f".{base.hostname}".endswith(".api.openai.com")
+        if is_at_openai and not _CHAT_OPTIONS & {option for option, value in options.items() if value is not None}:
+            protocol, options = "responses", _for_responses(options)
         return Endpoint(
             name=name,
-            protocol=provider.protocol,
+            protocol=protocol,
             model=model,
-            url=base._replace(path=_path(prefix, base.path.rstrip("/")), fragment="").geturl(),
+            url=base._replace(path=_path(prefix, protocol, base.path.rstrip("/")), fragment="").geturl(),
             host=base.netloc.lower(),
             key=key or None,
             key_remedy=remedy,
             max_output_tokens=settings.max_output_tokens,
-            options=settings.options,
+            options=options,
+            is_ollama=prefix == "ollama" or base.port == 11434,
         )
 
     def _base(self, name: str, prefix: str, settings: ModelSettings) -> SplitResult:
@@ -201,9 +210,23 @@ def _ollama_url(host: str) -> str:
     return f"http://{address}{'' if re.search(r':[0-9]+$', address) else ':11434'}{slash}{path}"
 
 
-def _path(prefix: str, base: str) -> str:
+def _path(prefix: str, protocol: str, base: str) -> str:
+    """People paste a whole endpoint as the base."""
+    base = re.sub(r"/(chat/completions|responses|messages)$", "", base)
     if prefix == "anthropic":
         return f"{base.removesuffix('/v1')}/v1/messages"
     if prefix == "ollama":
-        return f"{base.removesuffix('/v1')}/v1/chat/completions"
-    return f"{base}/responses" if prefix == "openai-responses" else f"{base}/chat/completions"
+        return f"{re.sub(r'/(v1|api|api/chat)$', '', base)}/v1/chat/completions"
+    return f"{base}/responses" if protocol == "responses" else f"{base}/chat/completions"
+
+
+def _for_responses(options: JsonObject) -> JsonObject:
+    """Options that were written for Chat Completions."""
+    options = dict(options)
+    for old in ("max_tokens", "max_completion_tokens"):
+        if limit := options.pop(old, None):
+            options["max_output_tokens"] = limit
+    for old, group, new in (("reasoning_effort", "reasoning", "effort"), ("verbosity", "text", "verbosity")):
+        if value := options.pop(old, None):
+            options.setdefault(group, {new: value})
+    return options

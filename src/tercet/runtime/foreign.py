@@ -23,6 +23,7 @@ MAX_MESSAGES = 100_000
 MAX_CALLS = 4000
 MAX_TEXT_BYTES = 32 * 2**20
 NO_RESULT = "No result of this call was recorded, so its outcome is unknown."
+_THOUGHTS = ("thinking", "redacted_thinking", "reasoning", "step-start")
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
 
@@ -60,10 +61,16 @@ def _read(given: Json, open_calls: dict[str, list[_Call]], redactor: Redactor) -
     if not isinstance(given, dict):
         raise InvalidParams(f"a message must be an object, not {type(given).__name__}")
     if (role := str(given.get("role")).strip().lower()) not in _ROLES:
-        raise InvalidParams(f"role must be one of {', '.join(_ROLES)}, not {given.get('role')!r:.60}")
-    content = _content(given.get("content") or given.get("refusal"), role)
+        raise InvalidParams(
+            f"role must be one of {', '.join(_ROLES)}, not {given.get('role')!r:.60}: "
+            "convert another program's own format to Chat Completions messages first"
+        )
+    spoken = given["audio"].get("transcript") if isinstance(given.get("audio"), dict) else None
+    said = (*(given.get(name) for name in ("content", "refusal", "parts", "text")), spoken)
+    content = _content(next((each for each in said if each not in (None, "")), None), role)
     if role in ("tool", "function"):
-        key = str(given.get("tool_call_id") or given.get("name"))
+        key = str(given.get("tool_call_id") or given.get("name") or given.get("tool_name") or "")
+        key = key or next((each for each, calls in open_calls.items() if calls), "")
         if not open_calls.get(key):
             raise InvalidParams(f"no earlier call {key!r:.80} is waiting for this result")
         open_calls[key].pop(0).result = content
@@ -78,6 +85,8 @@ def _read(given: Json, open_calls: dict[str, list[_Call]], redactor: Redactor) -
         turn.calls = [_call(each, redactor) for each in made]
         # Some servers use the same ids at every turn, or the same for all calls.
         keys = [str(each.get("id") or call.name) for each, call in zip(made, turn.calls, strict=True)]
+        if made and not any(each.get("id") for each in made):
+            open_calls.clear()
         open_calls |= {key: [] for key in keys}
         for key, call in zip(keys, turn.calls, strict=True):
             open_calls[key].append(call)
@@ -88,7 +97,8 @@ def _content(given: Json, role: str) -> list[str | Attachment]:
     if role in ("tool", "function") and not (isinstance(given, str | None) or _are_parts(given)):
         with suppress(TypeError, ValueError, RecursionError):
             given = json.dumps(given, ensure_ascii=False)
-    content = [_part(each) for each in (given if isinstance(given, list) else [] if given is None else [given])]
+    parts = given if isinstance(given, list) else [] if given is None else [given]
+    content = [_part(each) for each in parts if not (isinstance(each, dict) and each.get("type") in _THOUGHTS)]
     images = check_images([each for each in content if isinstance(each, ImagePart)])
     if (check_files([each for each in content if isinstance(each, FilePart)], images) or images) and role in (
         "system",
@@ -122,7 +132,11 @@ def _part(given: Json) -> str | Attachment:
 
 def _attached(url: str, name: str) -> Attachment:
     found = re.fullmatch(r"data:([^;,]{1,200})[^,]*;base64,(.*)", url, re.DOTALL)
-    part = attachment(found[1].lower(), found[2], name) if found else FilePart("application/pdf", url, name)
+    part = (
+        attachment(found[1].lower().replace("/jpg", "/jpeg"), found[2], name)
+        if found
+        else FilePart("application/pdf", url, name)
+    )
     return check_image(part, "an image") if isinstance(part, ImagePart) else check_file(part, "a file")
 
 
@@ -134,6 +148,8 @@ def _call(given: Json, redactor: Redactor) -> _Call:
     match given:
         case {"function": {"name": str(name)} as function} if name:
             text = function.get("arguments") or {}
+        case {"custom": {"name": str(name), "input": str(input)}} if name:
+            text = {"input": input}
         case _:
             raise InvalidParams("each of tool_calls must be an object with a function, which has a name")
     try:

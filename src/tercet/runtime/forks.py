@@ -11,6 +11,7 @@ from tercet.actors.session.machine.state import Head
 from tercet.actors.storage import cuts, queries
 from tercet.actors.storage.engines.database import Sql
 from tercet.actors.storage.staging import PIECE_CHARACTERS, Builder, Taken
+from tercet.actors.storage.store import Store
 from tercet.runtime.core import Core
 from tercet.schema import events
 from tercet.schema.errors import Conflict, NotFound
@@ -28,24 +29,26 @@ async def fork(core: Core, session_id: str, before: str | None, id: str | None) 
         MessageId.check(before, "before")
     source, store = await core.store.head(session_id), core.services.store
     try:
-        return _adopt(await store.head(id), source)
+        return await _adopt(store, id, source, before)
     except NotFound:
         end = source.settled_seq + 1 if before is None else await store.scan(cuts.position, session_id, before)
     # Whatever has the message has settled all before it, even if that came after `source` was read.
     copier = _Copier(source, end, Builder(store, id))
     agent = core.locations.agents.get(source.agent)
-    copier.start(budget.left(source, agent.budget if agent else None))
+    copier.start(budget.left(source, agent.budget if agent else None), before)
     try:
         while await store.scan(copier.copy_page):
             await copier.builder.write_pieces()
         return (await copier.builder.finish(partial(_check_unchanged, source))).view()
     except Taken:
-        return _adopt(await store.head(id), source)
+        return await _adopt(store, id, source, before)
 
 
-def _adopt(found: Head, source: Head) -> Session:
-    if (found.forked_from, found.owned_by) != (source.id, source.owned_by):
-        raise Conflict(f"{found.id} exists, and is no fork of {source.id}: choose another id")
+async def _adopt(store: Store, id: str, source: Head, before: str | None) -> Session:
+    found = await store.head(id)
+    made = await store.read(queries.event_data, id, 1, events.Created)
+    if (found.forked_from, found.owned_by, made.forked_before) != (source.id, source.owned_by, before):
+        raise Conflict(f"{id} exists, and is no fork of {source.id} at that place: choose another id")
     return found.view()
 
 
@@ -65,10 +68,14 @@ class _Copier:
         self._after = 0
         self._cut_calls: set[str] | None = None
 
-    def start(self, rest: Budget | None) -> None:
+    def start(self, rest: Budget | None, before: str | None) -> None:
         source, change = self._source, Change(self.builder.state, events.timestamp())
         place = (source.agent, source.model, source.directory, source.model_pinned, source.title, source.workspace)
-        change.emit(events.Created(*place, source.owned_by, source.metadata, budget=rest, forked_from=source.id))
+        change.emit(
+            events.Created(
+                *place, source.owned_by, source.metadata, budget=rest, forked_from=source.id, forked_before=before
+            )
+        )
         self.builder.add(change)
 
     def copy_page(self, sql: Sql) -> bool:
@@ -96,7 +103,7 @@ class _Copier:
         if kind == COMPACTION_PART:
             made = queries.event_data(sql, self._source.id, message.seq, events.CompactionEnded)
             through = self._new_seqs[bisect.bisect_right(self._old_seqs, made.through_seq) - 1]
-            change.emit(events.CompactionEnded(MessageId.create(), made.summary, through))
+            change.emit(events.CompactionEnded(MessageId.create(), made.summary, through, task=made.task))
         elif kind != CONTEXT_PART:
             change.emit(events.MessageCopied(evolve(message, seq=0, cost=None)))
             self._old_seqs.append(message.seq)

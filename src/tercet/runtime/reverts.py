@@ -1,4 +1,4 @@
-"""Serves `revert`. The event is committed first, and putting files back can be repeated, so a kill loses nothing."""
+"""Serves `revert`. Files go back first, which can be repeated. So once the event is committed, all of it is done."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -30,13 +30,11 @@ async def revert(core: Core, session_id: str, before: str, files: bool) -> Resto
         rules.check_at_rest(head := await core.store.head(session_id))
         data, is_done = await core.store.scan(_plan, head, before)
         workspace = core.locations.get(head.directory, head.workspace).files
-        changes = await core.store.scan(file_changes.between, session_id, range(data.from_seq, head.seq + 1))
-        if files and changes:
-            await _check_reach(core, head, workspace)
+        seqs = range(data.from_seq, head.revert_seq if is_done else head.seq + 1)
+        result = await _restore(core, head, seqs, workspace) if files else Restoration()
         after = head if is_done else await core.store.write(commands.Revert(session_id, data, head.log_id, head.seq))
         if after is not None:
-            seqs = range(data.from_seq, after.revert_seq)
-            return await _restore(core, session_id, seqs, workspace) if files else Restoration()
+            return result
     raise Conflict(f"{session_id} keeps changing: leave it alone, and revert it again")
 
 
@@ -55,8 +53,11 @@ async def _check_reach(core: Core, head: Head, workspace: Workspace) -> None:
         raise Unavailable(f"{head.id} works in {head.directory}, which is not here: revert it where that is")
 
 
-async def _restore(core: Core, session_id: str, seqs: range, workspace: Workspace) -> Restoration:
+async def _restore(core: Core, head: Head, seqs: range, workspace: Workspace) -> Restoration:
+    session_id = head.id
     changes = await core.store.scan(file_changes.between, session_id, seqs)
+    if changes:
+        await _check_reach(core, head, workspace)
     by_path = defaultdict[str, list[tuple[int, FileChange]]](list)
     for seq, _, change in changes:
         by_path[change.path].append((seq, change))
@@ -65,6 +66,8 @@ async def _restore(core: Core, session_id: str, seqs: range, workspace: Workspac
         try:
             known = _own_digests([first, *(change for _, change in later)])
             content = await core.store.scan(file_changes.content, session_id, seq)
+            if (now := await core.store.head(session_id)).at_work or now.message_seq != head.message_seq:
+                raise Conflict(f"{session_id} got new work while its files were put back: revert it again at rest")
             await workspace.restore(evolve(first, content=content), known)
             restored.append(path)
         except WorkspaceError as error:
@@ -92,4 +95,7 @@ def _lasting(calls: Sequence[tuple[events.ToolCalled, bool]], recorded: set[str]
     for call, has_failed in calls:
         is_harmless = call.answers_with or (call.idempotent and call.name in _ONLY_READ)
         if not (is_harmless or call.call_id in recorded or (has_failed and call.name in _ONLY_CHANGE_A_FILE)):
-            yield Skipped("the effects of this call cannot be undone", None, call.call_id, call.name)
+            path = call.arguments.get("path")
+            is_write = call.name in _ONLY_CHANGE_A_FILE and isinstance(path, str)
+            why = "its earlier content was not kept" if is_write else "the effects of this call cannot be undone"
+            yield Skipped(why, path if is_write else None, call.call_id, call.name)

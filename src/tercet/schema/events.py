@@ -50,6 +50,7 @@ class Created(EventData):
     budget: Budget | None = None
     share: Budget | None = None
     forked_from: str | None = None
+    forked_before: str | None = None
 
 
 @frozen
@@ -505,6 +506,38 @@ class CompactionEnded(EventData):
     through_seq: int
     usage: Usage | None = None
     cost: Decimal | None = None
+    task: str = ""
+    """The prompts that were being worked on, word for word, if the summary covers them."""
+
+
+@frozen
+class ProbeStarted(EventData):
+    """A short request that looks for what a provider refuses. Its answer is not kept."""
+
+    tag = "probe.started"
+    model: str
+    reserved: Reservation | None = None
+
+
+@frozen
+class ProbeEnded(EventData):
+    tag = "probe.ended"
+    usage: Usage | None = None
+    error: Failure | None = None
+    cost: Decimal | None = None
+
+
+@frozen
+class ContentWithheld(EventData):
+    """What `model` is not sent from now on: each piece, with how many of its bytes are still shown.
+
+    It replaces the earlier events of its kind.
+    """
+
+    tag = "content.withheld"
+    model: str
+    pieces: dict[str, int]
+    reason: str
 
 
 @frozen
@@ -594,6 +627,9 @@ EVENT_TYPES: dict[tuple[str, int], type[EventData]] = {
         CompactionSkipped,
         CompactionEnded,
         RecoveryExhausted,
+        ProbeStarted,
+        ProbeEnded,
+        ContentWithheld,
         Reverted,
         MessageCopied,
         OutputCopied,

@@ -8,6 +8,8 @@ from attrs import field, frozen
 from tercet.schema.codec import ALWAYS
 from tercet.schema.json import JsonObject
 
+PAUSED = "pause_turn"
+"""The finish of an answer that the provider will carry on if it is asked again."""
 _FINISHES: dict[Literal["stop", "length", "content_filter"], list[str]] = {
     "stop": [
         "stop",
@@ -21,6 +23,11 @@ _FINISHES: dict[Literal["stop", "length", "content_filter"], list[str]] = {
         "eos_token",
         "complete",
         "completed",
+        "end",
+        "done",
+        "finished",
+        "normal",
+        "stop_word",
     ],
     "length": ["length", "model_length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"],
     "content_filter": [
@@ -31,6 +38,10 @@ _FINISHES: dict[Literal["stop", "length", "content_filter"], list[str]] = {
         "recitation",
         "prohibited_content",
         "guardrail_intervened",
+        "content_filtered",
+        "blocklist",
+        "spii",
+        "image_safety",
     ],
 }
 

@@ -1,12 +1,22 @@
 """Turns what a model gave as a call's arguments into an object that can be stored."""
 
 import json
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 
+from tercet.models.schemas import referred_to
 from tercet.schema.errors import InvalidParams, TercetError
 from tercet.schema.json import MAX_DEPTH, Json, JsonObject, check_json, copy_json, valid_text
 from tercet.tools.tool import ToolError
 
 MAX_ARGUMENT_CHARACTERS = 8 * 1024 * 1024
+MAX_COERCED_DEPTH = 16
+_KINDS: dict[type, tuple[str, ...]] = defaultdict(
+    lambda: ("other",),
+    {str: ("string",), int: ("integer", "number"), float: ("number",), bool: ("boolean",)}
+    | {list: ("array",), dict: ("object",), type(None): ("null",)},
+)
 
 
 def read_arguments(given: JsonObject | str) -> JsonObject:
@@ -25,6 +35,65 @@ def read_arguments(given: JsonObject | str) -> JsonObject:
     return arguments if isinstance(given, str) else dict(copy_json(arguments))
 
 
+def coerced(arguments: JsonObject, schema: JsonObject) -> JsonObject:
+    """Each value of the wrong type, that has one possible meaning under the schema, as that meaning."""
+    result = _coerced(arguments, schema, schema, MAX_COERCED_DEPTH)
+    return result if isinstance(result, dict) else arguments
+
+
+def _coerced(value: Json, schema: Json, root: JsonObject, depth: int) -> Json:
+    choices = _choices(schema, root, 2)
+    allowed = {kind for choice in choices for kind in _types_of(choice)}
+    if "any" in allowed or not depth:
+        return value
+    if allowed.isdisjoint(_KINDS[type(value)]):
+        value = next((each for each in _meanings(value) if not allowed.isdisjoint(_KINDS[type(each)])), value)
+    fitting = [choice for choice in choices if _KINDS[type(value)][0] in _types_of(choice)]
+    if len(fitting) == 1 and isinstance(value, list):
+        return [_coerced(item, fitting[0].get("items"), root, depth - 1) for item in value]
+    if (
+        len(fitting) != 1
+        or not isinstance(value, dict)
+        or not isinstance(known := fitting[0].get("properties", {}), dict)
+    ):
+        return value
+    required, other = fitting[0].get("required"), fitting[0].get("additionalProperties")
+    return {
+        name: _coerced(item, known.get(name, other), root, depth - 1)
+        for name, item in value.items()
+        # Many models send null for what they mean to leave out.
+        if item is not None
+        or (isinstance(required, list) and name in required)
+        or any({"null", "any"} & _types_of(choice) for choice in _choices(known.get(name), root, 2))
+    }
+
+
+def _choices(schema: Json, root: JsonObject, depth: int) -> list[JsonObject]:
+    schema = referred_to(schema, root)
+    listed = schema.get("anyOf") or schema.get("oneOf")
+    if "type" in schema or not (depth and isinstance(listed, list)) or len(listed) > 32:
+        return [schema]
+    return [choice for each in listed for choice in _choices(each, root, depth - 1)]
+
+
+def _types_of(schema: JsonObject) -> set[str]:
+    kind = schema.get("type", "any")
+    kinds = {str(each) for each in (kind if isinstance(kind, list) else [kind])}
+    return kinds | {"null"} if schema.get("nullable") else kinds
+
+
+def _meanings(value: Json) -> Iterator[Json]:
+    if type(value) is int:
+        yield str(value)
+    elif type(value) is float and value.is_integer() and abs(value) < 2**53:
+        yield int(value)
+    elif isinstance(value, str):
+        with suppress(ValueError, RecursionError, TercetError):
+            meant = json.loads(value.lower() if value.isalpha() else value, strict=False)
+            check_json(meant, "it")
+            yield from (meant, *_meanings(meant)) if type(meant) is float else (meant,)
+
+
 def _load(text: str) -> Json:
     if len(text) > MAX_ARGUMENT_CHARACTERS:
         raise ToolError(f"The arguments have more than {MAX_ARGUMENT_CHARACTERS:,} characters: send less at a time")
@@ -32,7 +101,9 @@ def _load(text: str) -> Json:
         return {}
     # Not orjson, which refuses half an emoji and silently rounds a long integer.
     try:
-        return json.loads(text)
+        value = json.loads(text, strict=False)
+        # Some models encode the object twice.
+        return json.loads(value, strict=False) if isinstance(value, str) and value.startswith("{") else value
     except json.JSONDecodeError as error:
         near = text[max(0, error.pos - 60) : error.pos + 60]
         raise ToolError(

@@ -10,10 +10,13 @@ from tercet.schema.errors import EffectUnknown
 from tercet.tools.commands import command_resources
 from tercet.tools.output import STORED_PREFIX, Output
 from tercet.tools.parameters import Parameters
+from tercet.tools.terminal import as_shown
 from tercet.tools.tool import Scope, Tool, ToolContext, ToolError
+from tercet.workspace.instructions import NESTED
 from tercet.workspace.pages import LINE_CHARACTERS, MAX_LINES, page
 from tercet.workspace.policy import Action, Resource, path_resource, relative_to
 from tercet.workspace.threads import Threads
+from tercet.workspace.undo import seen_version
 from tercet.workspace.workspace import Workspace
 
 SHELL_TIMEOUT_SECONDS = 120
@@ -34,6 +37,7 @@ async def read(
     path: _Text,
     offset: Annotated[int, Meta(ge=0)] = 1,
     limit: Annotated[int, Meta(ge=1)] = MAX_LINES,
+    column: Annotated[int, Meta(ge=1)] = 1,
 ) -> Output:
     """Read a text file, an image or a PDF, or list a directory.
 
@@ -43,13 +47,14 @@ async def read(
         path: Absolute, or relative to the working directory.
         offset: The number of the first line to show.
         limit: How many lines to show at most.
+        column: For a line that was cut, the character to start at.
     """
     if not path.startswith(STORED_PREFIX):
-        found = await scope.workspace.read(path, offset, limit)
-        return scope.redactor.page(found) if isinstance(found, str) else [found]
+        found = await scope.workspace.read(path, offset, limit, column, context._keep)
+        return scope.redactor.page(_without_known(found, context)) if isinstance(found, str) else [found]
     stored = await context._stored_output(path.removeprefix(STORED_PREFIX))
     if stored is None:
-        raise ToolError(f"This session has no stored output at {path}. Only output that was cut is stored.")
+        raise ToolError(f"This session has no stored output at {path}.")
     return await _threads.run(lambda: page(_wrapped_lines(stored), offset, limit))
 
 
@@ -60,7 +65,8 @@ async def write(scope: Scope, context: ToolContext, path: _Text, content: str) -
         path: Absolute, or relative to the working directory.
         content: The whole text of the file.
     """
-    return await scope.workspace.write(path, content, context._keep)
+    earlier = await context._versions((await scope.workspace.resolve(path)).real) if context._versions else ()
+    return _without_known(await scope.workspace.write(path, content, context._keep, seen_version(earlier)), context)
 
 
 async def edit(scope: Scope, context: ToolContext, path: _Text, old: _Text, new: str, replace_all: bool = False) -> str:
@@ -72,11 +78,11 @@ async def edit(scope: Scope, context: ToolContext, path: _Text, old: _Text, new:
         new: The text to put in its place.
         replace_all: Replace every occurrence, however many there are.
     """
-    return await scope.workspace.edit(path, old, new, replace_all, context._keep)
+    return _without_known(await scope.workspace.edit(path, old, new, replace_all, context._keep), context)
 
 
 async def glob(scope: Scope, pattern: _Text) -> str:
-    """Find files by name. `**` does not enter links, version control, node_modules or virtual environments.
+    """Find files by name. Wildcards skip what git ignores, links, node_modules and virtual environments.
 
     Args:
         pattern: Such as `src/**/*.{ts,tsx}`. `*` matches within one name, and `**` any number of directories.
@@ -87,7 +93,7 @@ async def glob(scope: Scope, pattern: _Text) -> str:
 async def grep(scope: Scope, pattern: _Text, path: str = ".") -> str:
     """Search text files, and show each matching line as `path:number:text`.
 
-    It does not enter links to directories, version control, node_modules or virtual environments.
+    It skips what git ignores, links to directories, node_modules and virtual environments, unless `path` names them.
 
     Args:
         pattern: A Python regular expression, tried on each line. Start it with `(?i)` to ignore case.
@@ -109,14 +115,22 @@ async def shell(
         timeout: Seconds after which the command is killed.
     """
     result = await scope.workspace.run(command, timeout, context.progress)
-    output = result.output if result.output.endswith("\n") or not result.output else f"{result.output}\n"
+    shown = await _threads.run(lambda: as_shown(result.output))
+    output = shown if shown.endswith("\n") or not shown else f"{shown}\n"
     if result.stopped == "timeout":
         raise EffectUnknown(f"{output}[The command timed out after {timeout:g} s, and was killed.]")
     if result.stopped == "output":
         raise EffectUnknown(f"{output}[The command wrote too much output, and was killed.]")
     if result.status < 0:
         return f"{output}[Ended by signal {-result.status}.]"
-    return f"{output}[Exit status {result.status}.]" if result.status else result.output
+    return f"{output}[Exit status {result.status}.]" if result.status else shown
+
+
+def _without_known(result: str, context: ToolContext) -> str:
+    """A folder's instructions come once, and again when they have changed or left the model's sight."""
+    text, *notes = result.split(NESTED)
+    is_known = context._has_shown or (lambda note: False)
+    return text + "".join(NESTED + note for note in notes if not is_known(NESTED + note))
 
 
 async def _at_path(workspace: Workspace, path: str, inside: Action) -> list[Resource]:

@@ -1,13 +1,15 @@
 """Splits a shell command into the parts that permission rules judge.
 
-Only a small grammar is understood: words, quotes, `$NAME`, redirections, comments, subshells and the operators between
-commands. Anything else makes the whole command one opaque resource, so a gap here costs a question, not a permission.
+Only a small grammar is understood: words, quotes, `$NAME`, redirections, here-documents that cannot expand, comments,
+subshells and the operators between commands. Anything else makes the whole command one opaque resource, so a gap here
+costs a question, not a permission.
 """
 
 import functools
 import itertools
 import posixpath
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 
 from attrs import Factory, define
@@ -26,6 +28,9 @@ _WORD = rf"""(?:
 _TOKEN = re.compile(
     rf"""
     (?P<blank> (?:[ \t]++(?:\\\n)*+)++ | \#[^\n]*+ )
+    | (?P<document> <<-?[ \t]*+ (?: '\w++' | "\w++" | \\?\w++ ) (?=[ \t\n;&|]) )
+    | (?P<quoted_document> "\$\(cat[ ]<<[ ]?'(?P<end>\w++)'\n
+        (?P<body> (?:(?!(?P=end))[^\n]*+\n)*+ ) (?P=end)\n[ \t]*+\)" (?=[ \t\n;&|]|\Z) )
     | (?P<redirection> (?:[0-9]*+(?:>>|>\||>&|<&|<>|>|<)|&>>?) [ \t]*+ (?!\#) {_WORD} )
     | (?P<operator> && | \|\| | \|& | [;&|\n)] | \((?![ \t]*[()]) )
     | (?P<word> {_WORD} )
@@ -68,7 +73,7 @@ def command_resources(command: str) -> Sequence[Resource]:
 def _split(command: str) -> list[_Part] | None:
     """`None` if the command is beyond the grammar."""
     parts = [_Part()]
-    position = 0
+    position, documents = 0, list[tuple[_Part, str]]()
     while position < len(command):
         token = _TOKEN.match(command, position)
         if token is None or len(parts) > _MAX_PARTS:
@@ -78,13 +83,33 @@ def _split(command: str) -> list[_Part] | None:
             if text == "(" and part.words:
                 return None
             parts.append(_Part())
+            while text == "\n" and documents:
+                if (position := _read_document(command, position, *documents.pop(0))) < 0:
+                    return None
+        elif token.lastgroup == "document":
+            documents.append((part, text))
+        elif token.lastgroup == "quoted_document":
+            if not part.words or _hides_substitution(word := shlex.quote(token["body"].rstrip("\n"))):
+                return None
+            part.words.append(word)
         elif token.lastgroup == "redirection" and not _is_harmless(text):
             part.redirections.append(text)
         elif token.lastgroup == "word":
             if (text in _KEYWORDS and not part.words) or _hides_substitution(text):
                 return None
             part.words.append(text)
-    return [part for part in parts if part.words or part.redirections]
+    return None if documents else [part for part in parts if part.words or part.redirections]
+
+
+def _read_document(command: str, start: int, part: _Part, opening: str) -> int:
+    """Adds a here-document's text as a last word. Returns where it ends, or -1 if it has no end or could expand."""
+    name, tabs = opening.lstrip("<- \t"), r"\t*+" * opening.startswith("<<-")
+    end = re.compile(rf"^{tabs}{_unquote(name)}(\n|\Z)", re.MULTILINE).search(command, start)
+    if end is None or not part.words:
+        return -1
+    body = command[start : end.start()]
+    part.words.append(f"<<{shlex.quote(body)}")
+    return -1 if name == _unquote(name) and re.search(r"[$`\\]", body) else end.end()
 
 
 def _hides_substitution(word: str) -> bool:
@@ -145,7 +170,7 @@ def _readings(words: list[str]) -> Iterator[Words]:
 def _guess_commands(text: str) -> tuple[Words, ...]:
     """Whatever looks like a command in text that could not be parsed."""
     bare = re.sub(r"""\\\n|\$(?=['"])|['"\\]""", "", text)
-    pieces = list(dict.fromkeys(re.split(r"[;&|()`\n]", bare)))[: 10 * _MAX_PARTS]
+    pieces = list(dict.fromkeys(re.split(r"[;&|()`\n]|<<", bare)))[: 10 * _MAX_PARTS]
     return tuple({reading: None for piece in pieces for reading in _readings(piece.split())})
 
 

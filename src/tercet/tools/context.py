@@ -44,6 +44,10 @@ class ToolContext(HostContext[Deps]):
     )
     _durable: Durable | None = field(default=None, repr=False, eq=False, alias="_durable")
     _show: Callable[[str], None] | None = field(default=None, repr=False, eq=False, alias="_show")
+    _versions: Callable[[str], Awaitable[Sequence[FileChange]]] | None = field(
+        default=None, repr=False, eq=False, alias="_versions"
+    )
+    _has_shown: Callable[[str], bool] | None = field(default=None, repr=False, eq=False, alias="_has_shown")
     _keep: Callable[[FileChange], None] | None = field(default=None, repr=False, eq=False, alias="_keep")
 
     @property

@@ -45,9 +45,9 @@ def fits(text: str) -> bool:
     return len(text) <= MAX_BYTES and len(text.encode()) <= MAX_BYTES and _count_lines(text) <= MAX_LINES
 
 
-def cut(text: str, call_id: str, *, readable: bool) -> str:
+def cut(text: str, call_id: str, *, readable: bool, most_bytes: int = MAX_BYTES) -> str:
     """The head and tail of a text that does not fit, around a marker. `readable` says that the model has `read`."""
-    size, lines = (MAX_BYTES - _MARKER_BYTES) // 2, (MAX_LINES - 2) // 2
+    size, lines = max(most_bytes - _MARKER_BYTES, 64) // 2, (MAX_LINES - 2) // 2
     head = text[:size].encode()[:size].decode(errors="ignore")
     tail = text[-size:].encode()[-size:].decode(errors="ignore")
     head = "\n".join(head.split("\n", lines)[:lines])

@@ -1,9 +1,6 @@
 """What msgspec leaves to us in a tool's parameters: paths, Pydantic models, enums' types, and unknown nested names."""
 
-import contextlib
-import dataclasses
 import pathlib
-import typing
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,6 +31,7 @@ def schema_of(kind: object) -> JsonObject:
 
     whole = msgspec.json.schema(kind, schema_hook=describe)
     _type_enums(whole)
+    _mark_times(whole, kinds.type_info(kind), whole.get("$defs", {}), set())
     return {**whole, "$defs": whole.get("$defs", {}) | hoisted}
 
 
@@ -54,23 +52,31 @@ def _type_enums(schema: Json) -> None:
         _type_enums(inner)
 
 
-def has_unchecked_constraint(*roots: object) -> bool:
-    """Whether a Pydantic constraint or dataclass occurs outside a model, where msgspec would pass over it."""
-    waiting, seen = list(roots), {}
-    while waiting:
-        kind = waiting.pop()
-        if id(kind) in seen or is_pydantic(kind) or typing.get_origin(kind) is typing.ClassVar:
-            continue
-        seen[id(kind)] = kind
-        if type(kind).__module__.startswith(("pydantic", "annotated_types")) or hasattr(kind, "__pydantic_validator__"):
-            return True
-        waiting += (*typing.get_args(kind), typing.get_origin(kind))
-        waiting += (getattr(kind, alias, None) for alias in ("__value__", "__supertype__"))
-        if isinstance(kind, type):
-            waiting += (field.default for field in dataclasses.fields(kind)) if dataclasses.is_dataclass(kind) else ()
-            with contextlib.suppress(NameError, TypeError):
-                waiting += typing.get_type_hints(kind, include_extras=True).values()
-    return False
+def _mark_times(schema: JsonObject, kind: kinds.Type, definitions: JsonObject, seen: set[str]) -> None:
+    """msgspec gives a time a format only if its zone is constrained, and a model then writes anything."""
+    is_record = isinstance(kind, kinds.DataclassType | kinds.TypedDictType | kinds.StructType)
+    if is_record and (reference := schema.get("$ref", "")) and reference not in seen:
+        seen.add(reference)
+        schema = definitions.get(reference.rpartition("/")[2], {})
+    inner: list[tuple[Json, kinds.Type]] = []
+    match kind:
+        case kinds.DateTimeType() | kinds.TimeType() if schema.get("type") == "string":
+            schema.setdefault("format", "date-time" if isinstance(kind, kinds.DateTimeType) else "time")
+        case kinds.Metadata():
+            inner = [(schema, kind.type)]
+        case kinds.UnionType():
+            inner = [(each, choice) for each in schema.get("anyOf", ()) for choice in kind.types]
+        case kinds.CollectionType():
+            inner = [(schema.get("items"), kind.item_type)]
+        case kinds.DictType():
+            inner = [(schema.get("additionalProperties"), kind.value_type)]
+        case kinds.TupleType():
+            inner = list(zip(schema.get("prefixItems", ()), kind.item_types, strict=False))
+        case kinds.DataclassType() | kinds.TypedDictType() | kinds.StructType():
+            inner = [(schema.get("properties", {}).get(field.encode_name), field.type) for field in kind.fields]
+    for each, of_type in inner:
+        if isinstance(each, dict):
+            _mark_times(each, of_type, definitions, seen)
 
 
 def unknown_names(value: Json, kind: kinds.Type, path: str = "") -> Iterator[str]:

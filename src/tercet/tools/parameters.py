@@ -15,8 +15,8 @@ import msgspec
 from tercet.models.model import ToolSpec
 from tercet.schema.errors import InvalidParams, TercetError
 from tercet.schema.json import JsonObject, check_json, valid_text
-from tercet.schema.typed import decode_other
-from tercet.tools.parameter_types import has_unchecked_constraint, schema_of, unknown_names
+from tercet.schema.typed import decodable, decode_other
+from tercet.tools.parameter_types import schema_of, unknown_names
 from tercet.tools.tool import Scope, ToolContext, ToolError
 
 
@@ -26,6 +26,7 @@ class Parameters:
     def __init__(self, function: Callable[..., object], name: str) -> None:
         self._name = name
         self._supplied: dict[str, type] = {}
+        self._defaults: dict[str, Any] = {}
         definition = _definition_of(function)
         documented = docstring_parser.parse(inspect.getdoc(definition) or "")
         fields = self._read_signature(function, definition)
@@ -59,6 +60,8 @@ class Parameters:
 
     def complete(self, parsed: dict[str, Any], context: ToolContext, scope: Scope) -> dict[str, Any]:
         """Adds what Tercet supplies to what `parse` returned."""
+        for name, default in self._defaults.items():
+            parsed.setdefault(name, default.get_default(call_default_factory=True))
         for name, kind in self._supplied.items():
             parsed[name] = context if kind is ToolContext else scope
         return parsed
@@ -77,14 +80,13 @@ class Parameters:
             if kind is Scope or _is_context(kind):
                 self._supplied[parameter.name] = Scope if kind is Scope else ToolContext
                 continue
-            if has_unchecked_constraint(kind, parameter.default):
-                raise self._refusal(
-                    parameter,
-                    "has a Pydantic constraint or dataclass, which would not be checked: "
-                    "put it in a BaseModel, or use msgspec.Meta",
-                )
+            if hasattr(given := parameter.default, "is_required"):  # A Pydantic `Field`, as a default.
+                kind, parameter = typing.Annotated[kind, given], parameter.replace(default=parameter.empty)
+                if not given.is_required():
+                    self._defaults[parameter.name] = given
+                    parameter = parameter.replace(default=None)
             try:
-                schema_of(kind)
+                schema_of(kind := decodable(kind))
             except (TypeError, NameError) as error:
                 raise self._refusal(
                     parameter,

@@ -5,24 +5,25 @@
 
 import base64
 import contextlib
+import difflib
 import errno
 import io
 import itertools
 import os
 import stat
 import threading
+import unicodedata
+from collections import defaultdict
 from collections.abc import Collection, Iterator
-from pathlib import Path
 
 import trio
 
 from tercet.schema import attachments
 from tercet.schema.calls import FileChange
-from tercet.schema.errors import Unavailable
 from tercet.schema.json import valid_text
 from tercet.schema.messages import Attachment
 from tercet.workspace import undo
-from tercet.workspace.pages import page
+from tercet.workspace.pages import LONE_LINE_CHARACTERS, page
 from tercet.workspace.replace import replace, with_line_end
 from tercet.workspace.text import (
     SNIFF_BYTES,
@@ -33,17 +34,20 @@ from tercet.workspace.text import (
     open_text,
     pieces,
 )
-from tercet.workspace.workspace import InstructionFile, WorkspaceError
+from tercet.workspace.workspace import WorkspaceError
 
 MAX_EDIT_BYTES = 16 * 1024 * 1024
-MAX_INSTRUCTION_CHARACTERS = 64 * 1024
+MAX_COMPARED_NAMES = 5000
 MAX_DIRECTORY_ENTRIES = 100_000
 
 # Shared by every workspace, since two of them can reach one file.
 _LOCKS = tuple(threading.Lock() for _ in range(64))
 
 
-def read(real: str, shown: str, offset: int, limit: int) -> str | Attachment:
+def read(
+    real: str, shown: str, offset: int, limit: int, column: int, beside: str
+) -> tuple[str | Attachment, FileChange | None]:
+    """With a text comes the version that was read, as a change that changes nothing."""
     if os.path.isdir(real):
         with os.scandir(real) as entries:
             listed = itertools.islice(entries, MAX_DIRECTORY_ENTRIES + 1)
@@ -51,17 +55,18 @@ def read(real: str, shown: str, offset: int, limit: int) -> str | Attachment:
             names = [each.name + "/" * os.path.isdir(each) for each in listed]
         if len(names) > MAX_DIRECTORY_ENTRIES:
             raise WorkspaceError(f"{shown} has more than {MAX_DIRECTORY_ENTRIES:,} entries: use glob.")
-        return page(sorted(names), offset, limit)
+        return page(sorted(names), offset, limit, beside=beside), None
     if found := _attachment(real, shown):
-        return found
+        return found, None
+    version = undo.digest(_content_of(real))
     with open_text(real) as file:
-        text = page(_lines(file), offset, limit)
+        text = page(_lines(file, column), offset, limit, column, beside)
     if "\ufffd" in text:
-        return f"{text}\n[\ufffd may stand for bytes that are not valid {file.encoding}. An edit cannot match them.]"
-    return text
+        text = f"{text}\n[\ufffd may stand for bytes that are not valid {file.encoding}. An edit cannot match them.]"
+    return text, FileChange(real, version, version)
 
 
-def write(real: str, shown: str, content: str) -> tuple[str, FileChange]:
+def write(real: str, shown: str, content: str, seen: str | None) -> tuple[str, FileChange]:
     """A text file that is replaced keeps its encoding, and its CRLF line ends if the content has only LF."""
     if shown.endswith("/"):
         raise WorkspaceError(f"{shown} names a directory: give the path of a file.")
@@ -74,12 +79,17 @@ def write(real: str, shown: str, content: str) -> tuple[str, FileChange]:
             return f"Created {shown}.", undo.change_of(real, None, content.encode())
         check_regular(before)
         earlier = _content_of(real)
+        if seen not in (None, undo.digest(earlier)) and earlier != content.encode():
+            raise WorkspaceError(
+                f"{shown} is unchanged: someone else, or a command, has changed it since you last saw it, "
+                "and this would discard that. Read it again first."
+            )
         mark, encoding, has_crlf = _style_of(real)
         if has_crlf and "\r" not in content:
             content = with_line_end(content, "\r\n")
         _install(real, data := mark + (content.removeprefix("\ufeff") if mark else content).encode(encoding), before)
     note = ", keeping its CRLF line ends" if has_crlf and "\r\n" in content else ""
-    return f"Replaced {shown}{note}.", undo.change_of(real, earlier, data)
+    return f"Replaced {shown}{note}.{_of_links(before)}", undo.change_of(real, earlier, data)
 
 
 def edit(real: str, shown: str, old: str, new: str, replace_all: bool) -> tuple[str, FileChange]:
@@ -92,7 +102,8 @@ def edit(real: str, shown: str, old: str, new: str, replace_all: bool) -> tuple[
         except WorkspaceError as error:
             raise WorkspaceError(f"{shown} is unchanged: {error}") from None
         _install(real, data, before)
-    return f"Edited {shown}: {count:,} replacement{'s' * (count != 1)}.", undo.change_of(real, earlier, data)
+    text = f"Edited {shown}: {count:,} replacement{'s' * (count != 1)}.{_of_links(before)}"
+    return text, undo.change_of(real, earlier, data)
 
 
 def restore(real: str, wanted: FileChange, known: Collection[str]) -> None:
@@ -113,23 +124,22 @@ def restore(real: str, wanted: FileChange, known: Collection[str]) -> None:
             _install(real, content, status)
 
 
-def instructions(directory: str) -> tuple[InstructionFile, ...]:
-    found = []
-    for folder in reversed([Path(directory), *Path(directory).parents]):
-        path = folder / "AGENTS.md"
-        try:
-            if path.is_dir():
-                continue
-            with open_text(os.path.realpath(path)) as file:
-                text = file.read(MAX_INSTRUCTION_CHARACTERS + 1)
-        except (FileNotFoundError, NotADirectoryError):
-            continue
-        except OSError as error:
-            raise Unavailable(f"cannot read {path}: {error.strerror or error}; repair or remove it") from None
-        if len(text) > MAX_INSTRUCTION_CHARACTERS:
-            text = f"{text[:-1]}\n[Cut at {MAX_INSTRUCTION_CHARACTERS:,} characters: read the file for the rest.]"
-        found.append(InstructionFile(str(path), text))
-    return tuple(found)
+def near_names(real: str) -> list[str]:
+    """Paths that exist, and that differ little from one that does not, in the first name that is wrong."""
+
+    def plain(name: str) -> str:
+        letters = unicodedata.normalize("NFKD", name).casefold()
+        return "".join(each for each in letters if each.isalnum()) or name
+
+    folder, name = os.path.split(real)
+    while not os.path.exists(folder):
+        folder, name = os.path.split(folder)
+    rest, found = real[len(os.path.join(folder, name)) :], defaultdict[str, list[str]](list)
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        for entry in itertools.islice(entries, MAX_COMPARED_NAMES):
+            found[plain(entry.name)].append(entry.path)
+    close = [path for each in difflib.get_close_matches(plain(name)[:200], found, 3, 0.8) for path in found[each]]
+    return [path + rest if os.path.exists(path + rest) else path for path in close[:3]]
 
 
 def _attachment(real: str, shown: str) -> Attachment | None:
@@ -142,14 +152,21 @@ def _attachment(real: str, shown: str) -> Attachment | None:
     return attachments.attachment(kind, base64.b64encode(content).decode(), valid_text(os.path.basename(shown)))
 
 
-def _lines(file: io.TextIOWrapper) -> Iterator[str]:
-    last = 0
-    for number, piece in pieces(file):
-        if number == last or number % 1024 == 0:
-            trio.from_thread.check_cancelled()
-        if number != last:
-            yield piece
-        last = number
+def _lines(file: io.TextIOWrapper, column: int) -> Iterator[str]:
+    """As much of each line, from `column` on, as a page can show and a character more."""
+    for number, of_line in itertools.groupby(pieces(file), key=lambda each: each[0]):
+        line, skip = "", column - 1
+        for index, (_, piece) in enumerate(of_line):
+            if index or number % 1024 == 0:
+                trio.from_thread.check_cancelled()
+            line, skip = line + piece[skip : skip + LONE_LINE_CHARACTERS + 1], max(skip - len(piece), 0)
+            if len(line) > LONE_LINE_CHARACTERS:
+                break
+        yield line
+
+
+def _of_links(status: os.stat_result) -> str:
+    return " It had other hard links, which keep the old content." * (status.st_nlink > 1)
 
 
 def _edited(data: bytes, old: str, new: str, replace_all: bool) -> tuple[bytes, int]:

@@ -1,5 +1,6 @@
 """The workspace on this machine."""
 
+import json
 import os
 import weakref
 from collections.abc import Callable, Collection, Sequence
@@ -8,8 +9,8 @@ from typing import TypeVar
 from tercet.schema.calls import FileChange
 from tercet.schema.json import valid_text
 from tercet.schema.messages import Attachment
-from tercet.workspace import files, search
-from tercet.workspace.policy import Policy, ResolvedPath
+from tercet.workspace import files, instructions, search
+from tercet.workspace.policy import Policy, ResolvedPath, relative_to
 from tercet.workspace.processes import Commands
 from tercet.workspace.threads import Threads
 from tercet.workspace.undo import Keep
@@ -21,6 +22,16 @@ _HIDDEN_VARIABLES = frozenset(
     {"OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENROUTER_API_KEY", "OLLAMA_API_KEY"}
     | {"TERCET_TOKEN", "TERCET_DATABASE"}
 )
+_UNATTENDED = {
+    **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR", "HGEDITOR", "SVN_EDITOR"), "true"),
+    **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER", "GH_PAGER"), "cat"),
+    **dict.fromkeys(("GIT_ASKPASS", "SUDO_ASKPASS", "AWS_PAGER"), ""),
+    **dict.fromkeys(("SSH_ASKPASS_REQUIRE", "GCM_INTERACTIVE"), "never"),
+    **dict.fromkeys(("PIP_NO_INPUT", "GH_PROMPT_DISABLED"), "1"),
+    "GIT_TERMINAL_PROMPT": "0",
+    "DEBIAN_FRONTEND": "noninteractive",
+}
+"""Nobody is there to close an editor or a pager, or to type a password."""
 _SHORTEST_EMBEDDED_SECRET = 6
 """A shorter secret, such as the `x` given to a local server, is looked for only as a whole word."""
 
@@ -50,14 +61,20 @@ class LocalWorkspace:
     async def resolve(self, path: str) -> ResolvedPath:
         return await self._at(path, lambda found: found)
 
-    async def read(self, path: str, offset: int, limit: int) -> str | Attachment:
-        return await self._at(path, lambda found: files.read(found.real, path, offset, limit))
+    async def read(
+        self, path: str, offset: int, limit: int, column: int = 1, keep: Keep | None = None
+    ) -> str | Attachment:
+        def read(found: ResolvedPath) -> tuple[str | Attachment, FileChange | None]:
+            content, version = files.read(found.real, path, offset, limit, column, notes := instructions.nested(found))
+            return content + notes if isinstance(content, str) else content, version
 
-    async def write(self, path: str, content: str, keep: Keep | None = None) -> str:
-        return _kept(*await self._at(path, lambda found: files.write(found.real, path, content)), keep)
+        return _kept(*await self._at(path, read), keep)
+
+    async def write(self, path: str, content: str, keep: Keep | None = None, seen: str | None = None) -> str:
+        return await self._change(path, lambda real: files.write(real, path, content, seen), keep)
 
     async def edit(self, path: str, old: str, new: str, replace_all: bool, keep: Keep | None = None) -> str:
-        return _kept(*await self._at(path, lambda found: files.edit(found.real, path, old, new, replace_all)), keep)
+        return await self._change(path, lambda real: files.edit(real, path, old, new, replace_all), keep)
 
     async def restore(self, change: FileChange, known: Sequence[str]) -> None:
         await self._at(change.path, lambda _: files.restore(change.path, change, known))
@@ -77,11 +94,24 @@ class LocalWorkspace:
             raise WorkspaceError(f"Cannot run a command in {self.directory}: {error.strerror}") from None
 
     async def instructions(self) -> tuple[InstructionFile, ...]:
-        return await _threads.run(lambda: files.instructions(self.directory))
+        return await _threads.run(lambda: instructions.above(self.directory))
+
+    async def _change(self, path: str, operation: Callable[[str], tuple[str, FileChange]], keep: Keep | None) -> str:
+        notes, (text, change) = await self._at(path, lambda found: (instructions.nested(found), operation(found.real)))
+        return _kept(text + notes, change, keep)
 
     async def _at(self, path: str, operation: Callable[[ResolvedPath], T]) -> T:
+        def attempt() -> T:
+            found = self._resolve(path)
+            try:
+                return operation(found)
+            except FileNotFoundError as error:
+                near = [relative_to(each, found.directory) or each for each in files.near_names(found.real)]
+                hint = f". Did you mean {' or '.join(map(_spelled_out, near))}?" if near else ""
+                raise WorkspaceError(f"{path}: {error.strerror}{hint}") from None
+
         try:
-            return await _threads.run(lambda: operation(self._resolve(path)))
+            return await _threads.run(attempt)
         except OSError as error:
             raise WorkspaceError(f"{path}: {error.strerror or error}") from None
 
@@ -104,12 +134,17 @@ class LocalWorkspace:
             for name, value in os.environ.items()
             if name not in self._hidden and not any(_reveals(value, secret) for secret in secrets)
         }
-        return {**kept, "PWD": self.directory}
+        return {**kept, **_UNATTENDED, "PWD": self.directory}
 
 
-def _kept(text: str, change: FileChange, keep: Keep | None) -> str:
+def _spelled_out(name: str) -> str:
+    name = valid_text(name)
+    return name if name.isascii() else f"{name} (in JSON, {json.dumps(name)})"
+
+
+def _kept(text: T, change: FileChange | None, keep: Keep | None) -> T:
     # A name that is not Unicode could not be stored.
-    if keep is not None and valid_text(change.path) == change.path:
+    if keep is not None and change is not None and valid_text(change.path) == change.path:
         keep(change)
     return text
 

@@ -107,13 +107,13 @@ async def _perform(files: LocalWorkspace, id: int, operation: wire.Operation) ->
             done = wire.Done(id, _sendable(await files.resolve(".")))
         case wire.Resolve(path):
             done = wire.Done(id, _sendable(await files.resolve(path)))
-        case wire.Read(path, offset, limit):
-            read = await files.read(path, offset, limit)
+        case wire.Read(path, offset, limit, column):
+            read = await files.read(path, offset, limit, column, changes.append)
             text, done = (
                 (read, done) if isinstance(read, str) else (read.data, wire.Done(id, media_type=read.media_type))
             )
-        case wire.Write(path, content):
-            text = await files.write(path, content, changes.append)
+        case wire.Write(path, content, seen):
+            text = await files.write(path, content, changes.append, seen)
         case wire.Edit(path, old, new, replace_all):
             text = await files.edit(path, old, new, replace_all, changes.append)
         case wire.Restore(change, known):

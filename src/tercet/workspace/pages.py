@@ -19,20 +19,23 @@ _LONGEST_WORD = 256
 _LAST_WORD = re.compile(r"""[\s"',;][^\s"',;]*\Z""")
 
 
-def page(lines: Iterable[str], offset: int, limit: int) -> str:
-    """Up to `limit` of `lines` from number `offset`, with a note of how to go on. It takes no more than it needs."""
+def page(lines: Iterable[str], offset: int, limit: int, column: int = 1, beside: str = "") -> str:
+    """Up to `limit` of `lines` from number `offset`, with a note of how to go on. It takes no more than it needs.
+
+    The lines start at `column`. Room is left for the text `beside`.
+    """
     width = LONE_LINE_CHARACTERS if limit == 1 else LINE_CHARACTERS
     shown: list[str] = []
-    size = number = 0
+    size, number, limit = len(beside.encode()), 0, min(limit, PAGE_LINES - beside.count("\n"))
     for number, line in enumerate(lines, 1):
         if number < offset:
             continue
         if len(line) > width:
             kept = whole_words(line, width)
-            line = f"{kept} [line cut at {len(kept):,} characters]"
+            line = f"{kept} [line cut: continue with offset={number}, limit=1, column={column + len(kept)}]"
         line = f"{number}\t{valid_text(line)}"
         size += len(line.encode()) + 1
-        if size > PAGE_BYTES or len(shown) == min(limit, PAGE_LINES):
+        if shown and (size > PAGE_BYTES or len(shown) >= limit):
             return "\n".join([*shown, f"[More follows: continue with offset={number}.]"])
         shown.append(line)
     if number and not shown:

@@ -41,17 +41,18 @@ class RemoteWorkspace:
     async def resolve(self, path: str) -> ResolvedPath:
         return _resolved((await self._call(wire.Resolve(path)))[1])
 
-    async def read(self, path: str, offset: int, limit: int) -> str | Attachment:
-        # JSON integers end at 64 bits, and a model's do not.
-        pieces, done = await self._call(wire.Read(path, min(offset, 2**62), min(limit, 2**62)))
-        text = _joined(pieces)
+    async def read(
+        self, path: str, offset: int, limit: int, column: int = 1, keep: Keep | None = None
+    ) -> str | Attachment:
+        most = 2**62  # JSON integers end at 64 bits, and a model's do not.
+        text, done = await self._keeping(wire.Read(path, min(offset, most), min(limit, most), min(column, most)), keep)
         return attachment(done.media_type, text, posixpath.basename(path)) if done.media_type else text
 
-    async def write(self, path: str, content: str, keep: Keep | None = None) -> str:
-        return await self._change(wire.Write(path, content), keep)
+    async def write(self, path: str, content: str, keep: Keep | None = None, seen: str | None = None) -> str:
+        return (await self._keeping(wire.Write(path, content, seen), keep))[0]
 
     async def edit(self, path: str, old: str, new: str, replace_all: bool, keep: Keep | None = None) -> str:
-        return await self._change(wire.Edit(path, old, new, replace_all), keep)
+        return (await self._keeping(wire.Edit(path, old, new, replace_all), keep))[0]
 
     async def restore(self, change: FileChange, known: Sequence[str]) -> None:
         await self._call(wire.Restore(change, tuple(known)))
@@ -74,11 +75,11 @@ class RemoteWorkspace:
         pieces, _ = await self._call(wire.Instructions())
         return tuple(InstructionFile(piece.path or "AGENTS.md", piece.text) for piece in pieces)
 
-    async def _change(self, operation: wire.Operation, keep: Keep | None) -> str:
+    async def _keeping(self, operation: wire.Operation, keep: Keep | None) -> tuple[str, wire.Done]:
         pieces, done = await self._call(operation)
         if keep and done.change and _is_normal(done.change.path) and len(done.change.before + done.change.after) <= 128:
             keep(evolve(done.change, content=_joined([piece for piece in pieces if piece.path]) or None))
-        return _joined([piece for piece in pieces if not piece.path])
+        return _joined([piece for piece in pieces if not piece.path]), done
 
     async def _text(self, operation: wire.Operation) -> str:
         return _joined((await self._call(operation))[0])

@@ -14,6 +14,7 @@ from attrs import frozen
 
 from tercet.schema.json import valid_text
 from tercet.workspace import text
+from tercet.workspace.ignored import Ignored
 from tercet.workspace.pages import PAGE_BYTES
 from tercet.workspace.policy import Action, Policy, ResolvedPath, path_resource, relative_to, strictest
 from tercet.workspace.workspace import WorkspaceError
@@ -150,20 +151,27 @@ def _compile(pattern: str) -> frozenset[_Pattern]:
 
 
 def _walk(root: str, patterns: frozenset[_Pattern]) -> Iterator[str]:
-    """The matching files, in order, a directory's own before those below it. It enters no link."""
-    waiting = [(root, patterns)]
+    """The matching files, in order, a directory's own before those below it. It enters no link.
+
+    What is ignored is found only by a name with no wildcard.
+    """
+    waiting = [(root, patterns, Ignored.above(root))]
     while waiting:
-        folder, patterns = waiting.pop()
+        folder, patterns, ignored = waiting.pop()
+        ignored = ignored.inside(folder)
         patterns |= {tuple(itertools.dropwhile("**".__eq__, pattern)) for pattern in patterns}
         below = []
         for entry in _entries(folder, required=folder == root):
             trio.from_thread.check_cancelled()
             rests = {each[1:] for each in patterns if each[0] != "**" and _is_match(entry.name, each[0])}
-            if entry.is_dir(follow_symlinks=False):
-                if not _is_generated(entry):
+            is_folder = entry.is_dir(follow_symlinks=False)
+            if is_ignored := bool(rests or is_folder) and ignored.covers(entry.path, is_folder=is_folder):
+                rests = {each[1:] for each in patterns if each[0] == entry.name}
+            if is_folder:
+                if not (is_ignored or _is_generated(entry)):
                     rests.update(each for each in patterns if each[0] == "**")
                 if rests := rests - {()}:
-                    below.append((entry.path, frozenset(rests)))
+                    below.append((entry.path, frozenset(rests), Ignored() if is_ignored else ignored))
             elif () in rests and not (entry.is_symlink() and os.path.isdir(entry.path)):
                 yield entry.path
         waiting += reversed(below)

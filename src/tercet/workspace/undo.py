@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from attrs import evolve
@@ -28,6 +28,15 @@ def change_of(path: str, before: bytes | None, after: bytes) -> FileChange:
     kept = base64.b64encode(zlib.compress(before or b"", 1)).decode()
     fits = len(before or b"") <= MAX_BYTES and len(kept) <= MAX_KEPT_CHARACTERS
     return FileChange(path, digest(before), digest(after), kept if fits else None)
+
+
+def seen_version(changes: Sequence[FileChange]) -> str | None:
+    """The version of a file that a session knows whole: the last that it read or wrote, with its own edits since."""
+    seen = None
+    for change in changes:
+        if seen is None or change.before in (change.after, seen, ABSENT):
+            seen = change.after
+    return seen
 
 
 def unpack(kept: str) -> bytes:

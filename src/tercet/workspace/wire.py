@@ -53,6 +53,7 @@ class Read:
     path: str
     offset: int
     limit: int
+    column: int = 1
     type: Literal["read"] = _tag("read")
 
 
@@ -60,6 +61,7 @@ class Read:
 class Write:
     path: str
     content: str
+    seen: str | None = None
     type: Literal["write"] = _tag("write")
 
 

@@ -50,14 +50,16 @@ class Workspace(Protocol):
     async def resolve(self, path: str) -> ResolvedPath:
         """Follows `~`, `..` and links, dangling ones too."""
 
-    async def read(self, path: str, offset: int, limit: int) -> str | Attachment:
+    async def read(
+        self, path: str, offset: int, limit: int, column: int = 1, keep: Keep | None = None
+    ) -> str | Attachment:
         """Up to `limit` numbered lines of a file, or entries of a directory, from line `offset`. The first is 1.
 
-        An image or a PDF comes whole.
+        An image or a PDF comes whole. `keep` is given the version of a text.
         """
 
-    async def write(self, path: str, content: str, keep: Keep | None = None) -> str:
-        """Makes or replaces a file, atomically. `keep` is given what it takes to undo that."""
+    async def write(self, path: str, content: str, keep: Keep | None = None, seen: str | None = None) -> str:
+        """Makes a file, or atomically replaces the version that was `seen`. `keep` is given what undoes that."""
 
     async def edit(self, path: str, old: str, new: str, replace_all: bool, keep: Keep | None = None) -> str:
         """Replaces text in a file, atomically."""

@@ -48,10 +48,10 @@ def answer(**arguments):
         (Ticket, {"topic": "a", "urgnt": True}, "urgnt", {"topic": "a"}, Ticket("a")),
         (Tree, {"leaves": 1, "branches": [{}]}, "branches[0]", {"leaves": 1, "branches": []}, Tree(1, [])),
         (Order, {"lines": [{"count": 0}]}, "lines.0.count", {"lines": [{"count": 2}]}, Order(lines=[Line(count=2)])),
-        (list[int], {"value": ["1"]}, "int", {"value": [1]}, [1]),
+        (list[int], {"value": ["one"]}, "int", {"value": [1]}, [1]),
         (Colour, {"colour": "red"}, "`value`", {"value": "red"}, Colour.RED),
         (Ticket | None, {"value": 1}, "null", {"value": None}, None),
-        (OBJECT, {"n": "1"}, "$.n", {"n": 1}, {"n": 1}),
+        (OBJECT, {"n": "one"}, "$.n", {"n": 1}, {"n": 1}),
         (PAIR, {"value": ["a", "b"]}, "$[0]", {"value": [1, "b"]}, [1, "b"]),
     ],
 )

@@ -42,7 +42,7 @@ async def test_a_long_history_arrives_whole():
 @pytest.mark.parametrize(("local", "exempt", "proxied"), [(False, "", True), (True, "", False), (False, "*", False)])
 async def test_the_proxy_is_used_unless_the_host_is_local_or_exempt(local, exempt, proxied, monkeypatch):
     if not local:
-        monkeypatch.setattr("tercet.models.providers.connections._is_local", lambda host: False)
+        monkeypatch.setattr("tercet.models.providers.connections.is_local", lambda host: False)
     with Provider() as proxy:
         environ = {"HTTP_PROXY": proxy.url.removesuffix("/v1"), "no_proxy": exempt}
         async with open_model("chat", environ=environ) as (model, provider):

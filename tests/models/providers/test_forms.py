@@ -92,10 +92,9 @@ async def test_what_a_model_cannot_take_becomes_a_note(provider):
     assert "'order.pdf' was left out" in texts[-1] and "Café at nine" in texts[-1]
 
 
-async def test_files_go_back_in_if_leaving_them_out_did_not_help():
-    bodies, errors = await sent("openai", *[refuse(400, "bad request")] * 3)
-    assert [PDF.data in json.dumps(body) for body in bodies] == [True, False, True]
-    assert errors == ["server", "invalid_request", "server"]
+async def test_files_stay_in_if_a_refusal_does_not_name_them():
+    bodies, errors = await sent("openai", *[refuse(400, "bad request")] * 2)
+    assert ([PDF.data in json.dumps(body) for body in bodies], errors) == ([True] * 2, ["invalid_request"] * 2)
 
 
 def test_a_well_known_model_has_its_window_and_its_price_for_the_size_of_the_input():

@@ -47,6 +47,8 @@ async def test_forking_can_be_repeated_and_takes_no_other_sessions_id(sessions, 
     assert len(await transcript(await session.fork(id="ses_fork"))) == 2
     with pytest.raises(tercet.Conflict, match="no fork of"):
         await session.fork(id=session.id)
+    with pytest.raises(tercet.Conflict, match="at that place"):
+        await session.fork(id="ses_fork", before="msg_two")
     with pytest.raises(tercet.NotFound, match="msg_never"):
         await session.fork(before="msg_never")
     with pytest.raises(tercet.InvalidParams, match="user message"):
@@ -164,3 +166,22 @@ async def test_a_log_with_a_revert_goes_out_and_comes_back(sessions, session):
     assert (await sessions.import_log(log)).added == log.count(b"\n")
     assert ((await sessions.import_log(log.decode())).added, await session.messages()) == (0, before)
     assert (await found(sessions, "two"), await problems(sessions)) == ([], [])
+
+
+async def test_history_in_the_dialects_of_other_clients_loses_no_text(sessions):
+    calls = [{"function": {"name": name, "arguments": {}}} for name in "ab"]
+    history = [
+        {"role": "user", "parts": [{"type": "text", "text": "hello"}]},
+        {"role": "assistant", "content": [{"type": "thinking", "thinking": "hm"}], "tool_calls": calls},
+        {"role": "tool", "content": 0},
+        {"role": "tool", "content": None, "tool_call_id": ""},
+        {"role": "assistant", "content": None, "audio": {"transcript": "bye"}},
+    ]
+    session = await sessions.create_session(history=history)
+    assert [text for _, text in await transcript(session)] == ["hello", "", "bye"]
+    assert [(part.name, part.output) for part in await tool_parts(session)] == [("a", "0"), ("b", "")]
+
+
+async def test_a_long_history_is_taken_whole(sessions):
+    session = await sessions.create_session(history=[{"role": "user", "content": "a"}] * 1500)
+    assert (await session.get()).seq == 1501

@@ -39,7 +39,7 @@ def any_era(base_url, request):
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr("tercet.tools.mcp.client.EXIT_GRACE_SECONDS", 0.2)
+    monkeypatch.setattr("tercet.tools.mcp.transports.EXIT_GRACE_SECONDS", 0.2)
     monkeypatch.setattr("tercet.tools.mcp.server.FIRST_LIST_WAIT_SECONDS", 60)
     monkeypatch.setattr("tercet.tools.mcp.server.RESTART_WAIT_SECONDS", 60)
 
@@ -122,6 +122,7 @@ async def test_each_kind_of_content_becomes_text_or_a_file(shop):
             "[resource file:///a]\ninside",
             "[binary resource file:///b, not shown]",
             FilePart("application/pdf", "AAAA", "c.pdf"),
+            '{"n": 1}',
         ]
         assert await call(shop, "answer", content=[], structuredContent={"é": 1}) == '{"é": 1}'
 

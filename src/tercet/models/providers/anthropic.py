@@ -7,12 +7,14 @@ from tercet.models.providers.dialect import Dialect
 from tercet.models.providers.draft import Block, Draft, Kind
 from tercet.models.providers.endpoint import Endpoint
 from tercet.models.providers.history import EncodedHistory, Prompt, Reply, Result
-from tercet.models.providers.wire import as_arguments, as_count, as_index, as_object, as_text
+from tercet.models.providers.wire import as_arguments, as_count, as_index, as_object, as_objects, as_text
 from tercet.schema.attachments import PDF, text_in
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import Attachment, ImagePart, ReasoningPart, TextPart, ToolPart, Usage
 
 _MIN_THINKING_TOKENS = 1024
+_ADAPTIVE_THINKING_TOKENS = 47_616
+"""With the usual limit it makes 64,000, which every model that thinks adaptively takes."""
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 # Some hosts of this protocol refuse a history with calls unless the request defines a tool.
 _NO_TOOLS = (ToolSpec("unavailable", "No tool is available. Never call this.", {"type": "object", "properties": {}}),)
@@ -39,8 +41,10 @@ class AnthropicMessages:
     def __init__(self, endpoint: Endpoint, context_window: int | None) -> None:
         self.headers = {"anthropic-version": "2023-06-01"} | ({"x-api-key": endpoint.key} if endpoint.key else {})
         thinking = as_count(as_object(endpoint.options.get("thinking")).get("budget_tokens"))
-        self.max_output_tokens: int | None = endpoint.max_output_tokens or usual_output_limit(context_window) + thinking
         self._can_force = not thinking
+        if as_object(endpoint.options.get("thinking")).get("type") == "adaptive":
+            thinking = min(_ADAPTIVE_THINKING_TOKENS, (context_window or 2**31) // 4)
+        self.max_output_tokens: int | None = endpoint.max_output_tokens or usual_output_limit(context_window) + thinking
 
     def body(self, request: ModelRequest, history: EncodedHistory) -> JsonObject:
         body: JsonObject = {"max_tokens": self.max_output_tokens}
@@ -133,25 +137,40 @@ class AnthropicReader:
             self._delta(index, as_object(event.get("delta")))
         elif type == "content_block_start":
             self._blocks[index] = self._blocks[None] = self._start(as_object(event.get("content_block")))
+        elif type == "content_block_stop":
+            self._draft.think(False)
         elif type == "message_start":
             self._count(as_object(as_object(event.get("message")).get("usage")))
         elif type == "message_delta":
-            if reason := as_text(as_object(event.get("delta")).get("stop_reason")):
-                self._finish = reason
+            self._stop(as_object(event.get("delta")))
             self._count(as_object(event.get("usage")))
         elif type == "message_stop":
             self._draft.finish, self._draft.ended = self._finish, True
+
+    def read_whole(self, message: JsonObject) -> None:
+        for content in as_objects(message.get("content")):
+            self._start(content)
+        self._count(as_object(message.get("usage")))
+        self._stop(message)
+        self._draft.finish = as_text(message.get("stop_reason"))
 
     def close(self) -> None:
         for block, arguments in self._inputs.items():
             if not block.pieces:
                 block.pieces.append(arguments)
 
+    def _stop(self, fields: JsonObject) -> None:
+        self._finish = as_text(fields.get("stop_reason")) or self._finish
+        details = as_object(fields.get("stop_details"))
+        if why := ": ".join(filter(None, (as_text(details.get(name)) for name in ("category", "explanation")))):
+            self._draft.write(self._draft.open("text"), f"\n[The provider refused this. {why}]")
+
     def _start(self, content: JsonObject) -> Block | None:
         """`None` stands for a block that is the server's own business, such as its web search."""
         kind = _BLOCKS.get(as_text(content.get("type")))
         block = self._draft.open(kind or "text")
         self._draft.unseen(1)
+        self._draft.think(kind == "reasoning")
         if kind is None:
             return None
         block.name = as_text(content.get("name"))

@@ -1,5 +1,7 @@
 """Reads a Chat Completions stream, as its many servers write it."""
 
+from typing import Literal
+
 from tercet.models.providers.draft import Block, Draft, Kind
 from tercet.models.providers.failures import reported
 from tercet.models.providers.wire import (
@@ -16,6 +18,7 @@ from tercet.schema.json import Json, JsonObject
 from tercet.schema.messages import Usage
 
 _FAILED_FINISHES = ("error", "network_error", "insufficient_system_resource", "abort")
+_OPEN, _CLOSE = "<think>", "</think>"
 _DETAIL_TEXT = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
 
@@ -24,6 +27,8 @@ class ChatReader:
         self._draft = draft
         self._prose: dict[Kind, Block] = {}
         self._details: list[tuple[JsonObject, list[str]]] = []
+        self._stage: Literal["start", "thinking", "gap", "answer"] = "start"
+        self._held = ""
         self._last_call: Block | None = None
         self._by_index: dict[int, Block] = {}
         self._by_id: dict[tuple[int | None, str], Block] = {}
@@ -41,8 +46,16 @@ class ChatReader:
             if finish:
                 self._draft.finish = finish
 
+    def read_whole(self, completion: JsonObject) -> None:
+        self.read(completion)
+        self._draft.ended = True
+
     def close(self) -> None:
         draft = self._draft
+        self._write("reasoning" if self._stage == "thinking" else "text", self._held)
+        for call in draft.blocks:
+            if call.kind == "call" and _was_resent(call):
+                del call.pieces[:-1]
         # Some servers never give a finish reason, and end with [DONE] alone.
         if draft.ended and draft.blocks:
             draft.finish = draft.finish or "stop"
@@ -71,12 +84,31 @@ class ChatReader:
 
     def _content(self, kind: Kind, content: Json) -> None:
         if isinstance(content, str):
-            self._write(kind, content)
+            self._write(kind, self._after_thoughts(content) if kind == "text" and self._stage != "answer" else content)
         for item in as_objects(content):
             if item.get("type") == "thinking" and kind == "text":
                 self._content("reasoning", item.get("thinking"))
             else:
                 self._write(kind, as_text(item.get("text")))
+
+    def _after_thoughts(self, text: str) -> str:
+        """Servers that parse no reasoning leave it at the start of the content, in tags that chunks may split."""
+        text, self._held = self._held + text, ""
+        if self._stage == "start":
+            if _OPEN.startswith(start := text.lstrip()) and start != _OPEN and len(text) < 100:
+                self._held = text
+                return ""
+            self._stage, text = ("thinking", start[len(_OPEN) :]) if start.startswith(_OPEN) else ("answer", text)
+        if self._stage == "thinking":
+            thought, closed, text = text.partition(_CLOSE)
+            if closed:
+                self._stage = "gap"
+            elif _CLOSE.startswith(tail := thought[max(thought.rfind("<"), 0) :]):
+                thought, self._held = thought.removesuffix(tail), tail
+            self._write("reasoning", thought)
+        if self._stage == "gap" and (text := text.lstrip()):
+            self._stage = "answer"
+        return text
 
     def _write(self, kind: Kind, text: str) -> None:
         if text:
@@ -133,7 +165,13 @@ class ChatReader:
         if index is not None:
             self._by_index[index] = call
         self._last_call = call
-        self._draft.write(call, arguments)
+        # Noticed early where it is certain, since the pieces would add up to the square of the arguments' size.
+        if call.pieces and len(last := call.pieces[-1]) > 100 and last[0] == "{" and arguments.startswith(last):
+            call.pieces = [last]
+            self._draft.write(call, arguments[len(last) :])
+            call.pieces = ["".join(call.pieces)]
+        else:
+            self._draft.write(call, arguments)
 
 
 def _is_another(call: Block, index: int | None, id: str, name: str, arguments: str) -> bool:
@@ -161,6 +199,12 @@ def _rejoined(blocks: list[Block]) -> list[Block]:
         else:
             kept.append(block)
     return kept
+
+
+def _was_resent(call: Block) -> bool:
+    """Some servers send the arguments from their start in each chunk, or once more at the end."""
+    is_again = len(call.pieces) > 1 and call.pieces[-1].startswith(call.pieces[0])
+    return is_again and not _has_whole_arguments(call) and isinstance(loads(call.pieces[-1]), dict)
 
 
 def _has_whole_arguments(call: Block) -> bool:

@@ -67,11 +67,13 @@ class Connections:
         self._closed = False
 
     @asynccontextmanager
-    async def post(self, url: httpx2.URL, headers: dict[str, str], pieces: list[bytes]) -> AsyncIterator[Reception]:
+    async def send(
+        self, method: str, url: httpx2.URL, headers: dict[str, str], pieces: list[bytes]
+    ) -> AsyncIterator[Reception]:
         """Sends the pieces as one body. A failure of the network, in the block too, raises `ModelError`."""
         body = _Body(pieces)
         request = httpx2.Request(
-            "POST",
+            method,
             url,
             headers={"host": url.netloc.decode(), "content-length": str(body.size), **headers},
             stream=body,
@@ -136,7 +138,7 @@ class Connections:
 
     def _proxy(self, url: httpx2.URL) -> str | None:
         proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
-        if not proxy or _is_local(url.host) or proxy_bypass_environment(url.netloc.decode(), self._proxies):
+        if not proxy or is_local(url.host) or proxy_bypass_environment(url.netloc.decode(), self._proxies):
             return None
         return proxy if "://" in proxy else f"http://{proxy}"
 
@@ -159,11 +161,11 @@ async def _finish(response: httpx2.Response, chunks: AsyncIterator[bytes]) -> No
                 pass
 
 
-def _is_local(host: str) -> bool:
+def is_local(host: str) -> bool:
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
-        return host == "localhost"
+        return host == "localhost" or host.endswith(".localhost")
     return address.is_loopback or address.is_unspecified
 
 

@@ -27,13 +27,9 @@ class Dialect:
     images_refused_through: int = -1
     files_refused_through: int = -1
     forces_tools: bool = True
-    is_guess: bool = False
-    """A refusal named no cause, and the images and files were the likeliest."""
 
     def for_other_sessions(self) -> "Dialect":
-        return evolve(
-            self, reasoning_refused_through=-1, images_refused_through=-1, files_refused_through=-1, is_guess=False
-        )
+        return evolve(self, reasoning_refused_through=-1, images_refused_through=-1, files_refused_through=-1)
 
 
 _STRICT_FAMILIES = re.compile(r"(mi|dev|code|magi|mini)stral|[mp]ixtral|gemma")
@@ -44,6 +40,8 @@ _REASONING = re.compile(
     r"signature|encrypted[_ ]content|thinking\W+blocks?|reasoning_(content|details)|\brs_\w|['\"`.]reasoning['\"`]"
 )
 _IMAGES = re.compile(r"image|\bvision\b|multi-?modal")
+_SIZE = re.compile(r"too (large|big|many)|exceed|at most|maximum|corrupt|could not process")
+"""One file or their number is at fault, and the session finds out which."""
 _FILES = re.compile(r"\b(input_)?files?\b|file_data|pdf|document")
 
 
@@ -84,9 +82,10 @@ def concede(dialect: Dialect, refusal: str, request: ModelRequest, name: str, *,
         max([known, *(m.seq for m in messages if any(isinstance(each, kind) for each in attachments_of(m)))])
         for kind, known in ((ImagePart, dialect.images_refused_through), (FilePart, dialect.files_refused_through))
     )
+    if _SIZE.search(refusal):
+        return dialect
     if _FILES.search(refusal) and files > dialect.files_refused_through:
         return evolve(dialect, files_refused_through=files)
     if _IMAGES.search(refusal) and images > dialect.images_refused_through:
         return evolve(dialect, images_refused_through=images)
-    guess = evolve(dialect, images_refused_through=images, files_refused_through=files)
-    return dialect if guess == dialect else evolve(guess, is_guess=True)
+    return dialect

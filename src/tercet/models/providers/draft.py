@@ -1,5 +1,6 @@
 """An answer while it arrives."""
 
+import re
 from typing import Literal, TypeAlias
 
 from attrs import define, field
@@ -11,6 +12,8 @@ from tercet.schema.messages import ReasoningPart, TextPart, Usage, kind_of_finis
 
 MAX_ANSWER_CHARACTERS = 8 * 2**20
 MAX_BLOCKS = 2048
+_OVERFLOW = re.compile(r"context.(window|length|size|limit)|model_length")
+_FOR_CALLS = re.compile(r"tool|function")
 
 Kind: TypeAlias = Literal["text", "reasoning", "call"]
 
@@ -84,8 +87,14 @@ class Draft:
             self._count(size)
             self._live.progress()
 
+    def think(self, is_thinking: bool) -> None:
+        """Says that a block of reasoning is open, which may stay silent for long."""
+        getattr(self._live, "_thinking", bool)(is_thinking)
+
     def answer(self, mark: JsonObject) -> Answer:
         """`mark` is added to all opaque data."""
+        if _OVERFLOW.search(self.finish or ""):
+            raise ModelError("context_overflow", f"ended its answer with {self.finish!r:.100}")
         parts: list[TextPart | ReasoningPart | Call] = []
         for block in self.blocks:
             text, opaque = block.text, storable(block.opaque | mark) if block.opaque else None
@@ -96,7 +105,7 @@ class Draft:
             elif block.kind == "reasoning" and (text or opaque):
                 parts.append(ReasoningPart(text, opaque))
         finish = self._finish
-        if finish == "stop" and any(isinstance(part, Call) for part in parts):
+        if finish == "stop" and (_FOR_CALLS.match(self.finish or "") or any(isinstance(part, Call) for part in parts)):
             finish = "tool_calls"
         return Answer(tuple(parts), finish, self.usage)
 

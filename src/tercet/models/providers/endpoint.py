@@ -21,6 +21,7 @@ class Endpoint:
     key_remedy: str
     max_output_tokens: int | None
     options: JsonObject
+    is_ollama: bool = False
 
     @property
     def is_openai(self) -> bool:

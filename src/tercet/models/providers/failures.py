@@ -30,7 +30,11 @@ _STATUS_OF_WORDS = (
     (re.compile(r"rate[_ ]?limit|too[_ ]many[_ ]requests|resource_exhausted|throttl"), 429),
     (re.compile(r"authentication|permission_(error|denied)|invalid_api_key|unauthenticated"), 401),
     (re.compile(r"invalid_|not_found|bad_?request|content_(filter|policy)|_policy"), 400),
+    (re.compile(r"unsupported|not[_ ]supported|inspection|moderation|image_\w+|validation_?(error|exception)"), 400),
 )
+_OF_ONE_SAMPLE = re.compile(r"tool_use_failed|failed_generation|(output_parse|json_validate)_failed|malformed_function")
+_WAIT = re.compile(r'(?:retry_?delay"?: ?"|retry_after"?: ?|(?:retry|try again) (?:in|after) )((?:[\d.]++ ?[a-z]*+)++)')
+_UNIT_SECONDS = {"": 1, "s": 1, "sec": 1, "ms": 0.001, "mil": 0.001, "m": 60, "min": 60, "h": 3600, "hou": 3600}
 
 
 def reported(body: Json, status: int | None = None, headers: Mapping[str, str] | None = None) -> ModelError:
@@ -44,7 +48,15 @@ def reported(body: Json, status: int | None = None, headers: Mapping[str, str] |
     words = f"{dumps(body)[:_MAX_READ].decode(errors='replace')} {message[:_MAX_READ]}".lower()
     kind = _kind(status or _implied_status(error.get("code") or error.get("status"), words), words)
     lead = f"answered HTTP {status}" if status else "reported an error"
-    return ModelError(kind, f"{lead}: {message[:_MAX_READ]}", retry_after_seconds=_retry_after(headers or {}))
+    headers, code = headers or {}, as_text(error.get("code"))[:100]
+    if headers.get("x-should-retry") == "true" and kind == "invalid_request":
+        kind = "server"
+    wait = _retry_after(headers)
+    wait = _wait_in(words) if wait is None and kind in ("rate_limit", "server") else wait
+    code = f" ({code})" if kind == "invalid_request" and code and code not in message else ""
+    failure = ModelError(kind, f"{lead}{code}: {message[:_MAX_READ]}", retry_after_seconds=wait)
+    failure._is_lasting = headers.get("x-should-retry") == "false"
+    return failure
 
 
 def one_safe_line(text: str, secrets: Iterable[str]) -> str:
@@ -70,6 +82,8 @@ def _kind(status: int, words: str) -> ModelErrorType:
         return "quota"
     if status == 429:
         return "rate_limit"
+    if _OF_ONE_SAMPLE.search(words):
+        return "server"
     if status == 413 or _OVERFLOW.search(words):
         return "context_overflow"
     if status in (401, 403, 407) or "api_key_invalid" in words:
@@ -89,6 +103,13 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
         return None
     # The server's own clock, where it is given, makes the wait independent of this host's.
     return max(until - (_timestamp(headers.get("date", "")) or time.time()), 0.0)
+
+
+def _wait_in(words: str) -> float | None:
+    """Such as `"retryDelay": "7s"`, or `try again in 1m3.5s`."""
+    found = _WAIT.search(words)
+    amounts = re.findall(r"(\d+(?:\.\d+)?) ?([a-z]*)", found[1]) if found else []
+    return sum(float(number) * _UNIT_SECONDS.get(unit[:3], 0) for number, unit in amounts) or None
 
 
 def _timestamp(date: str) -> float | None:

@@ -1,14 +1,18 @@
 """A model behind one of the HTTP protocols."""
 
+import logging
+import math
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol
 
 import httpx2
 import trio
+from attrs import evolve
 
-from tercet.models.model import Answer, BuiltInModel, ModelError, ModelRequest
+from tercet.models.model import Answer, BuiltInModel, Call, ModelError, ModelRequest, ToolSpec
 from tercet.models.prices import KnownPrice
+from tercet.models.providers import ollama
 from tercet.models.providers.anthropic import AnthropicMessages, fit_thinking
 from tercet.models.providers.chat import ChatCompletions
 from tercet.models.providers.connections import Connections, Reception
@@ -20,6 +24,7 @@ from tercet.models.providers.history import EncodedHistory, TurnFormat
 from tercet.models.providers.responses import Responses
 from tercet.models.providers.sse import EventParser
 from tercet.models.providers.wire import dumps, loads
+from tercet.models.schemas import Mended
 from tercet.schema.errors import InvalidParams
 from tercet.schema.json import JsonObject
 from tercet.schema.money import Price
@@ -36,12 +41,16 @@ _HEADERS = {
     "content-type": "application/json",
     "user-agent": "tercet",
 }
+logger = logging.getLogger("tercet.models")
 
 
 class Reader(Protocol):
     """Fills a draft from a stream's events."""
 
     def read(self, event: JsonObject) -> None: ...
+
+    def read_whole(self, answer: JsonObject, /) -> None:
+        """For a server that answers in one piece, though it was asked for a stream."""
 
     def close(self) -> None: ...
 
@@ -68,7 +77,7 @@ class HttpModel(BuiltInModel):
         limits = [limit for name in _OUTPUT_LIMITS if isinstance(limit := endpoint.options.get(name), int)]
         self.max_output_tokens = min(limits, default=self._protocol.max_output_tokens)
         self._headers = _HEADERS | self._protocol.headers
-        self._dialect = usual_dialect(endpoint)
+        self._dialect, self._must_learn_window = usual_dialect(endpoint), endpoint.is_ollama
         try:
             self._url = httpx2.URL(endpoint.url)
         except httpx2.InvalidURL:
@@ -76,16 +85,40 @@ class HttpModel(BuiltInModel):
 
     async def stream(self, request: ModelRequest) -> Answer:
         """Makes one request. Cancelling it closes the connection, which stops the provider's work."""
-        history = self._history(request)
+        history, (tools, renaming) = self._history(request), self._tools(request)
+        body = self._body(evolve(request, tools=tools) if tools else request, history)
         try:
-            async with self._connections.post(self._url, self._headers, self._body(request, history)) as reception:
+            async with self._connections.send("POST", self._url, self._headers, body) as reception:
                 if reception.status != 200:
-                    raise await _refusal(reception)
-                return await self._read(reception, Draft(request.live))
+                    raise await _refusal(reception, self._url.path)
+                answer = await self._read(reception, Draft(request.live))
+            if self._must_learn_window:
+                await self._learn_window(sum(map(len, body)))
+            return _restored(answer, renaming) if renaming else answer
         except ModelError as error:
             failure = self._explained(error, request, history)
         # Raised out here, so that the error whose text may hold the key is not its context.
         raise failure
+
+    async def _learn_window(self, sent_bytes: int) -> None:
+        window = await ollama.window_of_loaded(self._connections, self._url, self._headers, self._endpoint.model)
+        self._must_learn_window, was_within = False, self.context_window
+        if window is None and not was_within:
+            logger.warning(ollama.UNKNOWN_WINDOW, self.name)
+        elif window is not None and window < (was_within or math.inf):
+            self.context_window = window
+            if sent_bytes // 4 > window:
+                raise ModelError("context_overflow", f"has a window of {window:,} tokens, and dropped what did not fit")
+
+    def _tools(self, request: ModelRequest) -> tuple[tuple[ToolSpec, ...], dict[str, Mended]]:
+        """As they are sent, and those whose arguments have other names there."""
+        known: Any = request._memo.get("tools")
+        if known is None or known[0] is not request.tools or known[1] is not self:
+            mended = [(tool, Mended(tool.parameters, inlines=self._endpoint.is_ollama)) for tool in request.tools]
+            tools = tuple([evolve(tool, parameters=each.schema) for tool, each in mended])
+            renaming = {tool.name: each for tool, each in mended if each.renames}
+            known = request._memo["tools"] = (request.tools, self, tools, renaming)
+        return known[2], known[3]
 
     def _history(self, request: ModelRequest) -> EncodedHistory:
         """The memo has room for one model, so a session that changes models does not keep a copy for each."""
@@ -129,19 +162,21 @@ class HttpModel(BuiltInModel):
             except httpx2.TransportError:
                 if not draft.finish:
                     raise
+        stray = None if draft.finish else loads(bytes(parser.stray))
+        if isinstance(stray, dict) and _is_error(stray):
+            raise reported(stray, headers=reception.headers)
+        if isinstance(stray, dict) and not draft.blocks:
+            reader.read_whole(stray)
         reader.close()
         if draft.finish:
             return draft.answer(self._endpoint.mark)
-        stray = loads(bytes(parser.stray))
-        if isinstance(stray, dict) and _is_error(stray):
-            raise reported(stray, headers=reception.headers)
         if parser.stray and not draft.blocks:
             start = parser.stray[:2000].decode(errors="replace")
             raise ModelError("server", f"sent no event stream, so check the base URL. It sent: {start}")
         raise ModelError("connection", "ended its stream before the answer was complete")
 
     def _explained(self, error: ModelError, request: ModelRequest, history: EncodedHistory) -> ModelError:
-        endpoint, kind = self._endpoint, error.type
+        endpoint, kind, dialect = self._endpoint, error.type, history.dialect
         secrets = [secret for secret in (endpoint.key, *self._url.params.values()) if secret]
         message = f"{self.name} at {endpoint.host} {one_safe_line(str(error), secrets)}"
         if kind == "authentication":
@@ -153,10 +188,9 @@ class HttpModel(BuiltInModel):
                 request._memo["http"] = (self, EncodedHistory(self._endpoint, self._protocol, dialect))
                 self._dialect = dialect.for_other_sessions()
                 kind, message = "server", f"{message} (the next request avoids this)"
-            elif dialect.is_guess and kind == "invalid_request":
-                request._memo.pop("http", None)  # The files were not the cause, so they go back in.
         explained = ModelError(kind, message, retry_after_seconds=error.retry_after_seconds)
         explained._was_never_sent = error._was_never_sent
+        explained._is_lasting = error._is_lasting and dialect == history.dialect
         return explained
 
 
@@ -187,7 +221,15 @@ def _is_error(event: JsonObject) -> bool:
     return bool(event.get("error")) or "error" in (event.get("type"), event.get("object"))
 
 
-async def _refusal(reception: Reception) -> ModelError:
+def _restored(answer: Answer, renaming: dict[str, Mended]) -> Answer:
+    parts = list(answer.parts)
+    for index, part in enumerate(parts):
+        if isinstance(part, Call) and part.name in renaming and isinstance(given := loads(str(part.arguments)), dict):
+            parts[index] = evolve(part, arguments=renaming[part.name].restore(given))
+    return evolve(answer, parts=tuple(parts))
+
+
+async def _refusal(reception: Reception, path: str) -> ModelError:
     if 300 <= reception.status < 400:
         return ModelError("invalid_request", f"redirects (HTTP {reception.status}): use the final address as base URL")
     body = bytearray()
@@ -197,4 +239,7 @@ async def _refusal(reception: Reception) -> ModelError:
             if len(body) >= _MAX_ERROR_BYTES:
                 break
     text = body[:_MAX_ERROR_BYTES].decode(errors="replace")
-    return reported(loads(text.removeprefix("data:")) or text, reception.status, reception.headers)
+    failure = reported(loads(text.removeprefix("data:")) or text, reception.status, reception.headers)
+    if reception.status in (404, 405):
+        failure.args = (f"{failure!s:.300} (the path was {path:.200}: check the base URL and the model's name)",)
+    return failure

@@ -118,8 +118,13 @@ class ResponsesReader:
             if kind := _ITEMS.get(as_text(item.get("type"))):
                 added = type.endswith("added")
                 self._take(self._block(kind, event, added), item, done=not added)
+                self._draft.think(added and kind == "reasoning")
         elif type in ("response.completed", "response.incomplete", "response.failed"):
             self._end(type, as_object(event.get("response")))
+
+    def read_whole(self, response: JsonObject) -> None:
+        if "output" in response and response.get("status") not in ("queued", "in_progress"):
+            self._end("response.completed", response)
 
     def close(self) -> None:
         """Nothing is left to do: only a terminal event finishes the answer."""
@@ -188,5 +193,5 @@ class ResponsesReader:
             )
         draft.finish, draft.ended = "stop", True
         if type == "response.incomplete" or response.get("status") == "incomplete":
-            filtered = as_object(response.get("incomplete_details")).get("reason") == "content_filter"
-            draft.finish = "content_filter" if filtered else "length"
+            reason = as_text(as_object(response.get("incomplete_details")).get("reason"))
+            draft.finish = "length" if reason in ("", "max_output_tokens") else reason

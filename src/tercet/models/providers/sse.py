@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from tercet.models.model import ModelError
 
 MAX_EVENT_BYTES = 16 * 2**20
-MAX_STRAY_BYTES = 64 * 2**10
 
 
 class EventParser:
@@ -57,4 +56,4 @@ class EventParser:
         elif name == b"event":
             self._name = value.strip()
         elif name not in (b"", b"id", b"retry"):
-            self.stray += (line + b"\n")[: MAX_STRAY_BYTES - len(self.stray)]
+            self.stray += (line + b"\n")[: MAX_EVENT_BYTES - len(self.stray)]

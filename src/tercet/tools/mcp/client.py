@@ -2,31 +2,26 @@
 
 import json
 import logging
-import os
-import signal
-import subprocess
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
-from functools import partial
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import TYPE_CHECKING, NoReturn
 
 import anyio
 import httpx2
 import mcp.types
 import trio
-from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp import Client
-from mcp.client.stdio import get_default_environment
-from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.shared.message import SessionMessage
 
 from tercet.models.model import ToolSpec
+from tercet.models.schemas import plain_object
 from tercet.schema.attachments import attachment
 from tercet.schema.errors import ToolInterrupted, Unavailable, sole_error
-from tercet.schema.json import JsonObject, valid_text
+from tercet.schema.json import JsonObject
 from tercet.schema.messages import Attachment, ImagePart
+from tercet.tools.mcp.transports import Refusal, one_line, over_http, over_stdio
 from tercet.tools.output import Output
 from tercet.tools.tool import ToolError
 
@@ -37,13 +32,7 @@ if TYPE_CHECKING:
 
 CONNECT_TIMEOUT_SECONDS = 120
 RELIST_SECONDS = 60
-EXIT_GRACE_SECONDS = 1.0
-MAX_MESSAGE_BYTES = 16 * 2**20
 MAX_TOOLS = 1000
-_SHORTEST_SECRET = 8
-
-# It leads the server's process group, and reads a pipe that ends when Tercet does, however that happens.
-_GUARD = "trap '' TERM HUP INT; read _; kill -TERM 0; sleep 1; kill -KILL 0"
 
 logger = logging.getLogger("tercet.location.mcp")
 
@@ -63,9 +52,11 @@ class Connection:
 
     async def run(self, connected: Callable[["Connection"], None]) -> str:
         """Connects, calls `connected`, and keeps the tool list fresh until the connection ends. Returns why it did."""
-        transport = _stdio(self._server, self.lose) if self._server.command else _http(self._server)
+        transport = over_stdio(self._server, self.lose) if self._server.command else over_http(self._server)
         # An answer that misses its own output schema still reports an effect that happened.
-        self._client = Client(transport, message_handler=self._hear, cache=None, validate_tool_results=False)
+        self._client = Client(
+            _mending(transport, self._server.name), message_handler=self._hear, cache=None, validate_tool_results=False
+        )
         self._scope.relative_deadline = CONNECT_TIMEOUT_SECONDS
         try:
             with self._scope:
@@ -152,6 +143,9 @@ class Connection:
                 with trio.fail_after(self._server.timeout + RELIST_SECONDS):
                     self.tools = await self._list_tools()
             except Exception as error:
+                if type(error) is MCPError or isinstance(error, ValueError):
+                    logger.warning("The MCP server %r keeps its last tools: %s", self._server.name, _explain(error))
+                    continue
                 # Closing can take seconds, during which no call may be sent.
                 self.lose(_explain(error))
                 raise
@@ -160,24 +154,82 @@ class Connection:
         if self._client.server_capabilities.tools is None:
             return ()
         tools: dict[str, ToolSpec] = {}
-        cursor = None
+        cursor, used = None, set[str]()
         for _ in range(MAX_TOOLS):
-            page = await self._client.list_tools(cursor=cursor)
+            try:
+                page = await self._client.list_tools(cursor=cursor)
+            except MCPError as error:
+                # An empty cursor is a cursor, but some servers mean the end by it.
+                if cursor != "" or type(error) is not MCPError:
+                    raise
+                return tuple(tools.values())
             for tool in page.tools:
                 tools[tool.name] = ToolSpec(tool.name, tool.description or tool.title or "", tool.input_schema)
             if len(tools) > MAX_TOOLS:
                 break
-            if not (cursor := page.next_cursor):
+            if (cursor := page.next_cursor) is None or (cursor == "" and cursor in used):
                 return tuple(tools.values())
+            used.add(cursor)
         raise Unavailable(f"its list of tools does not end within {MAX_TOOLS:,} tools or pages")
 
 
 def _result_parts(result: mcp.types.CallToolResult) -> list[str | Attachment]:
     parts = [_part(block) for block in result.content]
     # Servers are meant to repeat structured content as text, and the model need not read it twice.
-    if result.structured_content is not None and not any(block.type == "text" for block in result.content):
+    if result.structured_content is not None and not _is_repeated(result.structured_content, parts):
         parts.append(json.dumps(result.structured_content, ensure_ascii=False))
     return parts
+
+
+def _is_repeated(data: object, parts: list[str | Attachment]) -> bool:
+    """The Python SDK wraps what is no object as `result`, and writes a list as a block for each item."""
+    texts: list[object] = [part for part in parts if isinstance(part, str)]
+    values = list(texts)
+    for index, text in enumerate(texts):
+        with suppress(ValueError, RecursionError):
+            values[index] = json.loads(str(text))
+    return any(data in (each, {"result": each}) for each in (*texts, *values, texts, values))
+
+
+@asynccontextmanager
+async def _mending(
+    transport: AbstractAsyncContextManager["TransportStreams"], server: str
+) -> AsyncIterator["TransportStreams"]:
+    """The client refuses a whole list for one odd tool, so each is mended or left out before it looks."""
+    mended, to_client = anyio.create_memory_object_stream[SessionMessage | Exception]()
+    warned = set[str]()
+
+    def usable(tool: object) -> list[JsonObject]:
+        match tool:
+            case {"name": str(name), "execution": {"taskSupport": "required"}}:
+                why = "it runs only as a task"
+            case {"name": str(name), **fields} if name:
+                schema = plain_object(given if isinstance(given := fields.get("inputSchema"), dict) else {})
+                schema["properties"] = {k: v if isinstance(v, dict) else {} for k, v in schema["properties"].items()}
+                if isinstance(required := schema.pop("required", None), list):
+                    schema["required"] = [each for each in required if isinstance(each, str)]
+                described = fields.get("description") or fields.get("title")
+                return [{"name": name, "inputSchema": schema, "description": str(described or "")}]
+            case _:
+                name, why = "", "it has no name"
+        if name not in warned and len(warned) < MAX_TOOLS:
+            warned.add(name)
+            logger.warning("The tool %.80r of the MCP server %r is left out: %s", name, server, why)
+        return []
+
+    async def pass_on() -> None:
+        with mended, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+            async for item in incoming:
+                result = getattr(getattr(item, "message", None), "result", None)
+                if isinstance(result, dict) and isinstance(result.get("tools"), list) and "content" not in result:
+                    result["tools"] = [each for tool in result["tools"] for each in usable(tool)]
+                await mended.send(item)
+
+    with mended, to_client:
+        async with transport as (incoming, outgoing), trio.open_nursery() as nursery:
+            nursery.start_soon(pass_on)
+            yield to_client, outgoing
+            nursery.cancel_scope.cancel()
 
 
 def _part(block: mcp.types.ContentBlock) -> str | Attachment:
@@ -204,179 +256,19 @@ def _explain(group: BaseException) -> str:
     if isinstance(error, ConnectionClosedError) and error.__cause__:
         error = error.__cause__
     match error:
-        case Unavailable() | MCPError() | _Refusal():
-            return _one_line(str(error))
+        case Unavailable() | MCPError() | Refusal():
+            return one_line(str(error))
         case httpx2.ConnectError():
-            return f"cannot connect ({_one_line(str(error))}): check its url, and that it is running"
+            return f"cannot connect ({one_line(str(error))}): check its url, and that it is running"
         case trio.TooSlowError():
             return "it has stopped answering"
         case _:
             return f"the connection failed with {type(error).__name__}"
 
 
-def _one_line(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text[:300]).strip()
-
-
 def _never_arrived(error: ConnectionClosedError) -> bool:
     """The same causes also end the attempts to resume an answer, and then the message differs."""
     cause = error.__cause__
-    refused = isinstance(cause, _Refusal) and cause.status < 500
+    refused = isinstance(cause, Refusal) and cause.status < 500
     unreached = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout)
     return (refused or unreached) and error.message.startswith("HTTP request failed")
-
-
-class _Refusal(httpx2.RequestError):
-    def __init__(self, status: int) -> None:
-        super().__init__(f"it answered HTTP {status}{': check its headers' if status in (401, 403) else ''}")
-        self.status = status
-
-
-class _BoundedBody(httpx2.AsyncByteStream):
-    def __init__(self, body: httpx2.AsyncByteStream) -> None:
-        self._body = body
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
-        async for chunk in self._body:
-            if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
-                raise httpx2.ReadError("the answer is too large")
-            yield chunk
-
-    async def aclose(self) -> None:
-        await self._body.aclose()
-
-
-@asynccontextmanager
-async def _http(server: "McpServer") -> AsyncIterator["TransportStreams"]:
-    async def check(response: httpx2.Response) -> None:
-        # The client reports all of these alike, and takes any refusal of its first probe to mean an older server.
-        probe = response.request.headers.get("mcp-method") == "server/discover"
-        if response.status_code in (401, 403, 429, 502, 503, 504) and not probe:
-            raise _Refusal(response.status_code)
-        streamed = response.headers.get("content-type", "").lower().startswith("text/event-stream")
-        if not streamed and isinstance(response.stream, httpx2.AsyncByteStream):
-            response.stream = _BoundedBody(response.stream)
-
-    async with (
-        httpx2.AsyncClient(
-            headers={"Accept-Encoding": "identity", **server.headers},
-            timeout=httpx2.Timeout(None, connect=30),
-            # A call that fails on a reused connection may or may not have arrived, which would make it ambiguous.
-            limits=httpx2.Limits(max_connections=1000, max_keepalive_connections=0),
-            event_hooks={"response": [check]},
-        ) as http,
-        streamable_http_client(
-            str(server.url), http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
-        ) as streams,
-    ):
-        yield streams
-
-
-@asynccontextmanager
-async def _stdio(server: "McpServer", lose: Callable[[str], None]) -> AsyncIterator["TransportStreams"]:
-    """The client's own stdio transport cannot say how a server ended, and leaves it running if Tercet is killed."""
-    to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
-    outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
-    last_words = ""
-
-    async def log(stderr: trio.abc.ReceiveStream) -> None:
-        nonlocal last_words
-        async for chunk in stderr:
-            text = chunk.decode(errors="replace")
-            for name, value in server.env.items():
-                text = text.replace(value, f"${name}") if len(value) >= _SHORTEST_SECRET else text
-            for line in filter(None, map(_one_line, text.splitlines())):
-                logger.debug("MCP server %s: %s", server.name, line)
-                last_words = f": {line}"
-
-    async def watch(process: trio.Process) -> None:
-        assert process.stdout and process.stderr
-
-        async def read(stdout: trio.abc.ReceiveStream) -> None:
-            await _read_lines(stdout, to_client)
-            readers.cancel_scope.deadline = trio.current_time() + EXIT_GRACE_SECONDS
-
-        # A server may close its output and live on, or exit and leave a child that holds its output open.
-        async with trio.open_nursery() as readers:
-            readers.start_soon(read, process.stdout)
-            readers.start_soon(log, process.stderr)
-            await process.wait()
-            readers.cancel_scope.deadline = trio.current_time() + EXIT_GRACE_SECONDS
-        how = "closed its output" if process.returncode is None else f"exited with status {process.returncode}"
-        lose(f"it {how}{last_words}")
-
-    with to_client, incoming, outgoing, from_client:
-        async with _guarded_process(server) as process, trio.open_nursery() as nursery:
-            assert process.stdin
-            nursery.start_soon(watch, process)
-            nursery.start_soon(_write_lines, from_client, process.stdin)
-            yield incoming, outgoing
-            nursery.cancel_scope.cancel()
-
-
-@asynccontextmanager
-async def _guarded_process(server: "McpServer") -> AsyncIterator[trio.Process]:
-    """The server's process, in a group that is ended on the way out: end of input, then SIGTERM, then SIGKILL."""
-    environment = get_default_environment()
-    start = partial(trio.lowlevel.open_process, stdin=subprocess.PIPE)
-    guard = await start(["/bin/sh", "-c", _GUARD], stdout=subprocess.DEVNULL, process_group=0, env=environment)
-    process = None
-    try:
-        try:
-            process = await start(
-                list(server.command or ()),
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                process_group=guard.pid,
-                env={**environment, **server.env},
-                cwd=server.cwd,
-            )
-        except OSError as error:
-            raise Unavailable(f"it cannot be started ({error}): check its command and cwd") from None
-        yield process
-    finally:
-        with trio.CancelScope(shield=True):
-            for ending in (signal.SIGTERM, signal.SIGKILL):
-                if process and process.stdin:
-                    await process.stdin.aclose()
-                    with trio.move_on_after(EXIT_GRACE_SECONDS):
-                        await process.wait()
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(guard.pid, ending)
-            for child in filter(None, (process, guard)):
-                for pipe in filter(None, (child.stdin, child.stdout, child.stderr)):
-                    await pipe.aclose()
-                with trio.move_on_after(EXIT_GRACE_SECONDS):
-                    await child.wait()
-
-
-async def _write_lines(messages: MemoryObjectReceiveStream[SessionMessage], stdin: trio.abc.SendStream) -> None:
-    async for sent in messages:
-        with suppress(trio.BrokenResourceError):
-            await stdin.send_all(sent.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
-
-
-async def _read_lines(stdout: trio.abc.ReceiveStream, messages: MemoryObjectSendStream[SessionMessage]) -> None:
-    pending = bytearray()
-    async for chunk in stdout:
-        pending += chunk
-        if len(pending) > MAX_MESSAGE_BYTES:
-            raise Unavailable(f"it sent a message of more than {MAX_MESSAGE_BYTES:,} bytes")
-        if b"\n" not in chunk:
-            continue
-        *lines, pending = pending.split(b"\n")
-        for line in lines:
-            # Many servers print banners and logs among their messages.
-            with suppress(ValueError, RecursionError, anyio.BrokenResourceError):
-                await messages.send(SessionMessage(_parse_message(line)))
-
-
-def _parse_message(line: bytearray) -> mcp.types.JSONRPCMessage:
-    """A server that cuts its text may leave half a surrogate pair, which the client's own parser refuses."""
-    text = line.decode(errors="replace")
-    try:
-        return mcp.types.jsonrpc_message_adapter.validate_json(text, by_name=False)
-    except ValueError:
-        mended = valid_text(json.dumps(json.loads(text), ensure_ascii=False))
-        return mcp.types.jsonrpc_message_adapter.validate_json(mended, by_name=False)

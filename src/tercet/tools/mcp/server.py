@@ -15,6 +15,7 @@ import trio
 from attrs import define, field
 
 from tercet.models.model import ToolSpec
+from tercet.models.schemas import plain_object
 from tercet.schema.errors import InvalidParams, TercetError, Unavailable
 from tercet.schema.json import JsonObject, check_json
 from tercet.tools.output import Output
@@ -139,7 +140,7 @@ class McpServer(ToolSource):
         async def call(arguments: JsonObject, context: ToolContext, scope: Scope) -> Output:
             return await (await self._connection()).call(listed.name, arguments)
 
-        spec = ToolSpec(name, listed.description[:MAX_DESCRIPTION_CHARACTERS], _plain_object(listed.parameters))
+        spec = ToolSpec(name, listed.description[:MAX_DESCRIPTION_CHARACTERS], plain_object(listed.parameters))
         # The server's hints that a tool is read-only or idempotent are only its word, so they loosen nothing.
         return Tool(spec=spec, run=call, permission="ask", timeout=self.timeout + RESTART_WAIT_SECONDS + 1)
 
@@ -171,23 +172,6 @@ def _names(server: str, tools: Sequence[str]) -> dict[str, str]:
             name = f"{name[: MAX_NAME_CHARACTERS - 9]}_{digest}"
         names[tool] = name
     return names
-
-
-def _plain_object(schema: JsonObject) -> JsonObject:
-    """Providers refuse a whole request for a schema with no `properties`, or with alternatives at its top.
-
-    The result allows more than the original, and the server checks the arguments.
-    """
-    combinators = ("allOf", "anyOf", "oneOf")
-    branches = [branch for key in combinators if isinstance(schema.get(key), list) for branch in schema[key]]
-    properties: JsonObject = {}
-    for part in (*branches, schema):
-        if isinstance(part, dict) and isinstance(part.get("properties"), dict):
-            for key, value in part["properties"].items():
-                alternative = part is not schema and properties.get(key, value) != value
-                properties[key] = {"anyOf": [properties[key], value]} if alternative else value
-    kept = {key: value for key, value in schema.items() if key not in (*combinators, "not", "enum")}
-    return {**kept, "type": "object", "properties": properties}
 
 
 def _mistake(server: McpServer) -> str | None:

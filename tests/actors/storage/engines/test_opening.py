@@ -152,3 +152,11 @@ async def test_the_stores_file_may_be_a_link(place, tmp_path):
     file.symlink_to(file.rename(tmp_path / "elsewhere"))
     async with place.open() as runtime:
         assert (await runtime.session("ses_a").prompt("go", resume=False)).admitted_seq == 2
+
+
+async def test_an_old_sqlite_is_named_before_any_store_is_made(place, monkeypatch):
+    monkeypatch.setattr("sqlite3.sqlite_version_info", (3, 34, 1))
+    with pytest.raises(tercet.InvalidParams, match=r"needs SQLite 3\.35"):
+        async with place.open():
+            pass
+    assert not place.file.exists()

@@ -50,9 +50,10 @@ CREATE TABLE blob_use (session_id TEXT COLLATE "C" NOT NULL, hash TEXT COLLATE "
 CREATE INDEX blob_use_by_hash ON blob_use (hash);
 
 CREATE TABLE file_change (
-    session_id TEXT COLLATE "C" NOT NULL, seq BIGINT NOT NULL, size BIGINT NOT NULL, data TEXT NOT NULL, content TEXT,
-    PRIMARY KEY (session_id, seq)
+    session_id TEXT COLLATE "C" NOT NULL, seq BIGINT NOT NULL, place TEXT COLLATE "C" NOT NULL, size BIGINT NOT NULL,
+    data TEXT NOT NULL, content TEXT, PRIMARY KEY (session_id, seq)
 );
+CREATE INDEX file_change_by_place ON file_change (session_id, place, seq);
 
 CREATE TABLE search (
     words TSVECTOR NOT NULL, session_id TEXT COLLATE "C" NOT NULL, seq BIGINT NOT NULL, message_id TEXT,

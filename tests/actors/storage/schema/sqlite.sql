@@ -50,9 +50,10 @@ CREATE TABLE blob_use (session_id TEXT NOT NULL, hash TEXT NOT NULL, PRIMARY KEY
 CREATE INDEX blob_use_by_hash ON blob_use (hash);
 
 CREATE TABLE file_change (
-    session_id TEXT NOT NULL, seq BIGINT NOT NULL, size BIGINT NOT NULL, data TEXT NOT NULL, content TEXT,
-    PRIMARY KEY (session_id, seq)
+    session_id TEXT NOT NULL, seq BIGINT NOT NULL, place TEXT NOT NULL, size BIGINT NOT NULL,
+    data TEXT NOT NULL, content TEXT, PRIMARY KEY (session_id, seq)
 );
+CREATE INDEX file_change_by_place ON file_change (session_id, place, seq);
 
 CREATE TABLE search (
     id INTEGER PRIMARY KEY, session_id TEXT NOT NULL, seq BIGINT NOT NULL, message_id TEXT, time TEXT NOT NULL,

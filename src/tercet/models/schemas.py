@@ -1,0 +1,119 @@
+"""Mends a tool's schema into the part of JSON Schema that every provider takes. One odd tool fails a whole request.
+
+The result allows at least what the original does. The tool itself judges a call.
+"""
+
+import hashlib
+import re
+from contextlib import suppress
+from urllib.parse import unquote
+
+from tercet.schema.json import Json, JsonObject
+
+MAX_DEPTH = 24
+MAX_INLINED_REFERENCES = 500
+COMBINATORS = ("allOf", "anyOf", "oneOf")
+_DEFINITIONS = ("$defs", "definitions")
+_is_plain_name = re.compile(r"[A-Za-z0-9_.-]{1,64}").fullmatch
+
+
+def referred_to(schema: Json, root: JsonObject) -> JsonObject:
+    """The schema, or what its `$ref` leads to. Whatever cannot be followed allows anything."""
+    for _ in range(MAX_DEPTH):
+        if not (isinstance(schema, dict) and isinstance(reference := schema.get("$ref"), str)):
+            return schema if isinstance(schema, dict) else {}
+        found: Json = root if reference.startswith("#") else None
+        for step in reference.split("/")[1:]:
+            name, inside, found = unquote(step).replace("~1", "/").replace("~0", "~"), found, None
+            with suppress(LookupError, TypeError, ValueError):
+                found = inside[int(name) if isinstance(inside, list) else name]
+        schema = (found if isinstance(found, dict) else {}) | {k: v for k, v in schema.items() if k != "$ref"}
+    return {}
+
+
+def plain_object(root: JsonObject) -> JsonObject:
+    """An object with `properties`, and with no alternatives at its top."""
+    schema, properties = referred_to(root, root), dict[str, Json]()
+    branches = _branches(schema, root, 3)
+    for part in (*branches, schema):
+        for key, value in part["properties"].items() if isinstance(part.get("properties"), dict) else ():
+            is_alternative = part is not schema and properties.get(key, value) != value
+            properties[key] = {"anyOf": [properties[key], value]} if is_alternative else value
+    kept = {key: value for key, value in schema.items() if key not in (*COMBINATORS, "not", "enum", "const")}
+    return kept | {"type": "object", "properties": properties}
+
+
+class Mended:
+    """With `inlines`, references are replaced by what they lead to, for a server that drops them."""
+
+    def __init__(self, root: JsonObject, *, inlines: bool = False) -> None:
+        self._root, self._inlines_left, self._inlines = root, MAX_INLINED_REFERENCES, inlines
+        self._originals: dict[str, str] = {}
+        self.schema = self._mend(plain_object(root), ())
+
+    @property
+    def renames(self) -> bool:
+        return bool(self._originals)
+
+    def restore(self, value: Json, depth: int = MAX_DEPTH) -> Json:
+        """A model's arguments, under the names that the tool knows."""
+        if depth and isinstance(value, dict):
+            return {self._originals.get(key, key): self.restore(item, depth - 1) for key, item in value.items()}
+        return [self.restore(item, depth - 1) for item in value] if depth and isinstance(value, list) else value
+
+    def _mend(self, given: Json, path: tuple[Json, ...]) -> JsonObject:
+        """`path` has an entry for each level above: the reference that was followed there, if any."""
+        if not isinstance(given, dict) or len(path) > MAX_DEPTH:
+            return {}
+        reference = given.get("$ref")
+        if reference is not None and (self._inlines or not self._is_definition(reference)):
+            self._inlines_left -= 1
+            given = {} if reference in path or self._inlines_left < 0 else referred_to(given, self._root)
+        schema, path = {key: value for key, value in given.items() if key != "$schema"}, (*path, reference)
+        for key in ("properties", *_DEFINITIONS):
+            members = schema.get(key)
+            if isinstance(members, dict) and (key == "properties" or not self._inlines):
+                rename = self._plain_name if key == "properties" else str
+                schema[key] = {rename(name): self._mend(each, path) for name, each in members.items()}
+            else:
+                schema.pop(key, None)
+        for key in (*COMBINATORS, "prefixItems"):
+            if isinstance(choices := schema.pop(key, None), list) and choices:
+                schema[key] = [self._mend(each, path) for each in choices]
+        if isinstance(schema.get("additionalProperties"), dict):
+            schema["additionalProperties"] = self._mend(schema["additionalProperties"], path)
+        if isinstance(required := schema.pop("required", None), list):
+            schema["required"] = [self._plain_name(name) for name in required if isinstance(name, str)]
+        if "array" in str(schema.get("type")) or "items" in schema:
+            schema["items"] = self._items(schema, path)
+        return schema
+
+    def _items(self, schema: JsonObject, path: tuple[Json, ...]) -> JsonObject:
+        items, schema_of_rest = schema.get("items"), schema.pop("additionalItems", None)
+        if isinstance(items, list):
+            schema["prefixItems"], items = [self._mend(each, path) for each in items], schema_of_rest
+        choices = [*schema.get("prefixItems", ()), *([self._mend(items, path)] if isinstance(items, dict) else ())]
+        distinct = list({str(each): each for each in choices}.values())
+        if not schema.get("prefixItems", True):
+            del schema["prefixItems"]
+        return {"anyOf": distinct} if len(distinct) > 1 else distinct[0] if distinct else {}
+
+    def _is_definition(self, reference: Json) -> bool:
+        found = re.fullmatch(r"#/(\$defs|definitions)/([^/]+)", str(reference))
+        return reference == "#" or bool(
+            found and isinstance(known := self._root.get(found[1]), dict) and found[2] in known
+        )
+
+    def _plain_name(self, name: str) -> str:
+        if _is_plain_name(name):
+            return name
+        digest = hashlib.blake2b(name.encode(errors="replace"), digest_size=2).hexdigest()
+        plain = f"{re.sub(r'[^A-Za-z0-9_.-]', '_', name)[:59]}_{digest}"
+        self._originals[plain] = name
+        return plain
+
+
+def _branches(schema: JsonObject, root: JsonObject, depth: int) -> list[JsonObject]:
+    listed = [each for key in COMBINATORS if isinstance(schema.get(key), list) for each in schema[key]]
+    found = [referred_to(each, root) for each in listed[: 4**depth]]
+    return [each for branch in found for each in (*_branches(branch, root, depth - 1), branch)] if depth else []
