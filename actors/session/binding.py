@@ -14,6 +14,7 @@ from tercet.actors.session.machine.state import OpenCall, Pending, SessionState
 from tercet.actors.session.services import Services
 from tercet.actors.storage import file_changes, queries
 from tercet.agents.location import BoundAgent, Location
+from tercet.agents.toolbox import Toolbox
 from tercet.context.source import ContextScope
 from tercet.models.fallback import Attempts, Rotation
 from tercet.models.model import Model, ToolSpec, output_limit_of, price_of, window_of
@@ -60,6 +61,9 @@ class Binding:
     def system(self) -> str:
         instructions, baseline = self.bound.agent.instructions, self.history.baseline
         return f"{instructions}\n\n{baseline}" if instructions and baseline else instructions or baseline
+
+    async def toolbox(self, state: SessionState) -> Toolbox:
+        return await toolbox_of(self.services, self.history, self.bound, state)
 
     async def read_history(self, state: SessionState) -> None:
         store, can_read = self.services.store, self.bound.toolbox.can_read
@@ -115,9 +119,15 @@ async def host_context(
 async def latest_prompt(
     services: Services, history: History, state: SessionState, promoting: Sequence[Pending] = ()
 ) -> events.PromptAdmitted | None:
-    """The latest to be promoted, if it has metadata."""
+    """The latest to be promoted, if it has metadata or tools."""
     seq = state.metadata_seq_after(promoting)
     return await services.store.patiently(lambda: history.prompt_at(services.store, state, seq)) if seq else None
+
+
+async def toolbox_of(services: Services, history: History, bound: BoundAgent, state: SessionState) -> Toolbox:
+    """The agent's, with the tools that the latest prompt has declared."""
+    prompt = await latest_prompt(services, history, state) if state.metadata_seq else None
+    return bound.toolbox.with_declared(prompt.tools) if prompt and prompt.tools else bound.toolbox
 
 
 async def context_of(services: Services, history: History, state: SessionState, call: OpenCall | str) -> ToolContext:
@@ -130,7 +140,7 @@ async def context_of(services: Services, history: History, state: SessionState, 
         epoch=state.claim.epoch,
         repeats=call.repeats,
         _stored_output=lambda call_id: services.store.scan(queries.any_output, state.id, call_id),
-        _versions=lambda path: services.store.scan(file_changes.of_path, state.id, path),
+        _versions=lambda path: services.store.scan(file_changes.of_path, state.id, path, state.message_seq),
         _has_shown=history.has_shown,
         **await host_context(services, history, state),
     )

@@ -8,13 +8,14 @@ import trio
 from attrs import evolve
 
 from tercet.actors.request import protected
-from tercet.actors.session.binding import context_of, latest_prompt
+from tercet.actors.session.binding import context_of, latest_prompt, toolbox_of
 from tercet.actors.session.history import History
 from tercet.actors.session.journal import Entries, Run
 from tercet.actors.session.machine.commands import CallsEnded, Ending, StepNews
 from tercet.actors.session.machine.state import OpenCall, SessionState
 from tercet.actors.session.services import Services
 from tercet.agents.location import BoundAgent
+from tercet.agents.toolbox import Toolbox
 from tercet.bridge.loops import Loop, current_loop
 from tercet.schema import events
 from tercet.schema.calls import FileChange, ToolResult
@@ -53,10 +54,11 @@ class Calls:
             if call.status == "running" and call.id not in self._launched:
                 self._launched.add(call.id)
                 context = await context_of(self._services, self._history, state, call)
+                toolbox = await toolbox_of(self._services, self._history, bound, state)
                 # A call that has steps or waits in the log keeps its journal, whatever its tool has become.
-                is_durable = call.entries or bound.toolbox.is_durable(state.part(call.id).name)
+                is_durable = call.entries or toolbox.is_durable(state.part(call.id).name)
                 run = await self._begin_run(state, call) if is_durable else None
-                nursery.start_soon(self._run, bound, state, call, context, run)
+                nursery.start_soon(self._run, toolbox, state, call, context, run)
 
     def take(self) -> tuple[CallsEnded, Callable[[SessionState], None]]:
         """The report, and what to call with the state after its commit."""
@@ -89,7 +91,7 @@ class Calls:
         return commit.goes_on
 
     async def _run(
-        self, bound: BoundAgent, state: SessionState, call: OpenCall, context: ToolContext, run: Run | None
+        self, toolbox: Toolbox, state: SessionState, call: OpenCall, context: ToolContext, run: Run | None
     ) -> None:
         name, loop, redactor = state.part(call.id).name, current_loop(), self._services.locations.redactor
         output = _LiveOutput(loop, lambda text: self._services.hub.progressed(Progress(state.id, call.id, text)))
@@ -98,7 +100,7 @@ class Calls:
         try:
             # The tool gets a copy: the part's own arguments are stored again when the call settles.
             arguments, is_corrected = copy_json(state.arguments(call)), call.corrected is not None and not call.has_run
-            result = await bound.toolbox.run(name, arguments, context, is_corrected=is_corrected)
+            result = await toolbox.run(name, arguments, context, is_corrected=is_corrected)
             if changes:
                 result = evolve(result, change=undo.redacted(changes[0], redactor))
             is_repeat = call.repeats or (call.id in self.reruns and not call.durable)

@@ -65,7 +65,10 @@ class Sizes:
         pieces = [(self.system, "the instructions and context"), (self.tools, "the tool definitions")]
         pieces += [(size, f"{m.role} message {m.id}") for size, m in zip(self.each, self._messages, strict=True)]
         size, name = max(pieces)
-        return f"The largest piece is {name}, at about {size:,} tokens: shorten it, or use a model with a larger window"
+        return (
+            f"The largest piece is {name}, at about {size:,} tokens: shorten it, lower max_output_tokens, "
+            "or use a model with a larger window"
+        )
 
     @property
     def least(self) -> int:

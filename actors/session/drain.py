@@ -14,7 +14,7 @@ from attrs import evolve
 
 from tercet.actors.request import Reply, protected
 from tercet.actors.session import summary
-from tercet.actors.session.binding import Binding, bind, grants
+from tercet.actors.session.binding import Binding, bind, grants, toolbox_of
 from tercet.actors.session.calls import Calls
 from tercet.actors.session.early_claim import EarlyClaim
 from tercet.actors.session.history import History
@@ -171,7 +171,8 @@ class Drain:
         if not (call.status == "running" and (call.idempotent or call.durable)):
             return False
         name, granted = self._state.part(call.id).name, partial(grants, self._services, self._state)
-        judged = await self._bound.toolbox.judge(name, self._state.arguments(call), granted)
+        toolbox = await toolbox_of(self._services, self._history, self._bound, self._state)
+        judged = await toolbox.judge(name, self._state.arguments(call), granted)
         return judged.durable if call.durable else judged.idempotent
 
     async def _cross_boundary(self) -> None:

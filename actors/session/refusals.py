@@ -20,17 +20,18 @@ from tercet.actors.session.summary import OverBudget, Record
 from tercet.models.model import ModelError, ModelRequest, ToolSpec
 from tercet.schema import events
 from tercet.schema.errors import sole_error
-from tercet.schema.messages import attachments_of
+from tercet.schema.messages import attachments_of, kind_of_finish
 
 REFUSALS = ("invalid_request", "context_overflow")
 PROBE_OUTPUT_TOKENS = 64
 LARGE_TOKENS = 1500
-_OF_CONTENT = re.compile(r"filter|policy|inspect|moderat|safety|sensitive|flagged|schema|function|\btools?\b", re.I)
+OF_CONTENT = re.compile(r"filter|policy|inspect|moderat|safety|sensitive|flagged|inappropriate|blocked", re.IGNORECASE)
+_OF_TOOLS = re.compile(r"schema|function|\btools?\b", re.IGNORECASE)
 
 
 @frozen
 class Verdict:
-    """With no `piece`, the cause is the request's size, or else no part of it at all."""
+    """The piece that tips the request over: by itself or, with `is_size`, by adding to the rest. There may be none."""
 
     piece: Piece | None = None
     is_size: bool = False
@@ -43,7 +44,7 @@ def is_worth_a_search(binding: Binding, state: SessionState, refusal: str) -> bo
     history = binding.history
     return (
         any(failure.type in REFUSALS for failure in history.failures)
-        or bool(_OF_CONTENT.search(refusal))
+        or bool(OF_CONTENT.search(refusal) or _OF_TOOLS.search(refusal))
         or any(map(attachments_of, history.messages))
         or sum(binding.sizes(state, ()).each) > LARGE_TOKENS
     )
@@ -71,7 +72,7 @@ class Search:
             count = count if taken < count < refused else (taken + refused) // 2
             taken, refused = (count, refused) if await self._is_taken(pieces[:count]) else (taken, count)
         if not pieces or (taken and await self._is_taken([pieces[taken]])):
-            return Verdict(is_size=True)
+            return Verdict(pieces[taken] if pieces else None, is_size=True)
         return Verdict(pieces[taken])
 
     async def _is_taken(self, sent: Sequence[Piece]) -> bool:
@@ -101,11 +102,11 @@ class Search:
             max_output_tokens=PROBE_OUTPUT_TOKENS,
         )
         try:
-            await exchange.run(request)
+            is_filtered = kind_of_finish((await exchange.run(request)).finish) == "content_filter"
         except Exception as raised:
             error = sole_error(raised)
         failure = failure_of(error, binding.services.locations.redactor) if error else None
         self.state = await self._record(Compacting(events.ProbeEnded(exchange.usage, failure, exchange.cost)))
         if error and not (isinstance(error, ModelError) and error.type in REFUSALS and error is exchange.model_error):
             raise error
-        return error is None
+        return error is None and not is_filtered

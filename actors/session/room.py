@@ -4,6 +4,7 @@ Each round is in the log. A step's retries bound the rounds, and the next prompt
 """
 
 import logging
+import re
 from collections.abc import Sequence
 
 from tercet.actors.session import compaction, summary
@@ -11,13 +12,15 @@ from tercet.actors.session.binding import Binding
 from tercet.actors.session.machine.commands import Compacting, Stale
 from tercet.actors.session.machine.state import SessionState
 from tercet.actors.session.pieces import Piece, pieces_of, tools_without
-from tercet.actors.session.refusals import REFUSALS, Search
+from tercet.actors.session.refusals import OF_CONTENT, REFUSALS, Search
 from tercet.models.model import ModelError, ToolSpec, window_of
 from tercet.schema import events
 from tercet.schema.errors import TercetError
 from tercet.schema.messages import Failure
 
 LEAST_RESULT_BYTES = 1000
+LONG_RESULT_BYTES = 8000
+_OF_SIZE = re.compile(r"token|length|context|large|long", re.IGNORECASE)
 logger = logging.getLogger("tercet.models")
 
 
@@ -29,6 +32,7 @@ class Room:
     """After `make`, `state` is the session's, `tools` are those to offer, and `error` is why the step cannot go on."""
 
     tools: tuple[ToolSpec, ...]
+    _offered: tuple[ToolSpec, ...]
 
     def __init__(self, binding: Binding, state: SessionState, record: summary.Record) -> None:
         self._binding, self._history, self._record, self.state = binding, binding.history, record, state
@@ -37,7 +41,8 @@ class Room:
     async def make(self, refusal: Failure | None) -> "Room":
         """`refusal` is what the last step failed with, if that is to be mended."""
         await self._binding.read_history(self.state)
-        self.tools = tools_without(await self._binding.bound.toolbox.specs(), self._history.withheld)
+        self._offered = await (await self._binding.toolbox(self.state)).specs()
+        self.tools = tools_without(self._offered, self._history.withheld)
         window = window_of(self._binding.model)
         try:
             if refusal:
@@ -48,6 +53,9 @@ class Room:
             raise
         except Exception as error:
             self.error = error
+        is_stuck = isinstance(self.error, Misfit) or (self.error is None and window and self._sizes().total > window)
+        if is_stuck and await self._renew_context():
+            self.error = None
         if self.error is None and window and (total := self._sizes().total) > window:
             why = f"The request needs about {total:,} tokens, and the window has {window:,}"
             self.error = Misfit("context_overflow", why)
@@ -75,20 +83,34 @@ class Room:
         finally:
             self.state = search.state
         # A server may count the limit of output against its window, and a probe's is low.
-        is_first = sum(failure.type in REFUSALS for failure in self._history.failures) < 2
-        if verdict.is_passing and is_first:
+        is_again = sum(failure.type in REFUSALS for failure in self._history.failures) > 1
+        if verdict.is_passing and not (is_again and _OF_SIZE.search(refusal.message) and await self._shrink()):
             return
-        piece = verdict.piece
-        if (verdict.is_size or verdict.is_passing) and await self._shrink():
-            return
-        if piece is None or self._is_latest_prompt(piece):
-            raise Misfit(
-                "invalid_request" if refusal.type == "invalid_request" else "context_overflow", refusal.message
-            )
-        await self._withhold({piece.name: 0}, refusal.message)
-        if piece.kind == "tool":
-            name, model = piece.name.split("/")[1], self._binding.model.name
+        piece, why = verdict.piece, refusal.message
+        if piece and piece.kind == "tool":
+            tools = [each for each in self._pieces() if each.kind == "tool"]
+            await self._leave_out_tools(tools[tools.index(piece) :] if verdict.is_size else [piece], why)
+        elif verdict.is_passing or (verdict.is_size and await self._shrink()):
+            pass
+        elif piece is None or verdict.is_size or self._is_latest_prompt(piece):
+            raise Misfit("invalid_request" if refusal.type == "invalid_request" else "context_overflow", why)
+        else:
+            may_be_too_long = piece.kind == "result" and piece.size > LONG_RESULT_BYTES and not OF_CONTENT.search(why)
+            await self._withhold({piece.name: piece.size // 3 * may_be_too_long}, why)
+
+    async def _leave_out_tools(self, tools: Sequence[Piece], why: str) -> None:
+        await self._withhold({each.name: 0 for each in tools}, why)
+        for each in tools:
+            name, model = each.name.split("/")[1], self._binding.model.name
             logger.warning("%s: the tool %s is left out, because %s refuses it", self.state.id, name, model)
+
+    async def _renew_context(self) -> bool:
+        """The baseline may be what is at fault, and its source may have been mended since."""
+        is_old = self.state.context_seq > self.state.baseline_seq
+        if is_old and (data := await self._binding.observe_context(self.state, rebase=True)):
+            await self._go_on_from(await self._record(Compacting(data)))
+            return True
+        return False
 
     async def _shrink(self) -> bool:
         """Takes from whatever is largest: files, unread results or the older history. Returns whether it could."""
@@ -120,12 +142,11 @@ class Room:
 
     async def _withhold(self, more: dict[str, int], reason: str) -> bool:
         if more:
-            offered = await self._binding.bound.toolbox.specs()
-            present = {piece.name for piece in pieces_of(self._history.whole, offered, {})}
+            present = {piece.name for piece in pieces_of(self._history.whole, self._offered, {})}
             kept = {name: size for name, size in self._history.withheld.items() if name in present}
             data = events.ContentWithheld(self._binding.model.name, kept | more, reason)
             await self._go_on_from(await self._record(Compacting(data)))
-            self.tools = tools_without(offered, self._history.withheld)
+            self.tools = tools_without(self._offered, self._history.withheld)
         return bool(more)
 
     async def _compact(self, cause: compaction.Cause) -> bool:

@@ -18,7 +18,7 @@ from tercet.actors.session.refusals import is_worth_a_search
 from tercet.actors.session.room import Room
 from tercet.models.model import Answer, BuiltInModel, Call, ModelError, ModelRequest, ToolSpec
 from tercet.schema import events
-from tercet.schema.calls import FINAL_ANSWER, JudgedCall
+from tercet.schema.calls import FINAL_ANSWER, JudgedCall, has_failed
 from tercet.schema.errors import TercetError, sole_error
 from tercet.schema.json import JsonObject, check_json, copy_json, valid_text
 from tercet.schema.messages import PAUSED, Failure, Message, ReasoningPart, TextPart, ToolPart, kind_of_finish
@@ -95,8 +95,8 @@ def _failing_repeats(messages: Sequence[Message]) -> int:
     steps: list[set[str]] = []
     for message in itertools.islice(reversed(messages), 4 * STOP_AFTER_REPEATS):
         calls = [part for part in message.parts if isinstance(part, ToolPart) and part.name != FINAL_ANSWER]
-        if calls and all(call.status == "failed" for call in calls):
-            steps.append({fingerprint(call.name, call.arguments) for call in calls})
+        if calls and all(call.status == "failed" or has_failed(call.output or "") for call in calls):
+            steps.append({fingerprint(call.name, [call.arguments, call.output]) for call in calls})
         elif message.role != "system" and not message.synthetic:
             break
     return max(sum(call in step for step in steps) for call in steps[0]) if steps else 0
@@ -106,12 +106,24 @@ def _check_ending(binding: Binding, exchange: Exchange, answer: Answer) -> None:
     """An answer with no call ends the work, so it must be known to be whole. A user's model is trusted with text."""
     if answer.finish in ("stop", PAUSED) or any(isinstance(part, Call) for part in answer.parts):
         return
+    if kind_of_finish(answer.finish) == "content_filter" and _is_filtered_again(binding.history.messages, answer):
+        exchange.model_error = ModelError(
+            "invalid_request", f"the content filter of {binding.model.name} refused again"
+        )
+        raise exchange.model_error
     if answer.finish == "tool_calls" or kind_of_finish(answer.finish) == "unknown":
         has_text = any(isinstance(part, TextPart) and part.text.strip() for part in answer.parts)
         if not has_text or isinstance(binding.model, BuiltInModel) or answer.finish == "error":
             why = f"{binding.model.name} ended its answer with {answer.finish!r:.100}, and made no call"
             exchange.model_error = ModelError("server", why)
             raise exchange.model_error
+
+
+def _is_filtered_again(messages: Sequence[Message], answer: Answer) -> bool:
+    """Twice in a row, and at once: what is refused is then likely in the history."""
+    last = next((message for message in reversed(messages) if message.role == "assistant"), None)
+    is_brief = sum(len(part.text) for part in answer.parts if isinstance(part, TextPart)) < 500
+    return is_brief and last is not None and kind_of_finish(last.finish or "") == "content_filter"
 
 
 async def _judge(
@@ -131,7 +143,8 @@ async def _judge(
 async def _judge_call(binding: Binding, state: SessionState, call: Call) -> JudgedCall:
     granted = partial(grants, binding.services, state)
     context = partial(context_of, binding.services, binding.history, state)
-    judged = await binding.bound.toolbox.judge(valid_text(call.name[:256]), call.arguments, granted, context)
+    toolbox = await binding.toolbox(state)
+    judged = await toolbox.judge(valid_text(call.name[:256]), call.arguments, granted, context)
     return judged if call.opaque is None else evolve(judged, opaque=_storable_opaque(call.opaque))
 
 

@@ -12,6 +12,7 @@ from attrs import evolve
 from tercet.actors.storage.engines.database import Sql, one
 from tercet.schema import codec
 from tercet.schema.calls import FileChange
+from tercet.workspace.undo import GLIMPSED
 
 MAX_SESSION_CHARACTERS = 64 * 2**20
 
@@ -33,14 +34,17 @@ def between(sql: Sql, session_id: str, seqs: range) -> Sequence[tuple[int, str, 
     statement = "SELECT seq, data FROM file_change WHERE session_id = ? AND seq >= ? AND seq < ? ORDER BY seq"
     rows = [(seq, orjson.loads(data)) for seq, data in sql.execute(statement, (session_id, seqs.start, seqs.stop))]
     return [
-        (seq, data["call_id"], codec.load(data, FileChange)) for seq, data in rows if data["before"] != data["after"]
+        (seq, data["call_id"], codec.load(data, FileChange))
+        for seq, data in rows
+        if data["before"] not in (data["after"], GLIMPSED)
     ]
 
 
-def of_path(sql: Sql, session_id: str, path: str) -> Sequence[FileChange]:
-    """The latest, oldest first and without their contents."""
-    statement = "SELECT data FROM file_change WHERE session_id = ? AND place = ? ORDER BY seq DESC LIMIT 1000"
-    return [codec.decode(data, FileChange) for (data,) in sql.execute(statement, (session_id, _place(path)))][::-1]
+def of_path(sql: Sql, session_id: str, path: str, step_seq: int) -> Sequence[FileChange]:
+    """The latest, oldest first and without their contents. The model has yet to see a read of its present step."""
+    statement = "SELECT seq, data FROM file_change WHERE session_id = ? AND place = ? ORDER BY seq DESC LIMIT 1000"
+    rows = [(seq, codec.decode(data, FileChange)) for seq, data in sql.execute(statement, (session_id, _place(path)))]
+    return [each for seq, each in reversed(rows) if seq < step_seq or each.before != each.after]
 
 
 def content(sql: Sql, session_id: str, seq: int) -> str | None:

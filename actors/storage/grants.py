@@ -13,6 +13,7 @@ from tercet.actors.session.machine.remembered import GRANTS_NAMESPACE
 from tercet.actors.storage import keyed_state
 from tercet.actors.storage.batch import Batch, Operation
 from tercet.actors.storage.engines.database import Sql
+from tercet.schema.calls import FAMILY_MARK
 from tercet.schema.errors import NotFound
 from tercet.schema.values import Grant, Listing
 
@@ -47,7 +48,7 @@ class Revoke(Operation[None]):
         grant = next((each for each in _grants(key, resources) if each.id == self.id), None)
         if grant is None or self.for_user not in (None, grant.owner):
             raise NotFound(f"there is no grant {self.id!r:.80}")
-        left = [resource for resource in resources if resource != grant.resource]
+        left = [resource for resource in resources if resource != FAMILY_MARK * grant.family + grant.resource]
         text = orjson.dumps(left).decode() if left else None
         batch.entries.append(keyed_state.put(batch.sql, GRANTS_NAMESPACE, key, text, None)[1])
 
@@ -73,4 +74,8 @@ def _grants(key: str, resources: list[str]) -> list[Grant]:
     tool, _, owner = whose.partition("/")
     start = PREFIX + base64.urlsafe_b64encode(key.encode()).decode().rstrip("=")
     ids = {f"{start}.{hashlib.blake2b(each.encode(), digest_size=8).hexdigest()}": each for each in resources}
-    return [Grant(id, tool, ids[id], location.removeprefix(":"), unquote(owner) or None) for id in sorted(ids)]
+    place = (location.removeprefix(":"), unquote(owner) or None)
+    return [
+        Grant(id, tool, each.removeprefix(FAMILY_MARK), *place, each.startswith(FAMILY_MARK))
+        for id, each in sorted(ids.items())
+    ]

@@ -3,6 +3,7 @@
 import { recall, remember } from "./storage.js";
 
 export const sessionLink = (id) => `#/${id ?? ""}`;
+export const isNeedsPage = () => location.hash === "#/needs";
 export const addressedSession = () => /^#\/(ses_[\w.:-]{1,120})$/.exec(location.hash)?.[1] ?? null;
 
 /** Returns the token in the address, if there is one, and removes it from the address and its history entry. */
@@ -16,9 +17,9 @@ export function takeToken() {
   return token;
 }
 
-/** The token in `text`, which is a whole link or the token alone. */
+/** The token in `text`, which is what the server printed, a link, or the token alone. */
 export function tokenIn(text) {
-  const token = /^(?:https?:\/\/[^#]*)?#(.*)/.exec(text.trim())?.[1];
+  const token = /^(?:(?:console at )?https?:\/\/[^#]*)?#(.*)/m.exec(text.trim())?.[1];
   if (token === undefined) return text.trim();
   try {
     return decodeURIComponent(token);

@@ -1,9 +1,10 @@
 // The prompt box and its buttons. Each session keeps its own draft.
 
-import { byId, h, setText } from "./dom.js";
-import { attempt } from "./notices.js";
+import { byId, h, icon, setText } from "./dom.js";
+import { attempt, showProblem } from "./notices.js";
 import { recall, remember } from "./storage.js";
 
+const MAX_FILE_BYTES = 10 * 2 ** 20;
 const touchOnly = matchMedia("(hover: none) and (pointer: coarse)");
 
 export class Composer {
@@ -12,8 +13,9 @@ export class Composer {
   #onSend;
   #session = null;
   #draftKey;
+  #attached = [];
 
-  /** `onSend(text, delivery)` takes over a prompt. */
+  /** `onSend(prompt)` takes over a prompt. */
   constructor(connection, onSend) {
     this.#connection = connection;
     this.#onSend = onSend;
@@ -28,6 +30,9 @@ export class Composer {
       event.preventDefault();
       this.#send("steer");
     };
+    byId("attach").onclick = () => byId("chooser").click();
+    byId("chooser").onchange = ({ target }) => this.#attach([...target.files]).then(() => (target.value = ""));
+    this.#box.onpaste = ({ clipboardData }) => this.#attach([...clipboardData.files]);
     byId("queue").onclick = () => this.#send("queue");
     byId("stop").onclick = () => this.#stop();
     byId("resume").onclick = () => this.#resume();
@@ -48,6 +53,7 @@ export class Composer {
 
   openDraft(sessionId) {
     this.#draftKey = `draft:${sessionId ?? "new"}`;
+    this.#setAttached([]);
     this.#box.value = recall(this.#draftKey) ?? "";
     this.#changed();
   }
@@ -72,7 +78,10 @@ export class Composer {
     byId("agent").hidden = Boolean(session) || byId("agent").length < 2;
     setText(byId("send"), busy ? "Steer" : "Send");
     byId("send").title = busy ? "Deliver before the next step" : "";
-    setText(byId("keys"), busy ? "Enter steers · Alt+Enter queues" : "Enter sends · Shift+Enter adds a line");
+    const keys = busy ? "Enter steers · Alt+Enter queues" : "Enter sends · Shift+Enter adds a line";
+    setText(byId("keys"), session?.compacting ? "Compacting…" : keys);
+    // Stop's place stays empty beside Resume, which must never be where Stop was.
+    byId("resume").classList.toggle("apart", !busy);
     this.#box.placeholder = busy ? "Steer the work, or queue what comes next" : "Write a prompt";
   }
 
@@ -87,7 +96,37 @@ export class Composer {
     if (!text.trim()) return;
     this.#box.value = "";
     this.#changed();
-    this.#onSend(text, delivery);
+    const [images, files] = ["image", "file"].map((type) => this.#attached.filter((each) => each.type === type));
+    this.#setAttached([]);
+    this.#onSend({ text, delivery, images: images.map(({ name, ...image }) => image), files });
+  }
+
+  async #attach(chosen) {
+    for (const file of chosen) {
+      if (file.size > MAX_FILE_BYTES) return showProblem(`${file.name} is too large to attach.`);
+      const reader = new FileReader();
+      await new Promise((resolve) => Object.assign(reader, { onloadend: resolve }).readAsDataURL(file));
+      if (reader.error) return showProblem(`${file.name} cannot be read.`);
+      const type = file.type.startsWith("image/") ? "image" : "file";
+      const media_type = type === "image" || file.type === "application/pdf" ? file.type : "text/plain";
+      this.#setAttached([
+        ...this.#attached,
+        { type, media_type, name: file.name, data: reader.result.split(",")[1] ?? "" },
+      ]);
+    }
+  }
+
+  #setAttached(attached) {
+    this.#attached = attached;
+    const chip = (file) => {
+      const onclick = () => this.#setAttached(attached.filter((each) => each !== file));
+      return h(
+        "li",
+        null,
+        h("button.file", { type: "button", onclick, ariaLabel: `Remove ${file.name}` }, file.name, icon("cross")),
+      );
+    };
+    byId("attached").replaceChildren(...attached.map(chip));
   }
 
   #stop() {

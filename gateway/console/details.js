@@ -2,44 +2,82 @@
 
 import { sessionLink } from "./address.js";
 import { byId, h, keyed, setText } from "./dom.js";
-import { moment, number } from "./format.js";
-import { attempt, showProblem } from "./notices.js";
+import { amount, excerpt, moment, number } from "./format.js";
+import { attempt, confirmed, showProblem } from "./notices.js";
 
-export function detailsView(connection) {
+export function detailsView(connection, actions) {
   const showFacts = facts(byId("facts"));
   const showUsage = facts(byId("usage"));
+  const showLimits = keyed(byId("budget"), limitRow, ([name]) => name);
+  const showSchedules = keyed(byId("schedules"), scheduleRow);
   let session;
+
+  function scheduleRow(schedule) {
+    const { schedule_id: id, cron, timezone, text } = schedule;
+    const next = h("span.hint");
+    const onclick = () =>
+      attempt("end the schedule", connection.call("schedule.delete", { session_id: session.id, id }));
+    const words = h(
+      "span",
+      { title: `${cron} (${timezone})` },
+      h("code", null, cron),
+      " ",
+      h("bdi", null, excerpt(text, 80)),
+      next,
+    );
+    const node = h(
+      "li",
+      null,
+      words,
+      h("button.quiet.for-operator", { onclick, ariaLabel: `End the schedule ${id}` }, "End"),
+    );
+    return { node, update: () => setText(next, ` Next: ${moment(schedule.next_at)}`) };
+  }
+
+  byId("fork").onclick = () => actions.fork(session);
 
   byId("rename").onclick = async () => {
     const session_id = session.id;
     byId("new-title").value = session.title ?? "";
     if (!(await confirmed(byId("rename-dialog")))) return;
-    attempt("rename", connection.call("session.update", { session_id, title: byId("new-title").value }));
+    attempt("rename", connection.call("session.update", { session_id, title: byId("new-title").value.trim() }));
   };
 
   byId("delete").onclick = async () => {
     const session_id = session.id;
+    setText(byId("delete-name"), byId("title").textContent);
     if (!(await confirmed(byId("delete-dialog")))) return;
     if (await attempt("delete", connection.call("session.delete", { session_id }))) location.replace(sessionLink(null));
   };
 
   byId("compact").onclick = async ({ currentTarget: button }) => {
     if (button.ariaDisabled) return;
-    button.ariaDisabled = true;
     const outcome = await attempt("compact", connection.call("session.compact", { session_id: session.id }));
-    button.ariaDisabled = null;
     if (outcome?.error) showProblem(`Could not compact. ${outcome.error.message}`);
     else if (outcome && !outcome.message_id) showProblem("There is nothing to compact yet.");
   };
 
-  return (shown) => {
+  return (shown, agentsBudgets) => {
     session = shown;
     byId("details").hidden = !session;
     if (!session) return;
-    const { usage, counts } = session;
+    const { usage, counts, charged } = session;
+    byId("compact").ariaDisabled = session.compacting || null;
+    setText(byId("compact"), session.compacting ? "Compacting…" : "Compact");
+    const cost = session.cost + charged.cost;
+    const used = {
+      cost,
+      tokens: usage.input_tokens + usage.output_tokens + charged.tokens,
+      steps: session.requests + charged.steps,
+    };
+    const limits = Object.entries(session.budget ?? agentsBudgets?.[session.agent] ?? {});
+    showLimits(limits.map(([name, limit]) => [name, used[name], Number(limit)]));
+    showSchedules([...session.schedules.values()]);
+    byId("schedules-section").hidden = !session.schedules.size;
     showFacts({
       Agent: session.agent,
       Model: session.model,
+      Owner: session.owner,
       Workspace: session.workspace,
       Directory: session.directory,
       Created: moment(session.createdAt),
@@ -50,13 +88,23 @@ export function detailsView(connection) {
       "Read from cache": usage.cache_read_tokens || undefined,
       "Written to cache": usage.cache_write_tokens || undefined,
       "Output tokens": usage.output_tokens,
-      Cost: session.cost ? String(Number(session.cost.toPrecision(6))) : undefined,
+      Cost: cost ? amount(cost) : undefined,
       Steps: counts.steps,
       "Tool calls": counts.calls,
       Retries: counts.retries,
       Recoveries: counts.recoveries,
     });
   };
+}
+
+function limitRow() {
+  const [label, meter] = [h("span"), h("meter", { low: 0.7, high: 0.9, optimum: 0 })];
+  const update = ([name, used, limit]) => {
+    const write = name === "cost" ? amount : number;
+    setText(label, `Budget of ${name}: ${write(used)} of ${write(limit)}`);
+    meter.value = limit ? used / limit : 1;
+  };
+  return { node: h("label", null, label, meter), update };
 }
 
 function facts(list) {
@@ -70,10 +118,4 @@ function facts(list) {
   };
   const show = keyed(list, row, ([name]) => name);
   return (values) => show(Object.entries(values).filter(([, value]) => value !== undefined));
-}
-
-function confirmed(dialog) {
-  dialog.returnValue = "";
-  dialog.showModal();
-  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
 }

@@ -37,7 +37,7 @@ export function setChildren(parent, nodes) {
   }
 }
 
-/** Returns a function that shows a list of values in `parent`. `create(value)` gives a `{node, update?}` for each key. */
+/** Returns a function that shows a list of values in `parent`. `create(value)` gives a `{node, beside?, update?}` for each. */
 export function keyed(parent, create, key = (value) => value) {
   let views = new Map();
   return (values) => {
@@ -45,7 +45,7 @@ export function keyed(parent, create, key = (value) => value) {
     for (const value of values) views.get(key(value)).update?.(value);
     setChildren(
       parent,
-      [...views.values()].map((view) => view.node),
+      [...views.values()].flatMap((view) => (view.beside ? [view.node, view.beside] : view.node)),
     );
   };
 }

@@ -23,12 +23,13 @@ export class Follower extends EventTarget {
       this.dispatchEvent(new CustomEvent("news", { detail: event }));
     });
     this.#on("delta", (delta) => this.session.stream(delta));
+    this.#on("progress", (progress) => this.session.progress(progress));
     this.#on("synced", ({ seq }) => seq <= this.session.seq && (this.state = "ready"));
     this.#on("ended", () => {
       this.#subscribed = null;
       this.#check();
     });
-    this.#check = poll(connection, RETRY_MS, () => this.#subscribe());
+    this.#check = poll(connection, RETRY_MS, () => this.#subscribe(), RETRY_MS);
   }
 
   follow(id) {
@@ -63,7 +64,7 @@ export class Follower extends EventTarget {
     if (!head) return (seq || this.state !== "missing") && this.#reset(id, "missing");
     // The id was deleted and used again, or the server now has another store.
     if (seq && (head.seq < seq || head.created_at !== createdAt)) return this.follow(id);
-    await this.#connection.call("session.subscribe", { session_id: id, after: session.seq });
+    await this.#connection.call("session.subscribe", { session_id: id, after: session.seq, progress: true });
     this.#subscribed = session;
   }
 

@@ -6,7 +6,8 @@ const moments = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeSt
 
 const STATUS_NAMES = { idle: "Idle", running: "Running", waiting: "Waiting", failed: "Failed" };
 
-export const statusName = (status, asks) => (status === "waiting" && asks ? "Needs approval" : STATUS_NAMES[status]);
+export const statusName = (status, asks) => (asks ? "Needs you" : STATUS_NAMES[status]);
+export const amount = (value) => String(Number(Number(value).toPrecision(6)));
 
 export const number = (value) => numbers.format(value);
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;

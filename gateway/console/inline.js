@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 
 const MAX_OPENERS = 16;
 const TOKEN =
-  /\\[!-/:-@[-`{-~]|`+|\*+|_+|~+|!?\[|\]|\n|<br ?\/?>|<https?:\/\/[^\s<>]{1,2048}>|\bhttps?:\/\/[^\s<>[\]`"]{1,2048}/g;
+  /\\[!-/:-@[-`{-~]|`+|\*+|_+|~+|!?\[|\]|\n|<https?:\/\/[^\s<>]{1,2048}>|\bhttps?:\/\/[^\s<>[\]`"]{1,2048}/g;
 const DESTINATION = /\(((?:[^\s()]|\([^\s()]{0,256}\)){0,2048})(?: +"[^"\n]{0,256}")?\)/y;
 const WORD = /[\p{L}\p{N}]/u;
 
@@ -30,7 +30,7 @@ function take(line, token) {
   else if ("*_~".includes(token[0])) emphasis(line, token);
   else if (token.endsWith("[")) open(line, token);
   else if (token === "]") closeLink(line);
-  else if (token === "\n" || token.startsWith("<b")) out.push(h("br"));
+  else if (token === "\n") out.push(h("br"));
   else if (token[0] === "<") out.push(link(token.slice(1, -1), [token.slice(1, -1)]));
   else bareLink(line, token);
 }

@@ -1,23 +1,34 @@
-// A view for each kind of transcript item: `{node, update?}`.
+// A view for each kind of transcript item: `{node, beside?, update?}`.
 
+import { sessionLink } from "./address.js";
 import { h, icon, keyed, setText } from "./dom.js";
 import { moment } from "./format.js";
 import { markdownView } from "./markdown.js";
-import { longText } from "./text.js";
+import { attachmentViews, longText } from "./text.js";
 import { toolView } from "./tool.js";
-
-const IMAGE_TYPE = /^image\/(png|jpeg|gif|webp)$/;
 
 export function itemView(item, context) {
   return { prompt: promptView, step: stepView, marker: markerView }[item.type](item, context);
 }
 
-function promptView({ text, images = [], files = [], time }) {
-  const pictures = images
-    .filter((image) => IMAGE_TYPE.test(image.media_type))
-    .map((image) => h("img", { src: `data:${image.media_type};base64,${image.data}`, alt: "Attached image" }));
-  const names = files.map((file) => h("p", null, `Attached: ${file.name || file.media_type}`));
-  return { node: h("article.prompt", { ariaLabel: "You", title: moment(time) }, longText(text), pictures, names) };
+function promptView(prompt, { session, actions }) {
+  const { text, images = [], files = [], time } = prompt;
+  const button = (name, title, onclick) => h("button.quiet", { title, onclick }, name);
+  const menu = h(
+    "div.menu",
+    null,
+    button("Edit", "Go back to here, with other words", () => actions.redo(session, prompt, true)),
+    button("Regenerate", "Go back to here, and answer anew", () => actions.redo(session, prompt, false)),
+    button("Fork here", "Copy what came before into a new session", () => actions.fork(session, prompt)),
+  );
+  const node = h(
+    "article.prompt",
+    { ariaLabel: "You", title: moment(time) },
+    longText(text),
+    attachmentViews([...images, ...files]),
+  );
+  const update = () => menu.classList.toggle("away", session.busy);
+  return { node, beside: menu, update };
 }
 
 function stepView(step, context) {
@@ -56,8 +67,17 @@ function reasoningView(part, _, step) {
   return { node, update };
 }
 
-function markerView({ icon: symbol, title, tone = "muted", note, detail }) {
-  const line = [icon(symbol), h("span", null, h("strong", null, title), note && ` ${note}`)];
+function markerView({ icon: symbol, title, tone = "muted", note, detail, link }) {
+  const line = [
+    icon(symbol),
+    h(
+      "span",
+      null,
+      h("strong", null, title),
+      note && ` ${note}`,
+      link && h("a", { href: sessionLink(link) }, "this session"),
+    ),
+  ];
   if (!detail) return { node: h(`p.marker.${tone}`, { role: "note" }, line) };
   const node = h("details.aside", null, h(`summary.marker.${tone}`, null, line, icon("chevron")));
   node.addEventListener("toggle", () => node.append(longText(detail)), { once: true });

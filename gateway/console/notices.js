@@ -6,7 +6,8 @@ export function announce(text) {
   byId("announcer").textContent = text;
 }
 
-export function showProblem(text) {
+export function showProblem(text, isOfOutage = false) {
+  byId("problem").dataset.outage = isOfOutage;
   byId("problem-text").textContent = text;
   byId("problem").hidden = !text;
 }
@@ -17,9 +18,31 @@ export async function attempt(what, promise) {
   try {
     return await promise;
   } catch (error) {
-    showProblem(`Could not ${what}. ${error.message}`);
+    showProblem(`Could not ${what}. ${error.message}`, error.transient);
     return undefined;
   }
 }
 
+export function forgetOutage() {
+  if (byId("problem").dataset.outage === "true") showProblem("");
+}
+
+/** Whether the user chose to go ahead. Leaving the session that a dialog is about closes it. */
+export function confirmed(dialog) {
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+}
+
+addEventListener("hashchange", () => document.querySelector("dialog[open]")?.close(""));
+// The first click of a double click may have put another control under the pointer.
+addEventListener(
+  "click",
+  (event) => {
+    if (event.detail < 2 || !event.target.closest("button:not(.more)")) return;
+    event.stopImmediatePropagation();
+    event.preventDefault();
+  },
+  true,
+);
 byId("dismiss").onclick = () => showProblem("");

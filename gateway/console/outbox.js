@@ -12,7 +12,7 @@ export function newId(prefix) {
 /** Events: `change`, and `admitted` with the session's id as `detail`. */
 export class Outbox extends EventTarget {
   /**
-   * Each is `{id, sessionId, text, delivery, create?, refusal?, delay?}`. `create` has the parameters of a session to
+   * Each is `{id, sessionId, text, delivery, images?, files?, create?, refusal?, delay?}`. `create` has the parameters of a session to
    * make, and `delay` is why the server could not take it yet.
    */
   entries = recall("outbox") ?? [];
@@ -63,9 +63,17 @@ export class Outbox extends EventTarget {
     return delayed.size > 0;
   }
 
-  async #send({ id, sessionId, text, delivery, create }) {
+  async #send({ id, sessionId, text, delivery, create, images, files }) {
     if (create) await this.#connection.call("session.create", { id: sessionId, ...create });
-    await this.#connection.call("session.prompt", { session_id: sessionId, id, text, delivery });
+    try {
+      await this.#connection.call("session.prompt", { session_id: sessionId, id, text, delivery, images, files });
+    } catch (error) {
+      // A first prompt that is refused leaves no empty session.
+      const made =
+        create && !error.transient && (await this.#connection.call("session.get", { session_id: sessionId }));
+      if (made?.seq === 1) await this.#connection.call("session.delete", { session_id: sessionId });
+      throw error;
+    }
     this.dispatchEvent(new CustomEvent("admitted", { detail: sessionId }));
     this.remove(id);
   }

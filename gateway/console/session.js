@@ -3,8 +3,11 @@
 // `items` is the transcript. An item is a `prompt`, a `step` with `parts` (text, reasoning or tool), or a `marker`.
 
 import { count, duration } from "./format.js";
+import { needsPerson } from "./questions.js";
 
 const PREFIX = "session.";
+const LIVE_CHARACTERS = 20_000;
+const FAILED_COMMAND = /(^|\n)\[(Exit status|Ended by signal) \d+\.\]$/;
 const INTERRUPTED = "Tool execution interrupted";
 
 export class Session {
@@ -23,6 +26,11 @@ export class Session {
   unanswered = false;
   /** The latest step, open or not. */
   step = null;
+  schedules = new Map();
+  /** What its children have used of its budget. */
+  charged = { cost: 0, tokens: 0, steps: 0 };
+  requests = 0;
+  compacting = false;
 
   constructor(id) {
     this.id = id;
@@ -37,7 +45,13 @@ export class Session {
   }
 
   get asking() {
-    return [...this.calls.values()].filter((call) => call.request);
+    return [...this.calls.values()].filter((call) => call.request || (call.wait && needsPerson(call.wait)));
+  }
+
+  /** Live output is not stored. Its end is kept for as long as the page is. */
+  progress({ call_id, text }) {
+    const call = this.calls.get(call_id);
+    if (call) call.live = ((call.live ?? "") + text).slice(-LIVE_CHARACTERS);
   }
 
   /** Takes only the next event of the log, so a repeat or a stray from an old subscription changes nothing. */
@@ -62,10 +76,22 @@ export class Session {
 }
 
 const FOLDS = {
-  created(session, { title, agent, model, directory, workspace }, time) {
-    Object.assign(session, { title, agent, model, directory, workspace, createdAt: time });
+  created(session, { title, agent, model, directory, workspace, owner, budget, share, parent_id, forked_from }, time) {
+    Object.assign(session, {
+      title,
+      agent,
+      model,
+      directory,
+      workspace,
+      owner,
+      budget: budget ?? share,
+      createdAt: time,
+    });
+    if (parent_id) mark(session, "lines", "A subagent's task, from", { link: parent_id });
+    if (forked_from) mark(session, "lines", "Forked from", { link: forked_from });
   },
-  updated(session, { title, agent, model }) {
+  updated(session, { title, agent, model, budget }) {
+    session.budget = budget ?? session.budget;
     session.title = title ?? session.title;
     if (agent && agent !== session.agent) mark(session, "lines", `Agent changed to ${agent}`);
     if (model && model !== session.model) mark(session, "lines", `Model changed to ${model}`);
@@ -75,7 +101,8 @@ const FOLDS = {
   status(session, { status, stopped, error, held_through = 0, resumed }) {
     session.status = status;
     if (stopped === "failed") mark(session, "alert", "Failed", { tone: "bad", note: error?.message });
-    if (status === "waiting" && error) mark(session, "alert", "Waiting for its agent", { tone: "warn", note: error.message });
+    if (status === "waiting" && error)
+      mark(session, "alert", "Waiting for its agent", { tone: "warn", note: error.message });
     if (stopped === "interrupted") mark(session, "stop", "Stopped");
     if (resumed) mark(session, "play", "Resumed");
     if (!stopped && !resumed) return;
@@ -106,10 +133,14 @@ const FOLDS = {
     session.items.push(session.step);
     session.model = model;
     session.counts.steps++;
+    session.requests++;
   },
   "step.ended"(session, data) {
     closeStep(session, data);
     if (data.final) session.unanswered = false;
+    const isEmpty = data.final && !data.parts?.some((part) => part.type === "text" && part.text.trim());
+    if (data.at_limit) mark(session, "alert", "The agent reached its limit of steps");
+    else if (isEmpty && data.finish === "stop") mark(session, "alert", "The model ended its turn without any text");
     if (data.finish === "length") mark(session, "alert", "The answer reached the model's length limit");
     if (data.finish === "content_filter") mark(session, "alert", "The provider's content filter ended the answer");
   },
@@ -141,8 +172,9 @@ const FOLDS = {
   "tool.started"(session, { call_id }, time) {
     changeCall(session, call_id, { status: "running", startedAt: time });
   },
-  "tool.succeeded"(session, { call_id, output, cut }, time) {
-    settle(session, call_id, { status: "succeeded", output, cut, endedAt: time });
+  "tool.succeeded"(session, { call_id, output, cut, files }, time) {
+    const status = FAILED_COMMAND.test(output.slice(-40)) ? "failed" : "succeeded";
+    settle(session, call_id, { status, output, cut, files, live: null, endedAt: time });
   },
   "tool.failed"(session, { call_id, error, cut, unknown }) {
     const rejected = session.calls.get(call_id)?.reply === "reject";
@@ -157,6 +189,50 @@ const FOLDS = {
       : `${session.calls.get(call_id)?.name} is idempotent, so it was run again with the same key.`;
     mark(session, "again", "Recovered after a crash", { tone: "good", note });
   },
+  "tool.step_started"(session, { call_id, index, name }) {
+    addEntry(session, call_id, { index, title: name, status: "running" });
+  },
+  "tool.step_ended"(session, { call_id, index, error, unknown }) {
+    const entry = session.calls.get(call_id)?.entries?.findLast((each) => each.index === index);
+    Object.assign(entry ?? {}, { status: unknown ? "unknown" : error ? "failed" : "succeeded", note: error?.message });
+    changeCall(session, call_id, {});
+  },
+  "tool.parked"(session, wait) {
+    const titles = {
+      time: "Sleeps",
+      signal: `Waits for “${wait.name}”`,
+      child: `Waits for ${wait.name}`,
+      unknown: "Waits for a person",
+    };
+    addEntry(session, wait.call_id, { title: titles[wait.kind], until: wait.until, status: "waiting", children: [] });
+    changeCall(session, wait.call_id, { status: "waiting", wait });
+  },
+  "tool.woken"(session, { call_id, reason }) {
+    const call = session.calls.get(call_id);
+    const note = { time: call?.wait?.kind === "signal" && "timed out", prompt: "ended by a prompt" }[reason];
+    Object.assign(call?.entries?.at(-1) ?? {}, {
+      status: reason === "withdrawn" ? "interrupted" : "succeeded",
+      note,
+      until: null,
+    });
+    changeCall(session, call_id, { status: "running", wait: null });
+  },
+  "child.started"(session, { call_id, child_id, text }) {
+    session.hasChildren = true;
+    session.calls.get(call_id)?.entries?.at(-1).children?.push({ id: child_id, text });
+    changeCall(session, call_id, {});
+  },
+  "child.ended": addCharge,
+  "child.spent": addCharge,
+  "schedule.created"(session, schedule) {
+    session.schedules.set(schedule.schedule_id, schedule);
+  },
+  "schedule.fired"(session, { schedule_id, next_at }) {
+    Object.assign(session.schedules.get(schedule_id) ?? {}, { next_at });
+  },
+  "schedule.deleted"(session, { schedule_id }) {
+    session.schedules.delete(schedule_id);
+  },
   "permission.asked"(session, request) {
     changeCall(session, request.call_id, { status: "asking", request });
   },
@@ -168,18 +244,27 @@ const FOLDS = {
     if (text) mark(session, "lines", "Context updated", { detail: text });
   },
   "compaction.requested"(session) {
-    mark(session, "fold", "Compacting");
+    session.compacting = true;
   },
   "compaction.started"(session, { reserved }) {
-    session.reserved = reserved;
+    Object.assign(session, { reserved, compacting: true, requests: session.requests + 1 });
   },
+  "compaction.skipped"(session) {
+    session.compacting = false;
+  },
+  "probe.started"(session, { reserved }) {
+    Object.assign(session, { reserved, requests: session.requests + 1 });
+  },
+  "probe.ended": addUsage,
   "compaction.continued": addUsage,
   "compaction.failed"(session, { error, ...bill }) {
     addUsage(session, bill);
+    session.compacting = false;
     if (error.type !== "interrupted") mark(session, "alert", "Not compacted", { tone: "warn", note: error.message });
   },
   "compaction.ended"(session, { summary, ...bill }) {
     addUsage(session, bill);
+    session.compacting = false;
     const note = "From here on, the model sees a summary in place of older messages.";
     mark(session, "fold", "History compacted", { note, detail: summary });
   },
@@ -188,7 +273,10 @@ const FOLDS = {
   },
   "message.copied"(session, { message }, time) {
     const { id, role, parts, files, error, synthetic } = message;
-    const text = parts.filter((part) => part.type === "text").map((part) => part.text).join("");
+    const text = parts
+      .filter((part) => part.type === "text")
+      .map((part) => part.text)
+      .join("");
     if (role === "system" || synthetic) return mark(session, "lines", "System message", { detail: text });
     session.unanswered = role === "user";
     if (role === "user") {
@@ -229,11 +317,23 @@ function closeStep(session, { parts = [], error, ...bill }) {
 }
 
 function changeCall(session, id, changes) {
-  Object.assign(session.calls.get(id) ?? {}, changes);
+  const call = session.calls.get(id) ?? {};
+  Object.assign(call, changes, { version: session.seq });
+}
+
+function addEntry(session, id, entry) {
+  const earlier = session.calls.get(id)?.entries ?? [];
+  changeCall(session, id, {
+    entries: [...earlier.filter((each) => each.index === undefined || each.index !== entry.index), entry],
+  });
+}
+
+function addCharge({ charged }, { charge }) {
+  for (const key of Object.keys(charged)) charged[key] += Number(charge?.[key] ?? 0);
 }
 
 function settle(session, id, changes) {
-  changeCall(session, id, { ...changes, request: null });
+  changeCall(session, id, { ...changes, request: null, wait: null });
   session.calls.delete(id);
 }
 

@@ -6,6 +6,10 @@ import { count } from "./format.js";
 export const PIECE_CHARACTERS = 4000;
 const PAGE_CHARACTERS = 60_000;
 const MAX_MARKS = 50;
+const MAX_DIFF_ROWS = 5000;
+const IMAGE_TYPE = /^image\/(png|jpeg|gif|webp)$/;
+const RTL_WORD = /([\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]+)/;
+const ESCAPES = /\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~]?)/g;
 const UNSEEN = /(?![\n\t ])([\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])\1{0,9999}/gu;
 
 /**
@@ -61,6 +65,39 @@ export function visible(text) {
   return [...nodes, text.slice(at)];
 }
 
+/** As `visible`. A word of a right-to-left script reads rightly, and stays where the tool gets it. */
+export function inOrder(text) {
+  const isolate = (part, index) => (index % 2 ? h("bdi", null, part) : part);
+  return visible(text).flatMap((node) => (typeof node === "string" ? node.split(RTL_WORD).map(isolate) : node));
+}
+
+/** What a terminal would be left showing: no colours, and of a line that was drawn over, its last state. */
+export function asShown(text) {
+  const drawn = (line) => line.split("\r").reduce((under, over) => over + under.slice(over.length));
+  return /[\r\x1b]/.test(text) ? text.replace(ESCAPES, "").split("\n").map(drawn).join("\n") : text;
+}
+
+export function diffView(diff) {
+  const tones = { "+": "added", "-": "removed", "@": "place" };
+  const lines = diff.split("\n");
+  const row = (line) => h(`span.line.${tones[line[0]] ?? "kept"}`, null, pieces(line || " ", inOrder));
+  if (lines.length > MAX_DIFF_ROWS) return h("pre.exact.diff", null, pieces(diff, inOrder));
+  return h("pre.exact.diff", { tabIndex: 0, ariaLabel: "Changes" }, lines.map(row));
+}
+
+export function attachmentViews(files) {
+  return files.map(({ media_type: type, data, name }) => {
+    if (IMAGE_TYPE.test(type)) return h("img.picture", { src: `data:${type};base64,${data}`, alt: "Attached image" });
+    const save = () => {
+      const bytes = Uint8Array.from(atob(data), (character) => character.charCodeAt(0));
+      const href = URL.createObjectURL(new Blob([bytes], { type: "application/octet-stream" }));
+      h("a", { href, download: name || "file" }).click();
+      URL.revokeObjectURL(href);
+    };
+    return h("button.file", { onclick: save, title: "Save this file" }, `Attached: ${name || type}`);
+  });
+}
+
 function typeName(value) {
   if (value === null) return "null";
   if (JSON.isRawJSON?.(value)) return "number";
@@ -72,6 +109,7 @@ export function argumentList(values) {
   const rows = Object.entries(values).map(([name, value]) => {
     const isText = typeof value === "string" && value !== "";
     const text = isText ? value : JSON.stringify(value, null, 2);
+    const isProse = isText && RTL_WORD.test(text) && !["command", "path", "pattern"].includes(name);
     const lines = text.split("\n").length;
     const size = [lines > 1 && count(lines, "line"), text.length > 200 && count([...text].length, "character")];
     const note = [!isText && typeName(value), ...size].filter(Boolean).join(" · ");
@@ -79,7 +117,11 @@ export function argumentList(values) {
       "div",
       null,
       h("dt", null, pieces(name, visible), note && h("small", null, note)),
-      h("dd", null, h("pre.exact", null, pieces(text, visible))),
+      h(
+        "dd",
+        null,
+        isProse ? h("pre.prose", null, pieces(text, visible)) : h("pre.exact", null, pieces(text, inOrder)),
+      ),
     );
   });
   return rows.length ? h("dl.arguments", null, rows) : h("p.hint", null, "No arguments");

@@ -1,12 +1,17 @@
-// A tool call: one line that opens on its arguments and output, or its approval card while it waits for one.
+// A tool call: one line that opens on its arguments and output. Below it are its steps, its live output and any card.
 
+import { sessionLink } from "./address.js";
 import { approvalCard } from "./approval.js";
-import { h, icon, setChildren } from "./dom.js";
-import { duration, excerpt, number } from "./format.js";
+import { h, icon, setChildren, setText } from "./dom.js";
+import { duration, excerpt, moment, number } from "./format.js";
 import { attempt } from "./notices.js";
-import { argumentList, longText, pieces, visible } from "./text.js";
+import { doubtCard, needsPerson, questionCard } from "./questions.js";
+import { argumentList, asShown, attachmentViews, longText, pieces, visible } from "./text.js";
 
+const LIVE_LINES = 12;
+const SHOWN_ENTRIES = 20;
 const STATES = {
+  waiting: ["clock", "Waiting"],
   pending: ["clock", "Pending"],
   running: ["spinner", "Running"],
   succeeded: ["check", "Done"],
@@ -22,7 +27,8 @@ export function toolView(call, { connection, sessionId }) {
   const summary = h("summary");
   const body = h("div.body");
   const details = h("details.tool", { ontoggle: fill }, summary, body);
-  let shown;
+  const live = h("pre.live", { ariaLabel: "Live output" });
+  let shown = null;
   let filled;
 
   function fill() {
@@ -30,29 +36,57 @@ export function toolView(call, { connection, sessionId }) {
     filled = call.status;
     const output = call.output !== undefined && outputView(call, connection, sessionId);
     const reply = REPLIES[call.reply] && h("p.hint", null, REPLIES[call.reply]);
-    body.replaceChildren(...[argumentList(call.arguments), output, reply].filter(Boolean));
+    body.replaceChildren(
+      ...[argumentList(call.arguments), output, ...attachmentViews(call.files ?? []), reply].filter(Boolean),
+    );
+  }
+
+  function card() {
+    if (call.request) return approvalCard(call.request, connection);
+    if (!call.wait || !needsPerson(call.wait)) return null;
+    const wait = { ...call.wait, session_id: sessionId, tool: call.name, arguments: call.arguments };
+    return (wait.kind === "unknown" ? doubtCard : questionCard)(wait, connection);
   }
 
   function update() {
-    if (shown === call.status) return;
-    shown = node.dataset.status = call.status;
-    if (call.request) return setChildren(node, [approvalCard(call.request, connection)]);
+    live.hidden = !call.live;
+    setText(
+      live,
+      asShown(call.live ?? "")
+        .trimEnd()
+        .split("\n")
+        .slice(-LIVE_LINES)
+        .join("\n"),
+    );
+    if (shown === call.version) return;
+    shown = call.version;
+    node.dataset.status = call.status;
+    if (call.request) return setChildren(node, [card()]);
     const [symbol, label] = STATES[call.status];
     const seconds = (Date.parse(call.endedAt) - Date.parse(call.startedAt)) / 1000;
     summary.replaceChildren(
       icon(symbol),
       h("strong", null, visible(call.name)),
-      h("span.gist", null, visible(gist(call.arguments))),
+      h("span.gist", { dir: "auto" }, visible(gist(call.arguments))),
       h("span.outcome", null, Number.isNaN(seconds) ? label : `${label} in ${duration(seconds)}`),
       icon("chevron"),
     );
     const hadFocus = node.contains(document.activeElement);
-    setChildren(node, [details]);
+    const entries = call.entries && h("ol.entries", null, call.entries.slice(-SHOWN_ENTRIES).map(entryView));
+    setChildren(node, [details, entries, live, card()].filter(Boolean));
     if (hadFocus) summary.focus({ preventScroll: true });
     fill();
   }
 
   return { node, update };
+}
+
+function entryView({ title, status, note, until, children = [] }) {
+  const links = children
+    .slice(0, SHOWN_ENTRIES)
+    .map(({ id, text }) => h("a", { href: sessionLink(id), dir: "auto" }, excerpt(text, 80)));
+  const words = [title, until && `until ${moment(until)}`, note && `(${excerpt(note, 200)})`].filter(Boolean).join(" ");
+  return h("li", { title: STATES[status][1] }, icon(STATES[status][0]), h("span", null, words, links));
 }
 
 function gist(values) {
@@ -61,7 +95,7 @@ function gist(values) {
 }
 
 function outputView(call, connection, sessionId) {
-  const text = h("div.output", null, longText(call.output || "(no output)"));
+  const text = h("div.output", null, longText(asShown(call.output || "(no output)")));
   const more = h("button.quiet", { onclick: loadPage }, "Show the whole output");
   let offset = 0;
   let loading = false;
@@ -74,12 +108,12 @@ function outputView(call, connection, sessionId) {
     loading = false;
     if (!page) return;
     if (!offset) text.replaceChildren(h("div.plain"));
-    text.firstChild.append(...pieces(page.text));
+    text.firstChild.append(...pieces(asShown(page.text)));
     offset += [...page.text].length;
     more.textContent = `Show more (${number(offset)} of ${number(page.length)} characters)`;
     more.hidden = !page.more;
   }
 
-  const label = call.status === "succeeded" ? "output" : "error";
+  const label = call.endedAt || call.status === "succeeded" ? "output" : "error";
   return h("dl.arguments", null, h("div", null, h("dt", null, label), h("dd", null, text, call.cut && more)));
 }

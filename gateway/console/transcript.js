@@ -17,8 +17,8 @@ export class Transcript {
   #following = true;
   #top = 0;
 
-  constructor(connection) {
-    this.#context.connection = connection;
+  constructor(connection, actions) {
+    Object.assign(this.#context, { connection, actions });
     this.#scroller.addEventListener("scroll", () => this.#scrolled(), { passive: true });
     // What the reader has just opened must not be scrolled away.
     this.#list.addEventListener("toggle", () => this.#setFollowing(this.#gap() <= AT_END_PX), true);
@@ -31,7 +31,7 @@ export class Transcript {
     if (session !== this.#session) {
       this.#session = session;
       this.#context = { ...this.#context, session, sessionId: session?.id };
-      this.#first = 0;
+      this.#first = this.#scroller.scrollTop = 0;
       this.#following = true;
     }
     const items = session?.items ?? [];
@@ -49,7 +49,7 @@ export class Transcript {
 
   #settle() {
     if (this.#following) {
-      this.#scroller.scrollTop = this.#session ? this.#scroller.scrollHeight : 0;
+      if (this.#session) this.#scroller.scrollTop = this.#scroller.scrollHeight;
       this.#top = this.#scroller.scrollTop;
     }
     this.#setFollowing(this.#following || this.#gap() <= AT_END_PX);

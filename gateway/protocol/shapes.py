@@ -1,9 +1,10 @@
 """The results of the methods that are no verbs of the session interface."""
 
-from attrs import frozen
+from attrs import field, frozen
 
 from tercet.schema.maintenance import Imported
 from tercet.schema.messages import Failure
+from tercet.schema.money import Budget
 from tercet.schema.values import User
 
 
@@ -25,6 +26,8 @@ class ServerInfo:
     data: str | None = None
     tenant: str | None = None
     user: User | None = None
+    budgets: dict[str, Budget] = field(factory=dict)
+    """Of the agents that have one."""
 
 
 @frozen

@@ -74,7 +74,7 @@ class Access:
             raise Refusal(401, reason, {"WWW-Authenticate": "Bearer"})
         if identity.tenant != target.tenant:
             raise Refusal(403, "this token is limited to one tenant: use it under that tenant's /t/NAME")
-        if identity.user is not None and target.route not in rights.ROUTES:
+        if identity.user is not None and not rights.ROUTES.fullmatch(target.route):
             raise Refusal(403, "only the operator may use this path")
         return identity
 

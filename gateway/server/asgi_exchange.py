@@ -92,14 +92,17 @@ class AsgiExchange(Exchange):
         self._has_body = message.get("more_body", False)
         return bytes(message.get("body", b""))
 
-    async def _send(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
+    async def _send(self, status: int, headers: Mapping[str, str], body: bytes | None) -> None:
         kind = "websocket.http.response" if self._is_socket else "http.response"
         if self._is_socket and kind not in (self._scope.get("extensions") or ()):
             await self.send([{"type": "websocket.close"}])
             return
         fields = [(name.lower().encode(), value.encode("latin-1")) for name, value in headers.items()]
         start = {"type": f"{kind}.start", "status": status, "headers": fields}
-        await self.send([start, {"type": f"{kind}.body", "body": body}])
+        await self.send([start] if body is None else [start, {"type": f"{kind}.body", "body": body}])
+
+    async def _write(self, data: bytes, is_last: bool) -> None:
+        await self.send([{"type": "http.response.body", "body": data, "more_body": not is_last}])
 
 
 class _Socket:

@@ -42,7 +42,7 @@ class _Call:
         if user is not None:
             rights.check(user, method.name, params, attrs.fields_dict(method.params))
         for name, value in params.items():
-            # Parsing builds an exception for each wrong entry. A `value` is not parsed, and only an operator's `history` is.
+            # Parsing builds an exception for each wrong entry. A `value` is not parsed, and `history` is an operator's.
             if isinstance(value, list) and len(value) > MAX_ENTRIES and name not in ("value", "history"):
                 raise LimitExceeded(f"{name!r:.40} has {len(value):,} entries, which is too many")
         self.id, self.size = request.id, size

@@ -104,6 +104,17 @@ class Exchange(abc.ABC):
             headers |= {"Content-Type": response.content_type, "Content-Length": str(len(response.body))}
         await self._send(response.status, headers, response.body)
 
+    async def begin(self, headers: Mapping[str, str]) -> None:
+        """Starts a successful response whose body comes through `write`."""
+        await self._send(200, {**_EVERY_RESPONSE, **self.headers, **headers}, None)
+
+    async def write(self, data: bytes, *, is_last: bool = False) -> None:
+        """It is never cut in the middle, unless the peer has stopped reading."""
+        with trio.move_on_after(self._settings.keepalive_seconds + len(data) / MIN_BYTES_PER_SECOND, shield=True):
+            await self._write(data, is_last)
+            return
+        raise trio.BrokenResourceError
+
     @abc.abstractmethod
     async def wait_hung_up(self) -> None: ...
 
@@ -119,4 +130,8 @@ class Exchange(abc.ABC):
         """Of the body, or `None` at its end."""
 
     @abc.abstractmethod
-    async def _send(self, status: int, headers: Mapping[str, str], body: bytes) -> None: ...
+    async def _send(self, status: int, headers: Mapping[str, str], body: bytes | None) -> None:
+        """Without a body, only the head."""
+
+    @abc.abstractmethod
+    async def _write(self, data: bytes, is_last: bool) -> None: ...

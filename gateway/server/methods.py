@@ -114,8 +114,9 @@ async def describe_server(context: Context) -> shapes.ServerInfo:
     caller, locations = context.caller, context.caller.backend.locations
     data = valid_text(str(caller.backend.settings.data)) if caller.identity.is_operator else None
     model = locations.model(locations.agent(None), None).name
+    budgets = {name: budget for name in locations.offered if (budget := locations.agents[name].budget)}
     return shapes.ServerInfo(
-        openrpc.version(), locations.offered, model, data, caller.identity.tenant, caller.identity.user
+        openrpc.version(), locations.offered, model, data, caller.identity.tenant, caller.identity.user, budgets
     )
 
 

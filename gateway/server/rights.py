@@ -3,21 +3,22 @@
 Whose session it is, is no matter of rights: to a user's `Backend`, the sessions of others do not exist.
 """
 
+import re
 from collections.abc import Container
 
 from tercet.schema.errors import Forbidden
 from tercet.schema.json import JsonObject
 from tercet.schema.values import User
 
-ROUTES = frozenset({"/", "/rpc"})
-"""Of those that need a token."""
+ROUTES = re.compile(r"/|/rpc|/(ai-sdk|ag-ui)/.*")
+"""Of those that need a token. What the front ends do for a user is checked as that user's own calls are."""
 METHODS: dict[str, set[str]] = {
     "session.create": {"id", "title", "agent"},
     "session.get": {"session_id"},
     "session.update": {"session_id", "title", "agent"},
     "session.delete": {"session_id"},
     "session.list": {"cursor", "limit", "status", "metadata", "parent"},
-    "session.prompt": {"session_id", "text", "id", "delivery", "resume", "images", "metadata", "at", "files"},
+    "session.prompt": {"session_id", "text", "id", "delivery", "resume", "images", "metadata", "at", "files", "tools"},
     "session.wait": {"session_id", "input_id"},
     "session.resume": {"session_id"},
     "session.interrupt": {"session_id", "drop_pending"},
@@ -40,7 +41,8 @@ METHODS: dict[str, set[str]] = {
     "rpc.discover": set(),
 }
 APPROVING = METHODS | {
-    "permission.reply": {"id", "reply", "message", "arguments", "by"},
+    "permission.reply": {"id", "reply", "message", "arguments", "by", "family"},
+    "permission.preview": {"id"},
     "session.resolve_call": {"session_id", "call_id", "output", "error", "retry"},
     "grant.list": {"cursor", "limit"},
     "grant.revoke": {"id"},

@@ -1,9 +1,11 @@
-"""What the port answers: the WebSockets of clients and workspaces, `/rpc`, `/metrics`, `/healthz` and the console."""
+"""What the port answers: WebSockets, `/rpc`, the front ends, `/metrics`, `/healthz` and the console."""
 
 import logging
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+import trio
 from wsproto.frame_protocol import CloseReason
 
 from tercet.gateway.server.access import NO_TENANT, Access, Caller, Target
@@ -57,6 +59,16 @@ class Routes:
             async with self._admitted(accepted, identity, target) as caller:
                 return await self._call(accepted, caller, head)
             raise Refusal(503, "the request was cut off, and may or may not have taken effect: the tenant has crashed")
+        if target.route.startswith(("/ai-sdk/", "/ag-ui/")):
+            if head.method == "OPTIONS" and origin:
+                asked = re.sub(r"[^\w, -]", "", head.headers.get("access-control-request-headers", ""), flags=re.ASCII)
+                allowed = {"Access-Control-Allow-Headers": asked.strip()} if asked.strip() else {}
+                return Response(204, headers=_PREFLIGHT | allowed | {"Access-Control-Allow-Methods": "GET, POST"})
+            from tercet.gateway.server.chats import answer_chat
+
+            async with self._admitted(accepted, await access.authorise(head, target), target) as caller:
+                return await answer_chat(accepted, caller, head, target.route)
+            raise trio.BrokenResourceError
         if target == Target("/metrics"):
             await access.authorise(head, target)
             _check_method(head, "GET", "HEAD")

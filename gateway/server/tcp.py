@@ -70,13 +70,22 @@ class TcpExchange(Exchange):
             await self._receive()
         return bytes(event.data) if isinstance(event, h11.Data) else None
 
-    async def _send(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
+    async def _send(self, status: int, headers: Mapping[str, str], body: bytes | None) -> None:
         fields = [("Connection", "close"), *headers.items()]
         head = self._parser.send(h11.Response(status_code=status, headers=fields, reason=HTTPStatus(status).phrase))
+        if body is None:
+            await self._stream.send_all(head)
+            return
         data = memoryview(head + body if self._wants_body else head)
         for start in range(0, len(data), SEND_BYTES):
             await self._stream.send_all(data[start : start + SEND_BYTES])
         await linger(self._stream)
+
+    async def _write(self, data: bytes, is_last: bool) -> None:
+        events: list[h11.Data | h11.EndOfMessage] = [*[h11.Data(data)] * bool(data), *[h11.EndOfMessage()] * is_last]
+        await self._stream.send_all(b"".join(self._parser.send(event) for event in events))
+        if is_last:
+            await linger(self._stream)
 
     def _next_event(self) -> object:
         try:

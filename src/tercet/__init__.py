@@ -49,6 +49,7 @@ if TYPE_CHECKING:
         OutputPage,
         PendingInput,
         PermissionRequest,
+        Preview,
         Progress,
         Receipt,
         Restoration,
@@ -91,7 +92,7 @@ _HOMES = {
     "schema.messages": "Failure FilePart ImagePart Message ReasoningPart TextPart ToolPart Usage",
     "schema.values": "ActorStatistics Delta Event EventPage MessagePage Outcome OutputPage PendingInput "
     "PermissionRequest Receipt Session SessionPage StateEntry User Grant Progress "
-    "Schedule Wait Match Restoration Skipped",
+    "Preview Schedule Wait Match Restoration Skipped",
     "schema.maintenance": "Imported",
     "runtime.runtime": "Runtime open_runtime run_runtime",
 }
@@ -135,6 +136,7 @@ __all__ = [
     "OutputPage",
     "PendingInput",
     "PermissionRequest",
+    "Preview",
     "Price",
     "Progress",
     "ReasoningPart",

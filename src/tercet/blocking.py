@@ -133,6 +133,7 @@ class _Sessions(_Blocking):
     import_log = _blocking(maintenance.HandlesAndLogs.import_log)
     permission_requests = _blocking(api.Sessions.permission_requests)
     reply_permission = _blocking(api.Sessions.reply_permission)
+    preview_permission = _blocking(api.Sessions.preview_permission)
     waits = _blocking(api.Sessions.waits)
     grants = _blocking(api.Sessions.grants)
     revoke_grant = _blocking(api.Sessions.revoke_grant)

@@ -1,14 +1,30 @@
 """`run` and `chat` on a pseudo-terminal."""
 
 import contextlib
+import json
 import os
 import pty
+import re
 import select
 
 import pytest
 
 from support.process import until
 from support.provider import Gate, call, delta, say
+
+ASKING = """
+import tercet
+
+@tercet.tool(durable=True)
+async def order(context: tercet.ToolContext) -> str:
+    return await context.wait_for("colour", request="Which colour?")
+
+@tercet.tool(on_unknown="ask")
+def pay() -> str:
+    raise TimeoutError
+
+agent = tercet.Agent(tools=[order, pay])
+"""
 
 
 class Terminal:
@@ -62,7 +78,7 @@ def test_run_streams_and_asks_on_a_terminal(server, provider, options):
         terminal.expect("Allow it?")
         terminal.type("y\n")
         assert terminal.wait() == 0
-    assert b'to: "ann"' in terminal.output and b"from now on" not in terminal.output
+    assert b'to: "ann"' in terminal.output and b"approved, from now on" not in terminal.output
     assert b"\x1b" not in terminal.output.replace(b"\r\x1b[K", b"")
     assert (server.work / "ledger").read_text() == "ann\n"
 
@@ -86,9 +102,51 @@ def test_chat_approves_steers_and_interrupts(cli, server, provider, options):
         assert terminal.wait() == 0
     assert terminal.output.count(b"needs approval") == 1
     assert (server.work / "ledger").read_text() == "ann\n"
-    assert "thinking done\n\n> and hold\n" in cli("show", "ses_a").out
+    assert re.search(r"thinking done\n\nmsg_\w+\n> and hold\n", cli("show", "ses_a").out)
     assert not list(server.home.iterdir())
 
 
 def test_chat_refuses_a_pipe(cli):
     assert "tercet run" in cli("chat").refusal
+
+
+def test_chat_mends_a_file_with_diffs_live_output_and_undo(cli, server, provider, scripted):
+    (server.work / "a.py").write_text("x = 1\ny = 2\n")
+    slow = "echo live$((6*7)); until test -e go; do sleep 0.02; done; echo broken; exit 3"
+    provider.script = [call("write", path="a.py", content="x = 1\ny = 3\n"), call("shell", command=slow)]
+    provider.script += [call("shell", command="ls a.py"), call("shell", command="ls -l go"), say("mended")]
+    with Terminal(server, "chat", *scripted, NO_COLOR="1") as terminal:
+        for awaited, keys in [("Ctrl-D", "mend it"), ("+y = 3", "y"), ("a allows exactly `echo", "y")]:
+            terminal.expect(awaited)
+            terminal.type(f"{keys}\r")
+        terminal.expect("│ live42")
+        (server.work / "go").touch()
+        for awaited, keys in [("f allows `ls *`", "f"), ("mended", "/cost"), ("50 tokens in", "/fork")]:
+            terminal.expect(awaited)
+            if keys == "/fork":
+                until(lambda: b"/help" in terminal._read().rpartition(b"mended")[2])
+                terminal.type("/undo\r")
+                terminal.expect("restored")
+            terminal.type(f"{keys}\r")
+        until(lambda: b"/help" in terminal._read().partition(b"Leaving")[2].partition(b"openai/x")[2])
+        terminal.type("\x04")
+        assert terminal.wait() == 0
+    assert all(text.encode() in terminal.output for text in ("replaces the whole file", "✗ shell  [Exit status 3.]"))
+    assert (terminal.output.count(b"needs approval"), (server.work / "a.py").read_text()) == (3, "x = 1\ny = 2\n")
+    assert len(json.loads(cli("sessions", "--json").out)["sessions"]) == 2
+
+
+def test_chat_continues_and_answers_a_question_and_an_unknown_outcome(cli, server, provider, scripted):
+    (server.work / "asking.py").write_text(ASKING)
+    options = ("--app", "asking.py:agent", *scripted)
+    provider.script = [call("order"), call("pay"), say("all done")]
+    assert cli("run", "go", *options).status == 3
+    with Terminal(server, "chat", "--continue", *options) as terminal:
+        for awaited, keys in [("Your answer?", "blue"), ("Did it happen?", "y receipt 7")]:
+            terminal.expect(awaited)
+            terminal.type(f"{keys}\r")
+        terminal.expect("all done")
+    assert [each["content"] for each in provider.requests[-1].json["messages"] if each["role"] == "tool"] == [
+        "blue",
+        "receipt 7",
+    ]

@@ -130,3 +130,18 @@ def test_output_is_what_a_terminal_would_show(written, shown):
 async def test_text_that_cannot_expand_is_an_argument(bench, command, action):
     box = bench(permissions={"shell": {"git commit *": "allow", "sh *": "allow", "rm *": "deny"}})
     assert await box.action("shell", command=command) == action
+
+
+async def test_only_a_read_that_the_model_has_seen_in_full_lets_it_write(do, work):
+    write = call("write", path="new", content="mine")
+    await do(call("read", path="new"))
+    put(work, "new", "one\ntwo\n")
+    await do(write, call("read", path="new", limit=1), write, [call("read", path="new"), write])
+    assert (work / "new").read_text() == "one\ntwo\n"
+    assert await do(write) == ["Replaced new."]
+
+
+async def test_a_folders_instructions_obey_a_denial(bench, work):
+    put(work, "a/AGENTS.md", "Secret.")
+    put(work, "a/b")
+    assert await bench(permissions={"read": {"a/AGENTS.md": "deny"}}).text("read", path="a/b") == "1\tx"

@@ -104,6 +104,8 @@ class AnswerPermission(Command[SessionState]):
     message: str | None
     by: str | None = None
     arguments: JsonObject | None = None
+    covers: tuple[str, ...] = ()
+    """What `always` saves, in place of the request's own resources."""
 
 
 @frozen

@@ -244,7 +244,7 @@ class Head(Summary):
     revert_seq: int = 0
     withheld_seq: int = 0
     metadata_seq: int = 0
-    """The admission of the latest promoted prompt, if that has metadata."""
+    """The admission of the latest promoted prompt, if that has metadata or tools."""
 
     claim: Claim = field(default=Claim(), metadata=TRANSIENT)
     """The row holds its fields beside the others."""

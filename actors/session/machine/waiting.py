@@ -63,7 +63,7 @@ def answer_permission(change: Change, command: commands.AnswerPermission) -> Ses
     if command.answer == "always":
         if wait.once_only:
             raise InvalidParams(f"{part.name} must be approved each time: reply 'once' or 'reject'")
-        change.remembered.append(remembered.grant(state, part.name, wait.resources))
+        change.remembered.append(remembered.grant(state, part.name, command.covers or wait.resources))
     if command.arguments is not None and fingerprint("", command.arguments) != fingerprint("", part.arguments):
         key, repeats = key_on_offer(change, part.name, command.arguments)
         data = evolve(data, arguments=command.arguments, idempotency_key=key, repeats=repeats)

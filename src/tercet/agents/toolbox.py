@@ -1,5 +1,6 @@
 """One agent's tools in one workspace: what the model is offered, whether a call may run, and running it."""
 
+import copy
 import inspect
 import logging
 import operator
@@ -25,13 +26,15 @@ from tercet.schema.redaction import Redactor
 from tercet.tools import output
 from tercet.tools.arguments import coerced, read_arguments
 from tercet.tools.builtin import READ
+from tercet.tools.declared import declared_tool
 from tercet.tools.durable import Suspended
 from tercet.tools.failures import explain, leaves_doubt
+from tercet.tools.families import is_of_granted_family
 from tercet.tools.output import Output
 from tercet.tools.threads import tool_threads
 from tercet.tools.tool import Scope, Tool, ToolContext, ToolError, ToolSource
 from tercet.user_code import holds, is_cancelled, raise_if_ending, run_abandonable
-from tercet.workspace.policy import ACTIONS, ANYTHING, Action, Resource
+from tercet.workspace.policy import ACTIONS, ANYTHING, Action, Policy, Resource
 from tercet.workspace.workspace import Workspace, WorkspaceError
 
 ContextOf: TypeAlias = Callable[[str], Awaitable[ToolContext]]
@@ -74,6 +77,15 @@ class Toolbox:
             await self._refresh()
         return self._specs
 
+    def with_declared(self, declared: Sequence[JsonObject]) -> "Toolbox":
+        """With the tools of one prompt. None takes the place of one of the agent's."""
+        more = {each["name"]: self._entry_for(declared_tool(each)) for each in declared}
+        more = {name: entry for name, entry in more.items() if name not in (*self._entries, FINAL_ANSWER)}
+        wider = copy.copy(self)
+        wider._own, wider._entries = self._own | more, self._entries | more
+        wider._specs = wider._offered()
+        return wider
+
     def is_durable(self, name: str) -> bool:
         return name in self._entries and self._entries[name].tool.durable
 
@@ -100,7 +112,7 @@ class Toolbox:
             if entry.function and context_of:
                 entry = self._entry_for(tool, await _consult(entry.function, name, stored, await context_of(id)))
             asking = () if entry.action == "allow" else await self._needing_approval(entry, parsed)
-            ungranted = _ungranted(asking, granted(name) if tool.always else ()) if asking else ()
+            ungranted = _ungranted(asking, granted(name) if tool.always else (), entry.scope.policy) if asking else ()
             kind = (tool.idempotent, tool.sequential, None, tool.durable, tool.on_unknown == "ask", not tool.always)
             return JudgedCall(name, stored, "ask" if ungranted else "allow", "", ungranted, *kind, id)
         except BaseException as error:
@@ -207,7 +219,10 @@ class Toolbox:
         elif policy.denies_everything():
             action = "deny"
         return _Entry(
-            tool, Scope(self._workspace, policy, self._redactor), action, blanket if callable(blanket) else None
+            tool,
+            Scope(self._workspace, policy, self._redactor, policy_for(self._permissions, "read")),
+            action,
+            blanket if callable(blanket) else None,
         )
 
 
@@ -245,8 +260,9 @@ async def _tools_of(source: ToolSource, last: Sequence[Tool]) -> Sequence[Tool]:
         return last
 
 
-def _ungranted(asking: Iterable[Resource], grants: Collection[str]) -> tuple[str, ...]:
-    names = ((resource.name, resource.whole or resource.name) for resource in asking)
+def _ungranted(asking: Iterable[Resource], grants: Collection[str], policy: Policy) -> tuple[str, ...]:
+    others = (resource for resource in asking if not is_of_granted_family(resource, grants, policy))
+    names = ((resource.name, resource.whole or resource.name) for resource in others)
     return tuple({valid_text(saved): None for name, saved in names if not _any_granted(grants, name, saved)})
 
 

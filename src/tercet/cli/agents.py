@@ -20,6 +20,7 @@ from tercet.models.resolver import ModelSettings
 from tercet.runtime.settings import Settings
 from tercet.schema.errors import InvalidParams, TercetError
 from tercet.tools.builtin import builtin_tools
+from tercet.tools.tool import ToolSource
 
 MAX_SCHEMA_BYTES = 2**20
 
@@ -39,6 +40,8 @@ def load_settings(options: Options, executes: Literal["all", "own", "none"]) -> 
         config = load_config(options.config, app=agents)
         agents, model, models = config.agents, model or config.model, dict(config.models)
     agents = agents or (Agent(tools=builtin_tools),)
+    if options.more_tools:
+        agents = tuple(_with_more(each, options.more_tools) for each in agents)
     if options.schema is not None:
         schema, name = _read_schema(options.schema), options.agent or agents[0].name
         agents = tuple(evolve(each, output=schema) if each.name == name else each for each in agents)
@@ -63,6 +66,11 @@ def load_settings(options: Options, executes: Literal["all", "own", "none"]) -> 
         executes=executes,
     )
     return settings, model is not None
+
+
+def _with_more(agent: Agent, sources: tuple[ToolSource, ...]) -> Agent:
+    taken = {each.name for each in agent.tools}
+    return evolve(agent, tools=(*agent.tools, *(each for each in sources if each.name not in taken)))
 
 
 def load_app(reference: str) -> tuple[Agent, ...]:

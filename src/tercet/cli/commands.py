@@ -139,7 +139,8 @@ def run(
 @flags.agents
 @flags.store_or_server
 @flags.tuning
-def chat(session: str | None, **shared: Any) -> int:
+@click.option("--continue", "continues", is_flag=True, help="Go on with the latest session of this directory.")
+def chat(session: str | None, continues: bool, **shared: Any) -> int:
     """Talk to an agent in the terminal.
 
     Typing while it works steers it, Ctrl-C interrupts, and approvals are asked inline. /help lists the rest.
@@ -147,7 +148,21 @@ def chat(session: str | None, **shared: Any) -> int:
     from tercet.cli.chat import chat
     from tercet.cli.conversation import Wanted
 
-    return chat(_options(shared), Wanted(session))
+    return chat(_options(shared), Wanted(session), continues)
+
+
+@tercet.command(short_help="Be an editor's agent, over the Agent Client Protocol.")
+@flags.option("--agent", "NAME", "Use this agent.  [default: the first]")
+@flags.option("--workspace", "NAME", "Work in this remote workspace of the server.")
+@flags.budget
+@flags.agents
+@flags.store_or_server
+@flags.tuning
+def acp(**shared: Any) -> int:
+    """Speak the Agent Client Protocol on standard input and output, for an editor such as Zed, JetBrains' or Neovim."""
+    from tercet.cli.acp import acp
+
+    return acp(_options(shared))
 
 
 @tercet.command()

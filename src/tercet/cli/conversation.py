@@ -13,22 +13,14 @@ from tercet.cli.narrator import data_of
 from tercet.cli.options import DEMO_NOTICE, Options
 from tercet.cli.terminal import Writer, one_line
 from tercet.schema import events
-from tercet.schema.api import SessionHandle, Sessions
-from tercet.schema.errors import Conflict, InvalidParams, NotFound, Unavailable
-from tercet.schema.values import Delta, Event, PermissionReply, PermissionRequest, Session
+from tercet.schema.api import SessionHandle
+from tercet.schema.errors import InvalidParams, NotFound, Unavailable
+from tercet.schema.values import Delta, Event, Progress, Session
 from tercet.tools.tool import ToolSource
 
 RECENT_EVENTS = 100
 CHILDREN_POLL_SECONDS = 0.25
 TITLE_CHARACTERS = 60
-REPLY_KEYS: dict[str, PermissionReply] = {
-    "y": "once",
-    "yes": "once",
-    "a": "always",
-    "always": "always",
-    "n": "reject",
-    "no": "reject",
-}
 
 
 @frozen
@@ -40,7 +32,9 @@ class Wanted:
     must_exist: bool = False
 
 
-async def open_session(place: Place, options: Options, wanted: Wanted, notes: Writer) -> tuple[SessionHandle, Session]:
+async def open_session(
+    place: Place, options: Options, wanted: Wanted, notes: Writer, directory: str | None = None
+) -> tuple[SessionHandle, Session]:
     """Creates the session or takes it up. One that could not run here is refused unchanged."""
     found = None
     if wanted.id is not None:
@@ -57,7 +51,7 @@ async def open_session(place: Place, options: Options, wanted: Wanted, notes: Wr
     of_agent = place.core.locations.agent(agent).budget if isinstance(place, Embedded) else None
     budget = options.budget_over((found.budget if found else None) or of_agent)
     if found is None:
-        directory = _directory(place, options)
+        directory = _directory(place, options) or directory
         handle = await place.sessions.create_session(
             wanted.id,
             title=wanted.title,
@@ -158,7 +152,14 @@ async def take_up(place: Place, session_id: str) -> None:
 class Follower:
     """Passes on a session's events and live text from where `session` stood, and keeps its status."""
 
-    def __init__(self, handle: SessionHandle, session: Session, receive: Callable[[Event | Delta], None]) -> None:
+    def __init__(
+        self,
+        handle: SessionHandle,
+        session: Session,
+        receive: Callable[[Event | Delta], None],
+        progress: Callable[[Progress], None] | None = None,
+    ) -> None:
+        self._progress = progress
         self.seq, self.status = session.seq, session.status
         self._handle, self._receive = handle, receive
         self._moved = trio.Event()
@@ -169,7 +170,7 @@ class Follower:
         return (await self._handle.events(after=after, limit=self.seq - after)).events
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        async with self._handle.subscribe(after=self.seq) as stream:
+        async with self._handle.subscribe(after=self.seq, progress=self._progress is not None) as stream:
             task_status.started()
             async for item in stream:
                 if isinstance(item, Event):
@@ -178,7 +179,10 @@ class Follower:
                         self.status = data.status
                     self._moved.set()
                     self._moved = trio.Event()
-                self._receive(item)
+                if not isinstance(item, Progress):
+                    self._receive(item)
+                elif self._progress is not None:
+                    self._progress(item)
 
     async def reach(self, seq: int) -> None:
         while self.seq < seq:
@@ -188,10 +192,10 @@ class Follower:
         await self.reach((await self._handle.get()).seq)
 
 
-async def answer_request(sessions: Sessions, request: PermissionRequest, typed: str) -> None:
-    """Anything but a key of `REPLY_KEYS` rejects the call, and tells the model why. The first reply wins."""
-    reply = REPLY_KEYS.get(typed.strip().lower())
-    if reply == "always" and request.once_only:
-        reply = "once"
-    with contextlib.suppress(Conflict):
-        await sessions.reply_permission(request.id, reply or "reject", message=None if reply else typed)
+async def latest_here(place: Place, options: Options) -> Wanted:
+    """The session of this directory that changed last, among the newest thousand."""
+    directory = str(await (await trio.Path(options.directory or ".").expanduser()).resolve())
+    found = [each for each in await place.sessions.list_sessions(limit=1000) if each.directory == directory]
+    if not found:
+        raise NotFound(f"no session has worked in {directory}: leave out --continue")
+    return Wanted(max(found, key=lambda each: each.updated_at).id, must_exist=True)

@@ -7,6 +7,7 @@ from tercet.cli.options import Options
 from tercet.cli.terminal import Writer, one_line
 from tercet.schema import codec
 from tercet.schema.ids import SessionId
+from tercet.schema.values import Restoration
 
 
 async def fork(options: Options, session_id: str, before: str | None, id: str | None) -> None:
@@ -25,6 +26,10 @@ async def revert(options: Options, session_id: str, before: str, files: bool, as
         out.json(codec.encode(result))
         return
     out.line(f"Reverted {session_id} to before {before}.")
+    show_restoration(out, result)
+
+
+def show_restoration(out: Writer, result: Restoration) -> None:
     for path in result.restored:
         out.line(("restored  ", "green"), one_line(path, 4096))
     for each in result.skipped:

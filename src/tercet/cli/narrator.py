@@ -1,16 +1,18 @@
 """Tells a session's log, and its live text, to a person."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import orjson
 
 from tercet.actors.session.machine import answers
 from tercet.cli.terminal import Span, Style, Writer, counted, one_line
 from tercet.schema import codec, events
+from tercet.schema.calls import has_failed
 from tercet.schema.json import Json, JsonObject
 from tercet.schema.messages import Message, ReasoningPart, ToolPart, text_of
 from tercet.schema.values import Delta, Event, PermissionRequest, WaitKind
 
+FAILED_LINES = 6
 _REPLIES = {"once": "approved{}", "always": "approved{}, from now on"}
 
 
@@ -18,6 +20,17 @@ def data_of(event: Event) -> events.EventData | None:
     """`None` for a type that only a newer server knows."""
     kind = events.EVENT_TYPES.get((event.type.removeprefix(events.PREFIX), 1))
     return None if kind is None else codec.load(event.data, kind)
+
+
+def standing(logged: Iterable[Event]) -> list[Event]:
+    """Without what was reverted. An admission stays, because its prompt may be promoted later."""
+    kept: list[Event] = []
+    for event in logged:
+        if event.type == "session.reverted":
+            cut = event.data["from_seq"]
+            kept = [each for each in kept if each.seq < cut or each.type == "session.prompt.admitted"]
+        kept.append(event)
+    return kept
 
 
 class Narrator:
@@ -66,6 +79,9 @@ class Narrator:
                 self._note("cyan", "→", data.name, "" if self._full else _summary(data.arguments))
                 for line in exact_arguments(data.arguments) if self._full else ():
                     self._notes.line((f"    {line}", "dim"))
+            case events.ToolSucceeded() if has_failed(data.output):
+                status, output = data.output.rpartition("\n")[::-2]
+                self._result("red", "✗", data.call_id, f"{status} {output}".strip(), FAILED_LINES)
             case events.ToolSucceeded():
                 self._result("green", "✓", data.call_id, data.output)
             case events.ToolFailed():
@@ -185,7 +201,7 @@ class Narrator:
         elif data.error.type != "interrupted" and self._answers is not None and (shown or text).strip():
             self._note("yellow", "!", "unfinished", "the text above is discarded")
 
-    def _result(self, style: Style, mark: str, call_id: str, output: str) -> None:
+    def _result(self, style: Style, mark: str, call_id: str, output: str, last_lines: int = 0) -> None:
         name, output = self._tools.pop(call_id, "tool"), output.strip()
         if self._full:
             self._note(style, mark, name, "")
@@ -194,6 +210,8 @@ class Narrator:
         first, _, rest = output.partition("\n")
         more = rest.count("\n") + 1
         self._note(style, mark, name, first, f" (+{counted(more, 'line')})" if rest else "")
+        for line in rest.split("\n")[-last_lines:] if rest and last_lines else ():
+            self._notes.line((f"    {one_line(line, 300)}", "dim"))
 
     def _tool(self, call_id: str) -> str:
         return self._tools.get(call_id, "tool")
@@ -215,10 +233,6 @@ def describe_wait(kind: WaitKind, name: str | None, until: str | None) -> str:
         "unknown": "has an unknown outcome, which someone must settle",
     }
     return words[kind] + (f" until {until[:19]}Z" if until else "")
-
-
-def choices_for(request: PermissionRequest) -> str:
-    return f"y yes · {'' if request.once_only else 'a always · '}n no · or a reason not to"
 
 
 def show_request(writer: Writer, request: PermissionRequest) -> None:
@@ -244,8 +258,16 @@ def exact_arguments(arguments: JsonObject) -> Iterator[str]:
 
 
 def _literal(value: Json) -> str:
-    text = orjson.dumps(value).decode()
-    return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return spelled_out(orjson.dumps(value).decode())
+
+
+def spelled_out(text: str) -> str:
+    """With nothing invisible but tabs."""
+    return (
+        text
+        if text.isprintable()
+        else "".join(each if each.isprintable() or each == "\t" else ascii(each)[1:-1] for each in text)
+    )
 
 
 def _summary(arguments: JsonObject) -> str:

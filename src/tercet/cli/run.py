@@ -14,16 +14,16 @@ from attrs import evolve, frozen
 
 from tercet.cli import process
 from tercet.cli.access import Embedded, Place, open_place
+from tercet.cli.asking import Approval
 from tercet.cli.conversation import (
     CHILDREN_POLL_SECONDS,
     Follower,
     Wanted,
-    answer_request,
     open_session,
     take_up,
     title_for,
 )
-from tercet.cli.narrator import Narrator, choices_for, data_of, show_request
+from tercet.cli.narrator import Narrator, data_of, show_request
 from tercet.cli.options import Options
 from tercet.cli.prompts import read_files, read_images, read_prompt
 from tercet.cli.terminal import FRAME_SECONDS, Writer, one_line, spinner
@@ -239,24 +239,25 @@ class _Run:
         except OSError:
             return False
         try:
+            approval = await Approval.of(self._place.sessions, request)
             # What was typed before the question is no answer to it.
             termios.tcflush(keyboard, termios.TCIFLUSH)
-            show_request(self._notes, request)
+            approval.show(self._notes)
             typed = None
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._cancel_at_next_event, nursery.cancel_scope)
-                typed = await self._read_answer(keyboard, request)
+                typed = await self._read_answer(keyboard, approval)
                 nursery.cancel_scope.cancel()
         finally:
             os.close(keyboard)
         if typed:
-            await answer_request(self._place.sessions, request, typed)
+            await approval.answer(self._place.sessions, typed)
         return typed != ""
 
-    async def _read_answer(self, keyboard: int, request: PermissionRequest) -> str:
+    async def _read_answer(self, keyboard: int, approval: Approval) -> str:
         """Empty at the end of input."""
         while True:
-            self._notes.write(("  Allow it?", "bold"), (f" {choices_for(request)}: ", "dim"))
+            self._notes.write(("  Allow it?", "bold"), (f" {approval.choices}: ", "dim"))
             await trio.lowlevel.wait_readable(keyboard)
             line = os.read(keyboard, 4096).decode(errors="replace")
             if line.endswith("\n"):

@@ -9,7 +9,7 @@ import trio
 
 from tercet.actors.storage.migrations import NoStore
 from tercet.cli.access import Embedded, open_place
-from tercet.cli.narrator import Narrator, data_of, show_request
+from tercet.cli.narrator import Narrator, show_request, standing
 from tercet.cli.options import Options
 from tercet.cli.progress import Progress
 from tercet.cli.terminal import Span, Style, Writer, counted, one_line
@@ -76,12 +76,7 @@ async def show(options: Options, session_id: str, full: bool, as_json: bool) -> 
             return
         _write_heading(out, session)
         narrator = Narrator(out, out, dialogue=True, full=full)
-        logged: list[Event] = []
-        async for event in _events(handle, session.seq):
-            while event.type == "session.reverted" and logged and logged[-1].seq >= event.data["from_seq"]:
-                narrator.remember(data_of(logged.pop()))
-            logged.append(event)
-        for event in logged:
+        for event in standing([each async for each in _events(handle, session.seq)]):
             narrator.tell(event)
         is_unattended = isinstance(place, Embedded) and options.database is None
     out.line()

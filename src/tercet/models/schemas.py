@@ -4,6 +4,7 @@ The result allows at least what the original does. The tool itself judges a call
 """
 
 import hashlib
+import json
 import re
 from contextlib import suppress
 from urllib.parse import unquote
@@ -59,6 +60,9 @@ class Mended:
         """A model's arguments, under the names that the tool knows."""
         if depth and isinstance(value, dict):
             return {self._originals.get(key, key): self.restore(item, depth - 1) for key, item in value.items()}
+        if isinstance(value, str) and value.startswith(("[", "{")):  # Which may yet be read as JSON.
+            for plain, name in self._originals.items():
+                value = value.replace(f'"{plain}"', json.dumps(name))
         return [self.restore(item, depth - 1) for item in value] if depth and isinstance(value, list) else value
 
     def _mend(self, given: Json, path: tuple[Json, ...]) -> JsonObject:
@@ -75,6 +79,8 @@ class Mended:
             if isinstance(members, dict) and (key == "properties" or not self._inlines):
                 rename = self._plain_name if key == "properties" else str
                 schema[key] = {rename(name): self._mend(each, path) for name, each in members.items()}
+                for name in schema[key].keys() & self._originals.keys():
+                    schema[key][name].setdefault("description", self._originals[name])
             else:
                 schema.pop(key, None)
         for key in (*COMBINATORS, "prefixItems"):

@@ -18,7 +18,7 @@ from tercet.actors.storage import keyed_state, queries, tokens
 from tercet.actors.storage.batch import SetState
 from tercet.actors.storage.state import StoredState
 from tercet.bridge.loops import current_loop
-from tercet.runtime import forks, listing, maintenance, reverts, verbs, waiting
+from tercet.runtime import forks, listing, maintenance, previews, reverts, verbs, waiting
 from tercet.runtime.core import Core
 from tercet.schema import codec
 from tercet.schema.arguments import check_flag, check_integer
@@ -36,7 +36,7 @@ def _handler(verb: Verb) -> Callable[..., Awaitable[Any]]:
     """The command that names a verb, or else the function that has its name."""
     if command := next((each for each in RULES if each.verb == verb.name), None):
         return partial(_write, verb, command)
-    for module in (verbs, listing, waiting, forks, reverts, maintenance):
+    for module in (verbs, listing, waiting, previews, forks, reverts, maintenance):
         if inspect.isfunction(found := vars(module).get(verb.declaration.__name__)):
             return found
     raise LookupError(f"no command in RULES names the verb {verb.name}, and no function serves it")

@@ -33,6 +33,7 @@ from tercet.schema.messages import FilePart, ImagePart, Message
 from tercet.schema.money import Budget, check_budget
 from tercet.schema.times import read_time
 from tercet.schema.values import Delivery, EventPage, MessagePage, Outcome, OutputPage, PendingInput, Receipt, Session
+from tercet.tools.declared import check_declared
 
 MAX_TITLE_BYTES = 4096
 MAX_MODEL_BYTES = 256
@@ -81,6 +82,7 @@ def prompt(
     metadata: JsonObject | None,
     at: datetime | None,
     files: Sequence[FilePart],
+    tools: Sequence[JsonObject],
 ) -> Awaitable[Receipt]:
     data = PromptAdmitted(
         MessageId.create() if id is None else MessageId.check(id, "id"),
@@ -93,6 +95,8 @@ def prompt(
     )
     if files != ():
         data = evolve(data, files=tuple(map(core.redactor.file, check_files(files, data.images))))
+    if tools != ():
+        data = evolve(data, tools=check_declared(tools))
     if at is not None:
         if data.held:
             raise InvalidParams("at asks for work at that time, and resume=false for none: leave one of them out")

@@ -10,6 +10,7 @@ from tercet.actors.session.machine import commands
 from tercet.actors.session.machine.waiting import awaiting_approval
 from tercet.actors.storage import grants as stored_grants
 from tercet.actors.storage import listings, queries
+from tercet.runtime import previews
 from tercet.runtime.core import Core
 from tercet.runtime.listing import read_cursor
 from tercet.runtime.verbs import storable_prompt
@@ -23,6 +24,7 @@ from tercet.schema.arguments import (
     check_owner,
     check_value,
 )
+from tercet.schema.calls import FAMILY_MARK
 from tercet.schema.errors import Conflict, Forbidden, InvalidParams, NotFound
 from tercet.schema.events import SignalReceived
 from tercet.schema.ids import CallId, PermissionId
@@ -48,7 +50,13 @@ async def waits(
 
 
 async def reply_permission(
-    core: Core, id: str, reply: PermissionReply, message: str | None, arguments: JsonObject | None, by: str | None
+    core: Core,
+    id: str,
+    reply: PermissionReply,
+    message: str | None,
+    arguments: JsonObject | None,
+    by: str | None,
+    family: bool,
 ) -> None:
     PermissionId.check(id, "id")
     check_choice(reply, "reply", PermissionReply)
@@ -62,7 +70,13 @@ async def reply_permission(
             raise InvalidParams("arguments must be a JSON object, and go only with the reply 'once'")
         arguments = check_value(arguments, "arguments")
         await _judge(core, session_id, id, arguments)
-    await core.store.write(commands.AnswerPermission(session_id, id, reply, message, core.store.user or by, arguments))
+    covers: tuple[str, ...] = ()
+    if check_flag(family, "family"):
+        covers = tuple([FAMILY_MARK + each for each in (await previews.preview_permission(core, id)).family])
+        if reply != "always" or not covers:
+            raise InvalidParams("family goes only with the reply 'always', to a request whose preview has a family")
+    by = core.store.user or by
+    await core.store.write(commands.AnswerPermission(session_id, id, reply, message, by, arguments, covers))
 
 
 async def grants(core: Core, owner: str | None, cursor: str | None, limit: int) -> Listing[Grant]:
@@ -131,6 +145,7 @@ async def _judge(core: Core, session_id: str, permission_id: str, arguments: Jso
     if bound is None or core.settings.executes == "none" or services.placement.obstacle(state, bound.agent.name):
         return
     context = partial(binding.context_of, services, History(), state, call)
-    judged = await bound.toolbox.judge(state.part(call.id).name, arguments, lambda _: (), lambda _: context())
+    toolbox = await binding.toolbox_of(services, History(), bound, state)
+    judged = await toolbox.judge(state.part(call.id).name, arguments, lambda _: (), lambda _: context())
     if judged.action == "fail":
         raise InvalidParams(f"arguments cannot be used, and the request is still open: {judged.error}")

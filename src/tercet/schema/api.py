@@ -23,6 +23,7 @@ from tercet.schema.values import (
     PendingInput,
     PermissionReply,
     PermissionRequest,
+    Preview,
     Receipt,
     Restoration,
     Schedule,
@@ -77,6 +78,7 @@ class SessionHandle(Protocol):
         metadata: JsonObject | None = None,
         at: datetime | None = None,
         files: Sequence[FilePart] = (),
+        tools: Sequence[JsonObject] = (),
     ) -> Receipt:
         """Sends a message to the agent, and returns once it is saved. `wait` gives the answer.
 
@@ -87,6 +89,8 @@ class SessionHandle(Protocol):
             metadata: A small JSON object, which is shown on the message and which tools can read.
             at: A time with its zone. The message is saved now, and joins the queue then.
             files: PDFs and text files.
+            tools: Tools that the caller runs itself, until the next prompt: each a `name`, a `description` and
+                `parameters`. A call of one waits for a signal with the call's id as its name.
 
         Raises:
             Conflict: The id was used for another session, text, delivery, metadata or time.
@@ -272,6 +276,7 @@ class Sessions(Protocol):
         message: str | None = None,
         arguments: JsonObject | None = None,
         by: str | None = None,
+        family: bool = False,
     ) -> None:
         """Answers a request. The first reply wins: a later one raises `Conflict`.
 
@@ -279,7 +284,12 @@ class Sessions(Protocol):
             message: Tells the model why it was rejected. Without one, a rejection stops the work.
             arguments: With `once`, the call runs with these in place of the model's, and the model is told.
             by: Who answered, for the log.
+            family: With `always`, it covers the patterns that the request's `Preview` has as `family`.
         """
+
+    @verb("permission.preview", "read")
+    async def preview_permission(self, id: str) -> Preview:
+        """What an open request would do to a file, and what a reply of `always` would cover."""
 
     @verb("wait.list", "read", result_field="waits")
     async def waits(

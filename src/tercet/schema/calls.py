@@ -1,5 +1,6 @@
 """What a toolbox says of a call, before it runs and after. The session's rules turn both into events."""
 
+import re
 from typing import Literal
 
 from attrs import field, frozen
@@ -10,6 +11,8 @@ from tercet.schema.json import JsonObject
 from tercet.schema.messages import Attachment
 from tercet.schema.money import Budget
 
+FAMILY_MARK = "\n\n"
+"""Goes before a pattern among saved grants. No saved command starts so."""
 FINAL_ANSWER = "final_answer"
 """The tool through which a model gives a typed answer."""
 
@@ -68,3 +71,8 @@ class Parking:
     children: tuple[ChildStarted, ...] = ()
     budget: Budget | None = None
     """That of the parent's agent."""
+
+
+def has_failed(output: str) -> bool:
+    """Of what `shell` gave. The call succeeds whenever the command has run, and a person wants to see how that went."""
+    return bool(re.search(r"(\A|\n)\[(Exit status|Ended by signal) \d+\.\]\Z", output[-40:]))

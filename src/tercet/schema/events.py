@@ -96,6 +96,7 @@ class PromptAdmitted(EventData):
     at: str | None = None
     schedule_id: str | None = None
     files: tuple[FilePart, ...] = ()
+    tools: tuple[JsonObject, ...] = ()
 
 
 @frozen

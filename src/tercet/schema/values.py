@@ -163,13 +163,34 @@ class Schedule:
 
 @frozen
 class Grant:
-    """What a reply of `always` allowed: a path, a command or `*`, for one tool, owner and `workspace:directory`."""
+    """What a reply of `always` allowed: a path, a command or `*`, for one tool, owner and `workspace:directory`.
+
+    With `family`, it is a pattern of commands.
+    """
 
     id: str
     tool: str
     resource: str
     location: str
     owner: str | None = None
+    family: bool = False
+
+
+@frozen
+class Preview:
+    """What to show beside a request for approval. `always` would allow `covers`, or as a family, `family`.
+
+    For `write` and `edit`, `diff` is a unified diff of `path`, from `old` to `new`. A file that exists, and that
+    `write` `replaces`, has no `old` if it is too long to show or may not be read.
+    """
+
+    covers: tuple[str, ...] = ()
+    family: tuple[str, ...] = ()
+    path: str | None = None
+    replaces: bool = False
+    old: str | None = None
+    new: str | None = None
+    diff: str | None = None
 
 
 @frozen

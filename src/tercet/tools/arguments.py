@@ -97,7 +97,7 @@ def _meanings(value: Json) -> Iterator[Json]:
 def _load(text: str) -> Json:
     if len(text) > MAX_ARGUMENT_CHARACTERS:
         raise ToolError(f"The arguments have more than {MAX_ARGUMENT_CHARACTERS:,} characters: send less at a time")
-    if not text or text.isspace():
+    if not text or text.isspace() or text == "null":
         return {}
     # Not orjson, which refuses half an emoji and silently rounds a long integer.
     try:

@@ -51,7 +51,7 @@ async def read(
     """
     if not path.startswith(STORED_PREFIX):
         found = await scope.workspace.read(path, offset, limit, column, context._keep)
-        return scope.redactor.page(_without_known(found, context)) if isinstance(found, str) else [found]
+        return scope.redactor.page(await _with_new_notes(found, scope, context)) if isinstance(found, str) else [found]
     stored = await context._stored_output(path.removeprefix(STORED_PREFIX))
     if stored is None:
         raise ToolError(f"This session has no stored output at {path}.")
@@ -66,7 +66,9 @@ async def write(scope: Scope, context: ToolContext, path: _Text, content: str) -
         content: The whole text of the file.
     """
     earlier = await context._versions((await scope.workspace.resolve(path)).real) if context._versions else ()
-    return _without_known(await scope.workspace.write(path, content, context._keep, seen_version(earlier)), context)
+    return await _with_new_notes(
+        await scope.workspace.write(path, content, context._keep, seen_version(earlier)), scope, context
+    )
 
 
 async def edit(scope: Scope, context: ToolContext, path: _Text, old: _Text, new: str, replace_all: bool = False) -> str:
@@ -78,7 +80,7 @@ async def edit(scope: Scope, context: ToolContext, path: _Text, old: _Text, new:
         new: The text to put in its place.
         replace_all: Replace every occurrence, however many there are.
     """
-    return _without_known(await scope.workspace.edit(path, old, new, replace_all, context._keep), context)
+    return await _with_new_notes(await scope.workspace.edit(path, old, new, replace_all, context._keep), scope, context)
 
 
 async def glob(scope: Scope, pattern: _Text) -> str:
@@ -126,11 +128,14 @@ async def shell(
     return f"{output}[Exit status {result.status}.]" if result.status else shown
 
 
-def _without_known(result: str, context: ToolContext) -> str:
+async def _with_new_notes(result: str, scope: Scope, context: ToolContext) -> str:
     """A folder's instructions come once, and again when they have changed or left the model's sight."""
     text, *notes = result.split(NESTED)
-    is_known = context._has_shown or (lambda note: False)
-    return text + "".join(NESTED + note for note in notes if not is_known(NESTED + note))
+    for note in notes:
+        if not (context._has_shown and context._has_shown(NESTED + note)):
+            found = await scope.workspace.resolve(note.partition(":]\n")[0])
+            text += (NESTED + note) * (scope.reading.decide(path_resource(found, "allow")) != "deny")
+    return text
 
 
 async def _at_path(workspace: Workspace, path: str, inside: Action) -> list[Resource]:

@@ -48,7 +48,7 @@ _KEYWORDS = frozenset(
     | {"coproc", "{", "}", "!", "[[", "]]"}
 )
 _INTERPRETERS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "fish", "eval", "source", ".", "trap", "alias"})
-_WRAPPERS = _INTERPRETERS | (
+WRAPPERS = _INTERPRETERS | (
     {"sudo", "doas", "su", "env", "command", "builtin", "exec", "time", "timeout", "nohup", "nice", "ionice", "setsid"}
     | {"stdbuf", "xargs", "watch", "flock", "busybox", "find", "strace", "taskset", "chrt", "unshare", "caffeinate"}
 )
@@ -121,7 +121,7 @@ def _hides_substitution(word: str) -> bool:
 def _resource_of(part: _Part, whole: str) -> Resource:
     words = [_unquote(word) for word in part.words]
     program = next((word for word in words if not _is_assignment(word)), "")
-    is_wrapper = posixpath.basename(program) in _WRAPPERS
+    is_wrapper = posixpath.basename(program) in WRAPPERS
     readings = (*_readings(words), *(_guess_commands(" ".join(words)) if is_wrapper else ()))
     is_computed = bool(_expands(program)) or any(map(_defines_alias, readings))
     runs_text = is_wrapper and any(posixpath.basename(word) in _INTERPRETERS - {"."} for word in words)
@@ -156,7 +156,7 @@ def _readings(words: list[str]) -> Iterator[Words]:
     """The commands that `words` may run: themselves, and what follows assignments, keywords and wrappers."""
     first = next((n for n, word in enumerate(words) if word not in _KEYWORDS and not _is_assignment(word)), len(words))
     starts = [first]
-    if first < len(words) and posixpath.basename(words[first]) in _WRAPPERS:
+    if first < len(words) and posixpath.basename(words[first]) in WRAPPERS:
         later = (n for n in range(first + 1, len(words)) if words[n][:1] != "-" and not _is_assignment(words[n]))
         starts += itertools.islice(later, _MAX_WRAPPER_WORDS)
         starts += [n + 1 for n, word in enumerate(words) if word in ("-exec", "-execdir")][:_MAX_WRAPPER_WORDS]

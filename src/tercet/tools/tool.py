@@ -33,6 +33,8 @@ class Scope:
     workspace: Workspace
     policy: Policy
     redactor: Redactor
+    reading: Policy
+    """The rules of `read`."""
 
 
 def _as_given(arguments: JsonObject) -> JsonObject:

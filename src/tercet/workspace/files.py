@@ -23,7 +23,7 @@ from tercet.schema.calls import FileChange
 from tercet.schema.json import valid_text
 from tercet.schema.messages import Attachment
 from tercet.workspace import undo
-from tercet.workspace.pages import LONE_LINE_CHARACTERS, page
+from tercet.workspace.pages import LONE_LINE_CHARACTERS, MAX_LINES, page
 from tercet.workspace.replace import replace, with_line_end
 from tercet.workspace.text import (
     SNIFF_BYTES,
@@ -63,7 +63,8 @@ def read(
         text = page(_lines(file, column), offset, limit, column, beside)
     if "\ufffd" in text:
         text = f"{text}\n[\ufffd may stand for bytes that are not valid {file.encoding}. An edit cannot match them.]"
-    return text, FileChange(real, version, version)
+    is_glimpse = offset > 1 or column > 1 or (limit < MAX_LINES and "[More follows" in text[-200:])
+    return text, FileChange(real, undo.GLIMPSED if is_glimpse else version, version)
 
 
 def write(real: str, shown: str, content: str, seen: str | None) -> tuple[str, FileChange]:
@@ -81,8 +82,8 @@ def write(real: str, shown: str, content: str, seen: str | None) -> tuple[str, F
         earlier = _content_of(real)
         if seen not in (None, undo.digest(earlier)) and earlier != content.encode():
             raise WorkspaceError(
-                f"{shown} is unchanged: someone else, or a command, has changed it since you last saw it, "
-                "and this would discard that. Read it again first."
+                f"{shown} was not written: someone else, or a command, has changed it since you last saw it, "
+                "and this would discard that. Read it again, from its start."
             )
         mark, encoding, has_crlf = _style_of(real)
         if has_crlf and "\r" not in content:

@@ -35,11 +35,11 @@ class Ignored:
     def inside(self, folder: str) -> "Ignored":
         from pathspec import GitIgnoreSpec
 
-        lines: list[str] = []
+        lines, outer = list[str](), () if os.path.lexists(f"{folder}/.git") else self.layers
         for name in NAMES:
             with contextlib.suppress(OSError), open_text(os.path.join(folder, name)) as file:
                 lines += filter(_is_pattern, file.read(MAX_CHARACTERS).splitlines())
-        return Ignored((*self.layers, (folder.rstrip("/"), GitIgnoreSpec.from_lines(lines)))) if lines else self
+        return Ignored((*outer, (folder.rstrip("/"), GitIgnoreSpec.from_lines(lines))) if lines else outer)
 
     def covers(self, path: str, *, is_folder: bool) -> bool:
         for folder, patterns in reversed(self.layers):
@@ -52,6 +52,8 @@ def _is_pattern(line: str) -> bool:
     """Git passes over a line that is malformed."""
     from pathspec import GitIgnoreSpec
 
+    if "[[:" in line:  # Python has no such classes.
+        return False
     try:
         GitIgnoreSpec.from_lines([line])
     except (ValueError, re.error):

@@ -13,7 +13,7 @@ from tercet.workspace import files, instructions, search
 from tercet.workspace.policy import Policy, ResolvedPath, relative_to
 from tercet.workspace.processes import Commands
 from tercet.workspace.threads import Threads
-from tercet.workspace.undo import Keep
+from tercet.workspace.undo import ABSENT, Keep
 from tercet.workspace.workspace import CommandResult, InstructionFile, WorkspaceError
 
 T = TypeVar("T")
@@ -65,6 +65,8 @@ class LocalWorkspace:
         self, path: str, offset: int, limit: int, column: int = 1, keep: Keep | None = None
     ) -> str | Attachment:
         def read(found: ResolvedPath) -> tuple[str | Attachment, FileChange | None]:
+            if not os.path.lexists(found.real):
+                _kept(None, FileChange(found.real, ABSENT, ABSENT), keep)
             content, version = files.read(found.real, path, offset, limit, column, notes := instructions.nested(found))
             return content + notes if isinstance(content, str) else content, version
 

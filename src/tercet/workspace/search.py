@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterator
 
 import trio
-from attrs import frozen
+from attrs import field, frozen
 
 from tercet.schema.json import valid_text
 from tercet.workspace import text
@@ -40,16 +40,18 @@ class Searchable:
     paths: list[str]
     names: list[str]
     notes: list[str]
+    skipped: list[str] = field(factory=list)
 
 
 def glob(root: ResolvedPath, pattern: str, policy: Policy) -> str:
     """Blocks. `pattern` is relative to `root`."""
-    paths = _walk(root.real, _compile(pattern)) if root.is_directory else iter(())
+    skipped: list[str] = []
+    paths = _walk(root.real, _compile(pattern), skipped) if root.is_directory else iter(())
     judge = _judge_below(root, policy)
     # The name of a file that asks, such as `.env`, gives nothing away.
     listed = (path for path in paths if judge(path, path) != "deny")
     names = [_name_of(path, root) for path in itertools.islice(listed, MAX_LISTED + 1)]
-    return _report(names, MAX_LISTED, [], "No files match.")
+    return _report(names, MAX_LISTED, [], f"No files match.{_of_ignored(skipped)}")
 
 
 def searchable(root: ResolvedPath, policy: Policy) -> Searchable:
@@ -60,7 +62,7 @@ def searchable(root: ResolvedPath, policy: Policy) -> Searchable:
     found = Searchable([], [], [])
     judge = _judge_below(root, policy)
     withheld = 0
-    for path in _walk(root.real, _compile("**")):
+    for path in _walk(root.real, _compile("**"), found.skipped):
         if not os.path.isfile(path):
             continue
         real = os.path.realpath(path) if os.path.islink(path) else path
@@ -99,7 +101,7 @@ async def grep(files: Searchable, pattern: str) -> str:
     if searched.returncode:
         notes.append(f"[The search timed out after {GREP_SECONDS} s: simplify the pattern or narrow the path.]")
         raise WorkspaceError(_report(matches, MAX_MATCHES, notes, "No matches so far."))
-    return _report(matches, MAX_MATCHES, notes, "No matches.")
+    return _report(matches, MAX_MATCHES, notes, f"No matches.{_of_ignored(files.skipped)}")
 
 
 def _report(lines: list[str], limit: int, notes: list[str], if_none: str) -> str:
@@ -109,6 +111,12 @@ def _report(lines: list[str], limit: int, notes: list[str], if_none: str) -> str
     if len(shown) < len(lines):
         notes = [f"[Only the first {len(shown):,} are shown: narrow the search.]", *notes]
     return "\n".join([*(shown or [if_none]), *notes])
+
+
+def _of_ignored(names: list[str]) -> str:
+    return valid_text(f" What git ignores was skipped, such as {', '.join(names)}: name it to look there.") * bool(
+        names
+    )
 
 
 def _name_of(path: str, root: ResolvedPath) -> str:
@@ -150,7 +158,7 @@ def _compile(pattern: str) -> frozenset[_Pattern]:
     return frozenset((*names, "*") if names[-1] == "**" else names for names in expanded if names)
 
 
-def _walk(root: str, patterns: frozenset[_Pattern]) -> Iterator[str]:
+def _walk(root: str, patterns: frozenset[_Pattern], skipped: list[str]) -> Iterator[str]:
     """The matching files, in order, a directory's own before those below it. It enters no link.
 
     What is ignored is found only by a name with no wildcard.
@@ -167,6 +175,7 @@ def _walk(root: str, patterns: frozenset[_Pattern]) -> Iterator[str]:
             is_folder = entry.is_dir(follow_symlinks=False)
             if is_ignored := bool(rests or is_folder) and ignored.covers(entry.path, is_folder=is_folder):
                 rests = {each[1:] for each in patterns if each[0] == entry.name}
+                skipped += [entry.name] * (len(skipped) < 3 and entry.name not in skipped)
             if is_folder:
                 if not (is_ignored or _is_generated(entry)):
                     rests.update(each for each in patterns if each[0] == "**")

@@ -13,6 +13,8 @@ from tercet.schema.redaction import Redactor
 
 Keep: TypeAlias = Callable[[FileChange], None]
 
+GLIMPSED = "?"
+"""In place of `before`, where only a part of the file was read."""
 ABSENT = ""
 """The digest of no file."""
 MAX_BYTES = 16 * 2**20

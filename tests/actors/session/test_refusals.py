@@ -147,3 +147,40 @@ async def test_a_paused_turn_goes_on_within_the_step_limit(host, stage):
     stage.default = tercet.Answer((tercet.TextPart("Searching"),), "pause_turn")
     async with host.open([stage.agent(max_steps=3)]) as session:
         assert ((await ask(session)).reason, len(stage.requests)) == ("step_limit", 3)
+
+
+async def test_a_filter_that_answers_with_an_empty_refusal_is_got_past_at_the_next_prompt(host, stage):
+    stage.script = [call("emit", text="zebra", times=2)]
+    stage.default = lambda request: tercet.Answer((), "refusal") if "zebrazebra" in shown(request) else "done"
+    async with host.open() as session:
+        assert [(await ask(session)).reason for _ in range(2)] == ["content_filter", "answer"]
+
+
+async def test_tools_past_a_limit_on_their_number_are_left_out(host):
+    model = Picky(lambda request: len(request.tools) > 4, words="too many tools")
+    async with host.open([model.agent()]) as session:
+        assert ((await ask(session)).status, len(model.requests[-1].tools)) == ("completed", 4)
+
+
+async def test_a_long_result_that_is_refused_for_no_stated_cause_is_cut_first(host):
+    model = Picky(lambda request: len(shown(request)) > 30_000)
+    model.script = [call("emit", text="word ", times=8000)]
+    async with host.open([model.agent()]) as session:
+        await ask(session)
+    assert "Output cut" in shown(model.requests[-1])
+
+
+async def test_a_refusal_that_passes_costs_none_of_the_history(host):
+    model = Picky(lambda request: 1 < model.count < 9 and request.max_output_tokens is None)
+    async with host.open([model.agent()]) as session:
+        assert {(await ask(session, "word " * 2000)).status for _ in range(2)} == {"completed"}
+        assert not await data_of(session, "compaction.started") + await data_of(session, "content.withheld")
+
+
+async def test_shortening_instructions_that_never_fitted_frees_the_session(host, stage, tmp_path):
+    stage.context_window = 4096
+    (tmp_path / "AGENTS.md").write_text("word " * 5000)
+    async with host.open([stage.agent(context=tercet.builtin_context)]) as session:
+        assert (await ask(session)).error.type == "context_overflow"
+        (tmp_path / "AGENTS.md").write_text("Be brief.")
+        assert (await ask(session)).status == "completed"

@@ -11,6 +11,21 @@ from support.provider import Provider
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 PATIENCE_MS = 30_000
+APP = """
+import tercet
+
+@tercet.tool(durable=True)
+async def order(context: tercet.ToolContext) -> str:
+    await context.step("reserve", lambda: 1)
+    return await context.wait_for("colour", request="Which colour?")
+
+@tercet.tool(on_unknown="ask")
+def pay(cents: int) -> str:
+    raise TimeoutError("the bank is silent")
+
+helper = tercet.Agent(name="helper", tools=tercet.builtin_tools)
+agent = tercet.Agent(tools=[*tercet.builtin_tools, order, pay, helper.as_tool()])
+"""
 
 
 @pytest.fixture(scope="package")
@@ -34,7 +49,8 @@ def provider():
 @pytest.fixture(scope="package")
 def server(browser, provider, tmp_path_factory):
     # The token has characters that neither a link nor a subprotocol can carry as they are.
-    with Server(tmp_path_factory.mktemp("console"), "--base-url", provider.url, token="a/b=(c)") as server:
+    (folder := tmp_path_factory.mktemp("console")).joinpath("app.py").write_text(APP)
+    with Server(folder, "--base-url", provider.url, "--app", f"{folder}/app.py:agent", token="a/b=(c)") as server:
         yield server
 
 
@@ -54,8 +70,9 @@ def console(tab, server, provider):
         server.start()
     console = Console(tab, server, provider)
     # A stream that an earlier test left open would stall, be retried, and take a reply meant for this test.
-    for session in console.rpc("session.list", status="running")["sessions"]:
-        console.rpc("session.interrupt", session_id=session["id"])
+    for status in ("running", "waiting"):
+        for session in console.rpc("session.list", status=status)["sessions"]:
+            console.rpc("session.interrupt", session_id=session["id"])
     provider.script.clear()
     faults = []
     listeners = {

@@ -69,8 +69,9 @@ def test_a_long_argument_is_shown_whole(console):
     content = "😀" * 3000 + "x" + "😀" * 3000 + "\nword " * 20_000 + "the end"
     console.open(console.create(call("write", content=content, path="long.txt")))
     console.send("go")
-    expect(console.page.locator(".approval dt").first).to_contain_text("20,001 lines")
-    assert console.page.locator(".approval pre").first.text_content() == content
+    console.page.get_by_text("Show the exact arguments").click()
+    expect(console.page.locator(".approval details dt").first).to_contain_text("20,001 lines")
+    assert console.page.locator(".approval details pre").first.text_content() == content
 
 
 def test_hostile_text_stays_text_wherever_it_is_shown(console):

@@ -43,10 +43,11 @@ def test_a_newcomer_runs_and_approves_a_command_from_the_keyboard(console):
     page.get_by_role("button", name="Approve a command").press("Enter")
     page.keyboard.press("Enter")
     expect(page.locator(".approval pre")).to_have_text("echo hello")
-    expect(console.sessions.first).to_contain_text("run echo helloNeeds approval")
+    expect(console.sessions.first).to_contain_text("run echo helloNeeds you")
     expect(console.prompt).to_be_focused()
 
-    for name in ("Reject", None, "Always allow", "Allow once"):
+    expect(console.button("Always echo *")).to_be_visible()
+    for name in ("Reject", None, "Always echo *", "Always allow", "Allow once"):
         page.keyboard.press("Shift+Tab")
         expect(console.button(name) if name else page.get_by_label("Reason for rejecting")).to_be_focused()
     page.keyboard.press("Enter")
@@ -90,10 +91,12 @@ def test_prompts_are_steered_queued_cancelled_held_and_resumed(console):
     console.send("mistake")
     console.send("now")
     console.button("Cancel: mistake").click()
-    expect(console.inbox).to_have_text(["QueuedlaterCancel", "SteernowCancel"])
+    expect(console.inbox).to_have_text(["GonemistakeCancel", "SteernowCancel", "QueuedlaterCancel"])
+    console.page.mouse.move(0, 0)
+    expect(console.inbox).to_have_text(["SteernowCancel", "QueuedlaterCancel"])
 
     console.button("Stop").click()
-    expect(console.inbox).to_have_text(["HeldlaterCancel", "HeldnowCancel"])
+    expect(console.inbox).to_have_text(["HeldnowCancel", "HeldlaterCancel"])
     console.button("Resume").click()
     expect(console.answers).to_have_text(["Working", "steered", "queued"])
     expect(console.prompts).to_have_text(["start", "now", "later"])

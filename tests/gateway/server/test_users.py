@@ -60,7 +60,7 @@ async def test_no_method_shows_or_changes_what_is_anothers(site, stage):
     before = await session.get()
 
     ids = {"permission.reply": request.id, "input.cancel": "msg_held", "session.create": "ses_one", "rpc.cancel": 1}
-    ids |= {"grant.revoke": grant.id, "session.fork": "ses_new"}
+    ids |= {"grant.revoke": grant.id, "session.fork": "ses_new", "permission.preview": request.id}
     values = {"text": "hi", "call_id": cut, "reply": "once", "input_id": "msg_one", "title": "mine"}
     values |= {"name": "go", "output": "paid", "before": "msg_one"}
     harmless = {

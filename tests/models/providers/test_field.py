@@ -95,6 +95,8 @@ async def test_ollamas_window_is_learnt_and_an_answer_to_a_cut_request_is_not_us
         (429, {"message": "Try again in 20ms"}, {}, ("rate_limit", 0.02, False)),
         (400, {}, {"x-should-retry": "true"}, ("server", None, False)),  # OpenAI's SDK, _base_client.py
         (500, {}, {"x-should-retry": "false"}, ("server", None, True)),
+        (429, {"message": "Request too large for x on tokens per min"}, {}, ("context_overflow", None, False)),
+        (403, {"message": "Your input was flagged"}, {}, ("invalid_request", None, False)),  # OpenRouter
         (None, {"code": "unsupported_parameter"}, {}, ("invalid_request", None, False)),
     ],
 )
@@ -164,7 +166,7 @@ async def test_names_that_providers_refuse_are_changed_and_changed_back():
     async with open_model("chat", call("find", **{outer: {inner: 1}})) as (model, provider):
         [made] = (await model.stream(request(tools=(ToolSpec("find", "", schema),)))).parts
     assert made.arguments == {"$filter": {"größe": 1}} and json.dumps(provider.requests[0].json).isascii()
-    assert "$filter" not in json.dumps(provider.requests[0].json)
+    assert '"$filter":' not in json.dumps(provider.requests[0].json)
 
 
 def test_schemas_are_mended_without_losing_a_property():

@@ -30,7 +30,7 @@ def set_held(change: Change, is_held: Callable[[Pending], bool]) -> None:
 
 
 def _admitted(change: Change, state: SessionState, data: events.PromptAdmitted) -> None:
-    pending = Pending(data.id, data.delivery, state.seq, data.held, data.synthetic, bool(data.metadata))
+    pending = Pending(data.id, data.delivery, state.seq, data.held, data.synthetic, bool(data.metadata or data.tools))
     state.pending_from = state.pending_from or state.seq
     change.admitted.append((pending, data))
     if data.at:

@@ -32,6 +32,7 @@ _STATUS_OF_WORDS = (
     (re.compile(r"invalid_|not_found|bad_?request|content_(filter|policy)|_policy"), 400),
     (re.compile(r"unsupported|not[_ ]supported|inspection|moderation|image_\w+|validation_?(error|exception)"), 400),
 )
+_OF_CONTENT = re.compile(r"flagged|moderation|sensitive.words|inappropriate|content.(filter|policy)|have been blocked")
 _OF_ONE_SAMPLE = re.compile(r"tool_use_failed|failed_generation|(output_parse|json_validate)_failed|malformed_function")
 _WAIT = re.compile(r'(?:retry_?delay"?: ?"|retry_after"?: ?|(?:retry|try again) (?:in|after) )((?:[\d.]++ ?[a-z]*+)++)')
 _UNIT_SECONDS = {"": 1, "s": 1, "sec": 1, "ms": 0.001, "mil": 0.001, "m": 60, "min": 60, "h": 3600, "hou": 3600}
@@ -81,7 +82,9 @@ def _kind(status: int, words: str) -> ModelErrorType:
     if status == 402 or (_QUOTA.search(words) and not _PASSING.search(words)):
         return "quota"
     if status == 429:
-        return "rate_limit"
+        return "context_overflow" if re.search(r"request too large|tokens must be reduced", words) else "rate_limit"
+    if status in (403, 500) and _OF_CONTENT.search(words):
+        return "invalid_request"
     if _OF_ONE_SAMPLE.search(words):
         return "server"
     if status == 413 or _OVERFLOW.search(words):

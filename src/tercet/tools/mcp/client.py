@@ -99,7 +99,7 @@ class Connection:
                 raise ToolError(f"{server} is unavailable, so the call did not run: {_explain(error)}") from None
             raise ToolInterrupted(f"{server} went away during the call") from None
         except MCPError as error:
-            raise ToolError(f"{server} answered with an error: {error.message}") from None
+            raise ToolError(f"{server} answered with an error: {error.message:.1000}") from None
         except ValueError:
             raise ToolError(f"{server} gave an answer that is not valid MCP. The call may have run.") from None
         parts = _result_parts(result)
@@ -181,6 +181,12 @@ def _result_parts(result: mcp.types.CallToolResult) -> list[str | Attachment]:
     return parts
 
 
+def _readable(block: object) -> object:
+    kind = block.get("type") if isinstance(block, dict) else type(block).__name__
+    is_known = kind in ("text", "image", "audio", "resource", "resource_link")
+    return block if is_known else {"type": "text", "text": f"[content of the type {kind!s:.40}, not shown]"}
+
+
 def _is_repeated(data: object, parts: list[str | Attachment]) -> bool:
     """The Python SDK wraps what is no object as `result`, and writes a list as a block for each item."""
     texts: list[object] = [part for part in parts if isinstance(part, str)]
@@ -223,6 +229,11 @@ async def _mending(
                 result = getattr(getattr(item, "message", None), "result", None)
                 if isinstance(result, dict) and isinstance(result.get("tools"), list) and "content" not in result:
                     result["tools"] = [each for tool in result["tools"] for each in usable(tool)]
+                elif isinstance(result, dict) and (
+                    isinstance(result.get("content"), list) or "structuredContent" in result
+                ):
+                    given = result.get("content")
+                    result["content"] = [_readable(each) for each in given] if isinstance(given, list) else []
                 await mended.send(item)
 
     with mended, to_client:

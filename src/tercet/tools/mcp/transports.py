@@ -70,7 +70,7 @@ async def over_http(server: "McpServer") -> AsyncIterator["TransportStreams"]:
         probe = response.request.headers.get("mcp-method") == "server/discover"
         if response.status_code in (401, 403, 429, 502, 503, 504) and not probe:
             raise Refusal(response.status_code)
-        if response.status_code == 400 and "mcp-session-id" in response.request.headers:
+        if response.status_code in (400, 410) and "mcp-session-id" in response.request.headers:
             # The specification says 404 for a session that is gone, and many servers say 400.
             assert isinstance(response.stream, httpx2.AsyncByteStream)
             response.stream = _BoundedBody(response.stream)

@@ -1,0 +1,52 @@
+// A session's subagents, as a tree.
+
+import { sessionLink } from "./address.js";
+import { byId, h, keyed, setText } from "./dom.js";
+import { statusName } from "./format.js";
+import { poll } from "./poll.js";
+
+const REFRESH_MS = 2000;
+const MAX_SESSIONS = 100;
+
+export function familyView(connection, titles, needs) {
+  let session = null;
+  const show = list(byId("family"));
+  const refresh = poll(connection, REFRESH_MS, async () => {
+    const asked = session;
+    const children = asked?.hasChildren ? await childrenOf(asked.id, { left: MAX_SESSIONS }) : [];
+    if (asked !== session) return;
+    show(children);
+    byId("family-section").hidden = !children.length;
+  });
+
+  async function childrenOf(parent, budget) {
+    if (budget.left <= 0) return [];
+    const { sessions } = await connection.call("session.list", { parent, limit: budget.left });
+    budget.left -= sessions.length;
+    for (const child of sessions.reverse()) child.children = await childrenOf(child.id, budget);
+    return sessions;
+  }
+
+  function list(parent) {
+    return keyed(parent, row, (child) => child.id);
+  }
+
+  function row({ id }) {
+    const [name, state, below] = [h("a.name", { href: sessionLink(id), dir: "auto" }), h("span.status.note"), h("ul")];
+    const showBelow = list(below);
+    const update = (child) => {
+      setText(name, (name.title = `${child.agent}: ${titles.of(child)}`));
+      setText(state, statusName(child.status, needs.sessions.has(id)));
+      state.dataset.status = child.status;
+      showBelow(child.children);
+    };
+    return { node: h("li", null, h("div.actor", null, name, state), below), update };
+  }
+
+  return (shown) => {
+    if (shown === session) return;
+    session = shown;
+    byId("family-section").hidden = true;
+    refresh();
+  };
+}

@@ -1,0 +1,1 @@
+"""Other people's protocols, each as a translation over `Sessions` with no state of its own."""

@@ -1,0 +1,206 @@
+"""`tercet acp`: the Agent Client Protocol's JSON-RPC, on standard input and output."""
+
+import itertools
+import logging
+import os
+import re
+import sys
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+import msgspec
+import orjson
+import trio
+from attrs import evolve
+
+from tercet.cli import process
+from tercet.cli.access import Place, Remote, open_place
+from tercet.cli.conversation import Wanted, open_session, take_up
+from tercet.cli.options import Options
+from tercet.cli.terminal import Writer
+from tercet.gateway.front_ends.acp import Block, Editor
+from tercet.gateway.front_ends.chats import parse
+from tercet.gateway.server.openrpc import version
+from tercet.schema.errors import InvalidParams, NotFound, TercetError, sole_error
+from tercet.schema.json import JsonObject
+from tercet.tools.mcp.server import McpServer
+
+MAX_LINE_BYTES = 32 * 2**20
+MAX_REQUESTS = 256
+_CODES = {"invalid_params": -32602, "limit_exceeded": -32602, "not_found": -32002}
+_CAPABILITIES = {
+    "loadSession": True,
+    "promptCapabilities": {"image": True, "embeddedContext": True},
+    "mcpCapabilities": {"http": True},
+}
+logger = logging.getLogger("tercet.tools")
+
+
+class _Pair(msgspec.Struct):
+    name: str
+    value: str
+
+
+class _Server(msgspec.Struct):
+    name: str
+    command: str | None = None
+    args: list[str] = []
+    env: list[_Pair] = []
+    url: str | None = None
+    headers: list[_Pair] = []
+
+
+class _Opening(msgspec.Struct, rename="camel"):
+    cwd: str
+    mcp_servers: list[_Server] = []
+    session_id: str | None = None
+
+
+class _Prompt(msgspec.Struct, rename="camel"):
+    session_id: str
+    prompt: list[Block] = []
+
+
+def acp(options: Options) -> int:
+    # Whatever a tool prints must not get among the messages.
+    sys.stdout.flush()
+    with os.fdopen(os.dup(1), "wb") as output:
+        os.dup2(2, 1)
+        return process.run(_Agent(options, os.fdopen(os.dup(0), "rb", buffering=0), output).run, options.loop)
+
+
+class _Agent:
+    """The store is opened for the first session, so that its agents can have the editor's MCP servers."""
+
+    def __init__(self, options: Options, input: BinaryIO, output: BinaryIO) -> None:
+        self._options, self._input, self._output = options, input, trio.wrap_file(output)
+        self._place: Place | None = None
+        self._servers: list[_Server] = []
+        self._editors: dict[str, Editor] = {}
+        self._unasked: dict[str, trio.CancelScope] = {}
+        """For each loaded session, the telling of the work that it had under way."""
+        self._answers: dict[object, trio.MemorySendChannel[Any]] = {}
+        self._ids, self._writing, self._opening = itertools.count(1), trio.StrictFIFOLock(), trio.Lock()
+        self._room, self._ended = trio.Semaphore(MAX_REQUESTS), trio.Event()
+
+    async def run(self) -> int:
+        async with trio.open_nursery() as self._holding:
+            async with trio.open_nursery() as self._nursery:
+                process.on_signals(lambda number: self._nursery.cancel_scope.cancel())
+                await self._read()
+                self._nursery.cancel_scope.relative_deadline = 0.5
+            self._ended.set()
+        return 0
+
+    async def _read(self) -> None:
+        pending = bytearray()
+        while chunk := await trio.to_thread.run_sync(self._input.read, 2**20, abandon_on_cancel=True):
+            pending += chunk
+            if b"\n" in chunk:
+                *lines, pending = pending.split(b"\n")
+                for line in filter(bytearray.strip, lines):
+                    await self._room.acquire()
+                    self._nursery.start_soon(self._take, bytes(line))
+            elif len(pending) > MAX_LINE_BYTES:
+                raise InvalidParams(f"the editor sent a message of more than {MAX_LINE_BYTES:,} bytes")
+
+    async def _take(self, line: bytes) -> None:
+        message: Any = None
+        with suppress(ValueError):
+            message = orjson.loads(line)
+        if not isinstance(message, dict):
+            await self._send({"id": None, "error": {"code": -32700, "message": "a line must be one JSON object"}})
+        elif "method" not in message:
+            if (waiting := self._answers.pop(str(message.get("id")), None)) is not None:
+                waiting.send_nowait(message.get("result"))
+        elif (reply := await self._reply(message["method"], message.get("params", {}))) and "id" in message:
+            await self._send({"id": message["id"], **reply})
+        self._room.release()
+
+    async def _reply(self, method: object, params: object) -> JsonObject:
+        try:
+            match method:
+                case "initialize":
+                    about = {"name": "tercet", "version": version()}
+                    return {"result": {"protocolVersion": 1, "agentCapabilities": _CAPABILITIES, "agentInfo": about}}
+                case "session/new" | "session/load":
+                    return {"result": await self._open(parse(params, _Opening, "params"), method == "session/load")}
+                case "session/prompt":
+                    asked = parse(params, _Prompt, "params")
+                    self._unasked.pop(asked.session_id, trio.CancelScope()).cancel()
+                    return {"result": {"stopReason": await self._editor(asked.session_id).prompt(asked.prompt)}}
+                case "session/cancel":
+                    await self._editor(parse(params, _Prompt, "params").session_id).session.interrupt()
+                    return {"result": {}}
+            return {"error": {"code": -32601, "message": f"there is no method {method!r:.60}"}}
+        except Exception as raised:
+            if not isinstance(error := sole_error(raised), TercetError):
+                raise
+            return {"error": {"code": _CODES.get(error.type, -32603), "message": str(error)}}
+
+    async def _open(self, given: _Opening, is_load: bool) -> JsonObject:
+        if is_load and given.session_id is None:
+            raise InvalidParams("`params.sessionId` is missing")
+        async with self._opening:
+            if self._place is None:
+                self._place, self._servers = await self._holding.start(self._hold, given), given.mcp_servers
+        if given.mcp_servers and (isinstance(self._place, Remote) or given.mcp_servers != self._servers):
+            logger.warning("The editor's MCP servers are not used: the agents were set up before this session")
+        options = evolve(self._options, directory=self._options.directory or given.cwd)
+        wanted = Wanted(given.session_id, must_exist=True) if is_load else Wanted(None)
+        handle, session = await open_session(
+            self._place, options, wanted, Writer(sys.stderr), directory=options.directory
+        )
+        editor = self._editors[handle.id] = Editor(
+            self._place.sessions, handle.id, session.directory, self._notify, self._ask
+        )
+        await take_up(self._place, handle.id)
+        if not is_load:
+            return {"sessionId": handle.id}
+        if turn := await editor.replay():
+            self._unasked.pop(handle.id, trio.CancelScope()).cancel()
+            scope = self._unasked[handle.id] = trio.CancelScope()
+
+            async def go_on() -> None:
+                with scope, suppress(TercetError):
+                    await editor.tell(turn)
+
+            self._nursery.start_soon(go_on)
+        return {}
+
+    async def _hold(self, given: _Opening, task_status: trio.TaskStatus[Place]) -> None:
+        options = evolve(self._options, more_tools=tuple(filter(None, map(_mcp_server, given.mcp_servers))))
+        async with open_place(options, executes=True, creates=True) as place:
+            task_status.started(place)
+            await self._ended.wait()
+
+    def _editor(self, id: str) -> Editor:
+        if id not in self._editors:
+            raise NotFound(f"the session {id!r:.130} is not open: load it first")
+        return self._editors[id]
+
+    async def _notify(self, method: str, params: JsonObject) -> None:
+        await self._send({"method": method, "params": params})
+
+    async def _ask(self, method: str, params: JsonObject) -> Any:
+        id = next(self._ids)
+        self._answers[str(id)], answer = trio.open_memory_channel[Any](1)
+        await self._send({"id": id, "method": method, "params": params})
+        return await answer.receive()
+
+    async def _send(self, message: JsonObject) -> None:
+        async with self._writing:
+            with suppress(BrokenPipeError), trio.CancelScope(shield=True):
+                await self._output.write(orjson.dumps({"jsonrpc": "2.0", **message}) + b"\n")
+                await self._output.flush()
+
+
+def _mcp_server(given: _Server) -> McpServer | None:
+    name = re.sub(r"^(?=[^A-Za-z]|$)", "mcp", re.sub(r"[^A-Za-z0-9_-]", "_", given.name))[:32]
+    env, headers = ({each.name: each.value for each in pairs} for pairs in (given.env, given.headers))
+    try:
+        command = None if given.command is None else [given.command, *given.args]
+        return McpServer(name, command=command, url=given.url, env=env, headers=headers)
+    except InvalidParams as error:
+        logger.warning("One of the editor's MCP servers is left out: %s", error)
+        return None

@@ -1,0 +1,132 @@
+"""What a session needs a person for, as it is put to them in a terminal, and what their answer does."""
+
+import contextlib
+from typing import TypeAlias
+
+import orjson
+from attrs import evolve, frozen
+
+from tercet.cli.narrator import exact_arguments, show_request, spelled_out
+from tercet.cli.terminal import Style, Writer, one_line
+from tercet.schema.api import Sessions
+from tercet.schema.errors import Conflict, InvalidParams, TercetError
+from tercet.schema.json import Json
+from tercet.schema.values import PermissionRequest, Preview, Wait
+
+_LINE_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
+
+
+@frozen
+class Approval:
+    request: PermissionRequest
+    preview: Preview
+
+    @classmethod
+    async def of(cls, sessions: Sessions, request: PermissionRequest) -> "Approval":
+        # An older server has no previews.
+        with contextlib.suppress(TercetError):
+            return cls(request, await sessions.preview_permission(request.id))
+        return cls(request, Preview())
+
+    @property
+    def question(self) -> str:
+        return f"Allow {one_line(self.request.tool, 30)}?"
+
+    @property
+    def choices(self) -> str:
+        always, family = "a always · " * (not self.request.once_only), "f family · " * bool(self.preview.family)
+        return f"y yes · {always}{family}n no · or a reason not to"
+
+    def show(self, out: Writer) -> None:
+        request, preview = self.request, self.preview
+        others = {name: value for name, value in request.arguments.items() if name not in ("old", "new", "content")}
+        show_request(out, evolve(request, arguments=others) if preview.diff else request)
+        if preview.replaces:
+            out.line((f"    This replaces the whole file{', which is not shown' * (preview.old is None)}.", "yellow"))
+        for line in (preview.diff or "").split("\n") if preview.diff else ():
+            out.line((f"    {spelled_out(line)}", _LINE_STYLES.get(line[:1], "dim")))
+        if preview.covers:
+            exact = (
+                f"every call of {request.tool}" if preview.covers == ("*",) else f"exactly {_listed(preview.covers)}"
+            )
+            out.line((f"  a allows {exact} in this directory from now on.", "dim"))
+        if preview.family:
+            out.line((f"  f allows {_listed(preview.family)} there, where * is any arguments.", "dim"))
+
+    async def answer(self, sessions: Sessions, typed: str) -> None:
+        """Anything but a key rejects the call, and tells the model why. The first reply wins."""
+        key, id = typed.strip().lower(), self.request.id
+        with contextlib.suppress(Conflict):
+            if key in ("f", "family"):
+                await sessions.reply_permission(id, "always", family=True)
+            elif key in ("y", "yes", "a", "always"):
+                await sessions.reply_permission(
+                    id, "always" if key[0] == "a" and not self.request.once_only else "once"
+                )
+            else:
+                await sessions.reply_permission(id, "reject", message=None if key in ("n", "no") else typed)
+
+
+@frozen
+class Question:
+    wait: Wait
+    question, choices = "Your answer?", "text, or JSON after ="
+
+    def show(self, out: Writer) -> None:
+        asked = self.wait.request
+        out.line((f"? {one_line(self.wait.tool, 200)} asks", "yellow"))
+        out.line("    " + (asked if isinstance(asked, str) else orjson.dumps(asked or self.wait.arguments).decode()))
+
+    async def answer(self, sessions: Sessions, typed: str) -> None:
+        value: Json = typed
+        try:
+            value = orjson.loads(typed[1:]) if typed.startswith("=") else typed
+        except ValueError as error:
+            raise InvalidParams(f"what follows = is not JSON: {error}") from None
+        await sessions.session(self.wait.session_id).signal(self.wait.name or "", value)
+
+
+@frozen
+class Doubt:
+    wait: Wait
+    question, choices = "Did it happen?", "y it did · n it did not · r run it again under the same key"
+
+    def show(self, out: Writer) -> None:
+        out.line(
+            (f"? {one_line(self.wait.tool, 200)} has an unknown outcome", "yellow"),
+            (f"  {one_line(str(self.wait.request), 300)}", "dim"),
+        )
+        for line in exact_arguments(self.wait.arguments):
+            out.line(f"    {line}")
+
+    async def answer(self, sessions: Sessions, typed: str) -> None:
+        key, _, detail = typed.strip().partition(" ")
+        session, id = sessions.session(self.wait.session_id), self.wait.call_id
+        with contextlib.suppress(Conflict):
+            if key.lower() in ("y", "yes"):
+                await session.resolve_call(id, output=detail or "The user confirms that this took effect.")
+            elif key.lower() in ("n", "no"):
+                await session.resolve_call(id, error=detail or "The user confirms that this took no effect.")
+            elif key.lower() in ("r", "retry"):
+                await session.resolve_call(id, retry=True)
+            else:
+                raise InvalidParams("answer y or n, with any details after it, or r")
+
+
+Need: TypeAlias = Approval | Question | Doubt
+
+
+async def first_need(sessions: Sessions, session_id: str, shown: Need | None) -> Need | None:
+    """`shown` itself, if that is still the one."""
+    for request in await sessions.permission_requests(session_id, limit=1):
+        return (
+            shown if isinstance(shown, Approval) and shown.request == request else await Approval.of(sessions, request)
+        )
+    for wait in await sessions.waits(session_id):
+        if wait.kind == "unknown" or (wait.kind == "signal" and (wait.from_user or wait.request is not None)):
+            return Doubt(wait) if wait.kind == "unknown" else Question(wait)
+    return None
+
+
+def _listed(names: tuple[str, ...]) -> str:
+    return " and ".join(f"`{spelled_out(name)}`" for name in names)
