@@ -40,16 +40,21 @@ class Hub(Generic[F]):
 
     @contextmanager
     def following(self, follower: F) -> Iterator[None]:
-        if self._closed:
-            raise Unavailable("the runtime has stopped")
-        followers = self.followers.setdefault(follower.key, {})
-        followers[follower] = None
+        self.add(follower)
         try:
             yield
         finally:
-            del followers[follower]
-            if not followers:
-                del self.followers[follower.key]
+            self.remove(follower)
+
+    def add(self, follower: F) -> None:
+        if self._closed:
+            raise Unavailable("the runtime has stopped")
+        self.followers.setdefault(follower.key, {})[follower] = None
+
+    def remove(self, follower: F) -> None:
+        del (followers := self.followers[follower.key])[follower]
+        if not followers:
+            del self.followers[follower.key]
 
     def missed(self) -> None:
         for followers in self.followers.values():

@@ -16,10 +16,12 @@ class Peer:
     name: str
     title: str
     packages: tuple[str, ...]
+    shares: str = ""
+    """The peer whose environment it uses."""
 
     @property
     def home(self) -> Path:
-        return user_cache_path("tercet-peers") / self.name
+        return user_cache_path("tercet-peers") / (self.shares or self.name)
 
     @property
     def python(self) -> str:
@@ -45,9 +47,16 @@ class Peer:
         return [f"{name} {found.version}" for name in self.packages for found in distributions(name=name, path=path)]
 
 
+PI_DURABLE = Peer("pi_durable", "pi-durable", ("pi-durable-python",))
 AGENT_PEERS = (
     Peer("langgraph", "LangGraph", ("langgraph", "langgraph-checkpoint-sqlite")),
     Peer("dbos", "DBOS", ("dbos",)),
     Peer("openai_agents", "OpenAI Agents SDK", ("openai-agents",)),
+    PI_DURABLE,
 )
+STREAMING_PEERS = (
+    Peer("langgraph_http", "LangGraph", ("langgraph", "langgraph-checkpoint-sqlite", "langchain-openai")),
+    Peer("openai_agents_http", "OpenAI Agents SDK", ("openai-agents",), "openai_agents"),
+)
+DBOS_STEPS = Peer("dbos_steps", "DBOS", ("dbos",), "dbos")
 PYKKA = Peer("pykka", "Pykka", ("pykka",))

@@ -87,7 +87,7 @@ def _conditions(results: Results, peers: Sequence[Peer], scratch: Path) -> str:
         f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, {', '.join(ours)}.",
     ]
     if peers:
-        facts.append(f"Peers: {', '.join(each for peer in peers for each in peer.versions())}.")
+        facts.append(f"Peers: {', '.join(dict.fromkeys(each for peer in peers for each in peer.versions()))}.")
     return "\n".join(f"- {fact}" for fact in facts)
 
 

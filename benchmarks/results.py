@@ -4,14 +4,14 @@ from statistics import median
 
 from attrs import field, frozen
 
-from benchmarks.environments import AGENT_PEERS, PYKKA
+from benchmarks.environments import AGENT_PEERS, DBOS_STEPS, PYKKA, STREAMING_PEERS
 from benchmarks.rows import Round, Sizes
 
 TITLES = {
     "tercet": "Tercet",
     "floor": "Bare SQLite commits",
     "channel": "Raw Trio channel",
-    **{peer.name: peer.title for peer in (*AGENT_PEERS, PYKKA)},
+    **{peer.name: peer.title for peer in (*AGENT_PEERS, *STREAMING_PEERS, DBOS_STEPS, PYKKA)},
 }
 
 
@@ -31,9 +31,9 @@ class Results:
         return list(self.rounds[row][0])
 
     def peers(self, row: str, figure: str) -> dict[str, float]:
-        """The medians of the agent libraries that ran, by title."""
-        present = [peer for peer in AGENT_PEERS if peer.name in self.subjects(row)]
-        return {peer.title: self.median(row, peer.name, figure) for peer in present}
+        """The medians of the peers that ran, by title."""
+        present = [name for name in self.subjects(row) if name not in ("tercet", "floor")]
+        return {TITLES[name]: self.median(row, name, figure) for name in present}
 
     def shape(self, row: str) -> str:
         if row == "single":

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from attrs import frozen
 
-from benchmarks.environments import AGENT_PEERS, PYKKA, Peer
+from benchmarks.environments import AGENT_PEERS, DBOS_STEPS, PYKKA, STREAMING_PEERS, Peer
 from benchmarks.launch import Launcher
 from benchmarks.workload import Figures
 
@@ -15,6 +15,8 @@ Round: TypeAlias = dict[str, Figures]
 """Figures by subject."""
 
 BUILD_TIMEOUT_SECONDS = 1200
+LOADS = {"queued": 1, "subscribers": 1, "children": 10, "signals": 1, "schedules": 10}
+"""What `Sizes.many_things` is divided by, to stay within the limit of each."""
 
 
 @frozen
@@ -22,7 +24,7 @@ class Sizes:
     single_turns: int = 50
     many_sessions: int = 100
     many_turns: int = 5
-    long_turns: int = 500
+    long_turns: int = 5000
     idle_sessions: int = 100_000
     cut_sessions: int = 1000
     streams: int = 1000
@@ -34,9 +36,14 @@ class Sizes:
     idle_seconds: float = 10
     forked_turns: int = 5000
     searched_messages: int = 100_000
+    long_history: int = 500
+    streamed_turns: int = 5
+    steps: int = 500
+    many_things: int = 1000
+    frame_bytes: int = 16 * 2**20
 
 
-TINY = Sizes(3, 4, 2, 20, 10, 10, 4, 3, 0.01, 10, 100, 10, 0.05, 20, 1000)
+TINY = Sizes(3, 4, 2, 20, 10, 10, 4, 3, 0.01, 10, 100, 10, 0.05, 20, 1000, 12, 1, 10, 100, 2**16)
 
 
 class Bench:
@@ -51,6 +58,24 @@ class Bench:
 
     def growth(self) -> Round:
         return {"tercet": self._probe("growth", turns=self._sizes.long_turns)}
+
+    def served(self) -> Round:
+        return self._stream(10)
+
+    def served_long(self) -> Round:
+        return self._stream(self._sizes.long_history)
+
+    def steps(self) -> Round:
+        steps = self._sizes.steps
+        return {"tercet": self._probe("steps", steps=steps), **self._on_peers((DBOS_STEPS,), steps=steps)}
+
+    def scale(self) -> Round:
+        return {
+            load: self._probe("scale", load=load, count=self._sizes.many_things // by) for load, by in LOADS.items()
+        }
+
+    def frames(self) -> Round:
+        return {"tercet": self._probe("frames", frame_bytes=self._sizes.frame_bytes)}
 
     def websocket(self) -> Round:
         shape = {"sessions": self._sizes.many_sessions, "turns": self._sizes.many_turns}
@@ -145,6 +170,10 @@ class Bench:
         floor = self._probe("floor", turns=total, commits=commits, bytes_each=round(ours["bytes"] * total / commits))
         return {"tercet": ours, "floor": floor, **self._on_peers(AGENT_PEERS, sessions=sessions, turns=turns)}
 
+    def _stream(self, history: int) -> Round:
+        shape = {"history": history, "turns": self._sizes.streamed_turns}
+        return {"tercet": self._probe("served", **shape), **self._on_peers(STREAMING_PEERS, **shape)}
+
     def _recover(self, sessions: int) -> Figures:
         directory = self._launcher.new_directory()
         self._probe("recovery", stage="cut", directory=directory, sessions=sessions, dies=True)
@@ -168,6 +197,11 @@ ROWS = {
     "single": Row(Bench.single, AGENT_PEERS),
     "many": Row(Bench.many, AGENT_PEERS),
     "growth": Row(Bench.growth),
+    "served": Row(Bench.served, STREAMING_PEERS),
+    "served-long": Row(Bench.served_long, STREAMING_PEERS),
+    "steps": Row(Bench.steps, (DBOS_STEPS,)),
+    "scale": Row(Bench.scale),
+    "frames": Row(Bench.frames),
     "websocket": Row(Bench.websocket),
     "asyncio": Row(Bench.asyncio),
     "owners": Row(Bench.owners),

@@ -5,7 +5,9 @@ from functools import partial
 
 from attrs import frozen
 
+from benchmarks.environments import PI_DURABLE
 from benchmarks.results import Results, duration, megabytes, number, times
+from benchmarks.rows import LOADS
 
 
 @frozen
@@ -23,12 +25,12 @@ def judge(results: Results) -> list[Verdict]:
 
 def _single(results: Results) -> Iterator[Verdict]:
     yield _lead(results, "single", 3)
-    yield _lowest(results, "Launch to first answer", "single", "launch_seconds", duration)
+    yield from _footprint(results, "Launch to first answer", "launch_seconds", duration, 1.2)
+    yield from _footprint(results, "Peak memory, 1 session", "megabytes", megabytes, 1.3)
 
 
 def _many(results: Results) -> Iterator[Verdict]:
-    yield _lead(results, "many", 12)
-    yield _lowest(results, f"Peak memory, {results.sizes.many_sessions} sessions", "many", "megabytes", megabytes)
+    yield _lead(results, "many", 15)
 
 
 def _growth(results: Results) -> Iterator[Verdict]:
@@ -38,8 +40,39 @@ def _growth(results: Results) -> Iterator[Verdict]:
     yield Verdict(f"Turn {turns} against turn 10", result, f"at most {times(1.3)}", late <= 1.3 * early)
     early, late = figure("early_bytes"), figure("late_bytes")
     result = f"{number(early)} up to turn {turns // 2}, {number(late)} from there to {turns}"
-    held = max(early, late) <= 4096 and late <= 1.1 * early
-    yield Verdict("SQLite bytes a turn", result, "at most 4,096, and linear", held)
+    held = max(early, late) <= 2000 and late <= 1.1 * early
+    yield Verdict("SQLite bytes a turn", result, "at most 2,000, and linear", held)
+
+
+def _served(results: Results, row: str) -> Iterator[Verdict]:
+    ours, peers = results.median(row, "tercet", "cpu_seconds"), results.peers(row, "cpu_seconds")
+    history = 10 if row == "served" else results.sizes.long_history
+    others = "".join(f"; {title} {duration(seconds)}" for title, seconds in peers.items())
+    result = f"{duration(ours)} (its client {duration(results.median(row, 'tercet', 'client_seconds'))}){others}"
+    held = ours <= min(peers.values()) / 5 if peers else None
+    yield Verdict(f"CPU for a streamed turn, after {history} turns", result, "a fifth of the better peer's", held)
+
+
+def _steps(results: Results) -> Iterator[Verdict]:
+    ours, peers = results.median("steps", "tercet", "rate"), results.peers("steps", "rate")
+    result = number(ours) + "".join(f"; {title} {number(rate)}" for title, rate in peers.items())
+    yield Verdict("Durable steps a second", result, "ahead of DBOS", ours > max(peers.values()) if peers else None)
+
+
+def _scale(results: Results) -> Iterator[Verdict]:
+    names = {"queued": "queued prompts, each with a `wait`", "signals": "pending signals"}
+    for load, by in LOADS.items():
+        count = results.sizes.many_things // by
+        many, few = (results.median("scale", load, figure) for figure in ("seconds", "few_seconds"))
+        measure = f"{count:,} {names.get(load, load)}, against {count // 10:,}"
+        result = f"{times(many / few)} ({duration(many)} against {duration(few)})"
+        yield Verdict(measure, result, f"at most {times(12)}", many <= 12 * few)
+
+
+def _frames(results: Results) -> Iterator[Verdict]:
+    alone, beside, worst = (results.median("frames", "tercet", f"{x}_seconds") for x in ("alone", "beside", "worst"))
+    result = f"p99 {duration(beside)} against {duration(alone)}; the worst {duration(worst)}"
+    yield Verdict("Others' delay beside 16 MiB frames", result, f"within {times(3)} their p99", worst <= 3 * alone)
 
 
 def _websocket(results: Results) -> Iterator[Verdict]:
@@ -141,18 +174,30 @@ def _lead(results: Results, row: str, factor: float) -> Verdict:
     return Verdict(results.shape(row), result, target, ours >= factor * peers[title])
 
 
-def _lowest(results: Results, measure: str, row: str, figure: str, write: Callable[[float], str]) -> Verdict:
-    ours, peers, target = results.median(row, "tercet", figure), results.peers(row, figure), "below every peer"
+def _footprint(
+    results: Results, measure: str, figure: str, write: Callable[[float], str], most: float
+) -> Iterator[Verdict]:
+    ours, peers = results.median("single", "tercet", figure), results.peers("single", figure)
+    target = f"at most {times(most)} {PI_DURABLE.title}'s, and below the others'"
     if not peers:
-        return Verdict(measure, write(ours), target, None)
-    title = min(peers, key=peers.__getitem__)
-    return Verdict(measure, f"{write(ours)} (best peer: {title}, {write(peers[title])})", target, ours < peers[title])
+        yield Verdict(measure, write(ours), target, None)
+        return
+    nearest = peers.pop(PI_DURABLE.title)
+    result = (
+        f"{times(ours / nearest)} ({write(ours)} against {write(nearest)}; the next is {write(min(peers.values()))})"
+    )
+    yield Verdict(measure, result, target, ours <= most * nearest and ours < min(peers.values()))
 
 
 _RULES: dict[str, Callable[[Results], Iterator[Verdict]]] = {
     "single": _single,
     "many": _many,
     "growth": _growth,
+    "served": partial(_served, row="served"),
+    "served-long": partial(_served, row="served-long"),
+    "steps": _steps,
+    "scale": _scale,
+    "frames": _frames,
     "websocket": _websocket,
     "asyncio": _asyncio,
     "owners": _owners,

@@ -65,3 +65,17 @@ def report(figures: Mapping[str, float]) -> None:
 def report_and_die(figures: Mapping[str, float]) -> None:
     report(figures)
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def earlier_turns(turns: int) -> list[dict[str, Any]]:
+    """As Chat Completions messages."""
+    messages: list[dict[str, Any]] = []
+    for number in range(turns):
+        function = {"name": "perform", "arguments": json.dumps({"task": prompt(number)})}
+        messages += [
+            {"role": "user", "content": prompt(number)},
+            {"role": "assistant", "tool_calls": [{"id": f"old_{number}", "type": "function", "function": function}]},
+            {"role": "tool", "tool_call_id": f"old_{number}", "content": result_of(prompt(number))},
+            {"role": "assistant", "content": ANSWER},
+        ]
+    return messages

@@ -10,8 +10,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 HALVES = (
-    ("single", "many", "growth", "websocket", "streams", "parked", "fork", "search"),
-    ("asyncio", "owners", "restart", "recovery", "timers", "state", "actors"),
+    ("single", "many", "growth", "websocket", "streams", "parked", "fork", "search", "served", "steps"),
+    ("asyncio", "owners", "restart", "recovery", "timers", "state", "actors", "scale", "frames"),
 )
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
@@ -39,8 +39,8 @@ def test_every_row_does_its_work_at_a_tiny_size(tmp_path):
     assert figures["streams"]["tercet"]["deltas"] == 12
     assert list(figures["actors"]) == ["tercet", "channel"]
     text = "".join(tables)
-    assert text.count("| not judged") == 4
-    assert text.count("| held") + text.count("| **missed**") == 18
+    assert text.count("| not judged") == 6
+    assert text.count("| held") + text.count("| **missed**") == 24
     assert not list(tmp_path.glob("bench-*"))
 
 

@@ -92,6 +92,8 @@ def test_the_client_loads_no_store():
 
 def test_the_embedded_runtime_loads_nothing_that_it_may_not_need():
     heavy = {"httpx2", "mcp", "psycopg", "rich", "click", "prometheus_client", "trio_websocket", "opentelemetry"}
+    own = ("tools.builtin", "tools.mcp.server", "workspace.wire", "runtime.forks", "actors.storage.upkeep.check")
+    heavy |= {f"tercet.{name}" for name in own}
     assert not heavy & loaded_after("tercet.open_runtime, tercet.Agent, tercet.tool")
 
 

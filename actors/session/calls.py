@@ -80,10 +80,10 @@ class Calls:
         if call.entries:
             await store.patiently(partial(entries.read, store, state))
         prompt = await latest_prompt(self._services, self._history, state)
-        return Run(self._services, state, call, entries.items, self._record, prompt)
+        return Run(self._services, state, call, entries, self._record, prompt)
 
     async def _record(self, step: StepNews) -> bool:
-        if isinstance(step, events.ToolStepStarted) and not self.may_start_steps:
+        if not isinstance(step, events.ToolStepEnded) and not self.may_start_steps:
             return False
         self._steps.append(step)
         self._on_news()

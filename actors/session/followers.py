@@ -19,6 +19,7 @@ from tercet.actors.session.machine.outcome import COMPACTION_ENDS, ending
 from tercet.actors.storage import queries
 from tercet.actors.storage.store import Store
 from tercet.schema import events
+from tercet.schema.errors import TercetError
 from tercet.schema.events import Record
 from tercet.schema.values import Delta, DeltaKind, Progress, Synced
 
@@ -42,6 +43,26 @@ class Watch(Follower):
 
     def progressed(self, progress: Progress) -> None:
         pass
+
+
+class QueueWatch(Watch):
+    """One for all who wait for a session's unpromoted inputs. A commit wakes only those whose input it has changed."""
+
+    def __init__(self, session_id: str) -> None:
+        super().__init__(session_id)
+        self.inputs = Hub[Follower]()
+
+    def committed(self, change: Change, records: list[Record]) -> None:
+        for pending, _, _ in change.inputs:
+            for follower in self.inputs.followers.get(pending.id, ()):
+                follower.missed()
+
+    def missed(self) -> None:
+        self.inputs.missed()
+
+    def end(self, error: TercetError) -> None:
+        for input_id in self.inputs.followers:
+            self.inputs.end(input_id, error)
 
 
 class Subscription(Follower):
@@ -165,6 +186,18 @@ class SessionHub(Hub[Watch | Subscription]):
         super().__init__()
         self.live: dict[str, LiveStep] = {}
         """The step that each session is streaming in this process."""
+        self._queues: dict[str, QueueWatch] = {}
+
+    @contextmanager
+    def following_input(self, session_id: str, input_id: str) -> Iterator[Follower]:
+        self.add(queue := self._queues.get(session_id) or QueueWatch(session_id))
+        self._queues[session_id] = queue
+        try:
+            with queue.inputs.following(follower := Follower(input_id)):
+                yield follower
+        finally:
+            if not queue.inputs.followers:
+                self.remove(self._queues.pop(session_id))
 
     def committed(self, change: Change, records: list[Record]) -> None:
         state = change.state

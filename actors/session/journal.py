@@ -8,12 +8,13 @@ none asks exactly what the log holds, as when a request quotes the time, the nam
 import hashlib
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import trio
 from attrs import define, evolve, field
 
-from tercet.actors.session.machine.commands import Ending, StepNews
+from tercet.actors.session.machine.commands import Ending, StepNews, TakeSignal
 from tercet.actors.session.machine.state import OpenCall, SessionState
 from tercet.actors.session.services import Services
 from tercet.actors.storage import queries
@@ -111,12 +112,13 @@ class Run:
         services: Services,
         state: SessionState,
         call: OpenCall,
-        logged: Sequence[Entry],
+        entries: Entries,
         record: Recorder,
         prompt: events.PromptAdmitted | None,
     ) -> None:
         self._services, self._state, self._call = services, state, call
-        self._logged, self._record, self._prompt = logged, record, prompt
+        self._entries, self._record, self._prompt = entries, record, prompt
+        self._kept, self._is_taking = Counter[str | None](kept.name for kept in state.signals), False
         self._next = self._children = 0
         self._occurrences = Counter[str]()
         self._running: dict[int, str] = {}
@@ -162,6 +164,8 @@ class Run:
         data = parking.data
         if (index := await self._take_turn(_label(data.kind, data.name), _details(data))) is None:
             return None
+        if self._entry(index) is None and data.kind == "signal" and self._kept[data.name] > 0 and not self._running:
+            await self._take_kept(parking)
         if entry := self._entry(index):
             return Woken(entry.reason, entry.value)
         await self._finish(parking)
@@ -198,12 +202,29 @@ class Run:
         self._changed.unpark_all()
         return self._ending
 
+    async def _take_kept(self, parking: Parking) -> None:
+        """Only the log says whether that worked. Until it has, the body's other tasks cannot know their places."""
+        self._kept[parking.data.name] -= 1
+        self._is_taking, store = True, self._services.store
+        try:
+            await self._record(TakeSignal(self._call.id, parking))
+            await store.patiently(partial(self._entries.read, store, self._state))
+        except BaseException:
+            self._ending = self._ending or events.ToolPaused(self._call.id)
+            raise
+        finally:
+            self._is_taking = False
+            self._changed.unpark_all()
+
     def _entry(self, index: int) -> Entry | None:
-        return self._logged[index] if index < len(self._logged) else None
+        return self._entries.items[index] if index < len(self._entries.items) else None
 
     async def _take_turn(self, label: str, details: Sequence[object] = ()) -> int | None:
         deadline, seen = trio.current_time() + TURN_SECONDS, self._next
-        while self._ending is None and (entry := self._entry(self._next)):
+        while self._ending is None and ((entry := self._entry(self._next)) or self._is_taking):
+            if entry is None:
+                await self._changed.park()
+                continue
             if (entry.label, entry.details) == (label, list(details)):
                 break
             if self._running or self._next != seen:

@@ -9,7 +9,8 @@ from attrs import frozen
 from tercet.actors.session.machine.state import Head, Summary
 from tercet.actors.storage import queries
 from tercet.actors.storage.engines.database import Row, Sql, SqlValue, one
-from tercet.actors.storage.queries import page_of, read_head, reading
+from tercet.actors.storage.pages import PAGE_BYTES, page_of
+from tercet.actors.storage.queries import read_head, reading
 from tercet.schema import codec, events
 from tercet.schema.errors import Damaged, NotFound
 from tercet.schema.json import Json, JsonObject
@@ -84,7 +85,7 @@ def waits(sql: Sql, wanted: WaitFilter, kind: WaitKind | None) -> Listing[Wait]:
             shown = (wait.kind, wait.name, orjson.loads(text).get("request"), wait.until, wait.from_user)
             found.append(Wait(session_id, call_id, state.part(call_id).name, arguments, *shown))
             size += len(orjson.dumps(arguments))
-        if size > queries.PAGE_BYTES and row is not rows[-1]:
+        if size > PAGE_BYTES and row is not rows[-1]:
             return Listing.of(found, _cursor(row))
     return Listing.of(found, _cursor(rows[-1]) if more else None)
 

@@ -164,6 +164,12 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
         "CREATE TABLE unindexed (session_id {key} PRIMARY KEY, after_seq BIGINT NOT NULL) {clustered}",
         "INSERT INTO unindexed (session_id, after_seq) SELECT id, 0 FROM session",
     ),
+    "20261230030000_compact_rows": (
+        "ALTER TABLE event ADD COLUMN micros BIGINT",
+        "ALTER TABLE message ADD COLUMN through_seq BIGINT",
+        "ALTER TABLE message ADD COLUMN model TEXT",
+        "ALTER TABLE message ADD COLUMN cost TEXT",
+    ),
 }
 
 

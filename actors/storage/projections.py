@@ -9,16 +9,15 @@ from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.outcome import ending
 from tercet.actors.session.machine.sends import Sends
 from tercet.actors.session.machine.state import Head, Pending
-from tercet.actors.storage import blobs, file_changes
+from tercet.actors.storage import blobs, event_rows, file_changes, transcript
 from tercet.actors.storage.engines.database import Sql, SqlValue, insert
 from tercet.actors.storage.search.index import FOLLOWED
-from tercet.schema import codec, events
+from tercet.schema import codec
 from tercet.schema.calls import FileChange
 from tercet.schema.events import Record
 
 PROJECTIONS = ("session_input", "message", "permission", "wait", "signal")
 SESSION_TABLES = ("event", *PROJECTIONS, "tool_output", "blob_use", "file_change", "unindexed")
-_WITH_FILES = (events.PromptAdmitted.tag, events.ToolSucceeded.tag, events.MessageCopied.tag)
 _SESSION = "INSERT INTO session (id, created_at, status, seq, owner, state, owned_by, parent_id)"
 INPUT_COLUMNS = "admitted_seq, id, delivery, synthetic, state, promoted_seq, has_metadata, due_seq"
 _INPUT = f"INSERT INTO session_input (session_id, {INPUT_COLUMNS})"
@@ -57,24 +56,11 @@ class Rows:
         ]
         found: blobs.Blobs = {}
         messages = [
-            (id, seq, message.id, None, blobs.take_out(encode(message), found))
+            transcript.row_of(id, message, change.message_ends.get(seq), found)
             for seq, message in change.messages.items()
         ]
-
         for record, (_, _, _, data) in zip(records, change.events, strict=True):
-            self.events.append(
-                (
-                    id,
-                    record.seq,
-                    record.id,
-                    record.tag,
-                    record.version,
-                    record.time,
-                    ending(data),
-                    blobs.take_out(record.data, found) if record.tag in _WITH_FILES else record.data,
-                    record.checksum(),
-                )
-            )
+            self.events.append(event_rows.row_of(record, ending(data), found))
             if record.tag in FOLLOWED:
                 self.unindexed.setdefault(id, record.seq - 1)
         if found:
@@ -90,8 +76,8 @@ class Rows:
             state.owned_by,
             state.parent_id,
         )
-        for row in messages:
-            self.messages[id, row[1]] = row
+        for seq, row in zip(change.messages, messages, strict=True):
+            self.messages[id, seq] = row
         for pending, _ in change.admitted:
             self.new_inputs[id, pending.admitted_seq] = _input(id, pending, "held" if pending.held else "pending", None)
         for pending, input_state, promoted_seq in change.inputs:
@@ -99,8 +85,7 @@ class Rows:
             inputs = self.new_inputs if key in self.new_inputs else self.inputs
             inputs[key] = _input(id, pending, input_state, promoted_seq)
             if promoted_seq is not None:
-                # A user message is its input's admission, so the prompt is stored once.
-                self.messages[id, promoted_seq] = (id, promoted_seq, None, pending.admitted_seq, None)
+                self.messages[id, promoted_seq] = transcript.row_for(id, promoted_seq, None, pending.admitted_seq)
         if change.copied or change.reverted or change.file_changes:
             self._add_history(change)
         for seq, permission_id, time in change.asked:
@@ -121,7 +106,7 @@ class Rows:
     def _add_history(self, change: Change) -> None:
         id = change.state.id
         for seq, message_id in change.copied:
-            self.messages[id, seq] = (id, seq, message_id, seq, None)
+            self.messages[id, seq] = transcript.row_for(id, seq, message_id, seq)
         for seqs in change.reverted:
             self.reverted.append((id, seqs.start, seqs.stop))
             for seq in seqs:
@@ -139,7 +124,7 @@ class Rows:
             "ON CONFLICT (id) DO UPDATE SET "
             "status = excluded.status, seq = excluded.seq, owner = excluded.owner, state = excluded.state",
         )
-        insert(sql, "INSERT INTO event (session_id, seq, id, type, version, time, ending, data, checksum)", self.events)
+        insert(sql, event_rows.INSERT, self.events)
         insert(sql, _INPUT, sorted(self.new_inputs.values(), key=itemgetter(2)))
         insert(
             sql,
@@ -148,12 +133,7 @@ class Rows:
             "ON CONFLICT (session_id, admitted_seq) DO UPDATE SET "
             "state = excluded.state, promoted_seq = excluded.promoted_seq, due_seq = excluded.due_seq",
         )
-        insert(
-            sql,
-            "INSERT INTO message (session_id, seq, id, admitted_seq, data)",
-            list(self.messages.values()),
-            "ON CONFLICT (session_id, seq) DO UPDATE SET data = excluded.data",
-        )
+        insert(sql, transcript.INSERT, list(self.messages.values()), transcript.OR_UPDATE)
         insert(sql, "INSERT INTO permission (id, session_id, seq, asked_at)", self.permissions)
         for permission_id, reply in self.replies:
             sql.execute("UPDATE permission SET reply = ? WHERE id = ?", (reply, permission_id))

@@ -1,20 +1,20 @@
 """Reads of sessions and their projections. Each is indexed, and each page is bounded in rows and in bytes."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import orjson
-from attrs import evolve
 
 from tercet.actors.session.machine import outcome, sends
-from tercet.actors.session.machine.fold import Admission, user_message
+from tercet.actors.session.machine.fold import Admission
 from tercet.actors.session.machine.state import Claim, Head, KeptSignal, Pending, SessionState
-from tercet.actors.storage import blobs
-from tercet.actors.storage.engines.database import Row, Sql, one, select_in
+from tercet.actors.storage import blobs, event_rows, transcript
+from tercet.actors.storage.engines.database import Sql, one, select_in
 from tercet.actors.storage.leases import lease
+from tercet.actors.storage.pages import PAGE_BYTES, page_of
 from tercet.schema import codec, events
 from tercet.schema.errors import Damaged, InvalidParams, NotFound
 from tercet.schema.events import Record
@@ -24,11 +24,9 @@ from tercet.schema.values import Outcome, PendingInput, Schedule, Status
 D = TypeVar("D", bound=events.EventData)
 H = TypeVar("H", bound=Head)
 
-PAGE_BYTES = 4 * 2**20
 CUT_INPUT_CHARACTERS = 500
-UNREADABLE = (InvalidParams, LookupError, ValueError, TypeError, AttributeError)
+UNREADABLE = (InvalidParams, LookupError, ValueError, TypeError, AttributeError, ArithmeticError)
 HEADS = "SELECT id, state FROM session WHERE id IN ({keys})"
-_EVENT = "e.checksum, e.session_id, e.seq, e.id, e.type, e.version, e.time"
 _UNPROMOTED = ("later", "pending", "held")
 _OUTCOME = f"ending IN {outcome.DECIDING}"
 
@@ -113,10 +111,8 @@ def read_state(sql: Sql, session_id: str, row: str) -> SessionState:
         statement = "SELECT seq, name FROM signal WHERE session_id = ? AND seq >= ? AND kept = 1 ORDER BY seq"
         found.signals = tuple(KeptSignal(*row) for row in sql.execute(statement, (found.id, found.signals_from)))
     if found.calls:
-        statement = "SELECT data FROM message WHERE session_id = ? AND seq = ?"
         with reading(session_id):
-            [(data,)] = sql.execute(statement, (found.id, found.message_seq))
-            found.message = codec.decode(blobs.put_back(sql, found.id, data), Message)
+            [found.message], _ = transcript.page(sql, found.id, found.message_seq - 1, 1)
             for call in found.calls:
                 found.part(call.id)
     return found
@@ -156,9 +152,9 @@ def admissions(sql: Sql, message_ids: Sequence[str]) -> dict[str, Admission]:
 
 def records(sql: Sql, session_id: str, after: int, limit: int) -> tuple[list[Record], bool]:
     """A page of the log, and whether more follows."""
-    statement = f"SELECT {_EVENT}, e.data FROM event e WHERE session_id = ? AND seq > ? ORDER BY seq LIMIT ?"
+    statement = f"SELECT {event_rows.COLUMNS} FROM event e WHERE session_id = ? AND seq > ? ORDER BY seq LIMIT ?"
     rows, more = page_of(sql.execute(statement, (session_id, after, limit + 1)), limit)
-    return [_verified(sql, *row) for row in rows], more
+    return [event_rows.read(sql, session_id, row) for row in rows], more
 
 
 def event_data(sql: Sql, session_id: str, seq: int, kind: type[D]) -> D:
@@ -171,19 +167,8 @@ def event_data(sql: Sql, session_id: str, seq: int, kind: type[D]) -> D:
 
 def messages(sql: Sql, session_id: str, after: int, limit: int) -> tuple[list[Message], bool]:
     """A page of the transcript, and whether more follows."""
-    statement = (
-        f"SELECT m.seq, m.admitted_seq, {_EVENT}, coalesce(m.data, e.data) FROM message m "
-        "LEFT JOIN event e ON e.session_id = m.session_id AND e.seq = m.admitted_seq "
-        "WHERE m.session_id = ? AND m.seq > ? ORDER BY m.seq LIMIT ?"
-    )
     with reading(session_id):
-        rows, more = page_of(sql.execute(statement, (session_id, after, limit + 1)), limit)
-        return [
-            _message_in(_verified(sql, *event), seq)
-            if admitted
-            else codec.decode(blobs.put_back(sql, session_id, event[-1]), Message)
-            for seq, admitted, *event in rows
-        ], more
+        return transcript.page(sql, session_id, after, limit)
 
 
 def pending_inputs(sql: Sql, session_id: str) -> tuple[PendingInput, ...]:
@@ -224,13 +209,13 @@ def call_events(sql: Sql, session_id: str, call_id: str, after: int) -> tuple[li
     """A page of the events whose first field names this call, and whether more follows."""
     start = f'{{"call_id":"{call_id}"'
     statement = (
-        f"SELECT {_EVENT}, e.data FROM event e WHERE session_id = ? AND seq > ? AND substr(data, 1, ?) = ? "
+        f"SELECT {event_rows.COLUMNS} FROM event e WHERE session_id = ? AND seq > ? AND substr(data, 1, ?) = ? "
         "ORDER BY seq LIMIT 257"
     )
     rows, more = page_of(sql.execute(statement, (session_id, after, len(start), start)), 256)
     with reading(session_id):
-        found = [_verified(sql, *row) for row in rows]
-        return [(each.seq, codec.decode(each.data, events.EVENT_TYPES[each.tag, each.version])) for each in found], more
+        found = [event_rows.read(sql, session_id, row) for row in rows]
+        return [(each.seq, event_rows.data_of(each)) for each in found], more
 
 
 def input_outcome(sql: Sql, session_id: str, input_id: str) -> tuple[outcome.InputState, Status, Outcome | None]:
@@ -283,26 +268,16 @@ def any_output(sql: Sql, session_id: str, call_id: str) -> str | None:
     """Also one that is whole in the transcript, and was cut only to fit a window."""
     if (whole := whole_output(sql, session_id, call_id)) is not None or not re.fullmatch(r"[\w.-]{1,200}", call_id):
         return whole
-    statement = "SELECT seq FROM message WHERE session_id = ? AND data LIKE ? ORDER BY seq DESC LIMIT 16"
-    for (seq,) in list(sql.execute(statement, (session_id, f'%"id":"{call_id}"%'))):
-        for part in messages(sql, session_id, seq - 1, 1)[0][0].parts:
+    statement = (
+        "SELECT (SELECT max(m.seq) FROM message m WHERE m.session_id = e.session_id AND m.seq <= e.seq) FROM event e "
+        "WHERE e.session_id = ? AND e.type IN ('tool.called', 'message.copied') AND e.data LIKE ? "
+        "ORDER BY e.seq DESC LIMIT 16"
+    )
+    for (seq,) in list(sql.execute(statement, (session_id, f'%id":"{call_id}"%'))):
+        for part in messages(sql, session_id, seq - 1, 1)[0][0].parts if seq else ():
             if isinstance(part, ToolPart) and part.id == call_id:
                 return part.output or part.error
     return None
-
-
-def _message_in(record: Record, seq: int) -> Message:
-    if record.tag == events.MessageCopied.tag:
-        return evolve(codec.decode(record.data, events.MessageCopied).message, seq=seq)
-    return user_message(seq, codec.decode(record.data, events.PromptAdmitted))
-
-
-def _verified(sql: Sql, checksum: int | None, *columns: Any) -> Record:
-    record = Record(*columns)
-    record.data = blobs.put_back(sql, record.session_id, record.data)
-    if checksum not in (None, record.checksum()):
-        raise Damaged(f"event {record.seq} of {record.session_id} is damaged: restore a backup, or delete the session")
-    return record
 
 
 def _row(sql: Sql, session_id: str) -> str:
@@ -316,15 +291,3 @@ def _decode_outcome(text: str) -> Outcome | None:
     kinds = {"status": events.StatusChanged, "finish": events.StepEnded, "before": events.Reverted}
     kind = next((kind for field, kind in kinds.items() if field in data), events.AnswerAccepted)
     return outcome.decided_by(codec.load(data, kind))
-
-
-def page_of(rows: Iterable[Row], limit: int) -> tuple[list[Row], bool]:
-    """Takes at least one row. The last column is the large one."""
-    taken: list[Row] = []
-    size = 0
-    for row in rows:
-        size += blobs.whole_size(row[-1])
-        if len(taken) == limit or (taken and size > PAGE_BYTES):
-            return taken, True
-        taken.append(row)
-    return taken, False

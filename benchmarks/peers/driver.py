@@ -43,9 +43,9 @@ def main(open_peer: Opener) -> None:
 async def _measure(open_peer: Opener, directory: Path, sessions: int, turns: int) -> Figures:
     database, total = directory / "peer.sqlite3", sessions * turns
     async with open_peer(database) as create:
-        await _converse(create(WARM_UP), 1)
+        await _converse(await _opened(create(WARM_UP)), 1)
         answered_at = time.monotonic()
-        conversations = [create(f"session-{index}") for index in range(sessions)]
+        conversations = [await _opened(create(f"session-{index}")) for index in range(sessions)]
         bytes_before, cpu_before, began = stored_bytes(database), time.process_time(), time.monotonic()
         await asyncio.gather(*(_converse(conversation, turns) for conversation in conversations))
         figures = {
@@ -58,9 +58,16 @@ async def _measure(open_peer: Opener, directory: Path, sessions: int, turns: int
         for index, conversation in enumerate(conversations):
             expect_transcript(f"session-{index}", await conversation.transcript(), turns)
         expect(ask_sqlite(database, "PRAGMA journal_mode") == "wal", "the peer's database is not in WAL mode")
-        # No peer sets `synchronous`, so each gets the default of this SQLite build.
+        # A peer that does not set `synchronous` gets the default of this SQLite build.
         expect(ask_sqlite(database, "PRAGMA synchronous") == FULL, "this SQLite does not fsync each commit by default")
     return figures
+
+
+async def _opened(conversation: Conversation) -> Conversation:
+    """Creating a session is not timed, where that is a call of its own."""
+    if hasattr(conversation, "open"):
+        await conversation.open()
+    return conversation
 
 
 async def _converse(conversation: Conversation, turns: int) -> None:

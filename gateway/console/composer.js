@@ -59,7 +59,8 @@ export class Composer {
   }
 
   /** Adds to the draft, and never replaces it. */
-  insert(text) {
+  insert(text, { images = [], files = [] } = {}) {
+    this.#setAttached([...this.#attached, ...images.map((image) => ({ ...image, name: "image" })), ...files]);
     this.#box.value = [this.#box.value, text].filter(Boolean).join("\n");
     this.#changed();
     this.focus();

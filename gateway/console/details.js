@@ -11,6 +11,7 @@ export function detailsView(connection, actions) {
   const showLimits = keyed(byId("budget"), limitRow, ([name]) => name);
   const showSchedules = keyed(byId("schedules"), scheduleRow);
   let session;
+  let budget = {};
 
   function scheduleRow(schedule) {
     const { schedule_id: id, cron, timezone, text } = schedule;
@@ -19,10 +20,9 @@ export function detailsView(connection, actions) {
       attempt("end the schedule", connection.call("schedule.delete", { session_id: session.id, id }));
     const words = h(
       "span",
-      { title: `${cron} (${timezone})` },
-      h("code", null, cron),
-      " ",
-      h("bdi", null, excerpt(text, 80)),
+      null,
+      h("div", { dir: "auto" }, excerpt(text, 80)),
+      h("div", null, h("code", null, cron), ` ${timezone}`),
       next,
     );
     const node = h(
@@ -41,6 +41,17 @@ export function detailsView(connection, actions) {
     byId("new-title").value = session.title ?? "";
     if (!(await confirmed(byId("rename-dialog")))) return;
     attempt("rename", connection.call("session.update", { session_id, title: byId("new-title").value.trim() }));
+  };
+
+  byId("change-budget").onclick = async () => {
+    const session_id = session.id;
+    const fields = ["cost", "tokens", "steps"].map((name) => [name, byId(`budget-${name}`)]);
+    for (const [name, field] of fields) field.value = budget[name] ?? "";
+    if (!(await confirmed(byId("budget-dialog")))) return;
+    const given = fields
+      .filter(([, { value }]) => value)
+      .map(([name, { value }]) => [name, name === "cost" ? value : +value]);
+    attempt("change the budget", connection.call("session.update", { session_id, budget: Object.fromEntries(given) }));
   };
 
   byId("delete").onclick = async () => {
@@ -70,7 +81,9 @@ export function detailsView(connection, actions) {
       tokens: usage.input_tokens + usage.output_tokens + charged.tokens,
       steps: session.requests + charged.steps,
     };
-    const limits = Object.entries(session.budget ?? agentsBudgets?.[session.agent] ?? {});
+    budget = session.budget ?? agentsBudgets?.[session.agent] ?? {};
+    const limits = Object.entries(budget);
+    byId("change-budget").hidden = !limits.length;
     showLimits(limits.map(([name, limit]) => [name, used[name], Number(limit)]));
     showSchedules([...session.schedules.values()]);
     byId("schedules-section").hidden = !session.schedules.size;

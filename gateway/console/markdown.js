@@ -147,7 +147,7 @@ function quote(lines, at, budget, depth) {
 
 function list(lines, at, budget, depth) {
   const first = ITEM.exec(lines[at])[2];
-  const node = /\d/.test(first) ? h("ol", { start: parseInt(first, 10) }) : h("ul");
+  const node = /\d/.test(first) ? h("ol", { dir: "auto", start: parseInt(first, 10) }) : h("ul", { dir: "auto" });
   while (at < lines.length && builderAt(lines, at) === list) {
     const [prefix, indent, marker] = ITEM.exec(lines[at]);
     if (marker.at(-1) !== first.at(-1) || (node.firstChild && budget.left <= 0)) break;

@@ -20,6 +20,7 @@ export function redoActions(connection, outbox, composer) {
     const result = await attempt("go back", connection.call("session.revert", params));
     if (!result) return text !== prompt.text && composer.insert(text);
     outbox.add({ sessionId: session.id, text, delivery: "steer", images: prompt.images, files: prompt.files });
+    composer.focus();
     const left = result.skipped.filter((each) => each.path).map((each) => `${each.path} (${each.reason})`);
     if (left.length) showProblem(`${count(left.length, "file")} not put back: ${left.slice(0, 5).join(", ")}.`);
   }
@@ -27,7 +28,7 @@ export function redoActions(connection, outbox, composer) {
   async function fork(session, prompt) {
     const made = await attempt("fork", connection.call("session.fork", { session_id: session.id, before: prompt?.id }));
     if (!made) return;
-    if (prompt) addEventListener("hashchange", () => composer.insert(prompt.text), { once: true });
+    if (prompt) addEventListener("hashchange", () => composer.insert(prompt.text, prompt), { once: true });
     location.hash = sessionLink(made.id);
   }
 

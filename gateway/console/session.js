@@ -202,7 +202,7 @@ const FOLDS = {
       time: "Sleeps",
       signal: `Waits for “${wait.name}”`,
       child: `Waits for ${wait.name}`,
-      unknown: "Waits for a person",
+      unknown: "Put to a person",
     };
     addEntry(session, wait.call_id, { title: titles[wait.kind], until: wait.until, status: "waiting", children: [] });
     changeCall(session, wait.call_id, { status: "waiting", wait });
@@ -236,8 +236,9 @@ const FOLDS = {
   "permission.asked"(session, request) {
     changeCall(session, request.call_id, { status: "asking", request });
   },
-  "permission.replied"(session, { call_id, reply }) {
-    changeCall(session, call_id, { status: "pending", request: null, reply });
+  "permission.replied"(session, { call_id, reply, arguments: corrected }) {
+    const edits = corrected && { arguments: corrected, edited: true };
+    changeCall(session, call_id, { status: "pending", request: null, reply, ...edits });
   },
   "context.updated"(session, { baseline, text }) {
     if (baseline) mark(session, "lines", "System context", { detail: baseline });
@@ -290,7 +291,7 @@ const FOLDS = {
     const index = session.items.findLastIndex((item) => item.id === before);
     if (index >= 0) session.items.length = index;
     session.unanswered = unanswered;
-    mark(session, "again", "Reverted");
+    if (session.items.at(-1)?.title !== "Reverted") mark(session, "again", "Reverted");
   },
   "recovery.exhausted"(session, { attempts }) {
     mark(session, "again", `Recovery stopped after ${count(attempts, "attempt")}`);

@@ -106,7 +106,7 @@ export class Sidebar {
     this.#show([...sessions.values()]);
     byId("older").hidden = !this.#hasOlder || Boolean(this.#found);
     const none = status ? `No ${status} sessions.` : "No sessions yet.";
-    setText(byId("no-sessions"), this.#found ? "Nothing has all of these words." : none);
+    setText(byId("no-sessions"), this.#found ? "Nothing has all of these whole words." : none);
     byId("no-sessions").hidden = sessions.size > 0;
     const links = [...this.#list.querySelectorAll("a")];
     const stop =
@@ -120,7 +120,7 @@ export class Sidebar {
     const update = (session) => {
       const { status, updated_at, snippet } = session;
       const isNeeding = this.#needs.sessions.has(id);
-      setText(name, (link.title = this.#titles.of(session)));
+      setText(name, (link.title = `${session.parent_id ? "↳ " : ""}${this.#titles.of(session)}`));
       setText(state, snippet ?? statusName(status, isNeeding) ?? "Unsent");
       state.className = snippet ? "snippet" : "status";
       setText(time, updated_at ? ago(updated_at) : "");

@@ -62,7 +62,8 @@ export function toolView(call, { connection, sessionId }) {
     shown = call.version;
     node.dataset.status = call.status;
     if (call.request) return setChildren(node, [card()]);
-    const [symbol, label] = STATES[call.status];
+    const [symbol, state] = STATES[call.status];
+    const label = call.edited ? `Edited · ${state}` : state;
     const seconds = (Date.parse(call.endedAt) - Date.parse(call.startedAt)) / 1000;
     summary.replaceChildren(
       icon(symbol),

@@ -99,7 +99,7 @@ async def transcript(session: SessionHandle) -> list[Message]:
     while page.more:
         messages += (page := await session.messages(after=messages[-1].seq, limit=1000))
     shown = (each for each in messages if each.error is None or each.error.type == "interrupted")
-    return [each for each in shown if each.role != "system" and not each.synthetic]
+    return [each for each in shown if each.role != "system" and not (each.synthetic or each.scheduled)]
 
 
 async def pause_of(sessions: Sessions, session_id: str, *, may_approve: bool) -> Pause | None:

@@ -4,10 +4,12 @@ import json
 import math
 import re
 from array import array
+from collections.abc import Iterator
 from itertools import accumulate
 from typing import NoReturn
 
 import orjson
+import trio
 from attrs import frozen
 
 from tercet.schema.errors import Conflict, Forbidden, InvalidParams, LimitExceeded, NotFound, TercetError, Unavailable
@@ -18,6 +20,7 @@ SERVER_ERROR = -32000
 NO_ID = "null"
 MAX_ID_CHARACTERS = 256
 MAX_VALUES = 250_000
+SLICE_CHARACTERS = 2**16
 SPARE_DEPTH = 200
 """Levels past the limit that are still parsed, so that the method can refuse the field by name."""
 
@@ -58,10 +61,11 @@ class BadRequest(Exception):
         self.id, self.error = id, error
 
 
-def read_request(text: str, max_depth: int) -> Request:
-    """`max_depth` is the nesting that a parameter may have."""
+async def read_request(text: str, max_depth: int) -> Request:
+    """`max_depth` is the nesting that a parameter may have. Only for a long text does it let other tasks run."""
     try:
-        _check_shape(text, max_depth)
+        for _ in _check_shape(text, max_depth):
+            await trio.lowlevel.cancel_shielded_checkpoint()
         message = _decode(text)
     except LimitExceeded as error:
         raise BadRequest(_find_id(text), error) from None
@@ -133,18 +137,30 @@ def _refuse_constant(name: str) -> NoReturn:
 _decode = json.JSONDecoder(parse_constant=_refuse_constant).decode
 
 
-def _check_shape(text: str, max_depth: int) -> None:
-    """Measures nesting and the number of values before any is built: 16 MiB of `[],` would take 400 MB."""
+def _check_shape(text: str, max_depth: int) -> Iterator[None]:
+    """Measures nesting and the number of values before any is built: 16 MiB of `[],` would take 400 MB.
+
+    It yields after each slice.
+    """
     if len(text) <= MAX_VALUES and text.count("[") + text.count("{") <= max_depth:
         return
-    unescaped = text.encode("utf-8", "replace").replace(b"\\\\", b"").replace(b'\\"', b"")
-    pieces = unescaped.split(b'"', 4 * MAX_VALUES)
-    outline = b"".join(pieces[::2])
-    steps = outline.translate(_STEPS, _NOT_BRACKETS)
-    if len(pieces) > 4 * MAX_VALUES or outline.count(b",") + len(steps) // 2 > MAX_VALUES:
-        raise LimitExceeded(f"the message holds more than {MAX_VALUES:,} JSON values")
-    if max(accumulate(array("b", steps), initial=0)) > max_depth + SPARE_DEPTH:
-        raise LimitExceeded(f"params is nested more than {max_depth} levels deep")
+    quotes = commas = brackets = depth = 0
+    carried = b""
+    for start in range(0, len(text), SLICE_CHARACTERS):
+        data = carried + text[start : start + SLICE_CHARACTERS].encode("utf-8", "replace")
+        if b"\\" in data:
+            data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+        carried, pieces = b"\\" * data.endswith(b"\\"), data.split(b'"')
+        outline = b"".join(pieces[quotes % 2 :: 2])
+        steps = outline.translate(_STEPS, _NOT_BRACKETS)
+        quotes, commas, brackets = quotes + len(pieces) - 1, commas + outline.count(b","), brackets + len(steps)
+        if quotes >= 4 * MAX_VALUES or commas + brackets // 2 > MAX_VALUES:
+            raise LimitExceeded(f"the message holds more than {MAX_VALUES:,} JSON values")
+        depths = list(accumulate(array("b", steps), initial=depth))
+        if max(depths) > max_depth + SPARE_DEPTH:
+            raise LimitExceeded(f"params is nested more than {max_depth} levels deep")
+        depth = depths[-1]
+        yield
 
 
 def _find_id(text: str) -> str:

@@ -18,7 +18,7 @@ from tercet.runtime.runtime import Runtime, backend_of
 from tercet.runtime.tenant_stores import check_tenant_name
 from tercet.runtime.tenants import Tenants
 from tercet.schema.errors import InvalidParams, Unavailable
-from tercet.workspace.connections import ConnectedWorkspaces
+from tercet.workspace.connected import ConnectedWorkspaces
 
 BEARER_PREFIX = "bearer."
 NO_TENANT = "this server has tenants: add /t/NAME to its address"

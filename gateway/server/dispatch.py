@@ -79,7 +79,7 @@ class Dispatcher:
             await self._answered.park()
         await self._room()
         try:
-            request = rpc.read_request(self._text_of(message), self._max_depth)
+            request = await rpc.read_request(self._text_of(message), self._max_depth)
         except rpc.BadRequest as bad:
             self._send(rpc.write_error(bad.id, bad.error))
             return True

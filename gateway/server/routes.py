@@ -17,8 +17,9 @@ from tercet.gateway.server.static import console_file
 from tercet.gateway.server.users import Identity
 from tercet.gateway.server.workspaces import attend_workspace
 from tercet.runtime.runtime import backend_of
+from tercet.schema.arguments import check_workspace_name
 from tercet.schema.errors import InvalidParams
-from tercet.workspace.wire import MAX_REPORT_BYTES, check_workspace_name
+from tercet.workspace.wire import MAX_REPORT_BYTES
 
 _PREFLIGHT = {
     "Access-Control-Allow-Methods": "POST",

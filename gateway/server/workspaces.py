@@ -10,7 +10,8 @@ from tercet.gateway.server.http import Socket
 from tercet.schema import codec
 from tercet.schema.errors import InvalidParams
 from tercet.workspace import wire
-from tercet.workspace.connections import ConnectedWorkspaces, WorkspaceConnection
+from tercet.workspace.connected import ConnectedWorkspaces
+from tercet.workspace.connections import WorkspaceConnection
 
 logger = logging.getLogger("tercet.gateway")
 

@@ -10,7 +10,7 @@ from tercet.models.model import ToolSpec
 from tercet.schema.calls import JudgedCall, ToolResult
 from tercet.schema.errors import ToolInterrupted
 from tercet.tools import output
-from tercet.tools.builtin import READ
+from tercet.tools.builtin import builtin_tools
 from tercet.tools.function import tool
 from tercet.tools.tool import Tool, ToolError, ToolSource
 from tercet.workspace.workspace import UnavailableWorkspace
@@ -61,7 +61,7 @@ async def test_a_models_arguments_are_made_storable(bench, text, arguments):
         ('{"text": "\ud83d', "cut short"),
         ("{} {}", "not valid JSON"),
         ("[1]", "must be a JSON object"),
-        ("null", "must be a JSON object"),
+        ("17", "must be a JSON object"),
         ('{"a": NaN}', "nan"),
         ('{"a": 1e999}', "inf"),
         ('{"a": 99999999999999999999}', "64 bits"),
@@ -167,7 +167,7 @@ async def test_output_at_the_limit_is_whole(bench, text, times):
 
 @pytest.mark.parametrize(("text", "times"), [("a\n", 2001), ("\n", 9000), ("😀", 12_801), ("é line\n", 99_000)])
 async def test_output_over_a_limit_keeps_its_head_and_tail(bench, text, times):
-    result = await bench(echo, READ).call("echo", text=text, times=times)
+    result = await bench(echo, builtin_tools[0]).call("echo", text=text, times=times)
     assert result.whole == text * times
     assert len(result.text.encode()) <= 50 * 1024 and len(result.text.splitlines()) <= 2000
     assert result.text.startswith(text * 900) and result.text.endswith(text * 900) and "call_1" in result.text
@@ -186,7 +186,7 @@ async def test_stored_output_is_bounded(bench, monkeypatch):
 
 async def test_read_pages_through_every_character_of_a_stored_output(bench):
     text = "".join(f"{n}," for n in range(30_000)) + "\nend"
-    box = bench(echo, READ, workspace=UnavailableWorkspace("/", "none"))
+    box = bench(echo, builtin_tools[0], workspace=UnavailableWorkspace("/", "none"))
     path = re.search(r'path="(.*?)"', await box.text("echo", text=text))[1]
     seen, more = "", [None, 1]
     while more:

@@ -63,6 +63,13 @@ def reserve(rest: Budget, quote: Quote) -> Reservation | Failure:
     return Reservation(price.of(Usage(asked, output)), asked + output, output if is_limited else None)
 
 
+def explained(refusal: Failure, state: Head) -> Failure:
+    if not state.unknown_tokens or refusal.type != "budget_exhausted":
+        return refusal
+    why = "A request that was cut off was charged all that it had reserved, which a lower max_output_tokens reduces"
+    return Failure(refusal.type, f"{refusal.message}. {why}")
+
+
 def share(state: Head, of_agent: Budget | None, call_id: str, children_to_start: int) -> Budget | None:
     """For a call's next child: an equal part, counting one for each other call that may yet start a child."""
     if (rest := left(state, of_agent)) is None:

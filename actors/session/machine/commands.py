@@ -222,7 +222,17 @@ class ModelFailed:
 
 Ending: TypeAlias = ToolResult | Parking | events.ToolPaused
 """How one run of a tool ends."""
-StepNews: TypeAlias = events.ToolStepStarted | events.ToolStepEnded
+
+
+@frozen
+class TakeSignal:
+    """A wait that a kept signal may end at once, so that the body need not be unwound and replayed."""
+
+    call_id: str
+    parking: Parking
+
+
+StepNews: TypeAlias = events.ToolStepStarted | events.ToolStepEnded | TakeSignal
 
 
 @frozen

@@ -6,20 +6,19 @@ children, spending and history are in `folds/`.
 """
 
 from collections.abc import Callable, Mapping
-from decimal import Decimal
 from typing import Any
 
 from attrs import evolve, frozen
 
-from tercet.actors.session.machine import sends
+from tercet.actors.session.machine import messages, sends
 from tercet.actors.session.machine.folds import calls, children, history, inputs, spending
 from tercet.actors.session.machine.outcome import InputState, decided_by
 from tercet.actors.session.machine.remembered import Remembered
 from tercet.actors.session.machine.state import OpenStep, Pending, SessionState
 from tercet.schema import events
 from tercet.schema.calls import FileChange
-from tercet.schema.ids import EventId
-from tercet.schema.messages import Failure, Message, Part, TextPart, Usage
+from tercet.schema.ids import EventId, event_id
+from tercet.schema.messages import Message, Part, TextPart
 from tercet.schema.values import Outcome
 
 CONTEXT_PART, COMPACTION_PART, IMPORTED_PART = "context", "compaction", "imported"
@@ -54,6 +53,8 @@ class Change:
         """Another node holds the claim, and its lease has not expired."""
         self.events: list[tuple[int, str, str, events.EventData]] = []
         self.messages: dict[int, Message] = {}
+        self.message_ends: dict[int, int] = {}
+        """For those that `messages.py` can rebuild from the log, the last event of each."""
         self.admitted: list[tuple[Pending, events.PromptAdmitted]] = []
         self.inputs: list[tuple[Pending, InputState, int | None]] = []
         """Each later change of an input's state, with the sequence number of a promotion."""
@@ -84,10 +85,17 @@ class Change:
             raise LookupError("a log starts with session.created")
         state.seq += 1
         state.updated_at = self.now
-        self.events.append((state.seq, id or EventId.create(), self.now, data))
+        # The first id tells this log from any other that has had the session's id, so it is random.
+        id = id or (event_id(state.id, state.seq, self.now) if state.seq > 1 else EventId.create())
+        self.events.append((state.seq, id, self.now, data))
         _FOLDS[type(data)](self, state, data)
         if state.message and not state.calls and not data.tag.startswith(("step.ended", "tool.")):
             state.message = None
+
+    def set_message(self, message: Message) -> None:
+        """The open message, as this event leaves it."""
+        self.state.message = self.messages[message.seq] = message
+        self.message_ends[message.seq] = self.state.seq
 
     def send(self, session_id: str, key: str, message: sends.Message) -> None:
         self.sends[session_id, key] = sends.Send(sends.AT_ONCE, message)
@@ -156,7 +164,7 @@ def _step_started(change: Change, state: SessionState, data: events.StepStarted)
 
 
 def _step_ended(change: Change, state: SessionState, data: events.StepEnded) -> None:
-    state.message = _close_step(change, data.message_id, data.parts, data.finish, None, data.usage, data.cost)
+    state.message = _close_step(change, state, data)
     state.retries, state.cut_in_a_row = 0, 0 if data.final else data.cut_in_a_row
     state.misses += data.missed
     if data.final:
@@ -173,30 +181,13 @@ def _answered(change: Change, state: SessionState, data: events.EventData) -> No
         children.report(change, decided_by(data))
 
 
-def _step_failed(change: Change, state: SessionState, data: events.StepFailed) -> None:
-    _close_step(change, data.message_id, data.parts, None, data.error, data.usage, data.cost)
-
-
-def _step_interrupted(change: Change, state: SessionState, data: events.StepInterrupted) -> None:
-    _close_step(change, data.message_id, data.parts, None, data.error, None, None)
-
-
-def _close_step(
-    change: Change,
-    id: str,
-    parts: tuple[Part, ...],
-    finish: str | None,
-    error: Failure | None,
-    usage: Usage | None,
-    cost: Decimal | None,
-) -> Message:
-    state = change.state
-    if state.step is None or state.step.message_id != id:
-        raise LookupError(f"{id} is not the open step")
-    cost = spending.end(state, usage, cost)
-    message = Message(id, state.seq, "assistant", parts, False, finish, error, usage, state.step.model, cost=cost)
+def _close_step(change: Change, state: SessionState, end: messages.StepEnd) -> Message:
+    if state.step is None or state.step.message_id != end.message_id:
+        raise LookupError(f"{end.message_id} is not the open step")
+    used = (None, None) if isinstance(end, events.StepInterrupted) else (end.usage, end.cost)
+    message = messages.of_step(state.seq, end, state.step.model, spending.end(state, *used))
     state.step, state.message_seq = None, state.seq
-    change.messages[state.seq] = message
+    change.messages[state.seq], change.message_ends[state.seq] = message, state.seq
     return message
 
 
@@ -268,7 +259,7 @@ def _compacted(change: Change, state: SessionState, data: events.CompactionEnded
     change.messages[state.seq] = Message(data.message_id, state.seq, "system", parts, usage=data.usage, cost=data.cost)
 
 
-_FOLDS: dict[type[events.EventData], Callable[[Change, SessionState, Any], None]] = {
+_FOLDS: dict[type[events.EventData], Callable[[Change, SessionState, Any], object]] = {
     **inputs.FOLDS,
     **calls.FOLDS,
     **children.FOLDS,
@@ -279,8 +270,8 @@ _FOLDS: dict[type[events.EventData], Callable[[Change, SessionState, Any], None]
     events.StatusChanged: _status,
     events.StepStarted: _step_started,
     events.StepEnded: _step_ended,
-    events.StepFailed: _step_failed,
-    events.StepInterrupted: _step_interrupted,
+    events.StepFailed: _close_step,
+    events.StepInterrupted: _close_step,
     events.AnswerAccepted: _answered,
     events.StepRecovered: _recovered,
     events.RetryScheduled: _retry_scheduled,

@@ -19,7 +19,7 @@ from attrs import evolve
 
 from tercet.actors.session.machine import answers, budget, commands, recovery, remembered, sends, timers, waiting
 from tercet.actors.session.machine.fold import Admission, Change
-from tercet.actors.session.machine.state import Head, SessionState
+from tercet.actors.session.machine.state import Claim, Head, SessionState
 from tercet.actors.session.machine.status import (
     STATUS_EVENTS,
     has_step_to_take,
@@ -193,7 +193,8 @@ def execute(change: Change, command: commands.Execute) -> SessionState:
     _check_claim(change, command)
     if isinstance(command.report, commands.TakeClaim) and not state.needs_drain:
         return state
-    state.claim = evolve(state.claim, last_write=command.write_id)
+    claim = state.claim
+    state.claim = Claim(claim.epoch, claim.owner, claim.claimed_seq, command.write_id, claim.stop_seq)
     _record(change, command)
     if state.claim.stop_seq:
         stop(change, None, state.claim.stop_seq)
@@ -243,7 +244,10 @@ def _record(change: Change, command: commands.Execute) -> None:
 
 def _record_results(change: Change, report: commands.CallsEnded) -> None:
     for step in report.steps:
-        change.emit(step)
+        if isinstance(step, commands.TakeSignal):
+            waiting.take_signal(change, step)
+        else:
+            change.emit(step)
     for call_id, ending in report.results.items():
         if isinstance(ending, ToolResult):
             waiting.settle(change, call_id, ending)
@@ -295,7 +299,7 @@ def _start_step(change: Change, plan: commands.Plan) -> None:
             return
         reserved = budget.reserve(rest, plan.quote)
     if isinstance(reserved, Failure):
-        stop(change, reserved, state.claim.claimed_seq)
+        stop(change, budget.explained(reserved, state), state.claim.claimed_seq)
         return
     is_last = state.steps + 1 >= plan.max_steps
     change.emit(events.StepStarted(plan.message_id, plan.model, state.claim.epoch, is_last, reserved))

@@ -33,6 +33,13 @@ def park(change: Change, parking: Parking) -> None:
         yield_to_steers(change)
 
 
+def take_signal(change: Change, news: commands.TakeSignal) -> None:
+    """The log gets what it would if the call were parked, woken and run again, unless another call was quicker."""
+    if any(kept.name == news.parking.data.name for kept in change.state.signals):
+        park(change, news.parking)
+        change.emit(events.ToolResumed(news.call_id))
+
+
 def settle(change: Change, call_id: str, result: ToolResult) -> None:
     if result.unknown and change.state.call(call_id).asks_if_unknown:
         change.emit(events.ToolParked(call_id, "unknown", request=result.text))

@@ -60,11 +60,8 @@ class Recent:
         return [self._messages[each] for each in sorted(self._messages) if each > seq]
 
     def is_working_on(self, input_id: str) -> bool:
-        if self.state.status != "running":
-            return False
-        if input_id in self.outcomes:
-            return self.outcomes[input_id] is None
-        return any(pending.id == input_id for pending in self.state.pending)
+        """Whether it has been promoted, and has no outcome yet."""
+        return self.state.status == "running" and self.outcomes.get(input_id, False) is None
 
     def _promote(self, id: str, seq: int) -> None:
         if prompt := self._prompts.pop(id, None):

@@ -8,6 +8,7 @@ from contextlib import suppress
 import orjson
 from attrs import frozen
 
+from tercet.actors.storage import event_rows
 from tercet.actors.storage.engines.database import Dialect, Row, Sql, one
 from tercet.actors.storage.search import words
 from tercet.schema import events
@@ -84,10 +85,10 @@ class Follower:
                 row := one(self.sql.execute("SELECT after_seq FROM unindexed WHERE session_id = ?", (session_id,)))
             ):
                 continue
-            for after, tag, time, text in self._events(session_id, row[0]):
+            for after, tag, time, micros, text in self._events(session_id, row[0]):
                 # A damaged event is left out, and stops no search.
                 with suppress(LookupError, ValueError, TypeError, AttributeError):
-                    self._take(session_id, owner, after, tag, time, orjson.loads(text))
+                    self._take(session_id, owner, after, tag, time or event_rows.time_of(micros), orjson.loads(text))
                 count, size = count + 1, size + len(text)
                 if count == PIECE_EVENTS or size > PIECE_CHARACTERS:
                     self.sql.execute("UPDATE unindexed SET after_seq = ? WHERE session_id = ?", (after, session_id))
@@ -98,7 +99,7 @@ class Follower:
     def _events(self, session_id: str, after: int) -> Iterator[Row]:
         """A few at a time, because a prompt may be large."""
         statement = (
-            "SELECT seq, type, time, data FROM event WHERE session_id = ? AND seq > ? "
+            "SELECT seq, type, time, micros, data FROM event WHERE session_id = ? AND seq > ? "
             f"AND type IN {tuple(sorted(FOLLOWED))} ORDER BY seq LIMIT 32"
         )
         while True:

@@ -10,14 +10,15 @@ SNIPPET_CHARACTERS = 160
 _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
 )
-_RUNS = re.compile(rf"([{_UNSPACED}]+)|(?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+")
+_RUN = rf"([{_UNSPACED}]+)|(?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+"
+"""Slow to compile, so that is left to the first search."""
 _ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u0655\u00ad]")
 _LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "æ": "ae", "œ": "oe"})
 
 
 def indexed(text: str) -> Iterator[str]:
     """A run without spaces gives each character and each pair."""
-    for run in _RUNS.finditer(_plain(text)):
+    for run in re.finditer(_RUN, _plain(text)):
         if run[1]:
             yield from run[1]
             yield from _pairs(run[1])
@@ -26,7 +27,7 @@ def indexed(text: str) -> Iterator[str]:
 
 
 def sought(text: str) -> list[str]:
-    runs = _RUNS.finditer(_plain(text))
+    runs = re.finditer(_RUN, _plain(text))
     found = (_pairs(run[1]) if len(run[1] or "") > 1 else [run[0][:MAX_WORD_CHARACTERS]] for run in runs)
     return list({word: None for words in found for word in words})
 

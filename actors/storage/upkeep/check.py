@@ -15,7 +15,7 @@ import orjson
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.outcome import ending
 from tercet.actors.session.machine.state import Head, SessionState
-from tercet.actors.storage import blobs, keyed_state, migrations, queries
+from tercet.actors.storage import blobs, event_rows, keyed_state, migrations, queries
 from tercet.actors.storage.engines.database import Row, Sql, one
 from tercet.actors.storage.projections import INPUT_COLUMNS, SESSION_TABLES, Rows, status_column
 from tercet.schema import codec, events
@@ -29,7 +29,7 @@ ROWS_AT_ONCE = 64
 # Each projection's columns, starting with the one that orders a session's rows.
 _PROJECTIONS = {
     "session_input": INPUT_COLUMNS,
-    "message": "seq, id, admitted_seq, data",
+    "message": "seq, id, admitted_seq",
     "permission": "seq, id, asked_at, reply",
     "wait": "seq, call_id, since, kind",
     "signal": "seq, id, name, fingerprint, kept",
@@ -117,8 +117,9 @@ def _check_session(sql: Sql, scratch: Sql, session_id: str) -> int:
     for table, columns in _PROJECTIONS.items():
         both = (_rows(source, table, columns, session_id) for source in (sql, scratch))
         for stored, replayed in itertools.zip_longest(*both):
-            if stored != replayed and not (table == "message" and _same_message(stored, replayed)):
+            if stored != replayed:
                 raise Unsound(_difference(table, stored, replayed))
+    _compare_messages(sql, scratch, session_id)
     _compare_outputs(sql, session_id, cut_calls)
     timers = ({key for (key,) in each.execute(_TIMERS, (session_id,))} for each in (scratch, sql))
     if lost := next(timers) - next(timers):
@@ -136,6 +137,8 @@ def _replay(sql: Sql, scratch: Sql, session_id: str) -> tuple[SessionState, set[
             data = fold_row(change, row)
             if isinstance(data, events.WithOutput) and data.cut:
                 cut_calls.add(data.call_id)
+        # The scratch rows hold the fold's own messages, to compare with what the store's rows lead to.
+        change.message_ends.clear()
         rows.add(change, new=state.seq == 0)
         rows.events.clear()
         try:
@@ -149,12 +152,13 @@ def _replay(sql: Sql, scratch: Sql, session_id: str) -> tuple[SessionState, set[
 
 
 def log_rows(sql: Sql, session_id: str) -> Iterator[Row]:
-    rows: Iterator[Row] = _rows(sql, "event", "seq, id, type, version, time, ending, data, checksum", session_id)
-    for *columns, data, checksum in rows:
+    rows: Iterator[Row] = _rows(sql, "event", f"{event_rows.COLUMNS.replace('e.', '')}, ending", session_id)
+    for *row, stored_ending in rows:
         try:
-            yield *columns, blobs.put_back(sql, session_id, data) if isinstance(data, str) else data, checksum
+            record = event_rows.unchecked(sql, session_id, row)
         except Damaged:
-            raise Unsound(f"a file of event {columns[0]} is missing") from None
+            raise Unsound(f"a file of event {row[0]} is missing") from None
+        yield record.seq, record.id, record.tag, record.version, record.time, stored_ending, record.data, row[-2]
 
 
 def fold_row(change: Change, row: Row) -> events.EventData:
@@ -199,6 +203,18 @@ def _compare_head(sql: Sql, replayed: SessionState) -> None:
         raise Unsound("the columns of its row in session differ from its state")
 
 
+def _compare_messages(sql: Sql, scratch: Sql, session_id: str) -> None:
+    stored: dict[int, Message] = {}
+    statement = "SELECT seq, data FROM message WHERE session_id = ? AND data IS NOT NULL ORDER BY seq"
+    for seq, text in scratch.execute(statement, (session_id,)):
+        for limit in (ROWS_AT_ONCE, 1):
+            with contextlib.suppress(Damaged):
+                if seq not in stored:
+                    stored = {each.seq: each for each in queries.messages(sql, session_id, seq - 1, limit)[0]}
+        if stored.get(seq) != codec.decode(blobs.put_back(scratch, session_id, text), Message):
+            raise Unsound(f"its row in message for event {seq} differs from replay")
+
+
 def _compare_outputs(sql: Sql, session_id: str, cut_calls: set[str]) -> None:
     stored = {id for (id,) in sql.execute("SELECT call_id FROM tool_output WHERE session_id = ?", (session_id,))}
     for call_id in sorted(stored | cut_calls):
@@ -232,16 +248,6 @@ def _rows(sql: Sql, table: str, columns: str, session_id: str) -> Iterator[tuple
         if len(page) < ROWS_AT_ONCE:
             return
         after = page[-1][0]
-
-
-def _same_message(stored: Row | None, replayed: Row | None) -> bool:
-    """An earlier release may have spelled the same message differently."""
-    if stored is None or replayed is None or stored[:3] != replayed[:3]:
-        return False
-    try:
-        return codec.parse(orjson.loads(stored[3]), Message) == codec.decode(replayed[3], Message)
-    except queries.UNREADABLE:
-        return False
 
 
 def _difference(table: str, stored: Row | None, replayed: Row | None) -> str:

@@ -23,8 +23,8 @@ class Rebuild(Operation[Head]):
 
     def run(self, batch: Batch) -> Head:
         state = self.change.state
-        statement = "SELECT id FROM event WHERE session_id = ? AND seq >= ? ORDER BY seq LIMIT 2"
-        if [id for (id,) in batch.sql.execute(statement, (state.id, state.seq))] != [self.change.events[-1][1]]:
+        last, more = queries.records(batch.sql, state.id, state.seq - 1, 1)
+        if more or [record.id for record in last] != [self.change.events[-1][1]]:
             raise Conflict(f"{state.id} is at work: interrupt it, and rebuild it again")
         batch.replace(self.change)
         return state

@@ -133,7 +133,7 @@ def _uses(sql: Sql, session_id: str, ids: dict[str, int]) -> Iterator[Row]:
     """Those of `ids` that the store has already, each with its session."""
     for table, prefix in (("session_input", "msg_"), ("message", "msg_"), ("permission", "per_")):
         keys = [id for id in ids if id.startswith(prefix)]
-        original = " AND data IS NOT NULL" * (table == "message")  # A fork's copies do not count.
+        original = " AND admitted_seq IS NULL" * (table == "message")  # A fork's copies do not count.
         yield from select_in(sql, f"SELECT id, session_id FROM {table} WHERE id IN ({{keys}}){original}", keys)
     for (id,) in list(sql.execute("SELECT id FROM signal WHERE session_id = ? AND id IS NOT NULL", (session_id,))):
         if _SIGNAL + id in ids:

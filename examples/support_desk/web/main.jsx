@@ -7,10 +7,16 @@ const headers = { Authorization: "Bearer key-of-customer-1" };
 const id = (localStorage.chat ??= crypto.randomUUID());
 const transport = new DefaultChatTransport({ api, headers });
 
+function show(part) {
+  if (!isToolUIPart(part)) return part.text;
+  // The customer's next message ends the tool's wait, and reaches the agent.
+  if (getToolName(part) === "ask_customer") return `${part.input.question} `;
+  return `[${getToolName(part)}: ${part.state === "input-available" ? "waiting" : part.state.replace("output-", "")}] `;
+}
+
 function Desk({ earlier }) {
   // With `resume`, a reload picks up an answer that is under way.
   const { messages, sendMessage, resumeStream, error } = useChat({ id, messages: earlier, transport, resume: true });
-  const show = (part) => (isToolUIPart(part) ? `[${getToolName(part)}: ${part.state}] ` : part.text);
 
   return (
     <form action={(form) => void sendMessage({ text: form.get("text") })}>

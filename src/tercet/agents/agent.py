@@ -17,7 +17,6 @@ from tercet.schema.calls import FINAL_ANSWER
 from tercet.schema.errors import InvalidParams
 from tercet.schema.json import check_text
 from tercet.schema.money import Budget, check_budget
-from tercet.tools.builtin import builtin_tools
 from tercet.tools.delegation import delegating_tool
 from tercet.tools.function import tool
 from tercet.tools.tool import Tool, ToolSource
@@ -106,7 +105,7 @@ class Agent:
     @property
     def uses_workspace(self) -> bool:
         """Whether it has any built-in tool."""
-        return any(each in builtin_tools for each in self.tools)
+        return any(isinstance(each, Tool) and each.is_builtin for each in self.tools)
 
     def as_tool(self, name: str | None = None, description: str | None = None) -> Tool:
         """A tool that runs this agent in a child session, and gives its answer. It needs no other registration.

@@ -1,6 +1,5 @@
 """A Location: what sessions in one directory and workspace run against. It is built once, and dropped when unused."""
 
-import os
 import weakref
 from collections.abc import Callable, Sequence
 
@@ -19,7 +18,6 @@ from tercet.schema.errors import InvalidParams
 from tercet.schema.redaction import Redactor
 from tercet.tools.delegation import delegate_of
 from tercet.workspace.local import LocalWorkspace
-from tercet.workspace.remote import RemoteWorkspace
 from tercet.workspace.workspace import Workspace
 
 KEPT_LOCATIONS = 64
@@ -45,9 +43,7 @@ class Location:
 
     def is_here(self) -> bool:
         """Whether this process can reach the files. Among several nodes, only one that can executes the session."""
-        if isinstance(self.files, RemoteWorkspace):
-            return self.files.is_connected
-        return not isinstance(self.files, LocalWorkspace) or os.path.isdir(self.files.directory)
+        return self.files.is_reachable
 
     def agent(self, name: str) -> BoundAgent | None:
         if name not in self._bound and (agent := self._agents.get(name)):

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, TypeAlias
 from attrs import frozen
 
 from tercet.schema.errors import InvalidParams
-from tercet.tools.mcp.server import McpServer
 from tercet.tools.tool import Tool, ToolSource
 from tercet.workspace.policy import ANYTHING, Rule, includes, includes_paths, is_pattern, matches, strictest
 
@@ -118,7 +117,7 @@ def _report(problem: str, *, is_open: bool) -> None:
 
 
 def _prefix(source: ToolSource) -> str:
-    return f"{source.name}_" if isinstance(source, McpServer) else ""
+    return f"{source.name}_" if source._is_server else ""
 
 
 def _misfit(written: _Written, tools: _Tools, key: Key) -> str | None:
@@ -137,7 +136,7 @@ def _misfit(written: _Written, tools: _Tools, key: Key) -> str | None:
 
 
 def _may_have_resources(tool: Tool | ToolSource) -> bool:
-    return tool.resources is not None if isinstance(tool, Tool) else not isinstance(tool, McpServer)
+    return tool.resources is not None if isinstance(tool, Tool) else not tool._is_server
 
 
 def _judge_commands(written: _Written, tools: _Tools) -> set[bool]:

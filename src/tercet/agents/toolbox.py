@@ -25,7 +25,6 @@ from tercet.schema.json import JsonObject, copy_json, valid_text
 from tercet.schema.redaction import Redactor
 from tercet.tools import output
 from tercet.tools.arguments import coerced, read_arguments
-from tercet.tools.builtin import READ
 from tercet.tools.declared import declared_tool
 from tercet.tools.durable import Suspended
 from tercet.tools.failures import explain, leaves_doubt
@@ -69,7 +68,9 @@ class Toolbox:
         self._supplied: list[Sequence[Tool]] = [() for _ in self._sources]
         self._entries = self._own
         self._specs = self._offered()
-        self.can_read = READ.spec in self._specs
+        self.can_read = (
+            (read := self._own.get("read")) is not None and read.tool.is_builtin and read.tool.spec in self._specs
+        )
 
     async def specs(self) -> tuple[ToolSpec, ...]:
         """The tools to offer the model: the same tuple for as long as they are unchanged."""

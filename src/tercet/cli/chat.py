@@ -102,7 +102,11 @@ async def _leave(place: Place, options: Options, handle: SessionHandle, wanted: 
 
 def _cost_of(session: Session) -> str:
     usage, budget = session.total_usage, session.budget
-    cost = f"cost {write_amount(session.total_cost)}" if session.total_cost else "no price is known"
+    cost = (
+        f"cost {write_amount(session.total_cost)}"
+        if session.total_cost or not usage.input_tokens
+        else "no price is known"
+    )
     limits = [f"{name} {limit}" for name, limit in (asdict(budget) if budget else {}).items() if limit is not None]
     used = (
         f"{usage.input_tokens:,} tokens in ({usage.cache_read_tokens:,} cached), {usage.output_tokens:,} out · {cost}"

@@ -211,7 +211,8 @@ class Narrator:
         more = rest.count("\n") + 1
         self._note(style, mark, name, first, f" (+{counted(more, 'line')})" if rest else "")
         for line in rest.split("\n")[-last_lines:] if rest and last_lines else ():
-            self._notes.line((f"    {one_line(line, 300)}", "dim"))
+            indent = " " * min(len(line) - len(line.lstrip()), 80)
+            self._notes.line((f"    {indent}{one_line(line, 300)}", "dim"))
 
     def _tool(self, call_id: str) -> str:
         return self._tools.get(call_id, "tool")

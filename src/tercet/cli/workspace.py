@@ -18,6 +18,7 @@ from tercet.gateway.client.dial import Address, dial
 from tercet.gateway.protocol.link import HANDSHAKE_SECONDS, Link
 from tercet.runtime.core import resolve_directory
 from tercet.schema import codec
+from tercet.schema.arguments import check_workspace_name
 from tercet.schema.errors import InvalidParams, TercetError, Unavailable, sole_error
 from tercet.workspace import wire
 from tercet.workspace.offered import Offered
@@ -29,7 +30,7 @@ STEADY_SECONDS = 5
 
 def run_workspace(options: Options, name: str) -> None:
     assert options.token is not None
-    wire.check_workspace_name(name, "--name")
+    check_workspace_name(name, "--name")
     root = resolve_directory(options.directory or ".", Path.cwd())
     address, out = Address.parse(options.server_url, options.token, None), Writer(sys.stdout)
     process.raise_open_file_limit()

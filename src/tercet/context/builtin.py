@@ -4,7 +4,6 @@ import platform
 from datetime import UTC, datetime
 
 from tercet.context.source import ContextScope, ContextSource
-from tercet.workspace.remote import RemoteWorkspace
 from tercet.workspace.workspace import UnavailableWorkspace
 
 
@@ -17,6 +16,8 @@ async def _environment(scope: ContextScope) -> str:
     if _has_no_workspace(scope):
         return "This session has no workspace, so file and shell tools will fail."
     if scope.workspace is not None:
+        from tercet.workspace.remote import RemoteWorkspace
+
         place = f"Working directory: {scope.directory}"
         if isinstance(scope._files, RemoteWorkspace):
             directory, system = await scope._files.describe()

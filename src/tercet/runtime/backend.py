@@ -1,6 +1,8 @@
 """The inside of a runtime, as its own handles and a gateway use it."""
 
 import copy
+import functools
+import importlib
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -18,7 +20,7 @@ from tercet.actors.storage import keyed_state, queries, tokens
 from tercet.actors.storage.batch import SetState
 from tercet.actors.storage.state import StoredState
 from tercet.bridge.loops import current_loop
-from tercet.runtime import forks, listing, maintenance, previews, reverts, verbs, waiting
+from tercet.runtime import verbs
 from tercet.runtime.core import Core
 from tercet.schema import codec
 from tercet.schema.arguments import check_flag, check_integer
@@ -32,12 +34,15 @@ from tercet.schema.verbs import VERBS, Verb
 T = TypeVar("T")
 
 
-def _handler(verb: Verb) -> Callable[..., Awaitable[Any]]:
-    """The command that names a verb, or else the function that has its name."""
+@functools.cache
+def _handler(name: str) -> Callable[..., Awaitable[Any]]:
+    """The command that names a verb, or else the function that has its name. A module loads when it is first needed."""
+    verb = VERBS[name]
     if command := next((each for each in RULES if each.verb == verb.name), None):
         return partial(_write, verb, command)
-    for module in (verbs, listing, waiting, previews, forks, reverts, maintenance):
-        if inspect.isfunction(found := vars(module).get(verb.declaration.__name__)):
+    for module in ("verbs", "listing", "waiting", "previews", "forks", "reverts", "maintenance"):
+        served = vars(importlib.import_module(f"tercet.runtime.{module}"))
+        if inspect.isfunction(found := served.get(verb.declaration.__name__)):
             return found
     raise LookupError(f"no command in RULES names the verb {verb.name}, and no function serves it")
 
@@ -47,9 +52,6 @@ async def _write(verb: Verb, command: Callable[..., Request[Any]], core: Core, *
     for name, value in (given := verb.wire_params(verb.params(**params))).items():
         check_json(value, name, core.settings.max_json_depth)
     return await core.store.write(command(**vars(codec.parse(copy_json(given), verb.params))))
-
-
-_HANDLERS = {name: _handler(verb) for name, verb in VERBS.items()}
 
 
 @frozen
@@ -95,8 +97,8 @@ class Backend:
         if arguments.get("session_id") is not None:
             SessionId.check(params.session_id, "session_id")
             if verb.kind in ("read", "wait"):
-                return self._reading(params.session_id, partial(_HANDLERS[verb.name], self._core, **arguments))
-        return _HANDLERS[verb.name](self._core, **arguments)
+                return self._reading(params.session_id, partial(_handler(verb.name), self._core, **arguments))
+        return _handler(verb.name)(self._core, **arguments)
 
     def _reading(self, session_id: str, read: Callable[[], Awaitable[T]]) -> Awaitable[T]:
         """For a user the session must be theirs before and after: its id may have passed to another in between."""
@@ -117,6 +119,8 @@ class Backend:
             yield _Stream(subscription)
 
     async def import_log(self, log: bytes) -> Imported:
+        from tercet.runtime import maintenance
+
         return await maintenance.import_log(self._core, log)
 
     # For a gateway, which sends events without decoding them.

@@ -28,9 +28,8 @@ from tercet.supervision.sessions import LiveSessions
 from tercet.supervision.tree import Tree
 from tercet.tools.tool import ToolSource
 from tercet.user_code import abandoned
-from tercet.workspace.connections import ConnectedWorkspaces
+from tercet.workspace.connected import ConnectedWorkspaces
 from tercet.workspace.local import LocalWorkspace
-from tercet.workspace.remote import RemoteWorkspace
 from tercet.workspace.workspace import UnavailableWorkspace, Workspace
 
 logger = logging.getLogger("tercet.tools")
@@ -154,6 +153,8 @@ class Core:
 
     def _open_workspace(self, directory: str, name: str | None) -> Workspace:
         if name is not None:
+            from tercet.workspace.remote import RemoteWorkspace
+
             return RemoteWorkspace(directory, name, self.workspaces)
         if not self.settings.local_workspace:
             return UnavailableWorkspace(

@@ -16,13 +16,20 @@ from tercet.runtime.core import Core, resolve_directory
 from tercet.runtime.foreign import emit_history
 from tercet.runtime.verbs import check_title, choose_model
 from tercet.schema import events
-from tercet.schema.arguments import MAX_PAGE, check_choice, check_integer, check_metadata, check_name, check_owner
+from tercet.schema.arguments import (
+    MAX_PAGE,
+    check_choice,
+    check_integer,
+    check_metadata,
+    check_name,
+    check_owner,
+    check_workspace_name,
+)
 from tercet.schema.errors import InvalidParams, NotFound
 from tercet.schema.ids import SessionId
 from tercet.schema.json import JsonObject, check_text, valid_text
 from tercet.schema.money import Budget, check_budget
 from tercet.schema.values import Listing, Match, Session, SessionPage, Status
-from tercet.workspace.wire import check_workspace_name
 
 MAX_SEARCH_BYTES = 2**16
 MAX_SEARCH_WORDS = 200

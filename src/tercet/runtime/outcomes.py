@@ -20,7 +20,11 @@ T = TypeVar("T")
 async def of_input(services: Services, session_id: str, input_id: str) -> Outcome:
     await trio.lowlevel.checkpoint_if_cancelled()
     store = services.store
-    watch = Watch(session_id)
+    read, watch = partial(store.read, queries.input_outcome, session_id, input_id), Watch(session_id)
+    if (recent := store.current(session_id)) is None or input_id not in recent.outcomes:
+        with services.hub.following_input(session_id, input_id) as queued:
+            while (await store.patiently(read))[0] in ("pending", "later"):
+                await queued.news()
     with services.hub.following(watch):
         # The writer's own copy spares the reads, while it has the input.
         in_drain = (recent := store.current(session_id)) is not None and recent.is_working_on(input_id)
@@ -29,7 +33,6 @@ async def of_input(services: Services, session_id: str, input_id: str) -> Outcom
             if (recent := store.current(session_id)) and (found := recent.outcomes.get(input_id)):
                 return found
         while True:
-            read = partial(store.read, queries.input_outcome, session_id, input_id)
             input_state, status, found = await store.patiently(read)
             in_drain = status == "running" or (in_drain and status == "waiting")
             error = (await store.head(session_id)).error if input_state == "held" and not in_drain else None

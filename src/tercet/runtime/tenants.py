@@ -34,7 +34,7 @@ from tercet.runtime.tenant_stores import next_work, stored_tenants, tenant_direc
 from tercet.schema import times
 from tercet.schema.errors import InvalidParams, TercetError, Unavailable
 from tercet.schema.events import timestamp
-from tercet.workspace.connections import ConnectedWorkspaces
+from tercet.workspace.connected import ConnectedWorkspaces
 
 DESCRIPTORS_EACH = 9
 """The directory's lock, five of SQLite's and three of LMDB's."""

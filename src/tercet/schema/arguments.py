@@ -1,5 +1,6 @@
 """Checks of what callers pass to the session interface. Each error names the field."""
 
+import re
 from typing import Any, TypeVar, get_args
 
 import orjson
@@ -74,3 +75,9 @@ def check_prompt(text: object, field: str, max_bytes: int) -> str:
     if not (checked := check_text(text, field, max_bytes)) or checked.isspace():
         raise InvalidParams(f"{field} must not be blank")
     return checked
+
+
+def check_workspace_name(name: object, field: str) -> str:
+    if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name)):
+        raise InvalidParams(f"{field} must be a letter or digit and up to 63 of A-Z a-z 0-9 _ . -, not {name!r:.80}")
+    return name

@@ -1,5 +1,7 @@
 """Ids: a prefix, then 1 to 120 of `A-Z a-z 0-9 _ . : -`."""
 
+import functools
+import hashlib
 import os
 import random
 import re
@@ -36,3 +38,13 @@ EventId = IdType("evt_")
 CallId = IdType("call_")
 PermissionId = IdType("per_")
 SignalId = IdType("sig_")
+
+
+def event_id(session_id: str, seq: int, time: str) -> str:
+    """The id of an event that is made here. It follows from the event's row, so it is not stored: never change it."""
+    return f"{_event_prefix(session_id, time)}{seq:x}"
+
+
+@functools.lru_cache(1024)
+def _event_prefix(session_id: str, time: str) -> str:
+    return "evt_" + hashlib.blake2b(f"{session_id} {time}".encode(), digest_size=10).hexdigest()

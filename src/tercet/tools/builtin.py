@@ -211,13 +211,12 @@ def _builtin(
         sequential=not idempotent,
         timeout=timeout,
         limited_by=limited_by,
+        is_builtin=True,
     )
 
 
-READ = _builtin(read, _read_resources, idempotent=True)
-
 builtin_tools: tuple[Tool, ...] = (
-    READ,
+    _builtin(read, _read_resources, idempotent=True),
     _builtin(write, _write_resources),
     _builtin(edit, _write_resources),
     _builtin(glob, _glob_resources, idempotent=True),

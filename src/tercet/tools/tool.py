@@ -65,6 +65,7 @@ class Tool:
     """Takes what `parse` returned, and gives what the call would touch."""
     limited_by: str | None = None
     """A tool whose rules bind this one too."""
+    is_builtin: bool = False
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.name, str) or not _is_tool_name(self.name):
@@ -95,6 +96,8 @@ class ToolSource(abc.ABC):
     """Supplies tools that may change, as an MCP server does."""
 
     name: str
+    _is_server = False
+    """Its tools' names start with its own, and they have no resources."""
 
     @abc.abstractmethod
     async def tools(self) -> Sequence[Tool]:

@@ -58,6 +58,10 @@ class LocalWorkspace:
         """Ends what commands left running in the background, as dropping the workspace or exiting also does."""
         self._commands.end_background()
 
+    @property
+    def is_reachable(self) -> bool:
+        return os.path.isdir(self.directory)
+
     async def resolve(self, path: str) -> ResolvedPath:
         return await self._at(path, lambda found: found)
 

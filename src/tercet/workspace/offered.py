@@ -13,7 +13,8 @@ from tercet.schema.calls import FileChange
 from tercet.schema.errors import InvalidParams, Unavailable
 from tercet.schema.json import valid_text
 from tercet.workspace import wire
-from tercet.workspace.connections import MAX_BACKLOG_BYTES, Outlet
+from tercet.workspace.connected import MAX_BACKLOG_BYTES
+from tercet.workspace.connections import Outlet
 from tercet.workspace.local import LocalWorkspace
 from tercet.workspace.policy import ResolvedPath, relative_to
 from tercet.workspace.workspace import WorkspaceError

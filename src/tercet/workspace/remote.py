@@ -11,7 +11,7 @@ from tercet.schema.calls import FileChange
 from tercet.schema.errors import ToolInterrupted
 from tercet.schema.messages import Attachment
 from tercet.workspace import wire
-from tercet.workspace.connections import ConnectedWorkspaces
+from tercet.workspace.connected import ConnectedWorkspaces
 from tercet.workspace.policy import Policy, ResolvedPath
 from tercet.workspace.undo import Keep
 from tercet.workspace.workspace import CommandResult, InstructionFile, WorkspaceError
@@ -30,7 +30,7 @@ class RemoteWorkspace:
     _workspaces: ConnectedWorkspaces
 
     @property
-    def is_connected(self) -> bool:
+    def is_reachable(self) -> bool:
         return self.name in self._workspaces
 
     async def describe(self) -> tuple[str, str]:

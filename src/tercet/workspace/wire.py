@@ -9,7 +9,6 @@
 Nothing that a workspace sends holds an array or more than a piece of text, so parsing it is cheap whatever it is.
 """
 
-import re
 from typing import Any, Literal, TypeAlias
 
 import orjson
@@ -25,7 +24,6 @@ PIECE_CHARACTERS = 2**16
 MAX_REPORT_BYTES = 2**19
 """A workspace's largest frame. A character takes up to six bytes in JSON."""
 MAX_CALLS = 1024
-_is_name = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}").fullmatch
 
 
 def _tag(name: str) -> Any:
@@ -191,12 +189,6 @@ def read_order(frame: str | bytes) -> Order:
 def read_report(frame: str | bytes) -> Report:
     """What a workspace sent. Raises `InvalidParams`."""
     return codec.parse(_decode(frame), Report, "the message")  # type: ignore[arg-type]
-
-
-def check_workspace_name(name: object, field: str) -> str:
-    if not (isinstance(name, str) and _is_name(name)):
-        raise InvalidParams(f"{field} must be a letter or digit and up to 63 of A-Z a-z 0-9 _ . -, not {name!r:.80}")
-    return name
 
 
 def _decode(frame: str | bytes) -> object:

@@ -47,6 +47,9 @@ class Workspace(Protocol):
     @property
     def directory(self) -> str: ...
 
+    @property
+    def is_reachable(self) -> bool: ...
+
     async def resolve(self, path: str) -> ResolvedPath:
         """Follows `~`, `..` and links, dangling ones too."""
 
@@ -88,6 +91,8 @@ class UnavailableWorkspace:
 
     directory: str
     reason: str
+    is_reachable = True
+    """No other node would do better."""
 
     async def _refuse(self, *arguments: object, **named: object) -> NoReturn:
         raise Unavailable(f"The workspace is unavailable: {self.reason}")

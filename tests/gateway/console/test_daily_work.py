@@ -89,6 +89,10 @@ def test_details_show_subagents_schedules_and_the_budget(console):
     console.open(id)
     expect(page.locator("#family")).to_have_text("helper: CountNeeds you")
     expect(page.locator("#budget")).to_have_text("Budget of steps: 1 of 9")
+    console.button("Change the budget").click()
+    page.locator("#budget-steps").fill("12")
+    page.locator("#budget-dialog").get_by_role("button", name="Save").click()
+    expect(page.locator("#budget")).to_have_text("Budget of steps: 1 of 12")
     console.button("End the schedule daily").click()
     expect(page.locator("#schedules-section")).to_be_hidden()
     page.locator("#family a").click()
@@ -156,6 +160,6 @@ def test_the_printed_line_signs_in(console):
     page = console.page
     page.evaluate("sessionStorage.clear()")
     page.goto(console.server.http_url)
-    page.get_by_label("Token").fill(f"console at {console.server.http_url}/#{console.server.token}")
+    page.get_by_label("Token", exact=True).fill(f"console at {console.server.http_url}/#{console.server.token}")
     page.keyboard.press("Enter")
     expect(page.locator("#link")).to_have_text("Connected")

@@ -10,7 +10,7 @@ def test_the_token_is_asked_for_until_it_is_right_and_leaves_the_address_bar(con
     page = console.page
     page.evaluate("sessionStorage.clear()")
     page.goto(console.server.http_url)
-    page.get_by_label("Token").fill("wrong")
+    page.get_by_label("Token", exact=True).fill("wrong")
     page.keyboard.press("Enter")
     expect(page.locator("#signin-error")).to_contain_text("did not accept")
 

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+import trio
 from hypothesis import given, settings, strategies
 
 from tercet.gateway.protocol import rpc
@@ -18,9 +19,24 @@ values = strategies.recursive(
 )
 
 
+def read(text, max_depth):
+    return trio.run(rpc.read_request, text, max_depth)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 5])
+def test_a_slice_may_end_inside_a_string_or_an_escape(monkeypatch, size):
+    monkeypatch.setattr(rpc, "SLICE_CHARACTERS", size)
+    monkeypatch.setattr(rpc, "SPARE_DEPTH", 0)
+    params = {"a": ['\\"[[[[', "\\", "[[[[\\\\", '"""{{{{']}
+    text = json.dumps({"jsonrpc": "2.0", "method": "m", "params": params})
+    assert read(text, 3).params == params
+    with pytest.raises(rpc.BadRequest, match="nested"):
+        read(text, 2)
+
+
 def refusal(text, max_depth=64):
     with pytest.raises(rpc.BadRequest) as raised:
-        rpc.read_request(text, max_depth)
+        read(text, max_depth)
     return json.loads(rpc.write_error(raised.value.id, raised.value.error))
 
 
@@ -39,7 +55,7 @@ def test_a_mangled_request_is_read_or_refused_with_a_valid_reply(data):
         cut = data.draw(strategies.integers(0, len(text)))
         text = text[:cut] + data.draw(texts) + text[cut + 1 :]
     try:
-        id = rpc.read_request(text, 2).id
+        id = read(text, 2).id
     except rpc.BadRequest as bad:
         assert json.loads(rpc.write_error(bad.id, bad.error))["error"]["code"] in (-32700, -32600, -32000)
     else:
@@ -63,7 +79,7 @@ def test_nesting_is_measured_outside_strings_only(value):
     padding = rpc.SPARE_DEPTH - 1
     text = f'{{"jsonrpc":"2.0","id":1,"method":"m","params":{"[" * padding}{json.dumps(value)}{"]" * padding}}}'
     try:
-        rpc.read_request(text, 1)
+        read(text, 1)
     except rpc.BadRequest as bad:
         assert isinstance(bad.error, LimitExceeded) == (depth_of(value) > 1)
     else:

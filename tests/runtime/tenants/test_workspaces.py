@@ -12,7 +12,7 @@ from support.agents import Hold, ask, call, tags, tool_parts, until
 from support.files import GIF, PDF
 from tercet.gateway.protocol.tokens import tenant_token
 from tercet.schema.errors import ToolInterrupted
-from tercet.workspace import connections
+from tercet.workspace import connected, connections
 from tercet.workspace.remote import RemoteWorkspace
 from tercet.workspace.workspace import WorkspaceError
 
@@ -53,7 +53,7 @@ def files_of(site, directory="/"):
 @pytest.fixture
 def impatient(monkeypatch):
     for name in ("WAIT_SECONDS", "BRIEF_WAIT_SECONDS", "PROBE_SECONDS"):
-        monkeypatch.setattr(connections, name, 0.05)
+        monkeypatch.setattr(connections if name == "PROBE_SECONDS" else connected, name, 0.05)
 
 
 async def test_every_tool_and_the_instructions_come_from_the_workspace(open_site, stage, work, monkeypatch):
@@ -171,7 +171,7 @@ async def test_without_its_workspace_a_first_step_keeps_its_input_and_a_later_to
         site.nursery.start_soon(session.resume)
         await hold.reached.wait()
         workspace.cancel()
-        await site.eventually(lambda: not files_of(site).is_connected)
+        await site.eventually(lambda: not files_of(site).is_reachable)
         hold.release()
         assert (await session.wait()).status == "completed"
         assert (await results(session))[0].startswith("The workspace is unavailable")
@@ -232,7 +232,7 @@ async def test_a_workspace_that_breaks_the_protocol_is_dropped(open_site, frames
         nursery.start_soon(misbehave, socket)
         with pytest.raises(ToolInterrupted):
             await files_of(site).read("a", 1, 1)
-        assert not files_of(site).is_connected
+        assert not files_of(site).is_reachable
     assert "ERROR" not in [record.levelname for record in caplog.records]
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import orjson
 from attrs import evolve
 
-from tercet.actors.session.machine import sends
+from tercet.actors.session.machine import messages, sends
 from tercet.actors.session.machine.state import (
     InheritedKey,
     KeptSignal,
@@ -19,13 +19,12 @@ from tercet.actors.session.machine.state import (
 )
 from tercet.schema import events
 from tercet.schema.json import Json
-from tercet.schema.messages import Attachment, Message, Part, ToolPart
+from tercet.schema.messages import Message
 
 if TYPE_CHECKING:
     from tercet.actors.session.machine.fold import Change
 
 MAX_INHERITED_KEYS = 256
-CORRECTED = "[Whoever approved this call changed its arguments to: {:.4000}]"
 
 
 def fingerprint(name: str, value: Json) -> str:
@@ -37,7 +36,9 @@ def supersede(change: Change) -> None:
     for call in change.state.calls:
         if call.wait:
             _unpark(change, call, "withdrawn")
-        _settle(change, call.id, "failed", events.TOOL_INTERRUPTED)
+        _settle(change, events.ToolFailed(call.id, events.TOOL_INTERRUPTED))
+        # No event of the call's says this, so the message is stored whole.
+        del change.message_ends[change.state.message_seq]
 
 
 def call_in(state: SessionState, call_id: str, *allowed: str) -> OpenCall:
@@ -56,11 +57,7 @@ def set_call(state: SessionState, call: OpenCall) -> None:
 
 
 def _called(change: Change, state: SessionState, data: events.ToolCalled) -> None:
-    if state.message is None:
-        raise LookupError("a call must follow the end of its step")
-    part = ToolPart(data.call_id, data.name, data.arguments, "pending", None, None, data.opaque)
-    parts = state.message.parts
-    _set_parts(change, state.message, (*parts[: data.position], part, *parts[data.position :]))
+    change.set_message(messages.with_call(_open_message(state), data))
     key, kind = data.idempotency_key or data.call_id, (data.sequential, data.durable, data.asks_if_unknown)
     state.calls += (OpenCall(data.call_id, "ready", key, data.idempotent, data.repeats, *kind, data.answers_with),)
 
@@ -68,7 +65,7 @@ def _called(change: Change, state: SessionState, data: events.ToolCalled) -> Non
 def _started(change: Change, state: SessionState, data: events.ToolStarted) -> None:
     call = call_in(state, data.call_id, "ready")
     set_call(state, evolve(call, status="running"))
-    _set_part(change, call.id, "running", None, None)
+    change.set_message(messages.with_start(_open_message(state), call.id))
     # Only now is an inherited key spent: a repeat that is rejected must leave it for the next.
     if state.inherited_keys:
         state.inherited_keys = tuple(kept for kept in state.inherited_keys if kept.key != call.idempotency_key)
@@ -76,7 +73,7 @@ def _started(change: Change, state: SessionState, data: events.ToolStarted) -> N
 
 def _succeeded(change: Change, state: SessionState, data: events.ToolSucceeded) -> None:
     call_in(state, data.call_id, "running", "ready" if state.call(data.call_id).has_run else "running")
-    _settle(change, data.call_id, "succeeded", data.output, data.files)
+    _settle(change, data)
 
 
 def _failed(change: Change, state: SessionState, data: events.ToolFailed) -> None:
@@ -87,7 +84,7 @@ def _failed(change: Change, state: SessionState, data: events.ToolFailed) -> Non
         for same in dict.fromkeys(fingerprint(part.name, each) for each in (part.arguments, state.arguments(call))):
             inherited = InheritedKey(same, call.idempotency_key, until and call.id, until)
             state.inherited_keys = (*state.inherited_keys, inherited)[-MAX_INHERITED_KEYS:]
-    _settle(change, data.call_id, "failed", data.error)
+    _settle(change, data)
 
 
 def _retried(change: Change, state: SessionState, data: events.ToolRetried) -> None:
@@ -95,34 +92,17 @@ def _retried(change: Change, state: SessionState, data: events.ToolRetried) -> N
     state.recoveries = data.attempt
 
 
-def _settle(
-    change: Change, call_id: str, status: Literal["succeeded", "failed"], text: str, files: tuple[Attachment, ...] = ()
-) -> None:
-    settled = change.state.call(call_id)
-    change.state.calls = tuple([call for call in change.state.calls if call is not settled])
-    if settled.corrected is not None:
-        text = f"{text}\n{CORRECTED.format(orjson.dumps(settled.corrected).decode())}"
-    output, error = (text, None) if status == "succeeded" else (None, text)
-    _set_part(change, call_id, status, output, error, files)
+def _settle(change: Change, end: events.ToolSucceeded | events.ToolFailed) -> None:
+    state = change.state
+    settled = state.call(end.call_id)
+    state.calls = tuple([call for call in state.calls if call is not settled])
+    change.set_message(messages.with_result(_open_message(state), end, settled.corrected))
 
 
-def _set_part(
-    change: Change,
-    call_id: str,
-    status: Literal["running", "succeeded", "failed"],
-    output: str | None,
-    error: str | None,
-    files: tuple[Attachment, ...] = (),
-) -> None:
-    old, message = change.state.part(call_id), change.state.message
-    assert message is not None
-    new = ToolPart(call_id, old.name, old.arguments, status, output, error, old.opaque, files=files)
-    _set_parts(change, message, tuple([new if part is old else part for part in message.parts]))
-
-
-def _set_parts(change: Change, old: Message, parts: tuple[Part, ...]) -> None:
-    message = Message(old.id, old.seq, "assistant", parts, False, old.finish, None, old.usage, old.model, cost=old.cost)
-    change.state.message = change.messages[message.seq] = message
+def _open_message(state: SessionState) -> Message:
+    if state.message is None:
+        raise LookupError("a call must follow the end of its step")
+    return state.message
 
 
 # Durable calls

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
@@ -72,7 +73,7 @@ def _take(change: Change, id: str, *, or_later: bool) -> Pending:
     if found is None:
         raise LookupError(f"{id} is not a pending input")
     if found.admitted_seq == state.pending_from:
-        state.pending_from = min([each.admitted_seq for each in state.pending + state.later[:1]], default=0)
+        state.pending_from = min(map(attrgetter("admitted_seq"), state.pending + state.later[:1]), default=0)
     return found
 
 

@@ -21,6 +21,7 @@ from tercet.models.providers.draft import Draft
 from tercet.models.providers.endpoint import Endpoint
 from tercet.models.providers.failures import one_safe_line, reported
 from tercet.models.providers.history import EncodedHistory, TurnFormat
+from tercet.models.providers.pace import Pace
 from tercet.models.providers.responses import Responses
 from tercet.models.providers.sse import EventParser
 from tercet.models.providers.wire import dumps, loads
@@ -145,10 +146,11 @@ class HttpModel(BuiltInModel):
         return [opening + b"," if first else opening, *items, b"]}"]
 
     async def _read(self, reception: Reception, draft: Draft) -> Answer:
-        parser, reader = EventParser(), self._protocol.reader(draft)
+        parser, reader, pace = EventParser(), self._protocol.reader(draft), Pace()
         with trio.CancelScope() as after_finish:
             try:
                 async for chunk in reception.chunks:
+                    pace.arrived()
                     size = draft.size
                     _dispatch(parser.feed(chunk), reader, draft)
                     if draft.ended:
@@ -157,6 +159,8 @@ class HttpModel(BuiltInModel):
                     if draft.finish:
                         deadline = trio.current_time() + _USAGE_SECONDS
                         after_finish.deadline = deadline if draft.size > size else min(deadline, after_finish.deadline)
+                    else:
+                        await pace.before_asking()
                 else:
                     _dispatch(parser.flush(), reader, draft, last=True)
             except httpx2.TransportError:

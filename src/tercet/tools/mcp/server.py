@@ -55,6 +55,7 @@ class McpServer(ToolSource):
     Streamable HTTP endpoint, with its `headers`. `timeout` is in seconds, for one call.
     """
 
+    _is_server = True
     name: str
     command: Sequence[str] | None = field(default=None, kw_only=True, repr=False)
     url: str | None = field(default=None, kw_only=True, repr=False)

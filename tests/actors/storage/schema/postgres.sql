@@ -3,7 +3,7 @@ CREATE TABLE migration (id TEXT COLLATE "C" PRIMARY KEY, applied_at TEXT NOT NUL
 CREATE TABLE meta (name TEXT COLLATE "C" PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE event ( session_id TEXT COLLATE "C" NOT NULL, seq BIGINT NOT NULL, id TEXT NOT NULL, type TEXT NOT NULL,
     version INTEGER NOT NULL, time TEXT NOT NULL, ending INTEGER NOT NULL, data TEXT NOT NULL, checksum BIGINT,
-    PRIMARY KEY (session_id, seq) );
+    micros BIGINT, PRIMARY KEY (session_id, seq) );
 CREATE TABLE session ( id TEXT COLLATE "C" PRIMARY KEY, created_at TEXT COLLATE "C" NOT NULL, status TEXT NOT NULL, seq
     BIGINT NOT NULL, owner TEXT, state TEXT NOT NULL,
     owned_by TEXT COLLATE "C", parent_id TEXT COLLATE "C" );
@@ -17,7 +17,8 @@ CREATE TABLE session_input ( session_id TEXT COLLATE "C" NOT NULL, admitted_seq 
     (session_id, admitted_seq) );
 CREATE UNIQUE INDEX session_input_by_id ON session_input (id);
 CREATE TABLE message ( session_id TEXT COLLATE "C" NOT NULL, seq BIGINT NOT NULL, id TEXT COLLATE "C", admitted_seq
-    BIGINT, data TEXT, PRIMARY KEY (session_id, seq) );
+    BIGINT, data TEXT,
+    through_seq BIGINT, model TEXT, cost TEXT, PRIMARY KEY (session_id, seq) );
 CREATE INDEX message_by_id ON message (id) WHERE id IS NOT NULL;
 CREATE TABLE permission ( id TEXT COLLATE "C" PRIMARY KEY, session_id TEXT COLLATE "C" NOT NULL, seq BIGINT NOT NULL,
     asked_at TEXT COLLATE "C" NOT NULL, reply TEXT );

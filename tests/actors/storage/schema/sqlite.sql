@@ -3,7 +3,7 @@ CREATE TABLE migration (id TEXT PRIMARY KEY, applied_at TEXT NOT NULL) WITHOUT R
 CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE event ( session_id TEXT NOT NULL, seq BIGINT NOT NULL, id TEXT NOT NULL, type TEXT NOT NULL, version
     INTEGER NOT NULL, time TEXT NOT NULL, ending INTEGER NOT NULL, data TEXT NOT NULL, checksum BIGINT,
-    PRIMARY KEY (session_id, seq) );
+    micros BIGINT, PRIMARY KEY (session_id, seq) );
 CREATE TABLE session ( id TEXT PRIMARY KEY, created_at TEXT NOT NULL, status TEXT NOT NULL, seq BIGINT NOT NULL, owner
     TEXT, state TEXT NOT NULL,
     owned_by TEXT, parent_id TEXT );
@@ -16,7 +16,8 @@ CREATE TABLE session_input ( session_id TEXT NOT NULL, admitted_seq BIGINT NOT N
     has_metadata INTEGER NOT NULL DEFAULT 0, due_seq BIGINT NOT NULL DEFAULT 0, PRIMARY KEY (session_id, admitted_seq)
     );
 CREATE UNIQUE INDEX session_input_by_id ON session_input (id);
-CREATE TABLE message ( session_id TEXT NOT NULL, seq BIGINT NOT NULL, id TEXT, admitted_seq BIGINT, data TEXT, PRIMARY
+CREATE TABLE message ( session_id TEXT NOT NULL, seq BIGINT NOT NULL, id TEXT, admitted_seq BIGINT, data TEXT,
+    through_seq BIGINT, model TEXT, cost TEXT, PRIMARY
     KEY (session_id, seq) );
 CREATE INDEX message_by_id ON message (id) WHERE id IS NOT NULL;
 CREATE TABLE permission ( id TEXT PRIMARY KEY, session_id TEXT NOT NULL, seq BIGINT NOT NULL, asked_at TEXT NOT NULL,

@@ -65,7 +65,7 @@ def test_rows_without_their_session_are_found_in_every_table(place):
     place.load_sample().migrate().query("DELETE FROM session WHERE id = 'ses_history'")
     with place.connect() as connection:
         tables = [problem.split()[1] for problem in check.problems(connection)]
-    assert tables == ["event", "session_input", "message", "permission", "tool_output"]
+    assert tables == ["event", "session_input", "message", "permission", "tool_output", "unindexed"]
 
 
 def test_a_message_that_is_only_spelled_differently_is_sound(place):

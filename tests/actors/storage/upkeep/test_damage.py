@@ -48,7 +48,7 @@ async def test_a_damaged_head_is_rebuilt_from_the_log(either):
 
 
 async def test_a_damaged_message_fails_its_session_by_name_until_it_is_rebuilt(place):
-    await damage(place, "UPDATE message SET data = 'x' WHERE session_id = 'ses_bad' AND data IS NOT NULL")
+    await damage(place, "UPDATE message SET data = 'x' WHERE session_id = 'ses_bad' AND id IS NOT NULL")
     async with place.open() as runtime:
         assert (await ask(runtime, "ses_bad")).error.type == "damaged"
         await upkeep(runtime).rebuild("ses_bad")

@@ -1,0 +1,77 @@
+"""How an assistant message follows from its step's end and its calls' events.
+
+The fold builds the open message with these functions, and storage rebuilds a stored one with the same, so that an
+answer or a tool's output is stored once: in the log.
+"""
+
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Literal, TypeAlias
+
+import orjson
+
+from tercet.schema import events
+from tercet.schema.json import JsonObject
+from tercet.schema.messages import Attachment, Message, Part, ToolPart
+
+StepEnd: TypeAlias = events.StepEnded | events.StepFailed | events.StepInterrupted
+CALL_EVENTS = (events.ToolCalled, events.ToolStarted, events.PermissionReplied, events.ToolSucceeded, events.ToolFailed)
+CORRECTED = "[Whoever approved this call changed its arguments to: {:.4000}]"
+
+
+def of_step(seq: int, end: StepEnd, model: str, cost: Decimal | None) -> Message:
+    finish, error = (end.finish, None) if isinstance(end, events.StepEnded) else (None, end.error)
+    usage = None if isinstance(end, events.StepInterrupted) else end.usage
+    return Message(end.message_id, seq, "assistant", end.parts, False, finish, error, usage, model, cost=cost)
+
+
+def with_call(message: Message, data: events.ToolCalled) -> Message:
+    part = ToolPart(data.call_id, data.name, data.arguments, "pending", None, None, data.opaque)
+    return _with_parts(message, (*message.parts[: data.position], part, *message.parts[data.position :]))
+
+
+def with_start(message: Message, call_id: str) -> Message:
+    return _with_status(message, call_id, "running", None, None, ())
+
+
+def with_result(
+    message: Message, end: events.ToolSucceeded | events.ToolFailed, corrected: JsonObject | None
+) -> Message:
+    note = "" if corrected is None else f"\n{CORRECTED.format(orjson.dumps(corrected).decode())}"
+    if isinstance(end, events.ToolSucceeded):
+        return _with_status(message, end.call_id, "succeeded", end.output + note, None, end.files)
+    return _with_status(message, end.call_id, "failed", None, end.error + note, ())
+
+
+def with_calls(message: Message, log: Iterable[events.EventData]) -> Message:
+    """`log` has the `CALL_EVENTS` that followed its step."""
+    corrected: dict[str, JsonObject] = {}
+    for data in log:
+        if isinstance(data, events.ToolCalled):
+            message = with_call(message, data)
+        elif isinstance(data, events.ToolStarted):
+            message = with_start(message, data.call_id)
+        elif isinstance(data, events.ToolSucceeded | events.ToolFailed):
+            message = with_result(message, data, corrected.get(data.call_id))
+        elif isinstance(data, events.PermissionReplied) and data.arguments is not None:
+            corrected[data.call_id] = data.arguments
+    return message
+
+
+def _with_status(
+    message: Message,
+    call_id: str,
+    status: Literal["running", "succeeded", "failed"],
+    output: str | None,
+    error: str | None,
+    files: tuple[Attachment, ...],
+) -> Message:
+    for index, old in enumerate(parts := message.parts):
+        if isinstance(old, ToolPart) and old.id == call_id:
+            new = ToolPart(call_id, old.name, old.arguments, status, output, error, old.opaque, files=files)
+            return _with_parts(message, (*parts[:index], new, *parts[index + 1 :]))
+    raise LookupError(f"{call_id} is not an open call")
+
+
+def _with_parts(old: Message, parts: tuple[Part, ...]) -> Message:
+    return Message(old.id, old.seq, "assistant", parts, False, old.finish, None, old.usage, old.model, cost=old.cost)

@@ -1,0 +1,59 @@
+"""An event as a row. Its id is left empty if it is the usual one, and its time if `micros` says the same."""
+
+import functools
+from datetime import UTC, datetime, timedelta
+
+from tercet.actors.storage import blobs
+from tercet.actors.storage.engines.database import Row, Sql, SqlValue
+from tercet.schema import codec, events
+from tercet.schema.errors import Damaged
+from tercet.schema.events import Record, timestamp
+from tercet.schema.ids import event_id
+
+INSERT = "INSERT INTO event (session_id, seq, id, type, version, time, micros, checksum, ending, data)"
+COLUMNS = "e.seq, e.id, e.type, e.version, e.time, e.micros, e.checksum, e.data"
+"""What `read` takes, of the event `e`."""
+_WITH_FILES = (events.PromptAdmitted.tag, events.ToolSucceeded.tag, events.MessageCopied.tag)
+_EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
+
+
+def row_of(record: Record, ending: int, found: blobs.Blobs) -> tuple[SqlValue, ...]:
+    """Its files are moved to `found`."""
+    session_id, seq, tag = record.session_id, record.seq, record.tag
+    id = "" if record.id == event_id(session_id, seq, record.time) else record.id
+    data = blobs.take_out(record.data, found) if tag in _WITH_FILES else record.data
+    return session_id, seq, id, tag, record.version, *_time_columns(record.time), record.checksum(), ending, data
+
+
+def read(sql: Sql, session_id: str, row: Row) -> Record:
+    """Raises `Damaged` if the row does not match its checksum."""
+    record = unchecked(sql, session_id, row)
+    if row[-2] not in (None, record.checksum()):
+        raise Damaged(f"event {record.seq} of {session_id} is damaged: restore a backup, or delete the session")
+    return record
+
+
+def unchecked(sql: Sql, session_id: str, row: Row) -> Record:
+    seq, id, tag, version, time, micros, _, data = row
+    time = time or time_of(micros)
+    data = blobs.put_back(sql, session_id, data) if isinstance(data, str) else data
+    return Record(session_id, seq, id or event_id(session_id, seq, time), tag, version, time, data)
+
+
+def data_of(record: Record) -> events.EventData:
+    return codec.decode(record.data, events.EVENT_TYPES[record.tag, record.version])
+
+
+@functools.lru_cache(256)
+def time_of(micros: int) -> str:
+    """Empty for a damaged value, which the checksum then reports."""
+    try:
+        return timestamp(_EPOCH + micros * _MICROSECOND)
+    except (TypeError, OverflowError):
+        return ""
+
+
+@functools.lru_cache(16)
+def _time_columns(time: str) -> tuple[str, int | None]:
+    micros = (datetime.fromisoformat(time) - _EPOCH) // _MICROSECOND
+    return ("", micros) if time_of(micros) == time else (time, None)

@@ -1,0 +1,97 @@
+"""The rows of the transcript. Most only say where the log has their message, so that its text is stored once.
+
+A user's message, or a copied one, is the event at `admitted_seq`. An assistant's is the end of its step, at `seq`, and
+its calls' events up to `through_seq`. Any other has its JSON in `data`.
+"""
+
+from collections.abc import Iterator
+from decimal import Decimal
+
+from attrs import evolve
+
+from tercet.actors.session.machine import messages
+from tercet.actors.session.machine.fold import user_message
+from tercet.actors.storage import blobs, event_rows
+from tercet.actors.storage.engines.database import Row, Sql, SqlValue
+from tercet.actors.storage.pages import PAGE_BYTES, page_of
+from tercet.schema import codec, events
+from tercet.schema.events import Record
+from tercet.schema.messages import Message
+
+INSERT = "INSERT INTO message (session_id, seq, id, admitted_seq, through_seq, model, cost, data)"
+OR_UPDATE = (
+    "ON CONFLICT (session_id, seq) DO UPDATE SET "
+    "through_seq = excluded.through_seq, model = excluded.model, cost = excluded.cost, data = excluded.data"
+)
+EVENTS_AT_ONCE = 256
+_PAGE = (
+    "SELECT m.seq, m.through_seq, m.model, m.cost, "
+    f"{event_rows.COLUMNS.replace('e.data', 'coalesce(m.data, e.data)')} FROM message m "
+    "LEFT JOIN event e ON e.session_id = m.session_id AND e.seq = coalesce(m.admitted_seq, m.seq) AND m.data IS NULL "
+    "WHERE m.session_id = ? AND m.seq > ? ORDER BY m.seq LIMIT ?"
+)
+_CALLS = (
+    f"SELECT {event_rows.COLUMNS} FROM event e WHERE session_id = ? AND seq > ? AND seq <= ? "
+    f"AND type IN {tuple(kind.tag for kind in messages.CALL_EVENTS)} ORDER BY seq LIMIT {EVENTS_AT_ONCE}"
+)
+
+
+def row_of(session_id: str, message: Message, through_seq: int | None, found: blobs.Blobs) -> tuple[SqlValue, ...]:
+    """With no `through_seq` it holds a copy, whose files are moved to `found`."""
+    if through_seq is None:
+        return session_id, message.seq, message.id, None, None, None, None, blobs.take_out(codec.encode(message), found)
+    cost, through_seq = None if message.cost is None else str(message.cost), through_seq * (through_seq > message.seq)
+    return session_id, message.seq, message.id, None, through_seq, message.model, cost, None
+
+
+def row_for(session_id: str, seq: int, id: str | None, admitted_seq: int) -> tuple[SqlValue, ...]:
+    """For a message that is one event."""
+    return session_id, seq, id, admitted_seq, None, None, None, None
+
+
+def page(sql: Sql, session_id: str, after: int, limit: int) -> tuple[list[Message], bool]:
+    rows, more = page_of(sql.execute(_PAGE, (session_id, after, limit + 1)), limit)
+    with_calls = [row for row in rows if row[1]]
+    log = _call_events(sql, session_id, with_calls[0][0], with_calls[-1][1]) if with_calls else iter(())
+    found, size = list[Message](), 0
+    for row in rows:
+        message, own = _begin(sql, session_id, row), _between(log, row[0], row[1]) if row[1] else ()
+        size += blobs.whole_size(row[-1]) + sum([len(record.data) for record in own])
+        if found and size > PAGE_BYTES:
+            return found, True
+        found.append(messages.with_calls(message, map(event_rows.data_of, own)) if own else message)
+    return found, more
+
+
+def _begin(sql: Sql, session_id: str, row: Row) -> Message:
+    seq, _, model, cost, *event = row
+    if event[0] is None:
+        return codec.decode(blobs.put_back(sql, session_id, event[-1]), Message)
+    match data := event_rows.data_of(event_rows.read(sql, session_id, event)):
+        case events.PromptAdmitted():
+            return user_message(seq, data)
+        case events.MessageCopied():
+            return evolve(data.message, seq=seq)
+        case events.StepEnded() | events.StepFailed() | events.StepInterrupted():
+            return messages.of_step(seq, data, model, cost and Decimal(cost))
+    raise LookupError(f"event {event[0]} is no message")
+
+
+def _between(log: Iterator[Record], after: int, through: int) -> list[Record]:
+    taken = []
+    for record in log:
+        if record.seq > after:
+            taken.append(record)
+        if record.seq == through:
+            return taken
+    raise LookupError(f"event {through} is missing")
+
+
+def _call_events(sql: Sql, session_id: str, after: int, through: int) -> Iterator[Record]:
+    more = True
+    while more:
+        rows, is_cut = page_of(sql.execute(_CALLS, (session_id, after, through)), EVENTS_AT_ONCE)
+        for row in rows:
+            yield event_rows.read(sql, session_id, row)
+            after = row[0]
+        more = is_cut or len(rows) == EVENTS_AT_ONCE
