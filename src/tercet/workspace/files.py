@@ -25,6 +25,7 @@ from tercet.schema.messages import Attachment
 from tercet.workspace import undo
 from tercet.workspace.pages import LONE_LINE_CHARACTERS, MAX_LINES, page
 from tercet.workspace.replace import replace, with_line_end
+from tercet.workspace.syncing import sync_directories_above, sync_directory
 from tercet.workspace.text import (
     SNIFF_BYTES,
     NotText,
@@ -77,6 +78,7 @@ def write(real: str, shown: str, content: str, seen: str | None) -> tuple[str, F
         except FileNotFoundError:
             os.makedirs(os.path.dirname(real), exist_ok=True)
             _install(real, content.encode(), None)
+            sync_directories_above(os.path.dirname(real))
             return f"Created {shown}.", undo.change_of(real, None, content.encode())
         check_regular(before)
         earlier = _content_of(real)
@@ -119,6 +121,7 @@ def restore(real: str, wanted: FileChange, known: Collection[str]) -> None:
             raise WorkspaceError("someone else has changed it since" if status else "someone else has deleted it")
         if wanted.before == undo.ABSENT:
             os.unlink(real)
+            sync_directory(os.path.dirname(real))
         elif wanted.content is None or undo.digest(content := undo.unpack(wanted.content)) != wanted.before:
             raise WorkspaceError("its earlier content was not kept")
         else:
@@ -233,13 +236,7 @@ def _install(real: str, data: bytes, before: os.stat_result | None) -> None:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
         raise
-    # Not every file system can sync a directory, and by now the change has been made.
-    with contextlib.suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    sync_directory(folder)
 
 
 def _version(status: os.stat_result) -> tuple[int, int, int]:
