@@ -16,6 +16,7 @@ from tercet.actors.storage import migrations
 from tercet.actors.storage.engines.database import DatabaseUnavailable, Dialect, Sql, in_thread, in_thread_at_once
 from tercet.actors.storage.engines.sqlite_files import OpenFiles, sibling
 from tercet.schema.errors import InvalidParams, Unavailable
+from tercet.workspace.syncing import sync, sync_directories_above
 
 T = TypeVar("T")
 
@@ -23,6 +24,8 @@ FILE_NAME = "tercet.sqlite3"
 BUSY_TIMEOUT_SECONDS = 5
 CHECKED_AT_OPEN_BYTES = 8 * 2**20
 DAMAGE_REMEDY = "restore it from a backup, or move it away to start empty"
+# How a file's header names its kind of journal.
+_ROLLBACK, _WAL = b"\x01", b"\x02"
 _WRITER_PRAGMAS = (
     "journal_mode = WAL",
     "synchronous = FULL",
@@ -51,6 +54,7 @@ class SqliteDatabase:
             )
         self.path = path
         self._inspect()
+        self._sync_what_was_left()
         self._writer, self._reader = self._connect("rw"), self._connect("ro")
         self._connection = sqlite_anyio.Connection(self._writer)
         self._files = OpenFiles()
@@ -136,7 +140,9 @@ class SqliteDatabase:
         if 0 < size < 512:
             raise sqlite3.DatabaseError("the file is truncated")
         self._refuse_foreign_log()
-        with contextlib.closing(self._connect("ro")) as connection:
+        # A crash in the switch to WAL mode leaves a journal, and nothing can be read until a writer rolls that back.
+        mode = "rw" if sibling(self.path, "-journal").exists() else "ro"
+        with contextlib.closing(self._connect(mode)) as connection:
             migrations.missing(connection, "sqlite", str(self.path))
             # Checking a large file would make every start slow. `tercet check` reads all of it.
             if size <= CHECKED_AT_OPEN_BYTES:
@@ -144,12 +150,27 @@ class SqliteDatabase:
                 if verdict != "ok":
                     raise sqlite3.DatabaseError(" ".join(verdict.split()))
 
+    def _sync_what_was_left(self) -> None:
+        """What every later acknowledgement rests on, and SQLite does not sync."""
+        # A new or restored store's directories may be as new as it is.
+        if self._write_version() != _WAL:
+            sync_directories_above(self.path)
+        # A process may have died before its last commit's sync, and a retry of that request writes nothing.
+        if self._has_log():
+            sync(sibling(self.path, "-wal"))
+
+    def _has_log(self) -> bool:
+        log = sibling(self.path, "-wal")
+        return log.exists() and log.stat().st_size > 0
+
+    def _write_version(self) -> bytes:
+        with self.path.open("rb") as file:
+            return file.read(19)[18:]
+
     def _refuse_foreign_log(self) -> None:
         """A backup is not in WAL mode and a live store always is, so a log beside a backup is the old store's."""
-        log = sibling(self.path, "-wal")
-        with self.path.open("rb") as file:
-            is_backup = file.read(19)[18:] == b"\x01"
-        if is_backup and log.exists() and log.stat().st_size:
+        if self._write_version() == _ROLLBACK and self._has_log():
+            log = sibling(self.path, "-wal")
             raise Unavailable(
                 f"{log} belongs to the store that {self.path.name} has replaced, and would damage it: "
                 "move it and the -shm file away"
