@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-lowest lint simulate kills sigints chaos bench
+.PHONY: run test test-lowest lint simulate kills power-loss sigints chaos bench
 
 run: .venv/.runtime
 	$(BIN)/tercet serve $(ARGS)
@@ -29,6 +29,9 @@ simulate: .venv/.dev
 
 kills: .venv/.dev
 	PYTHONPATH=tests $(BIN)/python -m crashes --kills $(or $(KILLS),200)
+
+power-loss: .venv/.dev
+	PYTHONPATH=tests $(BIN)/python -m power_loss --images $(or $(IMAGES),2000) $(ARGS)
 
 sigints: .venv/.dev
 	PYTHONPATH=tests $(BIN)/python -m crashes.signals --count $(or $(SIGINTS),500)
