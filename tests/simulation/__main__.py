@@ -1,6 +1,7 @@
 """Runs many seeds: `make simulate`."""
 
 import argparse
+import gc
 import sys
 import time
 from collections import Counter
@@ -20,6 +21,9 @@ def main():
     parser.add_argument("--trace", action="store_true", help="print all that happens")
     options = parser.parse_args()
 
+    # A run leaves many cycles, and nearly all of them live until it ends.
+    gc.freeze()
+    gc.set_threshold(100_000)
     started, totals, struck = time.monotonic(), Counter(), Counter()
     for run in _runs(options):
         if options.trace:

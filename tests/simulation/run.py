@@ -22,6 +22,7 @@ import tercet
 from simulation.agent import FATAL_SESSION, STALL_TIMEOUT_SECONDS, make_agents
 from simulation.client import Client
 from simulation.process import run_host
+from simulation.shortcuts import schema_copied, signatures_remembered
 from simulation.world import CrashPoint, Injected, World
 from support.actors import threads_inline
 from support.files import NOTES
@@ -67,7 +68,8 @@ def simulate(seed, crash_point=None):
         except Exception:
             logs, commits = [], world.commits
             world.violations.append(Violation("no_call_fails_unexpectedly", traceback.format_exc()))
-    world.violations += [Violation("projections_equal_replay", problem) for problem in disk.read_nowait(problems)]
+    with schema_copied():
+        world.violations += [Violation("projections_equal_replay", problem) for problem in disk.read_nowait(problems)]
     if logs:
         world.violations += violations(logs, world.ledger)
     disk.discard()
@@ -246,6 +248,7 @@ def _repeatable(world):
         stack.enter_context(mock.patch("trio._core._run._r", type(trio._core._run._r)(seed)))
         stack.enter_context(mock.patch.multiple("tercet.actors.storage.staging", PIECE_ROWS=4, PATIENCE_SECONDS=30))
         stack.enter_context(threads_inline())
+        stack.enter_context(signatures_remembered())
         yield
 
 

@@ -94,7 +94,8 @@ class Log:
 
     def of(self, *types):
         """The events of these types, which are given without `session.`."""
-        return [event for event in self.events if kind(event) in types]
+        wanted = {f"session.{type}" for type in types}
+        return [event for event in self.events if event.type in wanted]
 
 
 def of_session(log, entries):
