@@ -6,6 +6,7 @@ import sys
 import time
 from collections import Counter
 
+from simulation.cluster.run import simulate_cluster
 from simulation.run import crash_at_every_commit, simulate
 from simulation.world import CrashPoint
 
@@ -17,7 +18,9 @@ def main():
     parser = argparse.ArgumentParser(prog="simulation")
     parser.add_argument("--first", type=int, default=1, help="the first seed")
     parser.add_argument("--runs", type=int, default=10_000, help="how many seeds")
-    parser.add_argument("--crash", type=_crash_point, help="the only fault, such as before:12 or after:12")
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--crash", type=_crash_point, help="the only fault, such as before:12 or after:12")
+    kind.add_argument("--nodes", type=int, choices=(2, 3), help="run this many nodes on one database")
     parser.add_argument("--trace", action="store_true", help="print all that happens")
     options = parser.parse_args()
 
@@ -32,6 +35,7 @@ def main():
             print(run.report(), flush=True)
         struck += run.struck
         totals["runs with one placed crash" if run.crash_point else "runs with random faults"] += 1
+        totals.update(run.tallies)
         totals["commits"] += run.commits
         totals["acknowledged prompts"] += len({receipt.id for receipt in run.ledger.receipts})
         totals["tool runs"] += len(run.ledger.effects)
@@ -49,6 +53,9 @@ def main():
 
 def _runs(options):
     for seed in range(options.first, options.first + options.runs):
+        if options.nodes:
+            yield simulate_cluster(seed, options.nodes)
+            continue
         yield simulate(seed, options.crash)
         if seed % SWEPT_ONE_IN == 0 and options.runs > 1:
             yield from crash_at_every_commit(seed)

@@ -22,6 +22,8 @@ class Client:
         self.id, self.seen = session_id, []
         self.watching = []
         """What the calls that have not returned are waiting for."""
+        self.plans = 0
+        """How many acts it has decided on, and not begun."""
         self._world, self._ledger, self._watchers = world, world.ledger, watchers
         self._numbers, self._sent, self._receipts = itertools.count(1), [], {}
         self._counted, self._owner = 0, owner or OWNERS.get(session_id)
@@ -62,7 +64,9 @@ class Client:
 
     async def meddle(self):
         """What a person may do to a parent or a child while the child is at work."""
+        self.plans += 1
         await self._world.await_moment(3)
+        self.plans -= 1
         with self._watch("its own act"):
             await self._attempt(self._world.random.choice((self._interrupt, self._prompt)))
 
@@ -233,7 +237,7 @@ class Client:
         crashes = self._ledger.crashes
         if await self._call(lambda session: session.interrupt(drop_pending=drop), persist):
             self._ledger.interrupts.append((self.id, reached))
-        if crashes == self._ledger.crashes and any(work in world.at_work for work in earlier):
+        if crashes == self._ledger.crashes and await world.goes_on(earlier):
             world.violate("interrupts_stop_work", f"{self.id}: a tool or request goes on after the interrupt returned")
 
     async def _resume(self, persist):

@@ -9,7 +9,7 @@ from unittest import mock
 import trio
 from attrs import evolve
 
-from simulation.world import TIMED_FAULTS, CrashPoint, Injected
+from simulation.world import CrashPoint, Injected
 from support.invariants import STALE_MARK
 from tercet import Failure, TercetError
 from tercet.actors.session.machine import commands
@@ -49,7 +49,7 @@ class Process(Core):
     def __init__(self, world, settings, disk):
         super().__init__(evolve(settings, seed=world.random.getrandbits(64)))
         self.world, self.runtime, self.dead = world, None, False
-        self._database = _FaultyDatabase(self, disk)
+        self._database = FaultyDatabase(self, disk)
         self._scope, self._handover, self._fuses = trio.CancelScope(), trio.Event(), {}
 
     def build_tree(self, database, hot):
@@ -121,15 +121,18 @@ class Process(Core):
 
     async def _strike_at_random(self):
         world = self.world
-        rates = {fault: rate for fault, rate in TIMED_FAULTS.items() if fault in world.faults}
+        rates = {fault: rate for fault, rate in world.timed_faults.items() if fault in world.faults}
         while rates:
-            await trio.sleep(world.random.expovariate(sum(rates.values()) * world.intensity))
-            await world.await_moment(0.5)
+            await self._await_next_fault(sum(rates.values()) * world.intensity)
             if world.calm:
                 return
             [fault] = world.random.choices(list(rates), list(rates.values()))
             world.strike(fault)
             await self._strike(fault)
+
+    async def _await_next_fault(self, rate):
+        await trio.sleep(self.world.random.expovariate(rate))
+        await self.world.await_moment(0.5)
 
     async def _strike(self, fault):
         world = self.world
@@ -160,7 +163,7 @@ class Process(Core):
             await store.write(commands.Execute(session_id, store.placement.node, past, 1, report, None, True))
 
 
-class _FaultyDatabase:
+class FaultyDatabase:
     dialect = "sqlite"
 
     def __init__(self, process, disk):
@@ -174,9 +177,7 @@ class _FaultyDatabase:
         self._maybe_crash("before")
         if trio.current_time() < self.out_until or world.strikes("commit fails"):
             raise DatabaseUnavailable("the commit failed")
-        result = self._disk.transaction_nowait(work)
-        self._disk.trace_new_events(world)
-        world.stir()
+        result = await self._commit(work)
         self._maybe_crash("after")
         # Readers see a commit before the storage actor hears of it.
         await world.pause(LONGEST_COMMIT_SECONDS)
@@ -198,6 +199,12 @@ class _FaultyDatabase:
 
     async def aclose(self):
         pass
+
+    async def _commit(self, work):
+        result = self._disk.transaction_nowait(work)
+        self._disk.trace_new_events(self._world)
+        self._world.stir()
+        return result
 
     def _maybe_crash(self, side):
         world, fault = self._world, f"crash {side} a commit"

@@ -51,20 +51,26 @@ class Run:
     logs: list[Log]
     ledger: Ledger
     struck: Counter
+    tallies: Counter
     commits: int
+    options: str
 
     def report(self):
-        point = f" --crash {self.crash_point}" if self.crash_point else ""
-        command = f'make simulate FIRST={self.seed} RUNS=1 ARGS="--trace{point}"'
+        command = f'make simulate FIRST={self.seed} RUNS=1 ARGS="--trace{self.options}"'
         found = "".join(f"  {violation}\n" for violation in self.violations[:8])
         return f"Seed {self.seed} failed:\n{found}Repeat it with: {command}"
 
 
 def simulate(seed, crash_point=None):
-    world, disk = World(seed, crash_point), _Disk()
+    return play(World(seed, crash_point), Disk(), run_host, _settle)
+
+
+def play(world, disk, host, settle):
+    """`host` keeps the runtime up, and `settle` returns once all is at rest."""
+    clock = trio.testing.MockClock(autojump_threshold=0)
     with tempfile.TemporaryDirectory(prefix="tercet-simulation-") as data, _repeatable(world), _crashes_noted(world):
         try:
-            logs, commits = trio.run(_run, world, Path(data), disk, clock=trio.testing.MockClock(autojump_threshold=0))
+            logs, commits = trio.run(_run, world, Path(data), disk, host, settle, clock=clock)
         except Exception:
             logs, commits = [], world.commits
             world.violations.append(Violation("no_call_fails_unexpectedly", traceback.format_exc()))
@@ -80,7 +86,8 @@ def simulate(seed, crash_point=None):
 
     trace = rename("\n".join(world.trace)).split("\n")
     found = [Violation(each.check, rename(each.detail)) for each in world.violations]
-    return Run(seed, crash_point, found, trace, logs, world.ledger, world.struck, commits)
+    counts = (world.struck, world.tallies, commits)
+    return Run(world.seed, world.crash_point, found, trace, logs, world.ledger, *counts, world.options)
 
 
 def crash_at_every_commit(seed):
@@ -90,7 +97,7 @@ def crash_at_every_commit(seed):
             yield simulate(seed, CrashPoint(commit, side))
 
 
-async def _run(world, data, disk):
+async def _run(world, data, disk, host, settle):
     settings = Settings(
         data=data,
         agents=make_agents(world),
@@ -98,14 +105,18 @@ async def _run(world, data, disk):
         stall_timeout_seconds=STALL_TIMEOUT_SECONDS,
         max_concurrent_steps=world.random.choice((1, 2, 1000)),
     )
-    ids = [f"ses_{name}" for name in "abc"[: world.random.randint(1, 3)]]
+    ids = [f"ses_{name}" for name in "abc"[: world.random.randint(1, world.most_sessions)]]
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(run_host, world, settings, disk)
+        nursery.start_soon(host, world, settings, disk)
         clients = [Client(world, id, nursery) for id in ids + [FATAL_SESSION] * ("fatal session" in world.faults)]
         world.on_child = partial(_attend_child, world, clients, nursery)
         nursery.cancel_scope.deadline = LOAD_SECONDS + 2 * SETTLE_SECONDS
         await _apply_load(world, clients, nursery)
-        await _settle(world, clients, disk)
+        with trio.move_on_after(SETTLE_SECONDS):
+            await settle(world, clients, disk)
+        for client in clients:
+            for what in client.watching:
+                world.violate("callers_get_answers", f"{client.id}: a caller still waits for {what}")
         logs = await _inspect(world, clients, disk)
         nursery.cancel_scope.cancel()
         return logs, world.commits
@@ -136,8 +147,8 @@ async def _apply_load(world, clients, background):
     async def use(client):
         await client.create()
         background.start_soon(client.subscribe)
-        await client.act(1 if client.id == FATAL_SESSION else world.random.randint(2, 7))
-        await world.pause(8)
+        await client.act(1 if client.id == FATAL_SESSION else world.random.randint(*world.acts_per_session))
+        await world.pause(world.longest_linger_seconds)
 
     async def calm_down_at_last():
         await trio.sleep(LOAD_SECONDS)
@@ -157,15 +168,11 @@ async def _apply_load(world, clients, background):
 
 async def _settle(world, clients, disk):
     """Only watches, since a request could wake a session that was stuck."""
-    with trio.move_on_after(SETTLE_SECONDS):
-        while True:
-            before = dict(disk.traced)
-            await trio.sleep(QUIET_SECONDS)
-            if disk.traced == before and not disk.has_work() and not any(client.watching for client in clients):
-                return
-    for client in clients:
-        for what in client.watching:
-            world.violate("callers_get_answers", f"{client.id}: a caller still waits for {what}")
+    while True:
+        before = dict(disk.traced)
+        await trio.sleep(QUIET_SECONDS)
+        if disk.traced == before and not disk.has_work() and not any(client.watching for client in clients):
+            return
 
 
 async def _inspect(world, clients, disk):
@@ -202,7 +209,7 @@ def _check_requests(world, log):
             world.violate("requests_match_history", f"{log.session.id}: the step at {before} was sent another history")
 
 
-class _Disk(MemoryDatabase):
+class Disk(MemoryDatabase):
     def __init__(self):
         super().__init__()
         self.traced = {}

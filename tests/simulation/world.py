@@ -62,6 +62,9 @@ class CrashPoint:
 
 
 class World:
+    chances, timed_faults, cutting_faults = FAULTS, TIMED_FAULTS, CUTTING_FAULTS
+    most_sessions, acts_per_session, longest_linger_seconds = 3, (2, 7), 8
+
     def __init__(self, seed, crash_point):
         self.seed, self.crash_point = seed, crash_point
         self.random = random.Random(seed)
@@ -87,7 +90,8 @@ class World:
         self.on_child = lambda id, created: None
         # Each run has only some faults: with all at once, the commonest would hide what the others do.
         gentle = self.random.random() < 0.3
-        chosen = [name for name in FAULTS if self.random.random() < 0.4 and not (gentle and name in CUTTING_FAULTS)]
+        spared = self.cutting_faults if gentle else ()
+        chosen = [name for name in self.chances if self.random.random() < 0.4 and name not in spared]
         self.faults = [] if crash_point else chosen
         self.intensity = self.random.choice((1, 1, 3))
         self.unlucky_commit = None
@@ -95,6 +99,8 @@ class World:
         self.calm = False
         """Set when the faults stop."""
         self.struck = Counter()
+        self.tallies = Counter()
+        """How often each thing that the faults are meant to bring about has happened."""
         self.commits = 0
         self.trace = []
         self.violations = []
@@ -104,6 +110,11 @@ class World:
         self.process = None
         self.started = trio.lowlevel.ParkingLot()
         self._moments = trio.lowlevel.ParkingLot()
+
+    @property
+    def options(self):
+        """What the command line needs, besides the seed, to repeat this run."""
+        return f" --crash {self.crash_point}" if self.crash_point else ""
 
     def _draw_budget(self):
         size = self.random.choice((3, 8, 20))
@@ -141,7 +152,7 @@ class World:
     def strikes(self, fault):
         """Whether this fault happens at this opportunity."""
         boost = 8 if fault in COMMIT_FAULTS and self.commits == self.unlucky_commit else self.intensity
-        if self.calm or fault not in self.faults or not self.chance(FAULTS[fault] * boost):
+        if self.calm or fault not in self.faults or not self.chance(self.chances[fault] * boost):
             return False
         self.strike(fault)
         return True
@@ -150,7 +161,7 @@ class World:
         self.note(f"FAULT {fault}")
         self.struck[fault] += 1
         self.stir()
-        self.ledger.crashes += fault in CUTTING_FAULTS
+        self.ledger.crashes += fault in self.cutting_faults
 
     async def pause(self, longest):
         """Takes no time, a few turns of the scheduler, or up to `longest` seconds: races need all three."""
@@ -164,14 +175,21 @@ class World:
             case 2:
                 await trio.sleep(self.random.uniform(0, longest))
 
+    async def goes_on(self, works):
+        """Whether any of these tool runs and requests has outlasted the interrupt that has just returned."""
+        return any(work in self.at_work for work in works)
+
     async def call(self, operation, *, persist=True):
         """Returns `operation(runtime)`, which it repeats while that is unavailable. Without `persist` it may raise."""
         while True:
-            while self.process is None or self.process.runtime is None:
-                await self.started.park()
             try:
-                return await operation(self.process.runtime)
+                return await self._reach(operation)
             except tercet.Unavailable:
                 if not persist:
                     raise
                 await trio.sleep(self.random.uniform(0.01, 0.5))
+
+    async def _reach(self, operation):
+        while self.process is None or self.process.runtime is None:
+            await self.started.park()
+        return await operation(self.process.runtime)
