@@ -22,20 +22,23 @@ from tercet.supervision import sessions
 
 MAX_SEEDS = 300
 FIRST_TO_TRY = {
-    "a_key_is_forgotten_at_a_final_answer": 15,
-    "calls_overtake": 14,
+    "a_repeat_gets_a_new_key": 8,
+    "a_key_is_forgotten_at_a_final_answer": 21,
+    "a_timeout_is_a_plain_failure": 11,
     "a_missing_agent_goes_unsaid": 29,
-    "a_handover_does_not_wait": 66,
-    "an_unheard_commit_is_ignored": 128,
-    "a_projection_is_not_written": 8,
-    "a_signal_is_not_used_up": 79,
-    "retry_after_is_ignored": 51,
-    "a_deletion_leaves_the_children": 253,
+    "a_handover_does_not_wait": 20,
+    "an_unheard_commit_is_ignored": 49,
+    "a_step_that_was_cut_off_runs_again": 177,
+    "retry_after_is_ignored": 60,
+    "a_firing_is_delivered_twice": 6,
+    "a_deletion_leaves_the_children": 38,
     "the_output_is_not_limited": 6,
+    "each_child_gets_all_that_is_left": 189,
     "a_lost_request_is_free": 7,
-    "an_answer_stands_beside_a_failure": 20,
+    "an_answer_stands_beside_a_failure": 98,
     "a_revert_leaves_the_cached_history": 12,
-    "a_fork_loses_a_piece": 39,
+    "a_refusal_is_not_looked_into": 24,
+    "a_fork_loses_a_piece": 19,
     "a_revert_stays_in_the_index": 12,
 }
 """Seeds that find a rare bug. They only save time: if one stops working, the search goes on."""

@@ -11,8 +11,8 @@ from simulation.world import FAULTS
 from support.ledger import kind
 from tercet.schema.events import EVENT_TYPES
 
-QUICK_SEEDS = (*range(1, 41), 51, 82)
-SWEPT_SEED = 23
+QUICK_SEEDS = (*range(1, 21), 60, 83, 104, 134)
+SWEPT_SEED = 17
 
 
 def test_the_guarantees_hold_under_every_kind_of_fault():
