@@ -20,7 +20,10 @@ from tercet.schema.values import ActorStatistics
 
 
 class Client(HandlesAndLogs):
-    """Sessions behind a gateway. It implements `Sessions`, which documents those methods."""
+    """A connection to a Tercet server, made by `connect`. It has the methods of `Sessions`, as a `Runtime` does.
+
+    Cancelling a call stops only the wait for its answer. What the server has begun goes on.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self._connection, self._transport = portable(connection), portable_transport(RemoteTransport(connection))
@@ -28,20 +31,46 @@ class Client(HandlesAndLogs):
 
     @property
     def state(self) -> RemoteState:
-        """Durable JSON values by namespace and key."""
+        """The server's saved JSON values, by namespace and key. As `KeyedState`, except that `get` is async."""
         return self._state
 
     async def statistics(self) -> ActorStatistics:
-        """The gateway's supervision tree, with restarts and mailbox depths."""
+        """Get the state of the server's actors.
+
+        Returns:
+            The root of its supervision tree, with each actor's restarts and waiting messages.
+
+        Raises:
+            Forbidden: The client has a user's token.
+        """
         return codec.load(await self._call("server.actors", resend=True), ActorStatistics)
 
     async def create_token(self, user: str, *, may_approve: bool = False, expires_seconds: float | None = None) -> str:
-        """Makes a token that reaches only this user's sessions. It is not stored, and cannot be shown again."""
+        """Make a token that reaches only one user's sessions.
+
+        Args:
+            user: The user's id, which becomes the `owner` of the sessions that they create.
+            may_approve: Whether they may answer requests for approval, and settle calls whose outcome is unknown.
+            expires_seconds: How long the token lasts. The default is until it is revoked.
+
+        Returns:
+            The token. Only its hash is stored, so it cannot be shown again.
+
+        Raises:
+            Forbidden: The client has a user's token.
+        """
         params = given(user=user, may_approve=may_approve, expires_seconds=expires_seconds)
         return str((await self._call("token.create", params))["token"])
 
     async def revoke_tokens(self, user: str) -> None:
-        """Ends a user's tokens and connections. Their sessions stay."""
+        """End all of a user's tokens and connections. Their sessions stay.
+
+        Args:
+            user: The user's id.
+
+        Raises:
+            Forbidden: The client has a user's token.
+        """
         await self._call("token.revoke", {"user": user}, resend=True)
 
     async def _call(self, method: str, params: JsonObject | None = None, *, resend: bool = False) -> Json:
@@ -52,11 +81,25 @@ class Client(HandlesAndLogs):
 def connect(
     url: str, *, token: str, ssl_context: ssl.SSLContext | None = None, reconnect_seconds: float = 60
 ) -> AbstractAsyncContextManager[Client]:
-    """Connects to a gateway for the length of an `async with`. Leaving the block never stops a session's work.
+    """Connect to a Tercet server for the length of an `async with`, on Trio or on asyncio.
 
-    It works on Trio and on asyncio. The first connection must succeed at once. After that, calls wait up to
-    `reconnect_seconds` for a gateway that is away, and then raise `Unavailable`. Prompts, waits, reads and
-    subscriptions carry on across a lost connection.
+    The first connection must succeed at once. After that, prompts, waits, reads and subscriptions carry on across a
+    lost connection. Leaving the block, or being cancelled, never stops a session's work.
+
+    Args:
+        url: The server's address, such as `ws://127.0.0.1:7337`, with `/t/NAME` after it for a tenant. `wss`, `http`
+            and `https` work too.
+        token: The server's own token, a tenant's or a user's.
+        ssl_context: What to trust for `wss`. The default is the system's certificate authorities.
+        reconnect_seconds: How long a call waits for a server that has gone away, before it raises `Unavailable`.
+
+    Returns:
+        A context manager that gives the `Client`.
+
+    Raises:
+        InvalidParams: An argument is malformed, or the server refused the token.
+        NotFound: The server has no gateway at that path.
+        Unavailable: The server cannot be reached.
     """
     return OnAnyLoop(lambda: _connect(url, token, ssl_context, reconnect_seconds))
 

@@ -22,7 +22,17 @@ _NOT_SERVING = "the gateway is not serving a runtime now: try again later"
 
 
 class AsgiGateway:
-    """All that `serve` offers, to mount under any prefix. It answers 503 except during `serving`."""
+    """Tercet's server as an ASGI application, to mount in your own under any prefix.
+
+    It offers all that `serve` does. It answers 503 except during `serving`.
+
+    Args:
+        **options: The keyword arguments of `serve`, which explains each: `token`, `authenticate`, `allowed_origins` and
+            the limits. `host`, `port`, `certificate` and `key` are left to the ASGI server.
+
+    Raises:
+        InvalidParams: An option is unknown or wrong.
+    """
 
     def __init__(self, **options: Unpack[AccessOptions]) -> None:
         self._settings = make_settings(options, AccessOptions)
@@ -32,13 +42,29 @@ class AsgiGateway:
 
     @property
     def token(self) -> str:
-        """The operator's. If none was given, it is the store's own, which is known from when `serving` begins."""
+        """The operator's token, which reaches everything: the one that was given, or else the store's own.
+
+        Raises:
+            Unavailable: None was given, and `serving` has not begun.
+        """
         if self._token is None:
             raise Unavailable("this gateway was given no token, and gets its runtime's when serving begins")
         return self._token
 
     def serving(self, runtime: Runtime) -> AbstractAsyncContextManager[None]:
-        """Offers a runtime for the length of an `async with`. Leaving it ends the connections, and no session."""
+        """Serve a runtime for the length of an `async with`, such as your application's lifespan.
+
+        Leaving the block ends the connections, and leaves the sessions running.
+
+        Args:
+            runtime: The runtime to serve.
+
+        Returns:
+            A context manager.
+
+        Raises:
+            Conflict: This gateway is already serving a runtime.
+        """
         return Block(backend_of(runtime).loop, lambda: self._serving(runtime))
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:

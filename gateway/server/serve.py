@@ -34,7 +34,13 @@ logger = logging.getLogger("tercet.gateway")
 
 @frozen
 class Gateway:
-    """Where a gateway listens. `console_url` holds the token, after its `#`."""
+    """Where a running server can be reached. `serve` and `open_gateway` give it.
+
+    Attributes:
+        url: The address for `connect`.
+        token: The operator's token, which reaches everything.
+        console_url: The address of the web console. It holds the token, after its `#`, so keep it secret.
+    """
 
     url: str
     token: str = field(repr=False)
@@ -47,15 +53,63 @@ async def serve(
     task_status: trio.TaskStatus[Gateway] = trio.TASK_STATUS_IGNORED,
     **options: Unpack[GatewayOptions],
 ) -> None:
-    """Offers a runtime over WebSocket and HTTP. For `nursery.start`, which returns the `Gateway`.
+    """Serve a runtime over WebSocket and HTTP, as a Trio task.
 
-    It ends when the runtime stops. Cancelling it ends the connections, and leaves the sessions running.
+    `await nursery.start(serve, runtime)` gives the `Gateway`. The task ends when the runtime stops. Cancelling it ends
+    the connections, and leaves the sessions running.
+
+    Args:
+        runtime: The runtime to serve.
+        task_status: Supplied by `nursery.start`.
+
+    Keyword Args:
+        host (str): The address to listen on, `127.0.0.1` by default.
+        port (int): The port. The default, 0, picks a free one.
+        certificate (str | PathLike | None): A PEM file with a certificate chain, to serve TLS.
+        key (str | PathLike | None): A PEM file with its private key, unless `certificate` holds that too.
+        token (str | None): The operator's token, which reaches everything. By default one is generated, and kept in the
+            store.
+        authenticate (Callable | None): An async function from a request's headers, with lower-case names, to a `User`,
+            or to `None` to refuse. It is asked about requests that have none of Tercet's tokens.
+        allowed_origins (Collection[str]): Other sites whose pages may connect, such as `https://app.example`.
+        max_frame_bytes (int): The largest request, 16 MiB by default.
+        max_connections (int): The most connections, 10,000 by default, if the limit on open files allows.
+        max_requests (int): The most requests in flight on a connection, 256 by default. The next is left unread until
+            one is answered.
+        max_waits (int): The most calls of `wait`, `resume` and `compact` in flight on a connection, 10,000 by default.
+        max_subscriptions (int): The most subscriptions on a connection, 10,000 by default.
+        max_queued_bytes (int): The most unsent output of a connection, 64 MiB by default. Past it, the connection is
+            dropped.
+        keepalive_seconds (float): The time between pings, 20 by default. A peer that stays silent for that long after
+            one is dropped.
+        request_timeout_seconds (float): How long an HTTP request may take to arrive, 10 by default, with a second more
+            for each 16 KiB of its body. It also limits `authenticate`.
+
+    Raises:
+        InvalidParams: An option is unknown or wrong.
+        Conflict: The runtime is already being served on a port.
+        Unavailable: The port cannot be opened.
     """
     await run_on(backend_of(runtime).loop, lambda: run_gateway(runtime, None, options, task_status))
 
 
 def open_gateway(runtime: Runtime, **options: Unpack[GatewayOptions]) -> AbstractAsyncContextManager[Gateway]:
-    """As `serve`, for the length of an `async with`, on Trio or on asyncio."""
+    """Serve a runtime over WebSocket and HTTP for the length of an `async with`, on Trio or on asyncio.
+
+    Leaving the block ends the connections, and leaves the sessions running.
+
+    Args:
+        runtime: The runtime to serve.
+        **options: The keyword arguments of `serve`, which explains each.
+
+    Returns:
+        A context manager that gives the `Gateway`.
+
+    Raises:
+        InvalidParams: An option is unknown or wrong.
+        Conflict: The runtime is already being served on a port.
+        Unavailable: The port cannot be opened.
+    """
     return Block(backend_of(runtime).loop, lambda: started(partial(run_gateway, runtime, None, options)))
 
 

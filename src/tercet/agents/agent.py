@@ -52,17 +52,31 @@ def _to_context(given: Sequence[ContextSource] | None) -> tuple[ContextSource, .
 
 @frozen(kw_only=True, eq=False)
 class Agent:
-    """What a session runs. Raises `InvalidParams` for a value that is wrong.
+    """A model with its instructions, its tools and the rules for using them. Each session runs one agent.
 
-    `model` is a model string, a `Model` or a `Fallback`; without one, the runtime's is used. `tools` takes tools,
-    sources of tools and undecorated functions. `permissions` maps a tool's name, or a pattern of names, to `allow`,
-    `ask` or `deny`, or to a mapping of resource patterns to those; the last match wins, and a rule that can guard
-    nothing is refused. In place of an action, a function `(arguments, context)` may return one for each call.
-    `max_steps` bounds the steps after each prompt. Without `context`, an agent that has a built-in tool gets the
-    built-in context sources.
+    Attributes:
+        name: What sessions call it: 1 to 120 letters, digits or `_`, with spaces or `. : / -` between them. Each agent
+            of a runtime needs its own.
+        model: A string such as `"anthropic/NAME"`, a `Model` or a `Fallback`. The default is the runtime's model.
+        instructions: The system prompt.
+        tools: What the model may call: tools, plain functions, `McpServer` objects and other agents' `as_tool()`.
+        permissions: Maps a tool's name, or a pattern of names, to `"allow"`, `"ask"` or `"deny"`, or to a mapping from
+            patterns of paths or commands to those. The last match wins. A function `(arguments, context)` may stand in
+            for an action, and return one for each call. With no rule, your own tools and built-in reads inside the
+            directory are allowed, and everything else asks.
+        max_steps: The most requests to the model after each prompt, not counting retries. The last one may call no
+            tool.
+        context: Sources of facts that the model is kept up to date on. The default is `builtin_context` for an agent
+            that has a built-in tool, and otherwise none.
+        output: A type, or a JSON Schema as a dict. The agent then answers with a value of that shape, in
+            `Outcome.value`.
+        budget: The spending limit of each session that has none of its own.
+        hooks: Objects with `async around_step(request, context, proceed)`, which wraps each request to the model, or
+            `async around_call(call, context, proceed)`, which wraps each run of a tool. The first is outermost, and
+            each may await `proceed` once.
 
-    With `output`, a type or a JSON Schema, it answers with a value of that shape. `budget` is for each session that has
-    none of its own. `hooks` have `around_step` or `around_call`, and the first is outermost.
+    Raises:
+        InvalidParams: A value is wrong, two tools have the same name, or a permission rule can match nothing.
     """
 
     name: str = "default"
@@ -104,15 +118,24 @@ class Agent:
 
     @property
     def uses_workspace(self) -> bool:
-        """Whether it has any built-in tool."""
+        """Whether the agent has any of the built-in file and shell tools."""
         return any(isinstance(each, Tool) and each.is_builtin for each in self.tools)
 
     def as_tool(self, name: str | None = None, description: str | None = None) -> Tool:
-        """A tool that runs this agent in a child session, and gives its answer. It needs no other registration.
+        """Make a tool with which another agent hands a task to this one.
+
+        Each call runs this agent in a child session, and gives its answer or its failure. The agent need not be given
+        to the runtime as well.
 
         Args:
-            name: What the model calls it. The default is the agent's name.
+            name: What the model calls the tool. The default is the agent's name.
             description: Tells the model what to use it for.
+
+        Returns:
+            A tool with one parameter, `task`, for the other agent's `tools`.
+
+        Raises:
+            InvalidParams: The name is not 1 to 64 letters, digits, `_` or `-`.
         """
         return delegating_tool(self, name, description)
 

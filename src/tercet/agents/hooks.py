@@ -26,7 +26,21 @@ _METHODS = ("around_step", "around_call")
 
 @frozen(kw_only=True)
 class StepContext(HostContext[Deps]):
-    """The request that an `around_step` hook is given. `model` is the name of the model that `proceed` would ask."""
+    """What an `around_step` hook is told about the model request that it wraps.
+
+    Attributes:
+        session_id: The session that makes the request.
+        model: The name of the model that `proceed` would ask.
+        is_summary: Whether the request asks for a summary of the history, to make room in the model's window.
+        state: The runtime's saved JSON values, by namespace and key.
+        agent: The name of the agent that the session is running.
+        owner: The session's owner, if it has one.
+        metadata: The session's metadata, overlaid by that of the latest prompt unless a gateway's user sent it. So it
+            always comes from your application.
+        prompt_metadata: The latest prompt's own metadata, whoever sent it.
+        deps: The object that was given to `open_runtime` as `deps`.
+        sessions: The runtime, to reach other sessions. It is not limited to this owner's.
+    """
 
     session_id: str
     model: str

@@ -75,7 +75,7 @@ class Locations:
             raise InvalidParams("two agents have the same name: give each its own, with Agent(name=...)")
         self._default_model, self._open_workspace = default_model, open_workspace
         given = [default_model, *(agent.model for agent in self.agents.values())]
-        given = [each for model in given for each in (model.models if isinstance(model, Fallback) else (model,))]
+        given = [each for model in given for each in (model._models if isinstance(model, Fallback) else (model,))]
         objects = [model for model in given if not isinstance(model, str | Fallback | None)]
         self._objects = {model.name: model for model in objects}
         self._rotations: dict[Fallback, Rotation] = {}
@@ -118,7 +118,7 @@ class Locations:
         if not isinstance(model, Fallback):
             return self._resolve(model)
         if model not in self._rotations:
-            self._rotations[model] = Rotation([self._resolve(each) for each in model.models])
+            self._rotations[model] = Rotation([self._resolve(each) for each in model._models])
         return self._rotations[model]
 
     def _resolve(self, model: str | Model) -> Model:

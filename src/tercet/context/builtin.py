@@ -58,3 +58,7 @@ builtin_context = (
         removal=lambda: "The AGENTS.md instructions have been removed, and no longer apply.",
     ),
 )
+"""Tells the model its working directory and operating system, today's date, and the `AGENTS.md` instructions.
+
+It is the default for an agent that has a built-in tool. To add to it, write `Agent(context=[*builtin_context, mine])`.
+"""

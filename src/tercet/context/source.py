@@ -18,7 +18,21 @@ Loader: TypeAlias = Callable[["ContextScope"], Awaitable[str | None] | str | Non
 
 @frozen
 class ContextScope(HostContext[Deps]):
-    """The session that a source is loaded for. `workspace` names its remote workspace, if it has one."""
+    """What a context source's `load` is told about the session that it loads for.
+
+    Attributes:
+        session_id: The session's id.
+        directory: The session's working directory.
+        workspace: The name of its remote workspace, if it has one.
+        state: The runtime's saved JSON values, by namespace and key.
+        agent: The name of the agent that the session is running.
+        owner: The session's owner, if it has one.
+        metadata: The session's metadata, overlaid by that of the latest prompt unless a gateway's user sent it. So it
+            always comes from your application.
+        prompt_metadata: The latest prompt's own metadata, whoever sent it.
+        deps: The object that was given to `open_runtime` as `deps`.
+        sessions: The runtime, to reach other sessions. It is not limited to this owner's.
+    """
 
     session_id: str
     directory: str
@@ -41,11 +55,22 @@ def _default_update(source: "ContextSource") -> Callable[[str], str]:
 
 @frozen
 class ContextSource:
-    """Something that the model should know, read before each step.
+    """A fact that the model is told at the start, and again whenever it changes.
 
-    `load(scope)` returns the text, returns `None` if there is none, or raises if it cannot tell just now. A plain
-    function runs in a thread. The renderers are pure functions that word it for the model: `baseline(value)` when the
-    model first learns of it, `update(value)` with the new value when it changes, and `removal()` when it is gone.
+    It is loaded before each request to the model. `baseline`, `update` and `removal` word it for the model. They must
+    have no side effects, and each has a default.
+
+    Attributes:
+        key: Its name, unique among an agent's sources: 1 to 120 of `A-Z a-z 0-9 _ . / : -`.
+        load: A function, async or plain, from a `ContextScope` to the text, or to `None` if there is none. A plain one
+            runs in a thread. If it raises or takes over 10 seconds, the last value stands. At a session's first request
+            there is no such value, so the session fails and keeps its prompt.
+        baseline: Words the value when the model first learns of it.
+        update: Words the new value when it has changed.
+        removal: Takes no argument, and says that the value no longer applies.
+
+    Raises:
+        InvalidParams: The key is malformed, or one of the functions is not callable.
     """
 
     key: str

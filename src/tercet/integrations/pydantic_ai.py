@@ -51,9 +51,21 @@ _KINDS: dict[type[Exception], ModelErrorType] = {
 
 
 def model(wrapped: Any, *, context_window: int | None = None, price: Price | None = None) -> Model:
-    """Takes a Pydantic AI model, or its name such as `mistral:NAME`. A well-known one has its window and price.
+    """Use a Pydantic AI model in Tercet. The runtime must be opened on asyncio.
 
-    Its SDK's own retries are turned off, so that each request is a step in the log.
+    Its SDK's own retries are turned off, so that each request is in the session's log.
+
+    Args:
+        wrapped: A Pydantic AI model, or its name, such as `"mistral:NAME"`.
+        context_window: How many tokens the model can take. With the `prices` extra, a well-known model's is the
+            default.
+        price: What its tokens cost, with a default from the same source.
+
+    Returns:
+        A model for an agent, a runtime or a `Fallback`.
+
+    Raises:
+        InvalidParams: It is not a Pydantic AI model, or Pydantic AI cannot use it.
     """
     if not isinstance(wrapped, str | models.Model):
         raise InvalidParams(f"model takes a Pydantic AI model or its name, not {wrapped!r:.80}")

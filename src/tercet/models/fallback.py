@@ -14,21 +14,28 @@ _OF_THE_REQUEST = ("invalid_request", "context_overflow")
 
 
 class Fallback:
-    """Models to try in order, as strings or objects. Give it wherever an agent or a runtime takes its model.
+    """Models to try in order, when one fails. Give it wherever an agent or a runtime takes its model.
 
-    After a failure the next is tried as a new step. One that failed is passed over for 30 seconds.
+    Each attempt is a request of its own in the session's log. A model that failed is passed over for 30 seconds, or for
+    as long as its provider asked, up to 10 minutes. After that it is tried first again.
+
+    Args:
+        *models: Model strings, `Model` objects or other fallbacks, the preferred one first.
+
+    Raises:
+        InvalidParams: There is no model, or an argument is not one.
     """
 
     def __init__(self, *models: "str | Model | Fallback") -> None:
-        flat = [inner for each in models for inner in (each.models if isinstance(each, Fallback) else (each,))]
+        flat = [inner for each in models for inner in (each._models if isinstance(each, Fallback) else (each,))]
         if not flat:
             raise InvalidParams("a Fallback needs models: write Fallback(first, second)")
         for each in flat:
             check_model(each, "each model of a Fallback")
-        self.models: tuple[str | Model, ...] = tuple(flat)
+        self._models: tuple[str | Model, ...] = tuple(flat)
 
     def __repr__(self) -> str:
-        return f"Fallback({', '.join(repr(getattr(each, 'name', each)) for each in self.models)})"
+        return f"Fallback({', '.join(repr(getattr(each, 'name', each)) for each in self._models)})"
 
 
 def check_model(model: object, field: str) -> None:

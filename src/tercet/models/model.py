@@ -27,7 +27,13 @@ ModelErrorType: TypeAlias = Literal[
 
 @frozen
 class ToolSpec:
-    """A tool as a model sees it. `parameters` is the JSON Schema of an object."""
+    """A tool as a model sees it.
+
+    Attributes:
+        name: What the model calls it.
+        description: What it does.
+        parameters: The JSON Schema of its arguments, which are an object.
+    """
 
     name: str
     description: str
@@ -37,21 +43,33 @@ class ToolSpec:
 class LiveOutput(Protocol):
     """Takes a model's output as it arrives. Each call also restarts the stall timer."""
 
-    def text(self, text: str) -> None: ...
+    def text(self, text: str) -> None:
+        """Show the next piece of the answer to subscribers."""
 
-    def reasoning(self, text: str) -> None: ...
+    def reasoning(self, text: str) -> None:
+        """Show the next piece of the model's reasoning to subscribers."""
 
     def progress(self) -> None:
-        """Reports output that is not shown, such as a call's arguments."""
+        """Report output that is not shown, such as a call's arguments."""
 
 
 @frozen
 class ModelRequest:
-    """One step's request.
+    """One request to a model: the conversation so far, and the tools on offer.
 
-    `messages` is the projected history without failed steps, and every call in it has settled. `reminder` is text to
-    send after it, for this request alone. With `tool_choice="none"` the model must not call `tools`, and with
-    `forced_tool` it should call that one. A budget holds only if the model keeps to `max_output_tokens`.
+    Attributes:
+        session_id: The session that asks.
+        system: The system prompt: the agent's instructions and context.
+        messages: The conversation, oldest first, without failed attempts. Every tool call in it has its result.
+        tools: The tools on offer, each with a `name`, a `description` and `parameters`, a JSON Schema.
+        live: Takes output as it arrives, through `text(piece)`, `reasoning(piece)` and, for output that is not shown,
+            `progress()`. A model that calls none of them for the runtime's `stall_timeout_seconds` is cancelled and
+            asked again.
+        tool_choice: With `"none"`, the model must not call a tool.
+        reminder: Text to send after the messages, in this request only.
+        max_output_tokens: The most output that the session's budget allows. The budget holds only if the model keeps to
+            it.
+        forced_tool: The name of a tool that the model should be made to call, if its provider can do that.
     """
 
     session_id: str
@@ -71,7 +89,13 @@ class ModelRequest:
 
 @frozen
 class Call:
-    """A model's wish to run a tool. `arguments` is an object, or the model's own JSON text, however malformed."""
+    """A model's request to run a tool.
+
+    Attributes:
+        name: The tool's name.
+        arguments: A JSON object, or the JSON text that the model wrote. If that is malformed, the model is told so.
+        opaque: The provider's own data, such as a signature. It is stored, and comes back on the call's `ToolPart`.
+    """
 
     name: str
     arguments: JsonObject | str = field(factory=dict)
@@ -80,9 +104,14 @@ class Call:
 
 @frozen
 class Answer:
-    """A model's whole answer. `finish` is `stop`, `tool_calls`, `length` or `content_filter`.
+    """A model's whole answer to one request.
 
-    Its calls run only after the first two.
+    Attributes:
+        parts: Its text, reasoning and tool calls, in order.
+        finish: Why it ended: `"stop"`, `"tool_calls"`, `"length"` or `"content_filter"`. Its calls are run only after
+            the first two.
+        usage: The tokens that it took, if they are known. Without them, a budget is charged all that it had set aside
+            for the request.
     """
 
     parts: tuple[TextPart | ReasoningPart | Call, ...]
@@ -91,7 +120,19 @@ class Answer:
 
 
 class ModelError(Exception):
-    """A step failed. Tercet retries the types `rate_limit`, `server`, `connection` and `stall`."""
+    """A request to a model failed. Raise it from `Model.stream`, and Tercet decides whether to try again.
+
+    Args:
+        type: What went wrong. `"rate_limit"`, `"server"`, `"connection"` and `"stall"` are retried. After
+            `"context_overflow"` the history is summarised first. `"authentication"`, `"quota"` and `"invalid_request"`
+            are not retried.
+        message: The cause, for people. It is stored, so leave keys out of it.
+        retry_after_seconds: How long the provider asked to be left alone.
+
+    Attributes:
+        type: As given.
+        retry_after_seconds: As given.
+    """
 
     _was_never_sent = _is_lasting = False
 
@@ -125,16 +166,29 @@ def run_users_model(name: str, request: ModelRequest, function: Callable[[], Awa
 
 
 class Model(Protocol):
-    """Anything that answers requests. It may also have a `context_window`, `max_output_tokens` and a `price`."""
+    """The interface of a language model. Any object with `name` and `stream` is one.
+
+    It may also have `context_window` and `max_output_tokens`, in tokens, so that the history is summarised before it
+    overflows, and `price`, a `Price`, so that its cost is counted.
+    """
 
     @property
     def name(self) -> str:
-        """Stored with each message that this model makes."""
+        """The model's name, which is stored with each message that it makes."""
 
     async def stream(self, request: ModelRequest) -> Answer:
-        """Makes one request, reports output to `request.live` as it comes, and returns the whole answer.
+        """Make one request, and report its output to `request.live` as it comes. Leave retries to Tercet.
 
-        Raises `ModelError` on failure. It is cancelled on an interrupt, on a stall and when a shutdown's grace ends.
+        It is cancelled on an interrupt, when it stalls, and when a shutdown's grace period ends.
+
+        Args:
+            request: The conversation and the tools.
+
+        Returns:
+            The whole answer.
+
+        Raises:
+            ModelError: The request failed.
         """
 
 

@@ -62,9 +62,28 @@ class ProvidedModel:
 
 
 def model(name: str, **settings: Unpack[Settings]) -> Model:
-    """A provider's model, such as `anthropic/NAME`, as an object that a program can wrap or put in a `Fallback`.
+    """Get a provider's model as an object, which a program can wrap or put in a `Fallback`.
 
-    It takes the fields of `ModelSettings`, and works on any loop. Its key is read when a runtime opens.
+    It works on any event loop. Its key is read when a runtime opens.
+
+    Args:
+        name: `"demo"`, or `PROVIDER/NAME`, where the provider is `openai`, `openai-chat`, `openai-responses`,
+            `anthropic`, `ollama` or `openrouter`.
+
+    Keyword Args:
+        base_url (str | None): The provider's address, in place of its usual one. The provider's usual key is then sent
+            only if `api_key_env` names it.
+        api_key_env (str | None): The name of the environment variable that holds the key, in place of the provider's
+            usual one.
+        context_window (int | None): How many tokens the model can take. The history is summarised before it outgrows
+            that.
+        max_output_tokens (int | None): The most tokens in one answer.
+        options (dict): Extra fields for the body of each request, such as `temperature`.
+        price (Price | None): What its tokens cost. With the `prices` extra, well-known models have a price and a window
+            already.
+
+    Returns:
+        The model.
 
     Raises:
         InvalidParams: The name or a setting is wrong.

@@ -29,7 +29,19 @@ _CHAT_OPTIONS |= {"logprobs", "audio", "modalities", "prediction", "web_search_o
 
 @frozen
 class ModelSettings:
-    """A model string with its own address, key, limits and price. `options` are extra fields of each request's body."""
+    """A provider's model with its own address, key, limits and price. `open_runtime(models=...)` gives it an alias.
+
+    Attributes:
+        model: `"demo"`, or `PROVIDER/NAME`, where the provider is `openai`, `openai-chat`, `openai-responses`,
+            `anthropic`, `ollama` or `openrouter`.
+        base_url: The provider's address, in place of its usual one. The provider's usual key is then sent only if
+            `api_key_env` names it.
+        api_key_env: The name of the environment variable that holds the key, in place of the provider's usual one.
+        context_window: How many tokens the model can take. The history is summarised before it outgrows that.
+        max_output_tokens: The most tokens in one answer.
+        options: Extra fields for the body of each request, such as `temperature`.
+        price: What its tokens cost. With the `prices` extra, well-known models have a price and a window already.
+    """
 
     model: str
     base_url: str | None = None

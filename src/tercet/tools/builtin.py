@@ -223,3 +223,8 @@ builtin_tools: tuple[Tool, ...] = (
     _builtin(grep, _grep_resources, idempotent=True, limited_by="read"),
     _builtin(shell, _shell_resources, timeout=MAX_SHELL_TIMEOUT_SECONDS + FILE_TIMEOUT_SECONDS),
 )
+"""The tools of a coding agent: `read`, `write`, `edit`, `glob`, `grep` and `shell`, for `Agent(tools=...)`.
+
+They work in the session's directory, with the rights of the process. By default, reading and searching inside that
+directory is allowed, except `.env` files, and everything else asks for approval.
+"""

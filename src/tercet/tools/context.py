@@ -23,14 +23,29 @@ async def _nothing_stored(call_id: str) -> str | None:
 
 @frozen(kw_only=True)
 class ToolContext(HostContext[Deps]):
-    """The call that a tool is serving.
+    """What a tool is told about the call that it is running for. Add a parameter of this type to get it.
 
-    `repeats` is the id of the unknown call whose `idempotency_key` it has.
-    `epoch` grows each time the session is claimed, so that a service can refuse a node that has been replaced.
     `ToolContext[Pool]` says that `deps` is a `Pool`.
 
-    The async methods are for a tool that is `durable`. Its body runs again from the top after each wait or crash, and
-    what it has already done returns from the log. So its effects belong in steps.
+    The async methods are for a tool declared with `durable=True`, and raise `InvalidParams` in any other. Such a tool
+    runs again from the top after each wait or crash, and these methods then return what they returned before. So put
+    its side effects in `step`.
+
+    Attributes:
+        session_id: The session that makes the call.
+        call_id: The call's id.
+        epoch: A number that grows each time a process takes the session over. A service can use it to refuse a process
+            that has been replaced.
+        repeats: If this call repeats one whose outcome is unknown, that call's id. The two have the same
+            `idempotency_key`.
+        state: The runtime's saved JSON values, by namespace and key.
+        agent: The name of the agent that the session is running.
+        owner: The session's owner, if it has one.
+        metadata: The session's metadata, overlaid by that of the latest prompt unless a gateway's user sent it. So it
+            always comes from your application.
+        prompt_metadata: The latest prompt's own metadata, whoever sent it.
+        deps: The object that was given to `open_runtime` as `deps`.
+        sessions: The runtime, to reach other sessions. It is not limited to this owner's.
     """
 
     session_id: str
@@ -52,30 +67,52 @@ class ToolContext(HostContext[Deps]):
 
     @property
     def idempotency_key(self) -> str:
-        """Pass it to the service that has the effect. It stays the same when an unknown call is repeated.
+        """A key to pass to the service that has the side effect, so that it can recognise a repeat.
 
-        Inside a step, it is that step's own.
+        It stays the same when a call whose outcome is unknown is repeated. Inside `step`, it is that step's own.
         """
         return self._idempotency_key + key_suffix(self.call_id)
 
     def progress(self, text: str) -> None:
-        """Shows text to the subscribers that ask for it. It is not stored. Any tool may call it, from any thread."""
+        """Show live output to the subscribers that ask for it. Any tool may call this, from any thread.
+
+        Args:
+            text: The next piece of output. It is not stored, and the model does not see it.
+
+        Raises:
+            InvalidParams: `text` is not a string.
+        """
         if not isinstance(text, str):
             raise InvalidParams(f"progress takes a string, not {type(text).__name__}")
         if self._show is not None and text:
             self._show(text)
 
     async def step(self, name: str, function: Callable[..., Any], /, *args: object, idempotent: bool = False) -> Json:
-        """Runs a plain or async function at most once, and stores its JSON result or its error.
+        """Run a function at most once, and save its result or its error for later runs of the tool.
+
+        Args:
+            name: Names the step in the log. Each run of the tool must take the same steps in the same order, or the
+                call fails.
+            function: An async function, or a plain one, which runs in a thread. It must return JSON, and cannot itself
+                wait or take a step.
+            *args: Its arguments.
+            idempotent: Whether it is safe to run again after a crash has cut it off.
+
+        Returns:
+            What the function returned.
 
         Raises:
-            EffectUnknown: A crash cut the step off. One that is `idempotent` runs again instead.
+            EffectUnknown: A crash cut the step off, and it is not `idempotent`.
             Exception: What the function raised, with its class and its message but no other attributes.
         """
         return await self._or_refuse("step").step(name, function, args, idempotent)
 
     async def sleep(self, seconds: float) -> None:
-        """Parks the call for that long."""
+        """Wait for a time. The wait survives restarts, and holds no task. An interrupt fails the call.
+
+        Args:
+            seconds: How long to wait.
+        """
         await self._or_refuse("sleep").sleep(seconds)
 
     async def wait_for(
@@ -87,25 +124,47 @@ class ToolContext(HostContext[Deps]):
         interruptible: bool = False,
         from_user: bool = False,
     ) -> Json:
-        """Parks the call until a signal of that name comes, and returns its value.
+        """Wait until `session.signal` sends a signal. The wait survives restarts, and an interrupt fails the call.
 
         Args:
+            name: The signal's name. One that was sent before the wait began counts too.
             request: JSON to show to whoever must answer.
-            timeout: In seconds.
-            interruptible: A steer ends the wait.
-            from_user: The session's owner may send the signal through a gateway.
+            timeout: The most seconds to wait. The default is no limit.
+            interruptible: Whether a prompt that steers the session ends the wait.
+            from_user: Whether the session's owner may send the signal through a gateway.
+
+        Returns:
+            The signal's value.
 
         Raises:
-            WaitEnded: Its `reason` is `timeout` or `prompt`.
+            WaitEnded: No signal came. Its `reason` is `"timeout"` or `"prompt"`.
         """
         return await self._or_refuse("wait_for").wait_for(name, request, timeout, interruptible, from_user)
 
     async def run_agent(self, agent: "Agent | str", text: str) -> Outcome:
-        """Runs one of the runtime's agents in a child session, and parks the call until that ends."""
+        """Give a task to another agent, in a child session, and wait until it ends.
+
+        The wait survives restarts. An interrupt fails the call, and stops the child too.
+
+        Args:
+            agent: One of the runtime's agents, or its name.
+            text: The child's prompt. It sees nothing else of this conversation.
+
+        Returns:
+            How the child ended, with its answer. Its failure is not raised, so check `status`.
+        """
         return (await self._or_refuse("run_agent").run_agents(agent, [text]))[0]
 
     async def run_agents(self, agent: "Agent | str", texts: Sequence[str]) -> list[Outcome]:
-        """Runs a child for each text, all together, and returns their outcomes in order."""
+        """Give several tasks to another agent at once, as `run_agent` does, and wait until all have ended.
+
+        Args:
+            agent: One of the runtime's agents, or its name.
+            texts: A prompt for each child session. One call may have 100 children.
+
+        Returns:
+            How each child ended, in the order of `texts`.
+        """
         return await self._or_refuse("run_agents").run_agents(agent, texts)
 
     def _or_refuse(self, method: str) -> Durable:

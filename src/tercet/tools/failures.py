@@ -16,7 +16,7 @@ _names_doubt = re.compile(
 
 
 class ToolError(Exception):
-    """Fails a call. The model sees the message as it is."""
+    """Raise this in a tool to fail the call. The model sees the message as it is, and carries on."""
 
 
 def leaves_doubt(error: BaseException) -> bool:

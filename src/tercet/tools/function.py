@@ -48,20 +48,34 @@ def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], FunctionT
 def tool(
     function: Callable[P, R] | None = None, /, **options: Unpack[ToolOptions]
 ) -> FunctionTool[P, R] | Callable[[Callable[P, R]], FunctionTool[P, R]]:
-    """Makes a tool of a typed function, async or plain. Its signature and docstring become the schema.
+    """Make a tool of a typed function, async or plain. Use it as `@tool`, or with options as `@tool(...)`.
 
-    A parameter of type `ToolContext` is filled by Tercet. A result that is no string is sent as JSON, except images
-    and files, alone or in a list with text. A plain function runs in a thread, which a timeout or an interrupt
-    abandons: its effect may still happen. Made from another tool, it keeps each option that is not given.
+    The model sees the function's signature and docstring. A parameter of type `ToolContext` is filled by Tercet. A
+    result that is not a string is sent as JSON, except `ImagePart` and `FilePart` values, alone or in a list with text.
+    A plain function runs in a thread, which a timeout or an interrupt abandons: its effect may still happen.
 
     Args:
-        name: What the model calls it. The default is the function's name.
-        timeout: In seconds, 600 by default. After it the call's outcome is unknown.
-        idempotent: It is safe to run again, and is run again after a crash.
-        sequential: It waits for the calls before it in its step, and those after it wait for it.
-        durable: It may take steps and wait, through its `ToolContext`. `timeout` then covers each run of its body.
-        on_unknown: With `ask`, a call whose outcome is unknown waits for `resolve_call`, and the model is not told.
-        always: If false, each call that asks for approval needs its own.
+        function: The function, or another tool, which keeps each option that is not given.
+
+    Keyword Args:
+        name (str | None): What the model calls it: 1 to 64 letters, digits, `_` or `-`. The default is the function's
+            name.
+        timeout (float): The most seconds that a call may run, 600 by default. After that its outcome is unknown.
+        idempotent (bool): Whether it is safe to run again. If so, a call that a crash cut off is run again.
+        sequential (bool): Whether it runs alone, after the earlier calls of the model's answer and before the later
+            ones. By default calls run together.
+        durable (bool): Whether it may take steps and wait, through its `ToolContext`. It must then be async, and
+            `timeout` covers each run of its body but not its waits.
+        on_unknown (str): Who deals with a call whose outcome is unknown. With `"model"`, the default, the model is
+            told. With `"ask"`, the call waits for `session.resolve_call`.
+        always (bool): Whether an approval may be given for good, as it may by default. If not, each call that asks for
+            approval needs its own.
+
+    Returns:
+        The tool, which can still be called as the function. Without `function`, a decorator that makes one.
+
+    Raises:
+        InvalidParams: A parameter has no type, or one that JSON cannot carry, or an option's value is wrong.
     """
     if unknown := options.keys() - ToolOptions.__annotations__.keys():
         raise TypeError(f"tool() got an unexpected keyword argument {min(unknown)!r}")

@@ -49,10 +49,22 @@ class _Link:
 
 @define(eq=False)
 class McpServer(ToolSource):
-    """The tools of an MCP server, each named `NAME_TOOL`. Put it in `Agent(tools=[...])`.
+    """The tools of an MCP server. Put it in `Agent(tools=[...])`, and give either `command` or `url`.
 
-    Give either `command`, a program to speak to on its standard streams, with its `env` and `cwd`; or `url`, a
-    Streamable HTTP endpoint, with its `headers`. `timeout` is in seconds, for one call.
+    The runtime connects to it, and connects again if it goes away. Its tools ask for approval unless a rule allows
+    them.
+
+    Attributes:
+        name: A letter and up to 31 letters, digits, `_` or `-`. The model sees each tool as `NAME_TOOL`.
+        command: A program and its arguments, to start and speak to on its standard streams.
+        url: The address of a Streamable HTTP endpoint.
+        env: With `command`, environment variables for the program. It inherits only a few basic ones, such as `PATH`.
+        headers: With `url`, headers for each request, such as `Authorization`.
+        cwd: With `command`, the directory that the program runs in.
+        timeout: The most seconds to wait for one call.
+
+    Raises:
+        InvalidParams: A value is wrong, or Tercet was installed without its `mcp` extra.
     """
 
     _is_server = True
@@ -76,7 +88,14 @@ class McpServer(ToolSource):
             raise InvalidParams(f"the MCP server {self.name!r} needs a package: install Tercet with its `mcp` extra")
 
     async def run(self, ready: Callable[[], None]) -> NoReturn:
-        """Holds one connection, and raises `Unavailable` when it ends. Cancelling it ends the server's process."""
+        """Hold one connection to the server. The runtime calls this. Cancelling it ends the server's process.
+
+        Args:
+            ready: Called once `tools` may be used.
+
+        Raises:
+            Unavailable: The connection failed or has ended.
+        """
         link = self._link()
         ready()
 
@@ -103,7 +122,11 @@ class McpServer(ToolSource):
         raise Unavailable(f"the MCP server {self.name!r} is unavailable: {link.why_down}")
 
     async def tools(self) -> Sequence[Tool]:
-        """The last known tools. It waits a little for the first connection, and for a list that is being renewed."""
+        """List the server's tools. It waits a little for the first connection, or for a list that is being renewed.
+
+        Returns:
+            The tools that were last listed, or none if the server has not answered yet.
+        """
         link = self._link()
         with trio.move_on_at(link.first_list_deadline):
             await link.tried.wait()
