@@ -75,3 +75,17 @@ def test_prose_wraps_at_words_but_code_does_not():
     prose = Prose(has_colour=False)
     lines = ["- one [red]two[/] <b>three</b>", "```", "a = 'a long line of some code'", "```"]
     assert [prose.lay_out(line, 20) for line in lines] == ["- one [red]two[/]\n  <b>three</b>", *lines[1:]]
+
+
+@pytest.mark.parametrize(
+    ("tool", "shown"), [("shell", "✓ shell  2 passed (after 2 lines)"), ("read", "✓ read  collecting (+2 lines)")]
+)
+def test_a_command_collapses_to_its_last_line_and_another_tool_to_its_first(tool, shown):
+    notes = io.StringIO()
+    narrator = Narrator(None, Writer(notes))
+    for kind, data in [
+        ("called", {"name": tool, "arguments": {}, "position": 0}),
+        ("succeeded", {"output": "collecting\n..\n2 passed\n\n"}),
+    ]:
+        narrator.tell(Event("evt_1", "ses_1", 1, f"session.tool.{kind}", "", {"call_id": "call_1", **data}))
+    assert notes.getvalue().splitlines()[-1] == shown

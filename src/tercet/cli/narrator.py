@@ -82,6 +82,11 @@ class Narrator:
             case events.ToolSucceeded() if has_failed(data.output):
                 status, output = data.output.rpartition("\n")[::-2]
                 self._result("red", "✗", data.call_id, f"{status} {output}".strip(), FAILED_LINES)
+            case events.ToolSucceeded() if self._tool(data.call_id) == "shell" and not self._full:
+                # A command's verdict, such as `12 passed`, comes last.
+                *earlier, last = data.output.strip().split("\n")
+                suffix = f" (after {counted(len(earlier), 'line')})" if earlier else ""
+                self._note("green", "✓", self._tools.pop(data.call_id), last, suffix)
             case events.ToolSucceeded():
                 self._result("green", "✓", data.call_id, data.output)
             case events.ToolFailed():
