@@ -150,3 +150,26 @@ def test_chat_continues_and_answers_a_question_and_an_unknown_outcome(cli, serve
         "blue",
         "receipt 7",
     ]
+
+
+def test_continue_does_not_go_back_to_before_a_clear(cli, server, provider, scripted):
+    provider.script = [say("the old answer")]
+    with Terminal(server, "chat", *scripted, NO_COLOR="1") as terminal:
+        terminal.expect("Ctrl-D")
+        terminal.type("go\r")
+        until(lambda: b"/help" in terminal._read().partition(b"the old answer")[2])
+        terminal.type("/clear\r")
+        until(lambda: b"/help" in terminal._read().partition(b"Leaving")[2].partition(b"openai/x")[2])
+        terminal.type("/exit\r")
+        assert terminal.wait() == 0
+    with Terminal(server, "chat", "--continue", *scripted) as terminal:
+        terminal.expect("Ctrl-D")
+    assert b"the old answer" not in terminal.output
+
+
+def test_a_chat_that_was_never_used_leaves_no_session(cli, server, scripted):
+    with Terminal(server, "chat", *scripted) as terminal:
+        terminal.expect("Ctrl-D")
+        terminal.type("/exit\r")
+        assert terminal.wait() == 0
+    assert json.loads(cli("sessions", "--json").out)["sessions"] == []

@@ -65,7 +65,7 @@ def chat(options: Options, wanted: Wanted, continues: bool) -> int:
 
 async def _chat(options: Options, wanted: Wanted, continues: bool) -> int:
     out, opening, talking = Writer(sys.stdout), trio.CancelScope(), trio.CancelScope()
-    status, handle = 0, None
+    status, handle, drops_if_empty = 0, None, False
 
     def on_signal(number: int) -> None:
         nonlocal status
@@ -78,18 +78,20 @@ async def _chat(options: Options, wanted: Wanted, continues: bool) -> int:
             following: Wanted | None = await latest_here(place, options) if continues else wanted
             with talking:
                 while following is not None:
-                    handle, session = await open_session(place, options, wanted := following, out)
+                    # One that /clear made stays even if it is empty, or --continue would go back to the one before.
+                    drops_if_empty = following is wanted and wanted.id is None
+                    handle, session = await open_session(place, options, following, out)
                     following = await _Chat(place, handle, session).run()
             assert handle is not None
-            await _leave(place, options, handle, wanted, out)
+            await _leave(place, options, handle, drops_if_empty, out)
     return status
 
 
-async def _leave(place: Place, options: Options, handle: SessionHandle, wanted: Wanted, out: Writer) -> None:
+async def _leave(place: Place, options: Options, handle: SessionHandle, drops_if_empty: bool, out: Writer) -> None:
     # A server that has gone must not keep anyone in the chat.
     with trio.move_on_after(2):
         session = await handle.get()
-        if session.seq == 1 and wanted.id is None:
+        if session.seq == 1 and drops_if_empty:
             await handle.delete()
             return
         if session.status == "running":
