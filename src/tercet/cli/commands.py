@@ -1,18 +1,14 @@
-"""Every command's arguments and help. Each imports its work when it runs, so that the others start quickly."""
+"""The commands' arguments and help. Each imports its work when it runs, so that the others start quickly."""
 
-from collections.abc import Coroutine
-from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from tercet.cli import flags
+from tercet.cli import flags, upkeep_commands
+from tercet.cli.invocation import read_options, run_on_trio
 
 if TYPE_CHECKING:
-    from tercet.cli.options import Options
     from tercet.schema.values import Status, WaitKind
-
-T = TypeVar("T")
 
 
 class _InOrder(click.Group):
@@ -62,7 +58,7 @@ def serve(trace: bool, max_open_tenants: int, **given: Any) -> None:
     from tercet.gateway.server import options
 
     gateway = {name: given.pop(name) for name in options.GatewayOptions.__annotations__ if name in given}
-    run_server(_options(given), cast(options.GatewayOptions, gateway), trace, max_open_tenants)
+    run_server(read_options(given), cast(options.GatewayOptions, gateway), trace, max_open_tenants)
 
 
 @tercet.command(short_help="Offer a directory of this machine to a server's sessions.")
@@ -79,7 +75,7 @@ def workspace(name: str, **shared: Any) -> None:
     """
     from tercet.cli.workspace import run_workspace
 
-    run_workspace(_options(shared), name)
+    run_workspace(read_options(shared), name)
 
 
 @tercet.command(short_help="Print a token that reaches only one tenant.")
@@ -93,7 +89,7 @@ def token(**shared: Any) -> None:
     from tercet.runtime.tenant_stores import check_tenant_name
 
     tenant = check_tenant_name(shared["tenant"])
-    click.echo(tenant_token(operator_token(_options(shared)), tenant))
+    click.echo(tenant_token(operator_token(read_options(shared)), tenant))
 
 
 @tercet.command()
@@ -103,12 +99,7 @@ def token(**shared: Any) -> None:
 @flags.option(
     "--file", "FILE", "Attach a PDF or a text file. May be repeated.", "files", multiple=True, type=click.Path()
 )
-@flags.schema
-@flags.budget
-@flags.as_json("Print the session's events as JSON Lines, in place of the answer.")
-@flags.agents
-@flags.store_or_server
-@flags.tuning
+@flags.answering
 def run(
     prompt: tuple[str, ...],
     session: str | None,
@@ -130,7 +121,7 @@ def run(
     from tercet.cli.conversation import Wanted
     from tercet.cli.run import run
 
-    return run(_options(shared), Wanted(session), prompt, images, files, as_json)
+    return run(read_options(shared), Wanted(session), prompt, images, files, as_json)
 
 
 @tercet.command()
@@ -148,7 +139,7 @@ def chat(session: str | None, continues: bool, **shared: Any) -> int:
     from tercet.cli.chat import chat
     from tercet.cli.conversation import Wanted
 
-    return chat(_options(shared), Wanted(session), continues)
+    return chat(read_options(shared), Wanted(session), continues)
 
 
 @tercet.command(short_help="Be an editor's agent, over the Agent Client Protocol.")
@@ -162,7 +153,7 @@ def acp(**shared: Any) -> int:
     """Speak the Agent Client Protocol on standard input and output, for an editor such as Zed, JetBrains' or Neovim."""
     from tercet.cli.acp import acp
 
-    return acp(_options(shared))
+    return acp(read_options(shared))
 
 
 @tercet.command()
@@ -179,7 +170,7 @@ def sessions(status: "Status | None", limit: int, as_json: bool, **shared: Any) 
     """List sessions, newest first, with why one waits or failed."""
     from tercet.cli.sessions import list_sessions
 
-    _run(list_sessions(_options(shared), status, limit, as_json))
+    run_on_trio(list_sessions(read_options(shared), status, limit, as_json))
 
 
 @tercet.command()
@@ -191,7 +182,7 @@ def show(id: str, full: bool, as_json: bool, **shared: Any) -> None:
     """Print a session's transcript, and what it waits for."""
     from tercet.cli.sessions import show
 
-    _run(show(_options(shared), id, full, as_json))
+    run_on_trio(show(read_options(shared), id, full, as_json))
 
 
 @tercet.command()
@@ -207,7 +198,7 @@ def approve(id: str, always: bool, arguments: str | None, by: str | None, **shar
     """
     from tercet.cli.sessions import reply
 
-    _run(reply(_options(shared), id, "always" if always else "once", None, arguments, by))
+    run_on_trio(reply(read_options(shared), id, "always" if always else "once", None, arguments, by))
 
 
 @tercet.command()
@@ -222,7 +213,7 @@ def reject(id: str, message: str | None, by: str | None, **shared: Any) -> None:
     """
     from tercet.cli.sessions import reply
 
-    _run(reply(_options(shared), id, "reject", message, by=by))
+    run_on_trio(reply(read_options(shared), id, "reject", message, by=by))
 
 
 @tercet.command(short_help="List the tool calls that wait, and for what.")
@@ -240,7 +231,7 @@ def waits(id: str | None, kind: "WaitKind | None", limit: int, as_json: bool, **
     """List the tool calls that wait, in the session ID or in all, oldest first, and how to answer each."""
     from tercet.cli.waiting import list_waits
 
-    _run(list_waits(_options(shared), id, kind, limit, as_json))
+    run_on_trio(list_waits(read_options(shared), id, kind, limit, as_json))
 
 
 @tercet.command(short_help="Send a signal to a session.", context_settings={"ignore_unknown_options": True})
@@ -256,7 +247,7 @@ def signal(id: str, name: str, value: str | None, signal_id: str | None, **share
     """
     from tercet.cli.waiting import signal
 
-    _run(signal(_options(shared), id, name, value, signal_id))
+    run_on_trio(signal(read_options(shared), id, name, value, signal_id))
 
 
 @tercet.command(short_help="Settle a tool call whose outcome is unknown.")
@@ -270,7 +261,7 @@ def resolve(id: str, call_id: str, output: str | None, error: str | None, retry:
     """Say what became of a call that waits as unknown in the session ID. `tercet waits` lists those."""
     from tercet.cli.waiting import resolve
 
-    _run(resolve(_options(shared), id, call_id, output, error, retry))
+    run_on_trio(resolve(read_options(shared), id, call_id, output, error, retry))
 
 
 @tercet.command()
@@ -281,7 +272,7 @@ def schedules(id: str, as_json: bool, **shared: Any) -> None:
     """List a session's schedules."""
     from tercet.cli.waiting import list_schedules
 
-    _run(list_schedules(_options(shared), id, as_json))
+    run_on_trio(list_schedules(read_options(shared), id, as_json))
 
 
 @tercet.command(short_help="Copy a session's history into a new session.")
@@ -293,7 +284,7 @@ def fork(id: str, before: str | None, new_id: str | None, **shared: Any) -> None
     """Make an idle session with the history of the session ID, and print its id."""
     from tercet.cli.history import fork
 
-    _run(fork(_options(shared), id, before, new_id))
+    run_on_trio(fork(read_options(shared), id, before, new_id))
 
 
 @tercet.command(short_help="Take a prompt, and all after it, out of a session's history.")
@@ -306,7 +297,7 @@ def revert(id: str, before: str, files: bool, as_json: bool, **shared: Any) -> N
     """Go back to before a prompt of the session ID. A file that someone else has changed too is left alone."""
     from tercet.cli.history import revert
 
-    _run(revert(_options(shared), id, before, files, as_json))
+    run_on_trio(revert(read_options(shared), id, before, files, as_json))
 
 
 @tercet.command(short_help="Find titles, prompts and answers by their words.")
@@ -319,24 +310,19 @@ def search(words: tuple[str, ...], owner: str | None, limit: int, as_json: bool,
     """List the titles, prompts and answers that have all of the WORDS, newest first."""
     from tercet.cli.history import search
 
-    _run(search(_options(shared), " ".join(words), owner, limit, as_json))
+    run_on_trio(search(read_options(shared), " ".join(words), owner, limit, as_json))
 
 
 @tercet.command(short_help="Carry on with a session, and print its answer.")
 @click.argument("id")
 @flags.option("--agent", "NAME", "Change to this agent.")
-@flags.schema
-@flags.budget
-@flags.as_json("Print the session's events as JSON Lines, in place of the answer.")
-@flags.agents
-@flags.store_or_server
-@flags.tuning
+@flags.answering
 def resume(id: str, as_json: bool, **shared: Any) -> int:
     """Carry on with a session after an approval, an interrupt, a failure or a crash, as `run` would."""
     from tercet.cli.conversation import Wanted
     from tercet.cli.run import resume
 
-    return resume(_options(shared), Wanted(id, must_exist=True), as_json)
+    return resume(read_options(shared), Wanted(id, must_exist=True), as_json)
 
 
 @tercet.command()
@@ -347,97 +333,8 @@ def interrupt(id: str, drop_pending: bool, **shared: Any) -> None:
     """Stop a session's work."""
     from tercet.cli.sessions import interrupt
 
-    _run(interrupt(_options(shared), id, drop_pending))
+    run_on_trio(interrupt(read_options(shared), id, drop_pending))
 
 
-@tercet.command(short_help="Verify the store against its logs.")
-@flags.as_json()
-@flags.store_or_server
-def check(as_json: bool, **shared: Any) -> int:
-    """Verify the store, and that its projections equal a replay of its logs. The exit status is 0 if it is sound."""
-    from tercet.cli.upkeep import check
-
-    return _run(check(_options(shared), as_json))
-
-
-@tercet.command()
-@click.argument("id")
-@flags.store_or_server
-def rebuild(id: str, **shared: Any) -> None:
-    """Make a damaged session's rows again from its log."""
-    from tercet.cli.upkeep import rebuild
-
-    _run(rebuild(_options(shared), id))
-
-
-@tercet.command()
-@click.argument("file")
-@flags.store
-@flags.tenant
-def backup(file: str, **shared: Any) -> None:
-    """Copy the store to a new file, even while a server runs."""
-    from tercet.cli.upkeep import back_up
-
-    back_up(_options(shared), file)
-
-
-@tercet.command()
-@flags.option("--older-than", "AGE", "Such as 30d, 12h or 2w.", type=flags.Age(), required=True)
-@flags.switch("--dry-run", "List them, and delete nothing.")
-@flags.as_json()
-@flags.store_or_server
-def prune(older_than: timedelta, dry_run: bool, as_json: bool, **shared: Any) -> None:
-    """Delete sessions that have not changed for a while.
-
-    A session that has work left, waits, or has a pending input or a schedule is kept.
-    """
-    from tercet.cli.upkeep import prune
-
-    _run(prune(_options(shared), older_than, dry_run, as_json))
-
-
-@tercet.command()
-@click.argument("id")
-@flags.store_or_server
-def export(id: str, **shared: Any) -> None:
-    """Write a session's log to standard output, as JSON Lines."""
-    from tercet.cli.upkeep import export
-
-    _run(export(_options(shared), id))
-
-
-@tercet.command("import")
-@click.argument("file")
-@flags.as_json()
-@flags.store_or_server
-def import_log(file: str, as_json: bool, **shared: Any) -> None:
-    """Replay an exported log into the store.
-
-    FILE may be `-`, for standard input. An import is all or nothing, can be repeated, and starts no work.
-    """
-    from tercet.cli.upkeep import import_log
-
-    _run(import_log(_options(shared), file, as_json))
-
-
-def _run(work: Coroutine[Any, Any, T]) -> T:
-    import trio
-
-    return trio.run(lambda: work)
-
-
-def _options(shared: dict[str, Any]) -> "Options":
-    from tercet.cli.options import Options
-    from tercet.cli.process import log_to_standard_error
-
-    context = click.get_current_context()
-    typed, inherited = {}, {}
-    for parameter in context.command.params:
-        source = context.get_parameter_source(parameter.name)
-        if source is click.ParameterSource.COMMANDLINE:
-            typed[parameter.name] = parameter.opts[0]
-        elif source is click.ParameterSource.ENVIRONMENT:
-            inherited[parameter.name] = flags.variable(parameter.opts[0])
-    options = Options(typed=typed, inherited=inherited, **shared)
-    log_to_standard_error(options.log_level)
-    return options
+for _command in upkeep_commands.COMMANDS:
+    tercet.add_command(_command)

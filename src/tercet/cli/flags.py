@@ -210,3 +210,9 @@ def schema(command: F) -> F:
 
 def as_json(help: str = "Print JSON.") -> Callable[[F], F]:
     return switch("--json", help, "as_json")
+
+
+def answering(command: F) -> F:
+    """For a command that runs a session and prints its answer."""
+    as_events = as_json("Print the session's events as JSON Lines, in place of the answer.")
+    return _together(schema, budget, as_events, agents, store_or_server, tuning)(command)

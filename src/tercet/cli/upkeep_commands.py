@@ -1,0 +1,82 @@
+"""The arguments and help of the commands that look after a store. Each imports its work when it runs."""
+
+from datetime import timedelta
+from typing import Any
+
+import click
+
+from tercet.cli import flags
+from tercet.cli.invocation import read_options, run_on_trio
+
+
+@click.command(short_help="Verify the store against its logs.")
+@flags.as_json()
+@flags.store_or_server
+def check(as_json: bool, **shared: Any) -> int:
+    """Verify the store, and that its projections equal a replay of its logs. The exit status is 0 if it is sound."""
+    from tercet.cli.upkeep import check
+
+    return run_on_trio(check(read_options(shared), as_json))
+
+
+@click.command()
+@click.argument("id")
+@flags.store_or_server
+def rebuild(id: str, **shared: Any) -> None:
+    """Make a damaged session's rows again from its log."""
+    from tercet.cli.upkeep import rebuild
+
+    run_on_trio(rebuild(read_options(shared), id))
+
+
+@click.command()
+@click.argument("file")
+@flags.store
+@flags.tenant
+def backup(file: str, **shared: Any) -> None:
+    """Copy the store to a new file, even while a server runs."""
+    from tercet.cli.upkeep import back_up
+
+    back_up(read_options(shared), file)
+
+
+@click.command()
+@flags.option("--older-than", "AGE", "Such as 30d, 12h or 2w.", type=flags.Age(), required=True)
+@flags.switch("--dry-run", "List them, and delete nothing.")
+@flags.as_json()
+@flags.store_or_server
+def prune(older_than: timedelta, dry_run: bool, as_json: bool, **shared: Any) -> None:
+    """Delete sessions that have not changed for a while.
+
+    A session that has work left, waits, or has a pending input or a schedule is kept.
+    """
+    from tercet.cli.upkeep import prune
+
+    run_on_trio(prune(read_options(shared), older_than, dry_run, as_json))
+
+
+@click.command()
+@click.argument("id")
+@flags.store_or_server
+def export(id: str, **shared: Any) -> None:
+    """Write a session's log to standard output, as JSON Lines."""
+    from tercet.cli.upkeep import export
+
+    run_on_trio(export(read_options(shared), id))
+
+
+@click.command("import")
+@click.argument("file")
+@flags.as_json()
+@flags.store_or_server
+def import_log(file: str, as_json: bool, **shared: Any) -> None:
+    """Replay an exported log into the store.
+
+    FILE may be `-`, for standard input. An import is all or nothing, can be repeated, and starts no work.
+    """
+    from tercet.cli.upkeep import import_log
+
+    run_on_trio(import_log(read_options(shared), file, as_json))
+
+
+COMMANDS = (check, rebuild, backup, prune, export, import_log)
