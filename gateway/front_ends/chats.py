@@ -95,8 +95,8 @@ class Chat:
 
     async def approve(
         self, id: str, is_approved: bool, reason: str | None, arguments: JsonObject | None = None
-    ) -> bool:
-        """Returns whether this was the answer to an open request. Repeating one is harmless."""
+    ) -> None:
+        """Answers a request for approval, if it is still open. So repeating an answer is harmless."""
         if any(each.id == id for each in await self.sessions.permission_requests(self.session.id)):
             if not self.may_approve:
                 raise Forbidden("only a user who may approve can answer this request")
@@ -105,8 +105,6 @@ class Chat:
                     await self.sessions.reply_permission(id, "once", arguments=arguments)
                 else:
                     await self.sessions.reply_permission(id, "reject", message=(reason or "").strip() or DENIED)
-                return True
-        return False
 
     async def answer(self, values: dict[str, Json]) -> None:
         """Gives each call that waits for the user its value, by the call's id."""

@@ -17,7 +17,7 @@ from tercet.runtime.backend import Backend
 from tercet.runtime.runtime import Runtime, backend_of
 from tercet.runtime.tenant_stores import check_tenant_name
 from tercet.runtime.tenants import Tenants
-from tercet.schema.errors import InvalidParams, Unavailable
+from tercet.schema.errors import InvalidParams, TercetError, Unavailable
 from tercet.workspace.connected import ConnectedWorkspaces
 
 BEARER_PREFIX = "bearer."
@@ -39,6 +39,10 @@ class Caller:
     backend: Backend
     identity: Identity
     users: Users
+
+    def message_of(self, error: TercetError) -> str:
+        """Only the operator is told where the data directory is."""
+        return str(error) if self.identity.is_operator else str(error).replace(str(self.backend.settings.data), "DATA")
 
 
 class Access:

@@ -60,7 +60,7 @@ async def answer_chat(accepted: Accepted, caller: Caller, head: RequestHead, rou
                     404 if rest else 405, f"this takes POST /{name}/AGENT{others} and POST …/ID/stop", {"Allow": "POST"}
                 )
     except TercetError as error:
-        raise Refusal(_STATUSES.get(error.type, 400), _told(caller, error)) from None
+        raise Refusal(_STATUSES.get(error.type, 400), caller.message_of(error)) from None
     await _send_events(accepted, caller, protocol, stream)
     return None
 
@@ -99,12 +99,8 @@ async def _send_events(
             except* TercetError as errors:
                 error = sole_error(errors)
                 assert isinstance(error, TercetError)
-                last = stream.failure(error.type, _told(caller, error))
+                last = stream.failure(error.type, caller.message_of(error))
             nursery.cancel_scope.cancel()
     if not is_whole:
         await send(last)
     await exchange.write(protocol.LAST_LINE, is_last=True)
-
-
-def _told(caller: Caller, error: TercetError) -> str:
-    return str(error) if caller.identity.is_operator else str(error).replace(str(caller.backend.settings.data), "DATA")

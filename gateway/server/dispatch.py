@@ -177,12 +177,11 @@ class Dispatcher:
             self._refuse(call.id, call.method.name, error)
 
     def _refuse(self, id: str | None, method: str, error: Exception) -> None:
-        caller = self._context.caller
         if not isinstance(error, TercetError):
             logger.error("%s failed", method, exc_info=error)
             error = rpc.RpcError(rpc.INTERNAL_ERROR, f"{method} failed inside the gateway: its log has the cause")
-        elif not caller.identity.is_operator and (data := str(caller.backend.settings.data)) in str(error):
-            error = rpc.ERRORS[error.type](str(error).replace(data, "DATA"))
+        elif (message := self._context.caller.message_of(error)) != str(error):
+            error = rpc.ERRORS[error.type](message)
         if id is not None:
             self._send(rpc.write_error(id, error))
 

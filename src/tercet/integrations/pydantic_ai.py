@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +10,7 @@ import trio
 from tercet.models import prices
 from tercet.models.model import Answer, Call, Model, ModelError, ModelErrorType, ModelRequest
 from tercet.models.providers.failures import one_safe_line, reported
-from tercet.models.providers.history import as_prose, marked, result_text
+from tercet.models.providers.history import BEGIN, CONTINUE, as_prose, marked, result_text, wire_name
 from tercet.schema.attachments import PDF
 from tercet.schema.errors import InvalidParams
 from tercet.schema.json import JsonObject
@@ -142,11 +141,11 @@ class _Adapter:
                 text = marked(message.text) if message.role == "system" else message.text
                 said.append(messages.UserPromptPart([text, *_contents(attachments_of(message), shows_files)]))
             elif parts := list(self._reply(message)):
-                turns += [_request(said, "(The conversation begins.)" if not turns else "Continue."), _response(parts)]
+                turns += [_request(said, CONTINUE if turns else BEGIN), _response(parts)]
                 said = list(self._results(message, shows_files))
         if request.reminder:
             said.append(messages.UserPromptPart(marked(request.reminder)))
-        return [*turns, _request(said, "Continue.", request.system or None)]
+        return [*turns, _request(said, CONTINUE, request.system or None)]
 
     def _reply(self, message: Message) -> Iterator[Any]:
         """Reasoning and signatures go back only to the model that made them."""
@@ -158,13 +157,13 @@ class _Adapter:
             elif isinstance(part, ReasoningPart) and kept:
                 yield messages.ThinkingPart(part.text, **kept)
             elif isinstance(part, ToolPart):
-                yield messages.ToolCallPart(_name(part), part.arguments, _wire_id(part), **kept)
+                yield messages.ToolCallPart(wire_name(part), part.arguments, _wire_id(part), **kept)
 
     def _results(self, message: Message, shows_files: bool) -> Iterator[Any]:
         calls = [part for part in message.parts if isinstance(part, ToolPart)]
         for call in calls:
             outcome: Any = "success" if call.status == "succeeded" else "failed"
-            yield messages.ToolReturnPart(_name(call), result_text(call), _wire_id(call), outcome=outcome)
+            yield messages.ToolReturnPart(wire_name(call), result_text(call), _wire_id(call), outcome=outcome)
         for call in calls:
             if call.files:
                 contents = _contents(list(call.files), shows_files)
@@ -189,10 +188,6 @@ def _contents(files: list[Attachment], is_shown: bool) -> Iterator[Any]:
                 if is_shown
                 else _LEFT_OUT
             )
-
-
-def _name(call: ToolPart) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", "_", call.name[:64]) or "unnamed"
 
 
 def _wire_id(call: ToolPart) -> str:

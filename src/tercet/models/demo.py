@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import trio
 
 from tercet.models.model import Answer, BuiltInModel, Call, ModelRequest, offline_usage
+from tercet.schema.events import TOOL_INTERRUPTED
 from tercet.schema.messages import Message, TextPart, ToolPart
 from tercet.schema.money import Price
 
 _WORD_SECONDS = 0.015
 _MAX_PAUSES = 100
 _MAX_CALLS = 16
-_INTERRUPTED = "Tool execution interrupted"
 
 # The phrase as the help shows it, its tool, and the pattern whose groups are the arguments.
 _PHRASES = (
@@ -82,7 +82,7 @@ def _call(text: str, tools: list[str]) -> Call | None:
 def _report(call: ToolPart) -> str:
     if call.status == "succeeded":
         return f"{_code(call.name)} returned:\n\n{_fenced(call.output or '(no output)')}"
-    if call.status == "failed" and call.error != _INTERRUPTED:
+    if call.status == "failed" and call.error != TOOL_INTERRUPTED:
         return f"{_code(call.name)} failed:\n\n{_fenced(call.error or '(no output)')}"
     return (
         f"{_code(call.name)} was interrupted, so its outcome is unknown: it may or may not have taken effect. "

@@ -16,14 +16,14 @@ from tercet.models.providers.dialect import Dialect
 from tercet.models.providers.endpoint import Endpoint
 from tercet.models.providers.wire import as_text, dumps
 from tercet.schema.attachments import PDF, text_in
+from tercet.schema.events import TOOL_INTERRUPTED
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import Attachment, FilePart, ImagePart, Message, ReasoningPart, TextPart, ToolPart
 
 _SEGMENT_BYTES = 64 * 2**10
-_BEGIN = "(The conversation begins.)"
-_CONTINUE = "Continue."
+BEGIN = "(The conversation begins.)"
+CONTINUE = "Continue."
 _NO_OUTPUT = "(no output)"
-_NO_OUTCOME = "Tool execution interrupted"
 _NO_IMAGE = "(An image was left out here, because the model's provider refused it.)"
 _NO_FILE = "(The file {!r} was left out here, because the model's provider refused it.)"
 
@@ -117,7 +117,7 @@ class EncodedHistory:
     def _prompt(self) -> Prompt:
         if self._results or self._said:
             return Prompt(self._results, tuple(self._said))
-        return Prompt(said=((_CONTINUE if self._last else _BEGIN,),))
+        return Prompt(said=((CONTINUE if self._last else BEGIN,),))
 
     def _exchange(self, prompt: Prompt, reply: Reply) -> list[JsonObject]:
         return self._format.prompt(prompt, self.dialect) + self._format.reply(reply, self.dialect)
@@ -164,8 +164,7 @@ class EncodedHistory:
                 parts.append(part)
             elif isinstance(part, ToolPart):
                 opaque = part.opaque if own else None
-                name = re.sub(r"[^A-Za-z0-9_-]", "_", part.name[:64]) or "unnamed"
-                parts.append(evolve(part, id=self._wire_id(part.id, opaque), name=name, opaque=opaque))
+                parts.append(evolve(part, id=self._wire_id(part.id, opaque), name=wire_name(part), opaque=opaque))
         # Providers refuse reasoning that led to nothing.
         while parts and isinstance(parts[-1], ReasoningPart):
             parts.pop()
@@ -205,5 +204,10 @@ def marked(text: str) -> str:
 
 
 def result_text(call: ToolPart) -> str:
-    text = {"succeeded": call.output, "failed": call.error}.get(call.status, _NO_OUTCOME)
+    text = {"succeeded": call.output, "failed": call.error}.get(call.status, TOOL_INTERRUPTED)
     return text if text and text.strip() else _NO_OUTPUT
+
+
+def wire_name(call: ToolPart) -> str:
+    """A model may call a tool by any name, and providers refuse a history with an odd one."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", call.name[:64]) or "unnamed"
