@@ -10,7 +10,7 @@ import msgspec
 import orjson
 
 from tercet.gateway.front_ends.chats import DENIED, OVERTAKEN, TITLE_CHARACTERS
-from tercet.gateway.front_ends.turns import Ending, Follower, Pause, Teller, Turn, latest_turn, pause_of, transcript
+from tercet.gateway.front_ends.turns import Ending, Pause, Teller, Turn, TurnFollower, latest_turn, pause_of, transcript
 from tercet.schema import codec
 from tercet.schema.api import Sessions
 from tercet.schema.attachments import attachment
@@ -92,7 +92,7 @@ class Editor(Teller):
         return await self.tell(Turn(receipt.id, receipt.admitted_seq))
 
     async def tell(self, turn: Turn) -> str:
-        follower = Follower(self._sessions, self.session.id, turn, self, may_approve=True)
+        follower = TurnFollower(self._sessions, self.session.id, turn, self, may_approve=True)
         while isinstance(end := await follower.run(), Pause):
             if not end.requests:
                 asked = end.questions[0].request

@@ -10,7 +10,7 @@ import msgspec
 import orjson
 from attrs import frozen
 
-from tercet.gateway.front_ends.turns import Follower, Pause, Teller, Turn, transcript
+from tercet.gateway.front_ends.turns import Pause, Teller, Turn, TurnFollower, transcript
 from tercet.schema.api import SessionHandle, Sessions
 from tercet.schema.attachments import attachment
 from tercet.schema.errors import Conflict, Forbidden, InvalidParams, LimitExceeded, NotFound
@@ -114,7 +114,7 @@ class Chat:
                     await self.session.signal(wait.name, values[wait.call_id])
 
     async def tell(self, turn: Turn, teller: Teller) -> Outcome | Pause:
-        return await Follower(self.sessions, self.session.id, turn, teller, may_approve=self.may_approve).run()
+        return await TurnFollower(self.sessions, self.session.id, turn, teller, may_approve=self.may_approve).run()
 
     async def _prompt(self, said: Said, id: str) -> Receipt:
         if (await self.session.get()).agent != self._agent:

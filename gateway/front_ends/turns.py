@@ -32,7 +32,10 @@ class Pause:
 
 @frozen
 class Turn:
-    """It is told from the events after `after`. Unless it `has_begun`, those before its input's promotion are not."""
+    """A prompt and the work on it, read from the events after `after`.
+
+    Unless it `has_begun`, the events before the prompt reached the model are another turn's, and are skipped.
+    """
 
     input_id: str
     after: int
@@ -48,7 +51,7 @@ class Turn:
 
 
 class Teller(abc.ABC):
-    """A protocol's words for what happens in a turn."""
+    """Is told what happens in a turn, and sends it on in one protocol's messages."""
 
     async def step_began(self, id: str) -> None:
         return
@@ -74,7 +77,7 @@ class Teller(abc.ABC):
 
 
 async def latest_turn(session: SessionHandle) -> Turn | None:
-    """Of the last prompt that was promoted, and not reverted."""
+    """The turn of the last prompt that reached the model, unless a revert came after it."""
     end, later = (await session.get()).seq, list[Event]()
     while end > 0 and len(later) < MAX_TURN_EVENTS:
         start = after = max(end - PAGE_EVENTS, 0)
@@ -109,7 +112,7 @@ async def pause_of(sessions: Sessions, session_id: str, *, may_approve: bool) ->
     return Pause(requests, questions) if requests or questions else None
 
 
-class Follower:
+class TurnFollower:
     def __init__(self, sessions: Sessions, session_id: str, turn: Turn, teller: Teller, *, may_approve: bool) -> None:
         self._sessions, self._session, self._teller = sessions, sessions.session(session_id), teller
         self._input_id, self._seq, self._has_begun, self._may_approve = (

@@ -136,7 +136,7 @@ async def run_gateway(
     if any(child.name == ACTOR_NAME for child in runtime.statistics().children):
         raise Conflict("this runtime already has a gateway: cancel that one first")
     # The sockets belong to no actor, so that the port outlives a restart.
-    sockets = await _listen(settings)
+    sockets = await open_port(settings)
     try:
         token = await operator_token(backend, settings)
         port, secure = sockets[0].socket.getsockname()[1], "s" if tls else ""
@@ -189,7 +189,7 @@ async def operator_token(backend: Backend, settings: GatewaySettings) -> str:
     return token
 
 
-async def _listen(settings: GatewaySettings) -> list[trio.SocketListener]:
+async def open_port(settings: GatewaySettings) -> list[trio.SocketListener]:
     host, port = settings.host, settings.port
     try:
         sockets = await trio.open_tcp_listeners(port, host=host)

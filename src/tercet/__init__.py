@@ -68,33 +68,33 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "actors.storage.engines.database": "Sql SqlDriver",
-    "gateway.client.client": "Client connect",
-    "gateway.server.serve": "Gateway open_gateway serve",
-    "gateway.server.asgi": "AsgiGateway",
-    "schema.codec": "to_json",
     "agents.agent": "Agent",
     "agents.hooks": "StepContext",
-    "models.fallback": "Fallback",
-    "models.provided": "model",
-    "schema.money": "Budget Price",
     "context.builtin": "builtin_context",
     "context.source": "ContextScope ContextSource",
-    "schema.keyed_state": "KeyedState",
+    "gateway.client.client": "Client connect",
+    "gateway.server.asgi": "AsgiGateway",
+    "gateway.server.serve": "Gateway open_gateway serve",
+    "models.fallback": "Fallback",
     "models.model": "Answer Call Model ModelError ModelRequest",
+    "models.provided": "model",
     "models.resolver": "ModelSettings",
+    "runtime.runtime": "Runtime open_runtime run_runtime",
+    "schema.api": "SessionHandle Sessions",
+    "schema.codec": "to_json",
+    "schema.errors": "Conflict EffectUnknown Forbidden InvalidParams LimitExceeded NotFound TercetError Unavailable "
+    "WaitEnded",
+    "schema.keyed_state": "KeyedState",
+    "schema.maintenance": "Imported",
+    "schema.messages": "Failure FilePart ImagePart Message ReasoningPart TextPart ToolPart Usage",
+    "schema.money": "Budget Price",
+    "schema.values": "ActorStatistics Delta Event EventPage Grant Match MessagePage Outcome OutputPage PendingInput "
+    "PermissionRequest Preview Progress Receipt Restoration Schedule Session SessionPage Skipped "
+    "StateEntry User Wait",
     "tools.builtin": "builtin_tools",
     "tools.function": "tool",
     "tools.mcp.server": "McpServer",
     "tools.tool": "ToolContext ToolError",
-    "schema.api": "SessionHandle Sessions",
-    "schema.errors": "Conflict EffectUnknown Forbidden InvalidParams LimitExceeded NotFound TercetError Unavailable "
-    "WaitEnded",
-    "schema.messages": "Failure FilePart ImagePart Message ReasoningPart TextPart ToolPart Usage",
-    "schema.values": "ActorStatistics Delta Event EventPage MessagePage Outcome OutputPage PendingInput "
-    "PermissionRequest Receipt Session SessionPage StateEntry User Grant Progress "
-    "Preview Schedule Wait Match Restoration Skipped",
-    "schema.maintenance": "Imported",
-    "runtime.runtime": "Runtime open_runtime run_runtime",
 }
 
 __all__ = [

@@ -63,15 +63,15 @@ def check_rules(permissions: "Permissions", tools: _Tools, key: Key, unused: _To
     rules = list(_in_order(permissions))
     has_sources = any(isinstance(tool, ToolSource) for tool in tools)
     for n, written in enumerate(rules):
-        if misfit := _misfit(written, [*tools, *unused], key):
+        if misfit := _why_unmatched(written, [*tools, *unused], key):
             if tools_may_follow.get():
                 continue
             if written.rule.action != "allow" or not (is_pattern(written.name) or has_sources):
                 raise InvalidParams(misfit)
             _logger.warning("%s", misfit)
-        elif _misfit(written, tools, key):
+        elif _why_unmatched(written, tools, key):
             _logger.warning("%s applies to no tool that an agent has", key(*written.keys))
-        elif slip := _slip(written, tools):
+        elif slip := _pattern_mistake(written, tools):
             _report(f"{key(*written.keys)} {slip}", is_open=written.rule.action != "allow")
         elif later := _overriding(written, rules[n + 1 :], tools):
             problem = f"{key(*written.keys)} is overridden by the later rule for {later.keys[-1]!r}"
@@ -120,7 +120,7 @@ def _prefix(source: ToolSource) -> str:
     return f"{source.name}_" if source._is_server else ""
 
 
-def _misfit(written: _Written, tools: _Tools, key: Key) -> str | None:
+def _why_unmatched(written: _Written, tools: _Tools, key: Key) -> str | None:
     """Why no tool can fall under a rule."""
     name = written.name
     matched = [tool for tool in tools if may_match(name, tool)]
@@ -145,7 +145,7 @@ def _judge_commands(written: _Written, tools: _Tools) -> set[bool]:
     return {tool.name == "shell" for tool in matched}
 
 
-def _slip(written: _Written, tools: _Tools) -> str | None:
+def _pattern_mistake(written: _Written, tools: _Tools) -> str | None:
     """Why a pattern matches neither a path nor a command as its author meant."""
     tables = [_COMMAND_SLIPS if commands else _PATH_SLIPS for commands in sorted(_judge_commands(written, tools))]
     slips = [next((table[sign] for sign in table if re.search(sign, written.rule.pattern)), None) for table in tables]

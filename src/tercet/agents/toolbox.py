@@ -55,7 +55,7 @@ class _Entry:
 
 
 class Toolbox:
-    """Only cancellation, and a real Ctrl-C, come out of these methods."""
+    """Its methods turn every error into a failed call. They raise only on cancellation, or a real Ctrl-C."""
 
     def __init__(
         self, agent: Agent, workspace: Workspace, around: Sequence[hooks.Around] = (), redactor: Redactor | None = None

@@ -87,7 +87,7 @@ class Question:
 
 
 @frozen
-class Doubt:
+class UnknownOutcome:
     wait: Wait
     question, choices = "Did it happen?", "y it did · n it did not · r run it again under the same key"
 
@@ -113,7 +113,7 @@ class Doubt:
                 raise InvalidParams("answer y or n, with any details after it, or r")
 
 
-Need: TypeAlias = Approval | Question | Doubt
+Need: TypeAlias = Approval | Question | UnknownOutcome
 
 
 async def first_need(sessions: Sessions, session_id: str, shown: Need | None) -> Need | None:
@@ -124,7 +124,7 @@ async def first_need(sessions: Sessions, session_id: str, shown: Need | None) ->
         )
     for wait in await sessions.waits(session_id):
         if wait.kind == "unknown" or (wait.kind == "signal" and (wait.from_user or wait.request is not None)):
-            return Doubt(wait) if wait.kind == "unknown" else Question(wait)
+            return UnknownOutcome(wait) if wait.kind == "unknown" else Question(wait)
     return None
 
 

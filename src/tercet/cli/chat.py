@@ -143,7 +143,7 @@ class _Chat:
             await self._nursery.start(self._screen.run)
             await self._nursery.start(self._follower.run)
             await take_up(self._place, self._handle.id)
-            for task in (self._keep_current, self._animate, self._obey):
+            for task in (self._keep_current, self._animate, self._handle_typed):
                 self._nursery.start_soon(task)
             async for typed in self._screen.typed:
                 if typed is Key.END or (isinstance(typed, str) and typed.strip() in ("/exit", "/quit")):
@@ -172,7 +172,7 @@ class _Chat:
         lines = as_shown(self._live).rstrip().split("\n")[-LIVE_LINES:] if self._live.strip() else []
         return [[(f"  │ {one_line(line, self._screen.columns - 6)}", "dim")] for line in lines]
 
-    async def _obey(self) -> None:
+    async def _handle_typed(self) -> None:
         """Runs apart from the keyboard, so that one can still leave while a server does not answer."""
         async for typed in self._waiting:
             try:

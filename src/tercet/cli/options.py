@@ -16,7 +16,7 @@ DEMO_NOTICE = "Using the offline demo model. For a real one: --model ollama/NAME
 
 @frozen(kw_only=True)
 class Options:
-    """`typed` and `inherited` map the names of those from the command line, and from variables, to their spelling."""
+    """`typed` maps each option given on the command line to its flag, and `inherited` each from a variable to that."""
 
     typed: Mapping[str, str]
     inherited: Mapping[str, str]

@@ -127,7 +127,7 @@ class _Run:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._see_to_waits, nursery.cancel_scope)
             if self._notes.is_terminal:
-                nursery.start_soon(self._show_life)
+                nursery.start_soon(self._show_spinner)
             is_typed = (
                 isinstance(self._place, Embedded) and self._place.core.locations.agent(session.agent).output is not None
             )
@@ -147,7 +147,7 @@ class _Run:
                 await self._handle.delete()
             raise
 
-    async def _show_life(self) -> None:
+    async def _show_spinner(self) -> None:
         began = self._heard_at = trio.current_time()
         try:
             while True:

@@ -55,7 +55,7 @@ async def _serve(
 
     process.on_signals(on_signal)
     with opening:
-        await _rehearse(settings, gateway)
+        await _check_gateway(settings, gateway)
         async with open_settings(settings) as runtime, trio.open_nursery() as nursery:
             tenants = None if max_open_tenants is None else Tenants(runtime, max_open=max_open_tenants)
             served = await nursery.start(serve.run_gateway, runtime, tenants, gateway)
@@ -81,13 +81,13 @@ def _warn_of_hidden_sessions(shared: Options) -> None:
         logger.warning("%s was in use before and has no store, so this one starts empty. Is --database missing?", data)
 
 
-async def _rehearse(settings: Settings, gateway: options.GatewayOptions) -> None:
+async def _check_gateway(settings: Settings, gateway: options.GatewayOptions) -> None:
     """Opening the runtime starts recovery, so a bad certificate or a busy port must show before that."""
     checked = options.make_settings(gateway)
     options.load_tls(checked)
     # The store's owner may be a predecessor on this port, which lets go of both.
     if checked.port and not await is_owned(settings.data):
-        for listener in await serve._listen(checked):
+        for listener in await serve.open_port(checked):
             await listener.aclose()
 
 

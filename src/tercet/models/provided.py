@@ -13,7 +13,7 @@ from tercet.schema.json import JsonObject
 from tercet.schema.money import Price
 
 
-class Settings(TypedDict, total=False):
+class ModelOptions(TypedDict, total=False):
     base_url: str | None
     api_key_env: str | None
     context_window: int | None
@@ -61,7 +61,7 @@ class ProvidedModel:
             await models.aclose()
 
 
-def model(name: str, **settings: Unpack[Settings]) -> Model:
+def model(name: str, **settings: Unpack[ModelOptions]) -> Model:
     """Get a provider's model as an object, which a program can wrap or put in a `Fallback`.
 
     It works on any event loop. Its key is read when a runtime opens.
@@ -88,8 +88,8 @@ def model(name: str, **settings: Unpack[Settings]) -> Model:
     Raises:
         InvalidParams: The name or a setting is wrong.
     """
-    if unknown := settings.keys() - Settings.__annotations__.keys():
-        raise InvalidParams(f"unknown setting {min(unknown)!r} (known: {', '.join(Settings.__annotations__)})")
+    if unknown := settings.keys() - ModelOptions.__annotations__.keys():
+        raise InvalidParams(f"unknown setting {min(unknown)!r} (known: {', '.join(ModelOptions.__annotations__)})")
     if not isinstance(name, str):
         raise InvalidParams(f"a model's name must be a string such as 'openai/NAME', not {name!r:.60}")
     return ProvidedModel(ModelSettings(name, **settings))

@@ -105,7 +105,7 @@ class ToolContext(HostContext[Deps]):
             EffectUnknown: A crash cut the step off, and it is not `idempotent`.
             Exception: What the function raised, with its class and its message but no other attributes.
         """
-        return await self._or_refuse("step").step(name, function, args, idempotent)
+        return await self._durable_for("step").step(name, function, args, idempotent)
 
     async def sleep(self, seconds: float) -> None:
         """Wait for a time. The wait survives restarts, and holds no task. An interrupt fails the call.
@@ -113,7 +113,7 @@ class ToolContext(HostContext[Deps]):
         Args:
             seconds: How long to wait.
         """
-        await self._or_refuse("sleep").sleep(seconds)
+        await self._durable_for("sleep").sleep(seconds)
 
     async def wait_for(
         self,
@@ -139,7 +139,7 @@ class ToolContext(HostContext[Deps]):
         Raises:
             WaitEnded: No signal came. Its `reason` is `"timeout"` or `"prompt"`.
         """
-        return await self._or_refuse("wait_for").wait_for(name, request, timeout, interruptible, from_user)
+        return await self._durable_for("wait_for").wait_for(name, request, timeout, interruptible, from_user)
 
     async def run_agent(self, agent: "Agent | str", text: str) -> Outcome:
         """Give a task to another agent, in a child session, and wait until it ends.
@@ -153,7 +153,7 @@ class ToolContext(HostContext[Deps]):
         Returns:
             How the child ended, with its answer. Its failure is not raised, so check `status`.
         """
-        return (await self._or_refuse("run_agent").run_agents(agent, [text]))[0]
+        return (await self._durable_for("run_agent").run_agents(agent, [text]))[0]
 
     async def run_agents(self, agent: "Agent | str", texts: Sequence[str]) -> list[Outcome]:
         """Give several tasks to another agent at once, as `run_agent` does, and wait until all have ended.
@@ -165,9 +165,9 @@ class ToolContext(HostContext[Deps]):
         Returns:
             How each child ended, in the order of `texts`.
         """
-        return await self._or_refuse("run_agents").run_agents(agent, texts)
+        return await self._durable_for("run_agents").run_agents(agent, texts)
 
-    def _or_refuse(self, method: str) -> Durable:
+    def _durable_for(self, method: str) -> Durable:
         if self._durable is None:
             raise InvalidParams(f"context.{method} needs a durable tool: declare it with @tercet.tool(durable=True)")
         return self._durable
