@@ -1,15 +1,21 @@
-"""The public surface is pinned. Run this file as a script to rewrite the pin after a deliberate addition."""
+"""The public surface is pinned. Run this file as a script to rewrite the pin after a deliberate addition.
+
+At a release, copy the pin over `public_surface_last_release.txt`.
+"""
 
 import importlib
 import inspect
+import itertools
 import re
 import subprocess
 import sys
+import types
 import typing
 from pathlib import Path
 
 import attrs
 import click
+import pytest
 
 from tercet.cli.commands import tercet as command_line
 from tercet.gateway.server.methods import METHODS
@@ -17,7 +23,9 @@ from tercet.schema.events import EVENT_TYPES
 
 TESTS = Path(__file__).parent
 PIN = TESTS / "public_surface.txt"
-REFERENCE = (TESTS.parent / "docs" / "reference.md").read_text()
+LAST_RELEASE_PIN = TESTS / "public_surface_last_release.txt"
+DOCS = TESTS.parent / "docs"
+METHOD_TYPES = (types.FunctionType, property, classmethod, staticmethod)
 MODULES = [
     importlib.import_module(f"tercet{name}") for name in ("", ".blocking", ".testing", ".actors", ".supervision")
 ]
@@ -45,9 +53,16 @@ def describe(name, value):
         made_by_users = inspect.isfunction(value.__init__) and not getattr(value, "_is_protocol", False)
         is_opened = name in ("tercet.Runtime", "tercet.Client") or name.startswith("tercet.blocking.")
         yield f"class {name}{parameters(value.__init__) if made_by_users and not is_opened else ''}"
-        for member in sorted(dir(value)):
-            if not member.startswith("_") and not hasattr(Exception, member):
-                yield from describe(f"{name}.{member}", inspect.getattr_static(value, member))
+        for member in members(value):
+            yield from describe(f"{name}.{member}", inspect.getattr_static(value, member))
+
+
+def members(kind):
+    return [name for name in sorted(dir(kind)) if not name.startswith("_") and not hasattr(Exception, name)]
+
+
+def exported():
+    return [(f"{module.__name__}.{name}", getattr(module, name)) for module in MODULES for name in module.__all__]
 
 
 def fields(kind):
@@ -55,9 +70,8 @@ def fields(kind):
 
 
 def surface():
-    for module in MODULES:
-        for name in module.__all__:
-            yield from describe(f"{module.__name__}.{name}", getattr(module, name))
+    for name, value in exported():
+        yield from describe(name, value)
     for name, command in sorted(command_line.commands.items()):
         options = (max(each.opts, key=len) for each in command.params if isinstance(each, click.Option))
         yield f"command {name} {' '.join(sorted(options))}"
@@ -71,12 +85,77 @@ def test_the_surface_is_the_pinned_one():
     assert list(surface()) == PIN.read_text().splitlines()
 
 
-def test_the_reference_lists_every_name_and_event_field():
-    listed = set(re.findall(r"`([\w.]+)\??`", REFERENCE))
-    names = {name for module in MODULES for name in module.__all__}
-    for (tag, _), kind in EVENT_TYPES.items():
-        names |= {tag, *attrs.fields_dict(kind)}
-    assert names - listed == set()
+def read_line(line):
+    """A line of a pin, as what it names and the parameters or flags that it lists."""
+    if line.startswith("command "):
+        _, name, *flags = line.split()
+        return f"command {name}", [f"{flag}=" for flag in flags]
+    name, _, listed = line.partition("(")
+    return name.strip(), listed.removesuffix(")").replace(",", " ").split()
+
+
+def breaks(name, old, new):
+    """Why a use that fitted the `old` parameters may not fit the `new` ones."""
+    required_before, required_now = ({word for word in words if word.isidentifier()} for words in (old, new))
+    before, now = ([word.removesuffix("=") for word in words] for words in (old, new))
+    yield from (f"{word} is gone" for word in set(before) - set(now) - {"*"})
+    yield from (f"{word} is now required" for word in required_now - required_before)
+    if name.startswith("event "):
+        yield from (f"{word} may now be absent" for word in required_before - required_now)
+    elif not name.startswith(("command ", "method ")):
+        positional = list(itertools.takewhile("*".__ne__, before))
+        if now[: len(positional)] != positional:
+            yield "its positional parameters have moved"
+
+
+def test_the_surface_accepts_all_that_the_last_release_did():
+    today = dict(map(read_line, surface()))
+    problems = [
+        f"{name}: {problem}"
+        for name, old in map(read_line, LAST_RELEASE_PIN.read_text().splitlines())
+        for problem in (breaks(name, old, today[name]) if name in today else ["it is gone"])
+    ]
+    assert problems == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("f(a, b=)", "f(a)"),
+        ("f(a, b=)", "f(a, b)"),
+        ("f(a, b=)", "f(a, c=, b=)"),
+        ("f(a, b=)", "f(a, *, b=)"),
+        ("f(a)", "f(a, *, b)"),
+        ("command run --a --b", "command run --a"),
+        ("event session.x 1 (a)", "event session.x 1 (a=)"),
+    ],
+)
+def test_a_break_is_noticed(old, new):
+    assert list(breaks(*read_line(old), read_line(new)[1]))
+
+
+def undocumented(name, value):
+    """A method may inherit its docstring. A class may not, since its base's would describe something else."""
+    if inspect.isfunction(value) and not inspect.getdoc(value):
+        yield name
+    elif inspect.isclass(value):
+        if not value.__doc__:
+            yield name
+        for member in members(value):
+            is_method = isinstance(inspect.getattr_static(value, member), METHOD_TYPES)
+            if is_method and not any(getattr(base, member).__doc__ for base in value.__mro__ if member in vars(base)):
+                yield f"{name}.{member}"
+
+
+def test_every_public_class_function_and_method_has_a_docstring():
+    assert [each for name, value in exported() for each in undocumented(name, value)] == []
+
+
+def test_the_docs_name_every_event_type_and_field():
+    pages = "\n".join(page.read_text() for page in DOCS.rglob("*.md"))
+    named = {name.removeprefix("session.") for name in re.findall(r"`([\w.]+)\??`", pages)}
+    wanted = {name for (tag, _), kind in EVENT_TYPES.items() for name in (tag, *attrs.fields_dict(kind))}
+    assert wanted - named == set()
 
 
 def loaded_after(code):
