@@ -18,7 +18,8 @@ def diff_of(tmp_path):
             async with session.subscribe() as stream:
                 async for item in stream:
                     if isinstance(item, tercet.Event) and item.type == "session.permission.asked":
-                        return (await runtime.preview_permission(item.data["id"])).diff.split("\n")
+                        break
+            return (await runtime.preview_permission(item.data["id"])).diff.split("\n")
 
     return diff_of
 
