@@ -37,14 +37,13 @@ async def attend_workspace(link: Socket, workspaces: ConnectedWorkspaces, name: 
         link.close_code = CloseReason.POLICY_VIOLATION
 
 
-async def _hello(link: Socket) -> str:
-    """The instance that is calling."""
+async def _hello(link: Socket) -> wire.Hello:
     frame = None
     with trio.move_on_after(HANDSHAKE_SECONDS):
         frame = await link.receive()
     if frame is None:
         raise trio.BrokenResourceError("no hello came")
     hello = wire.read_report(frame)
-    if not isinstance(hello, wire.Hello) or hello.version != wire.VERSION:
+    if not isinstance(hello, wire.Hello) or hello.version not in wire.VERSIONS_SERVED:
         raise InvalidParams(f"it must start with a hello of version {wire.VERSION}: run the same Tercet at both ends")
-    return hello.instance
+    return hello

@@ -41,8 +41,8 @@ class _Pending:
 class WorkspaceConnection:
     """One connection of a workspace. A call is sent on one connection, once."""
 
-    def __init__(self, instance: str, outlet: Outlet) -> None:
-        self.instance, self.outlet = instance, outlet
+    def __init__(self, hello: wire.Hello, outlet: Outlet) -> None:
+        self.instance, self._version, self.outlet = hello.instance, hello.version, outlet
         self.is_open = True
         self._ids = itertools.count(1)
         self._pending: dict[int, _Pending] = {}
@@ -51,6 +51,8 @@ class WorkspaceConnection:
 
     async def call(self, directory: str, operation: wire.Operation) -> tuple[list[wire.Piece], wire.Done]:
         """Cancelling it cancels the operation, and waits a moment for a command to have ended."""
+        if not wire.is_known_in(self._version, operation):
+            raise WorkspaceError(f"The workspace runs an older Tercet, which cannot {operation.type} in this way.")
         if len(self._pending) >= wire.MAX_CALLS:
             raise Unavailable(f"The workspace is unavailable: it is busy with {wire.MAX_CALLS:,} calls")
         id, is_command = next(self._ids), isinstance(operation, wire.Run)

@@ -19,7 +19,9 @@ from tercet.schema.calls import FileChange
 from tercet.schema.errors import InvalidParams
 from tercet.workspace.policy import Policy, ResolvedPath
 
-VERSION = 1
+VERSION = 2
+VERSIONS_SERVED = (1, 2)
+"""A gateway serves an older workspace too, within `is_known_in`. An older gateway refuses a newer workspace."""
 PIECE_CHARACTERS = 2**16
 MAX_REPORT_BYTES = 2**19
 """A workspace's largest frame. A character takes up to six bytes in JSON."""
@@ -179,6 +181,18 @@ class Failed:
 
 Order: TypeAlias = Welcome | Refused | Call | Cancel | Probe
 Report: TypeAlias = Hello | Piece | Done | Failed | Probe
+
+
+def is_known_in(version: int, operation: Operation) -> bool:
+    """A workspace hangs up on a message that it cannot parse, which ends all of its commands."""
+    match operation:
+        case Read(column=column):
+            return version >= 2 or column == 1
+        case Write(seen=seen):
+            return version >= 2 or seen is None
+        case Restore():
+            return version >= 2
+    return True
 
 
 def read_order(frame: str | bytes) -> Order:
