@@ -29,9 +29,19 @@ def _ignore() -> None:
 
 @protected
 class Mailbox(Generic[M]):
-    """The actor's side. `async for message in mailbox` ends when the actor is to stop and the queue is empty.
+    """The queue from which an actor takes its messages. A supervisor makes it, and keeps it across crashes.
 
-    Its supervisor owns it, so it outlives the actor's crashes. Members with an underscore are for supervisors.
+    `async for message in mailbox` ends when the actor is to stop and the queue is empty. `len(mailbox)` is the number
+    of messages that wait. Members with an underscore are for supervisors.
+
+    Args:
+        name: The actor's name, for errors and logs.
+        capacity: How many messages may wait.
+
+    Attributes:
+        name: The actor's name.
+        address: What sends to this mailbox.
+        restarts: How many runs of this actor came before the present one.
     """
 
     def __init__(self, name: str, capacity: int) -> None:
@@ -65,9 +75,13 @@ class Mailbox(Generic[M]):
         return self._take()
 
     async def receive_batch(self, limit: int) -> list[M]:
-        """Waits for a message and takes all that are ready, up to `limit`. Cancelling it takes nothing.
+        """Waits for a message, and takes all that are ready. Cancelling it takes nothing.
 
-        The list is empty when the actor is to stop.
+        Args:
+            limit: The most to take, at least 1.
+
+        Returns:
+            The messages in order, or an empty list when the actor is to stop.
         """
         if limit < 1:
             raise InvalidParams(f"limit must be at least 1, not {limit}")
@@ -75,7 +89,11 @@ class Mailbox(Generic[M]):
         return self.receive_batch_nowait(limit)
 
     def receive_batch_nowait(self, limit: int) -> list[M]:
-        """Takes the messages that are ready, up to `limit`."""
+        """Takes the messages that are ready, which may be none.
+
+        Args:
+            limit: The most to take.
+        """
         return [self._take() for _ in range(min(limit, len(self._queue)))]
 
     def ready(self) -> None:
@@ -214,7 +232,7 @@ class Mailbox(Generic[M]):
 
 @protected
 class Address(Generic[M]):
-    """The senders' side. Messages arrive in the order sent, at most once. It stays valid across restarts."""
+    """Sends messages to an actor. They arrive in order and at most once. It stays valid across restarts."""
 
     __slots__ = ("_mailbox",)
 
@@ -225,12 +243,28 @@ class Address(Generic[M]):
         return f"<Address {self._mailbox.name}>"
 
     def tell_nowait(self, message: M) -> None:
-        """Queues a message, or raises `MailboxFull` or `ActorStopped`."""
+        """Queues a message without waiting.
+
+        Args:
+            message: Any object.
+
+        Raises:
+            MailboxFull: There is no room.
+            ActorStopped: The actor has stopped for good.
+        """
         self._mailbox._check_room()
         self._mailbox._put(message)
 
     async def tell(self, message: M) -> None:
-        """Queues a message, waiting for room. If this is cancelled, the message was not sent."""
+        """Queues a message, waiting for room. If this is cancelled, the message was not sent.
+
+        Args:
+            message: Any object.
+
+        Raises:
+            MailboxFull: 10,000 senders are already waiting for room.
+            ActorStopped: The actor has stopped for good.
+        """
         await trio.lowlevel.checkpoint_if_cancelled()
         if self._mailbox._has_room():
             self._mailbox._put(message)
@@ -239,14 +273,37 @@ class Address(Generic[M]):
             await self._mailbox._put_when_room(message)
 
     def ask_nowait(self, request: Request[T]) -> Reply[T]:
-        """Queues a request, or raises `MailboxFull` or `ActorStopped`."""
+        """Queues a request without waiting.
+
+        Args:
+            request: One that is not already waiting for an answer.
+
+        Returns:
+            The reply, to wait for later.
+
+        Raises:
+            MailboxFull: There is no room.
+            ActorStopped: The actor has stopped for good.
+        """
         self._mailbox._check_room()
         pending = Reply(request)
         self._mailbox._put(cast(M, request))
         return pending
 
     async def ask(self, request: Request[T]) -> T:
-        """Queues a request, waiting for room, and returns its reply. Cancelling never withdraws a queued request."""
+        """Queues a request, waiting for room, and waits for its answer. Cancelling never withdraws a queued request.
+
+        Args:
+            request: One that is not already waiting for an answer.
+
+        Returns:
+            What the actor passed to `reply`. What it passed to `fail` is raised.
+
+        Raises:
+            MailboxFull: 10,000 senders are already waiting for room.
+            ActorStopped: The actor stopped for good before it took the request.
+            OutcomeUnknown: The actor took the request, and ended without answering.
+        """
         await trio.lowlevel.checkpoint_if_cancelled()
         if self._mailbox._has_room():
             return await self.ask_nowait(request).wait()

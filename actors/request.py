@@ -37,19 +37,27 @@ class Request(Generic[T]):
     __slots__ = ("_reply",)
 
     def reply(self, value: T) -> None:
-        """Makes the asker's call return `value`."""
+        """Answers the request.
+
+        Args:
+            value: What the asker's call returns.
+        """
         if pending := reply_to(self):
             pending._settle(value, None)
 
     def fail(self, error: Exception) -> None:
-        """Makes the asker's call raise `error`."""
+        """Answers the request with an error.
+
+        Args:
+            error: What the asker's call raises.
+        """
         if pending := reply_to(self):
             pending._settle(None, error)
 
 
 @protected
 class Reply(Generic[T]):
-    """The answer to a request that is on its way."""
+    """An answer that is still to come, as `Address.ask_nowait` gives it."""
 
     __slots__ = ("_debtor", "_error", "_settled", "_value", "_waiter")
 
@@ -66,7 +74,15 @@ class Reply(Generic[T]):
         self._debtor: Mailbox[Any] | None = None
 
     async def wait(self) -> T:
-        """Returns or raises the answer. Cancelling this does not withdraw the request."""
+        """Waits for the answer. Cancelling this does not withdraw the request. One task may wait at a time.
+
+        Returns:
+            What the actor passed to `reply`. What it passed to `fail` is raised.
+
+        Raises:
+            ActorStopped: The actor stopped for good before it took the request.
+            OutcomeUnknown: The actor took the request, and ended without answering.
+        """
         if self._settled:
             await trio.lowlevel.checkpoint()
         elif self._waiter is not None:

@@ -21,9 +21,14 @@ class BaseSupervisor(abc.ABC):
         self._own_mailbox: Mailbox[Any] | None = None
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        """Runs the children until `stop`, and counts as started when all are ready. A supervisor runs once.
+        """Runs the children until `stop` is called. Cancelling it cancels them, with no grace.
 
-        Cancelling it cancels the children, with no grace.
+        Args:
+            task_status: Passed by `nursery.start`, which returns once all children are ready.
+
+        Raises:
+            TooManyRestarts: The children of a `Supervisor` have ended more often than its policy allows.
+            InvalidParams: It has been run or nested before. A supervisor runs once.
         """
         self._use()
         try:
@@ -44,7 +49,7 @@ class BaseSupervisor(abc.ABC):
 
     @abc.abstractmethod
     def statistics(self) -> ActorStatistics:
-        """The tree from here down, with restarts and mailbox depths."""
+        """Returns the tree from here down, with each actor's restarts and how many messages wait for it."""
 
     @abc.abstractmethod
     async def _supervise(self, started: Callable[[], None]) -> None:

@@ -32,7 +32,25 @@ logger = logging.getLogger("tercet.supervision")
 
 
 class KeyedSupervisor(BaseSupervisor, Generic[K, M]):
-    """Runs `actor(key, mailbox)` for each key that is sent a message. `on_give_up` hears of a spent budget."""
+    """Runs one actor for each key that is sent a message, and drops it again when it has been idle.
+
+    An actor is idle while it waits for a message, owes no reply and has not set `mailbox.busy`. `key in supervisor`
+    says whether a key has an actor now.
+
+    Args:
+        name: For errors, logs and statistics.
+        actor: An async function that takes the key and its `Mailbox`.
+        policy: The limit on restarts, of each actor by itself. One that passes it is dropped, and the next message
+            starts afresh. By default it is `RestartPolicy()`.
+        capacity: How many messages may wait for each actor.
+        grace_seconds: How long the actors have, once they are asked to stop, before they are cancelled.
+        linger_seconds: How long an idle actor is kept.
+        max_idle: How many idle actors are kept.
+        max_children: How many actors there may be. If none of those is idle, a message for a new key raises
+            `MailboxFull`.
+        on_give_up: An async function that is called with the key and the `TooManyRestarts` when an actor is dropped for
+            its crashes.
+    """
 
     def __init__(
         self,
@@ -77,21 +95,36 @@ class KeyedSupervisor(BaseSupervisor, Generic[K, M]):
         return key in self._idle_since or (key not in self._running and len(self._mailboxes) < self._max_children)
 
     def tell_nowait(self, key: K, message: M) -> None:
-        """As `Address.tell_nowait`, starting the child if need be."""
+        """Queues a message without waiting, as `Address.tell_nowait` does.
+
+        Args:
+            key: Whose actor gets it. That is started if need be.
+            message: Any object.
+        """
         self._address(key).tell_nowait(message)
 
     async def tell(self, key: K, message: M) -> None:
-        """As `Address.tell`, starting the child if need be."""
+        """Queues a message, waiting for room, as `Address.tell` does. If this is cancelled, it was not sent.
+
+        Args:
+            key: Whose actor gets it. That is started if need be.
+            message: Any object.
+        """
         await trio.lowlevel.checkpoint_if_cancelled()
         await self._address(key).tell(message)
 
     async def ask(self, key: K, request: Request[T]) -> T:
-        """As `Address.ask`, starting the child if need be."""
+        """Queues a request and returns its answer, as `Address.ask` does. Cancelling never withdraws a queued one.
+
+        Args:
+            key: Whose actor gets it. That is started if need be.
+            request: One that is not already waiting for an answer.
+        """
         await trio.lowlevel.checkpoint_if_cancelled()
         return await self._address(key).ask(request)
 
     def statistics(self) -> ActorStatistics:
-        """`restarts` and `mailbox_depth` are totals. Children with work are listed before idle ones."""
+        """Returns the totals of restarts and waiting messages, and up to 100 actors, the idle ones last."""
         working = (key for key in self._mailboxes if key not in self._idle_since)
         listed = itertools.islice(itertools.chain(working, reversed(self._idle_since)), LISTED_CHILDREN)
         children = []

@@ -15,9 +15,13 @@ class TooManyRestarts(Unavailable):
 
 @frozen(kw_only=True)
 class RestartPolicy:
-    """At most `max_restarts` in any `within_seconds`, or any number with `None`.
+    """How soon, and how often, a supervisor starts a crashed actor again.
 
-    The delay before a restart doubles with each earlier one in that window.
+    Attributes:
+        max_restarts: The most restarts in any `within_seconds`, or `None` for no limit.
+        within_seconds: How long a restart counts for.
+        first_delay_seconds: The delay before a restart. It doubles with each earlier one that still counts.
+        max_delay_seconds: The longest delay.
     """
 
     max_restarts: int | None = 5

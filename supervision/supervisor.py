@@ -67,7 +67,17 @@ class _Child:
 
 
 class Supervisor(BaseSupervisor):
-    """Add children, then `await nursery.start(supervisor.run)`. They may also be added and removed while it runs."""
+    """Starts actors in order, starts them again when they crash, and stops them in reverse.
+
+    Add children, then `await nursery.start(supervisor.run)`. They may also be added and removed while it runs. Each is
+    ready before the next starts. If one crashes before it is ready while the supervisor starts, `run` raises its error.
+
+    Args:
+        name: For errors, logs and statistics.
+        strategy: With `one_for_one` a child restarts alone. With `rest_for_one` the children after it are cancelled,
+            and restart after it.
+        policy: The limit on restarts, of all children together. By default it is `RestartPolicy()`.
+    """
 
     def __init__(
         self, name: str = "supervisor", *, strategy: Strategy = "one_for_one", policy: RestartPolicy | None = None
@@ -88,7 +98,23 @@ class Supervisor(BaseSupervisor):
         capacity: int = 1024,
         grace_seconds: float = 5,
     ) -> Address[M]:
-        """Adds a last child, and returns its address. Asked to stop, it has `grace_seconds` before it is cancelled."""
+        """Adds an actor as the last child.
+
+        Args:
+            name: A name that no other child has.
+            actor: An async function that takes its `Mailbox`. Within 60 s it must receive, or call `mailbox.ready()`.
+            restart: A `permanent` child is restarted whenever it ends, a `transient` one only when it crashes, and a
+                `temporary` one never.
+            capacity: How many messages may wait for it.
+            grace_seconds: How long it has, once it is asked to stop, before it is cancelled.
+
+        Returns:
+            Its address, which can be sent to at once.
+
+        Raises:
+            InvalidParams: The name is taken, or an argument is wrong.
+            Unavailable: The supervisor has stopped.
+        """
         if restart not in get_args(Restart):
             raise InvalidParams(f"restart must be 'permanent', 'transient' or 'temporary', not {restart!r}")
         if not callable(actor):
@@ -103,13 +129,24 @@ class Supervisor(BaseSupervisor):
         return mailbox.address
 
     def nest(self, supervisor: BaseSupervisor) -> None:
-        """Adds another supervisor as a last, permanent child. Its own children's grace bounds its stop."""
+        """Adds another supervisor as the last, permanent child. Its own children's grace bounds its stop.
+
+        Args:
+            supervisor: A `Supervisor` or `KeyedSupervisor` that has not been run or nested.
+        """
         supervisor._use()
         self.add(supervisor.name, supervisor._run_nested, grace_seconds=math.inf)
         self._children[supervisor.name].nested = supervisor
 
     async def remove(self, name: str) -> None:
-        """Stops one child for good. Cancelling this skips its grace."""
+        """Stops one child for good, and returns when it has ended. Cancelling this skips its grace.
+
+        Args:
+            name: The child's name.
+
+        Raises:
+            NotFound: There is no such child.
+        """
         if name not in self._children:
             raise NotFound(f"{self.name} has no child named {name!r}")
         child = self._children[name]
@@ -122,6 +159,7 @@ class Supervisor(BaseSupervisor):
             self._changed.set()
 
     def statistics(self) -> ActorStatistics:
+        """Returns the tree from here down, with each actor's restarts and how many messages wait for it."""
         children = tuple(map(_describe, self._children.values()))
         return ActorStatistics(
             self.name, "stopped" if self._ended.is_set() else "running", 0, 0, len(children), children

@@ -58,7 +58,7 @@ def _giving_handle(method: Callable[Concatenate[Any, P], Any]) -> Callable[Conca
 
 
 class SessionHandle(_Blocking):
-    """As `tercet.SessionHandle`."""
+    """One conversation with an agent. It has the methods of `tercet.SessionHandle`, called without `await`."""
 
     get = _blocking(api.SessionHandle.get)
     update = _blocking(api.SessionHandle.update)
@@ -83,6 +83,7 @@ class SessionHandle(_Blocking):
 
     @property
     def id(self) -> str:
+        """The session's id."""
         return str(self._inner.id)
 
     def __repr__(self) -> str:
@@ -96,7 +97,15 @@ class SessionHandle(_Blocking):
 
     @contextmanager
     def subscribe(self, *, after: int = 0, progress: bool = False) -> Iterator[Iterator[Any]]:
-        """Each event after a sequence number, once and in order, and the live text between them."""
+        """Follows the session live: use it with `with`, and iterate over what that gives.
+
+        Each `Event` comes once and in order, the stored ones first. Between them, each `Delta` has text that the model
+        is writing.
+
+        Args:
+            after: The `seq` of the last event that you have, or 0 for the start.
+            progress: Also gives tools' live output, as `Progress`.
+        """
         with _entered(self._loop, self._inner.subscribe(after=after, progress=progress)) as stream:
             yield _Stream(self._loop, stream)
 
@@ -112,7 +121,7 @@ class _Stream(_Blocking):
 
 
 class KeyedState(_Blocking):
-    """As `tercet.KeyedState`."""
+    """A durable store of JSON values. It has the methods of `tercet.KeyedState`, called without `await`."""
 
     entry = _blocking(keyed_state.KeyedState.entry)
     set = _blocking(keyed_state.KeyedState.set)
@@ -120,7 +129,12 @@ class KeyedState(_Blocking):
     update = _blocking(keyed_state.KeyedState.update)
 
     def get(self, namespace: str, key: str) -> Json:
-        """The value, or `None`."""
+        """Returns a value, or `None` if there is none.
+
+        Args:
+            namespace: The group that the key is in.
+            key: The value's name.
+        """
         return self._call("get", namespace, key)
 
 
@@ -144,37 +158,60 @@ class _Sessions(_Blocking):
         return KeyedState(self._loop, self._inner.state)
 
     def statistics(self) -> ActorStatistics:
-        """The supervision tree, with restarts and mailbox depths."""
+        """Returns the tree of the runtime's actors, with their restarts and how many messages wait for each."""
         found: ActorStatistics = self._call("statistics")
         return found
 
 
 class Client(_Sessions):
-    """As `tercet.Client`."""
+    """A connection to a gateway. It has the methods of `tercet.Client`, called without `await`."""
 
     create_token = _blocking(tercet.Client.create_token)
     revoke_tokens = _blocking(tercet.Client.revoke_tokens)
 
 
 class Runtime(_Sessions):
-    """As `tercet.Runtime`."""
+    """Runs sessions in this process. It has the methods of `tercet.Runtime`, called without `await`."""
 
     def close(self) -> None:
-        """Hands over: running work gets the grace period to reach a boundary."""
+        """Stops the runtime, as leaving its block does. Running work gets `grace_seconds` to finish."""
         self._call("aclose")
 
 
 def open_runtime(
     data: str | os.PathLike[str], agents: "Sequence[tercet.Agent] | None" = None, **options: Unpack[Options]
 ) -> AbstractContextManager[Runtime]:
-    """As `tercet.open_runtime`."""
+    """Opens a store and runs its sessions, in threads of their own, for the length of a `with`.
+
+    Args:
+        data: The directory for the store, which is created if need be. One runtime uses it at a time.
+        agents: The agents that sessions can use. The first is the default.
+        **options: Those of `tercet.open_runtime`.
+
+    Returns:
+        A context manager that gives the `Runtime`.
+
+    Raises:
+        InvalidParams: An option is wrong, or the call would block an event loop that a runtime needs.
+        Unavailable: On entering the block: the store cannot be opened.
+    """
     return _opened(Runtime, tercet.open_runtime(data, agents, **options))
 
 
 def connect(
     url: str, *, token: str, ssl_context: ssl.SSLContext | None = None, reconnect_seconds: float = 60
 ) -> AbstractContextManager[Client]:
-    """As `tercet.connect`."""
+    """Connects to a gateway for the length of a `with`.
+
+    Args:
+        url: The gateway's address.
+        token: The operator's token, or a user's.
+        ssl_context: For a TLS connection whose certificate the system does not trust.
+        reconnect_seconds: How long to keep trying after the connection is lost.
+
+    Returns:
+        A context manager that gives the `Client`.
+    """
     return _opened(
         Client, tercet.connect(url, token=token, ssl_context=ssl_context, reconnect_seconds=reconnect_seconds)
     )

@@ -22,21 +22,36 @@ class DatabaseUnavailable(Unavailable):
 
 
 class Sql(Protocol):
-    """Runs one statement, with `?` for each parameter, and gives its rows. A `sqlite3.Connection` is one."""
+    """A connection inside a transaction, as a `SqlDriver` passes it to Tercet. A `sqlite3.Connection` is one."""
 
-    def execute(self, statement: str, parameters: Sequence[SqlValue], /) -> Iterable[Row]: ...
+    def execute(self, statement: str, parameters: Sequence[SqlValue], /) -> Iterable[Row]:
+        """Runs one statement, and returns its rows.
+
+        Args:
+            statement: SQL in SQLite's dialect, with `?` for each parameter.
+            parameters: Their values, in order.
+        """
 
 
 class SqlDriver(Protocol):
-    """A host's own SQLite-compatible database. Tercet calls it in worker threads, one call at a time.
+    """Your own SQLite-compatible database, to pass to `open_runtime` as `database`.
 
-    Tercet never sends `BEGIN`, `COMMIT`, `ROLLBACK`, `SAVEPOINT` or `PRAGMA`, and never nests transactions.
+    Tercet calls it in worker threads, one call at a time. It never sends `BEGIN`, `COMMIT`, `ROLLBACK`, `SAVEPOINT` or
+    `PRAGMA`, and never nests transactions.
     """
 
     def transaction(self, work: Callable[[Sql], T], /) -> T:
-        """Returns `work(sql)` once its writes are durable. If anything raises, none of them may remain."""
+        """Runs a function in one transaction. If anything raises, none of its writes may remain.
 
-    def close(self) -> None: ...
+        Args:
+            work: Call it with a `Sql` for that transaction.
+
+        Returns:
+            What `work` returned, once its writes are durable.
+        """
+
+    def close(self) -> None:
+        """Releases the database. It is called when the runtime closes."""
 
 
 class Database(Protocol):

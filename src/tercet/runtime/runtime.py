@@ -24,7 +24,7 @@ from tercet.user_code import holds
 
 
 class Runtime(HandlesAndLogs):
-    """Sessions in this process. It implements `Sessions`, which documents those methods."""
+    """Runs sessions in this process. `open_runtime` gives one, and it has all the methods of `Sessions`."""
 
     def __init__(self, core: Core) -> None:
         self._core, self._backend = core, Backend(core)
@@ -36,11 +36,15 @@ class Runtime(HandlesAndLogs):
         return self._state
 
     def statistics(self) -> ActorStatistics:
-        """The supervision tree, with restarts and mailbox depths."""
+        """Returns the tree of the runtime's actors, with their restarts and how many messages wait for each."""
         return self._backend.loop.look(self._backend.tree.statistics)
 
     async def aclose(self) -> None:
-        """Hands over: running work gets the grace period to reach a boundary. Cancelling this leaves it stopping."""
+        """Stops the runtime, as leaving its block does. Cancelling this leaves it stopping.
+
+        Nothing new starts. Model requests and tools that are running get `grace_seconds` to finish, and the next
+        runtime on the store goes on from there.
+        """
         with contextlib.suppress(Unavailable):
             await run_on(self._backend.loop, self._backend.tree.stop)
 
@@ -54,11 +58,55 @@ def backend_of(runtime: object) -> Backend:
 def open_runtime(
     data: str | os.PathLike[str], agents: Sequence[Agent] | None = None, **options: Unpack[Options]
 ) -> AbstractAsyncContextManager[Runtime]:
-    """Runs a runtime on the directory `data` for the length of an `async with`. The first agent is the default.
+    """Opens a store and runs its sessions for the length of an `async with`, on Trio or on asyncio.
 
-    It works on Trio and on asyncio, and your async tools, models and context sources run on the loop that opened it.
-    Sessions that were cut off carry on by themselves. Leaving the block, also by an exception, lets running work reach
-    a boundary within the grace period. Cancellation skips the grace; what it cuts off is recovered as after a crash.
+    Sessions that were cut off carry on by themselves. Your async tools, models, hooks and context sources run on the
+    loop that opened the runtime.
+
+    Leaving the block, also by an exception, gives running model requests and tools `grace_seconds` to finish.
+    Cancellation skips that wait, and what it cuts off is recovered as after a crash.
+
+    Args:
+        data: The directory for the store, which is created if need be. One runtime uses it at a time.
+        agents: The agents that sessions can use. The first is the default. Without any, there is one plain `Agent()`.
+        **options: Any of the following.
+
+    Other Parameters:
+        database (str | SqlDriver | None): A PostgreSQL URL, which several runtimes can share, or a driver for your own
+            SQLite-compatible database. Default: a SQLite file in `data`.
+        directory (str | os.PathLike | None): Where file and shell tools work, unless a session names another place.
+            Default: the current directory.
+        local_workspace (bool): If false, file and shell tools work only in a remote workspace. Default: true.
+        model (str | Model | Fallback): The model of agents that name none. Default: `"demo"`, which needs no network or
+            key.
+        models (Mapping[str, ModelSettings]): Settings for models, by the names that agents and sessions then use.
+            Default: none.
+        base_url (str | None): Replaces the address of every model string's provider. Default: each provider's own.
+        context_window (int | None): The window in tokens, for model strings whose settings give none. The history is
+            summarised before it would overflow. Default: unknown.
+        max_recoveries (int): How many crashes in a row a session's work is recovered from before it fails. Default: 5.
+        grace_seconds (float): How long running model requests and tools get when the runtime closes. Default: 20.
+        lease_seconds (float): With PostgreSQL, how long a node may be silent before others take its sessions over. At
+            least 0.5. Default: 10.
+        stall_timeout_seconds (float): How long a model may make no progress before its request fails and is retried.
+            Default: 120.
+        max_prompt_bytes (int): The limit on a prompt's text, in UTF-8. Default: 1 MiB.
+        max_pending_inputs (int): How many prompts may wait in one session. Default: 1,000.
+        max_json_depth (int): How deeply a JSON value may nest, from 4 to 200. Default: 64.
+        max_concurrent_steps (int): How many requests to models may run at once. Others wait their turn. Default: 1,000.
+        tracer_provider (TracerProvider | None): An OpenTelemetry provider, which then gets spans for model requests and
+            tool calls. Default: none.
+        deps (object): Any object, which tools, hooks and context sources get as `context.deps`. Default: `None`.
+        redact (Callable[[str], str] | None): A plain function that is applied to prompts, tool results and errors
+            before they are stored. Default: none.
+
+    Returns:
+        An async context manager that gives the `Runtime`.
+
+    Raises:
+        InvalidParams: An option is unknown or wrong, or an agent's model cannot be used.
+        Unavailable: On entering the block: another runtime has the directory, or the store cannot be reached, is
+            damaged, or is from a newer Tercet.
     """
     core = Core(make_settings(data, agents, options))
     return OnAnyLoop(lambda: open_core(core), calls_back=True)
@@ -71,7 +119,21 @@ async def run_runtime(
     task_status: trio.TaskStatus[Runtime] = trio.TASK_STATUS_IGNORED,
     **options: Unpack[Options],
 ) -> None:
-    """For `nursery.start`, which returns the `Runtime`. It runs until `Runtime.aclose` or until it is cancelled."""
+    """Runs a runtime as a Trio task: `runtime = await nursery.start(tercet.run_runtime, data, agents)`.
+
+    It runs until `Runtime.aclose` is called. If it is cancelled instead, what that cuts off is recovered as after a
+    crash.
+
+    Args:
+        data: The directory for the store, as for `open_runtime`.
+        agents: The agents that sessions can use. The first is the default.
+        task_status: Passed by `nursery.start`, which then returns the `Runtime`.
+        **options: Those of `open_runtime`.
+
+    Raises:
+        InvalidParams: It is not called on Trio, or an option is wrong.
+        Unavailable: The store cannot be opened.
+    """
     if not trio.lowlevel.in_trio_task():
         raise InvalidParams("run_runtime is for a Trio nursery: on asyncio, use `async with tercet.open_runtime(...)`")
     core = Core(make_settings(data, agents, options))

@@ -38,17 +38,22 @@ from tercet.schema.verbs import Transport, Verb, verb
 
 
 class SessionHandle(Protocol):
-    """A session, by its id.
+    """One conversation with an agent, as `create_session` and `session` give it.
 
-    Cancelling a call never stops the session's work. A cancelled write is either committed whole or not at all.
+    A handle holds only the session's id, so it never goes stale. Cancelling a call never stops the session's work, and
+    a cancelled write is either saved whole or not at all.
+
+    Any call may raise `NotFound` if there is no such session, `InvalidParams` for a wrong argument, and `Unavailable`
+    while the store or the gateway cannot be reached.
     """
 
     @property
-    def id(self) -> str: ...
+    def id(self) -> str:
+        """The session's id."""
 
     @verb("session.get", "read")
     async def get(self) -> Session:
-        """The session as it stands."""
+        """Returns the session's present status, settings and usage."""
 
     @verb("session.update", "write")
     async def update(
@@ -60,11 +65,26 @@ class SessionHandle(Protocol):
         metadata: JsonObject | None = None,
         budget: Budget | None = None,
     ) -> Session:
-        """Changes what is given, from the next step. `metadata` and `budget` are replaced whole."""
+        """Changes the session's settings, from its next request to the model. What is left out stays as it is.
+
+        Args:
+            title: A name for people to read, of up to 4,096 bytes.
+            agent: The name of the agent that takes over.
+            model: A model string, such as `openai/NAME`. The session keeps it whichever agent it has.
+            metadata: A JSON object of up to 16 KiB, which replaces the earlier one whole.
+            budget: Replaces the earlier budget whole. What has been spent still counts.
+
+        Returns:
+            The session after the change.
+        """
 
     @verb("session.delete", "writes")
     async def delete(self) -> None:
-        """Interrupts the session, then removes it with its whole log. Its descendants go too."""
+        """Stops the session's work, and deletes it with its whole log. The sessions of its subagents go too.
+
+        Raises:
+            Conflict: The session keeps getting new work.
+        """
 
     @verb("session.prompt", "prompt", new_id=MessageId)
     async def prompt(
@@ -83,66 +103,134 @@ class SessionHandle(Protocol):
         """Sends a message to the agent, and returns once it is saved. `wait` gives the answer.
 
         Args:
+            text: The message. It must not be blank.
             id: `msg_` and up to 120 more characters. With one, sending the same prompt again is safe.
-            delivery: `steer` joins the work under way before its next step; `queue` waits until that work is done.
+            delivery: `steer` joins the work under way before its next request to the model; `queue` waits until that
+                work is done.
             resume: If false, the message is only saved, and goes along with the session's next work.
-            metadata: A small JSON object, which is shown on the message and which tools can read.
+            images: Up to 20 images.
+            metadata: A JSON object of up to 16 KiB, which is shown on the message and which tools can read.
             at: A time with its zone. The message is saved now, and joins the queue then.
-            files: PDFs and text files.
+            files: Up to 20 PDFs and text files.
             tools: Tools that the caller runs itself, until the next prompt: each a `name`, a `description` and
                 `parameters`. A call of one waits for a signal with the call's id as its name.
 
+        Returns:
+            A receipt, whose `id` is what `wait` takes.
+
         Raises:
-            Conflict: The id was used for another session, text, delivery, metadata or time.
+            Conflict: The id was used for another session, text, file, delivery, metadata or time.
             LimitExceeded: The prompt is too large, or too many are pending.
+            Unavailable: The runtime does not have the session's agent.
         """
 
     @verb("session.wait", "wait", repeatable=True)
     async def wait(self, input_id: str | None = None) -> Outcome:
-        """Waits for an input's outcome or, without one, until the session is idle or failed."""
+        """Waits until the work on a prompt has ended, and returns how it ended.
+
+        It waits through approvals and restarts, and gives the same answer if it is asked again later.
+
+        Args:
+            input_id: The `id` of the prompt's receipt. Without one, it waits until the session is idle or failed, and
+                gives the latest outcome.
+
+        Returns:
+            The answer, or why there is none. Failed work is an outcome, and not an exception.
+
+        Raises:
+            NotFound: The session has no such prompt.
+        """
 
     @verb("session.resume", "work")
     async def resume(self) -> Outcome:
-        """Runs held inputs and unanswered history, or joins the work under way, and waits for its end."""
+        """Carries on after an interrupt or a failure, and waits until that work has ended.
+
+        It runs the prompts that are held, and has the model answer a history that lacks an answer. If the session is
+        already working, it only waits. With nothing to do, it calls no model.
+
+        Returns:
+            How the work ended or, if there was none, the latest outcome.
+        """
 
     @verb("session.interrupt", "write", result_field="interrupted")
     async def interrupt(self, *, drop_pending: bool = False) -> bool:
-        """Stops the work and holds the pending inputs, or drops them. Returns whether there was work to stop.
+        """Stops the session's work, and that of its subagents.
 
-        Parked calls fail, and their children are interrupted. Schedules stay, as do undropped inputs for later.
+        The text that has been streamed is kept. Calls that run or wait fail, and requests for approval are withdrawn.
+        Prompts that the model has not seen are held until the next prompt or `resume`. Schedules stay, and so do
+        prompts for later.
+
+        Args:
+            drop_pending: Cancels the prompts that the model has not seen, those for later included.
+
+        Returns:
+            Whether there was work to stop. It is false for a session that does not exist, too.
         """
 
     @verb("session.compact", "work")
     async def compact(self) -> Outcome:
-        """Replaces older history with a summary, for the model only, and waits for that. `interrupt` stops it."""
+        """Has the model summarise the older history, and waits for that. `interrupt` stops it.
+
+        From then on the model is sent the summary in place of those messages. `messages` still gives them all.
+
+        Returns:
+            An outcome whose `text` is the summary. It has none if there was too little to gain.
+        """
 
     @verb("session.fork", "writes", new_id=SessionId)
     async def fork(self, *, before: str | None = None, id: str | None = None) -> "SessionHandle":
-        """Makes an idle session with this one's settled history, owner and metadata, and what is left of its budget.
+        """Copies the conversation into a new, idle session.
+
+        The copy has this session's owner and metadata, and what is left of its budget. Pending prompts, unfinished
+        calls and schedules stay behind.
 
         Args:
             before: The id of a user message. It and all after it are left out.
             id: The new session's. With one, asking again gives the same fork.
+
+        Returns:
+            The new session.
+
+        Raises:
+            NotFound: `before` is not in the history.
+            Conflict: Another session has the id, or this one was reverted meanwhile.
         """
 
     @verb("session.revert", "writes", repeatable=True)
     async def revert(self, *, before: str, files: bool = False) -> Restoration:
-        """Takes a user message and all after it out of the history. It can be repeated until the next prompt runs.
+        """Takes a user message and all after it out of the conversation.
+
+        The log keeps them, and their cost stays spent. The call can be repeated until the next prompt runs.
 
         Args:
+            before: The id of that user message.
             files: Also puts back what `write` and `edit` have changed since, unless someone else has changed it too.
 
+        Returns:
+            With `files`, what was put back and what could not be.
+
         Raises:
+            NotFound: `before` is not in the history.
             Conflict: The session is running or waiting.
         """
 
     @verb("session.messages", "read")
     async def messages(self, *, after: int = 0, limit: int = 100) -> MessagePage:
-        """The transcript after a sequence number."""
+        """Returns a page of the conversation, oldest first.
+
+        Args:
+            after: The `seq` of the last message that you have, or 0 for the start.
+            limit: The most to return, up to 1,000. A page of large messages has fewer.
+        """
 
     @verb("session.events", "read")
     async def events(self, *, after: int = 0, limit: int = 100) -> EventPage:
-        """The log after a sequence number."""
+        """Returns a page of the session's log, which records all that has happened in it, oldest first.
+
+        Args:
+            after: The `seq` of the last event that you have, or 0 for the start.
+            limit: The most to return, up to 1,000. A page of large events has fewer.
+        """
 
     @overload
     def subscribe(self, *, after: int = 0) -> AbstractAsyncContextManager[AsyncIterator[Event | Delta]]: ...
@@ -153,29 +241,59 @@ class SessionHandle(Protocol):
     def subscribe(
         self, *, after: int = 0, progress: bool = False
     ) -> AbstractAsyncContextManager[AsyncIterator[Update]]:
-        """Each event after a sequence number, once and in order, and the live text between them.
+        """Follows the session live: use it with `async with`, and iterate over what that gives.
 
-        With `progress`, tools' live output comes too.
+        Each `Event` comes once and in order, the stored ones first. Between them, each `Delta` has text that the model
+        is writing. Cancelling a read loses nothing.
+
+        Args:
+            after: The `seq` of the last event that you have, or 0 for the start.
+            progress: Also gives tools' live output, as `Progress`.
+
+        Raises:
+            NotFound: There is no such session, or it has been deleted meanwhile.
         """
 
     @verb("input.list", "read", result_field="inputs")
     async def inputs(self) -> tuple[PendingInput, ...]:
-        """The pending inputs, oldest first."""
+        """Returns the prompts that are saved and that the model has not seen yet, oldest first."""
 
     @verb("input.cancel", "write", repeatable=True)
     async def cancel_input(self, id: str) -> None:
-        """Cancels a pending input. Raises `Conflict` once it is promoted."""
+        """Withdraws a prompt that the model has not seen yet. Doing so again is harmless.
+
+        Args:
+            id: The prompt's id.
+
+        Raises:
+            NotFound: The session has no such prompt.
+            Conflict: It is already part of the conversation.
+        """
 
     @verb("session.output", "read")
     async def output(self, call_id: str, *, offset: int = 0, limit: int = 50_000) -> OutputPage:
-        """Pages through a tool's output that was cut for the model."""
+        """Returns a page of a tool's whole output, where the model was sent only its head and tail.
+
+        Args:
+            call_id: The `id` of the call's `ToolPart`.
+            offset: How many characters to skip.
+            limit: The most characters to return, up to 1,048,576.
+
+        Raises:
+            NotFound: There is no such call, or its output was not cut and so is whole in its message.
+        """
 
     @verb("session.signal", "write", new_id=SignalId, result_field="delivered")
     async def signal(self, name: str, value: Json = None, *, id: str | None = None) -> bool:
-        """Ends the oldest wait of that name, or is kept for the next. Returns whether a wait has taken it.
+        """Sends a value to a tool that waits for it with `wait_for`. If none does yet, it is kept for the next.
 
         Args:
+            name: What the tool waits for. Of several waits with this name, the oldest gets it.
+            value: JSON of up to 4 MiB, which `wait_for` returns.
             id: Any text of up to 256 bytes, such as a webhook's own id. With one, sending it again is harmless.
+
+        Returns:
+            Whether a wait has taken it.
 
         Raises:
             Conflict: The id was used for another name or value.
@@ -186,26 +304,63 @@ class SessionHandle(Protocol):
     async def resolve_call(
         self, call_id: str, *, output: str | None = None, error: str | None = None, retry: bool = False
     ) -> None:
-        """Settles a call that waits as unknown: says what it gave, says how it failed, or runs it again under its key.
+        """Says what became of a tool call that waits because its outcome is unknown.
 
-        Give one of the three. The first answer wins: a later one raises `Conflict`.
+        Such calls are those of a tool with `on_unknown="ask"`. Give exactly one of `output`, `error` and `retry`.
+
+        Args:
+            call_id: The call, as `waits` lists it.
+            output: It succeeded, and the model is told this.
+            error: It failed, and the model is told this.
+            retry: Runs it again, with the same idempotency key.
+
+        Raises:
+            NotFound: The session has no such call.
+            Conflict: The call is not waiting for this. The first answer wins.
         """
 
     @verb("schedule.create", "write", repeatable=True)
     async def schedule(self, text: str, *, id: str, cron: str, timezone: str = "UTC") -> Schedule:
-        """Queues a prompt at each time that a cron expression names. It replaces a schedule that has the same id."""
+        """Queues a prompt at each time that a cron expression names.
+
+        Times that are missed while nothing runs become one prompt, and a time is skipped while the last prompt is still
+        pending.
+
+        Args:
+            text: The prompt.
+            id: A name of up to 256 bytes. A schedule that has the same one is replaced.
+            cron: Minute, hour, day, month and weekday, as in `30 9 * * MON-FRI`, or a shorthand such as `@daily`.
+            timezone: The zone of those times, such as `Europe/Paris`.
+
+        Returns:
+            The schedule, with its next time.
+
+        Raises:
+            LimitExceeded: The session has 100 schedules.
+        """
 
     @verb("schedule.list", "read", result_field="schedules")
     async def schedules(self) -> tuple[Schedule, ...]:
-        """The session's schedules, oldest first."""
+        """Returns the session's schedules, oldest first."""
 
     @verb("schedule.delete", "write")
     async def unschedule(self, id: str) -> None:
-        """Ends a schedule. A prompt that it has already queued stays."""
+        """Ends a schedule. A prompt that it has already queued stays.
+
+        Args:
+            id: The schedule's id.
+
+        Raises:
+            NotFound: The session has no such schedule.
+        """
 
 
 class Sessions(Protocol):
-    """Somewhere that sessions live: a runtime in this process, or a client of a gateway."""
+    """What a `Runtime` and a `Client` have in common. Code that takes this type works with either.
+
+    Cancelling a call never stops a session's work, and a cancelled write is either saved whole or not at all. Any call
+    may raise `InvalidParams` for a wrong argument, and `Unavailable` while the store or the gateway cannot be reached.
+    """
 
     @verb("session.create", "write", new_id=SessionId)
     async def create_session(
@@ -222,16 +377,33 @@ class Sessions(Protocol):
         budget: Budget | None = None,
         history: Sequence[JsonObject] = (),
     ) -> SessionHandle:
-        """Creates a session, or adopts unchanged the one that has this id. Its `budget` replaces its agent's.
+        """Creates a session. If one has this id already, it returns that one unchanged.
 
-        `history` is earlier turns to start from, as Chat Completions messages. Nothing in it is run.
+        Args:
+            id: `ses_` and up to 120 of `A-Z a-z 0-9 _ . : -`. By default a new one is made.
+            title: A name for people to read, of up to 4,096 bytes.
+            agent: The agent's name. By default it is the runtime's first.
+            model: A model string, such as `openai/NAME`, in place of the agent's model.
+            directory: Where file and shell tools work. By default it is the runtime's `directory`.
+            workspace: The name of a remote workspace, in which those tools then work.
+            owner: Whose session it is, in up to 256 bytes. It never changes.
+            metadata: A JSON object of up to 16 KiB, which tools can read and `list_sessions` can filter by.
+            budget: The most that the session may use, in place of its agent's budget.
+            history: Earlier turns to start from, as Chat Completions messages. Nothing in them is run.
+
+        Returns:
+            A handle on the session.
 
         Raises:
             Conflict: `owner` is given, and the session that has this id is not that owner's.
         """
 
     def session(self, id: str) -> SessionHandle:
-        """A handle on a session. Its calls raise `NotFound` if there is none."""
+        """Returns a handle on a session, without looking it up. Its calls raise `NotFound` if there is none.
+
+        Args:
+            id: The session's id.
+        """
 
     @verb("session.list", "read")
     async def list_sessions(
@@ -244,27 +416,46 @@ class Sessions(Protocol):
         metadata: JsonObject | None = None,
         parent: str | None = None,
     ) -> SessionPage:
-        """Sessions, newest first. One matches `metadata` if it has each of those keys with that value.
+        """Returns a page of sessions, newest first.
 
-        Without `parent`, children are left out.
+        Args:
+            cursor: The `cursor` of the page before.
+            limit: The most to return, up to 1,000.
+            status: Only those with this status.
+            owner: Only this owner's.
+            metadata: Only those whose metadata has each of these keys with that value.
+            parent: Only the subagents' sessions that this one has started. Without it, all such are left out.
         """
 
     @verb("session.search", "read", result_field="matches")
     async def search(
         self, text: str, *, owner: str | None = None, cursor: str | None = None, limit: int = 50
     ) -> Listing[Match]:
-        """The titles, prompts and answers that have all of these words, newest first. Case and accents do not matter.
+        """Finds the titles, prompts and answers that have all of some words, newest first.
 
-        If the result has a `cursor`, pass it to get the next page.
+        Args:
+            text: The words. Case and accents do not matter, and nothing is read as query syntax.
+            owner: Only in this owner's sessions.
+            cursor: The `cursor` of the page before.
+            limit: The most to return, up to 1,000.
+
+        Returns:
+            A tuple of matches, whose attribute `cursor` is set if more follow.
         """
 
     @verb("permission.list", "read", result_field="requests")
     async def permission_requests(
         self, session_id: str | None = None, *, cursor: str | None = None, limit: int = 1000
     ) -> Listing[PermissionRequest]:
-        """The calls that wait for approval, oldest first. Those of a session include its descendants'.
+        """Returns the tool calls that wait for approval, oldest first.
 
-        If the result has a `cursor`, pass it to get the next page.
+        Args:
+            session_id: Only those of this session and its subagents.
+            cursor: The `cursor` of the page before.
+            limit: The most to return, up to 1,000.
+
+        Returns:
+            A tuple of requests, whose attribute `cursor` is set if more follow.
         """
 
     @verb("permission.reply", "writes")
@@ -278,18 +469,34 @@ class Sessions(Protocol):
         by: str | None = None,
         family: bool = False,
     ) -> None:
-        """Answers a request. The first reply wins: a later one raises `Conflict`.
+        """Approves or rejects a tool call that waits for approval.
 
         Args:
+            id: The request's id.
+            reply: `once` runs the call. `always` also allows such calls from now on, for this directory and owner.
+                `reject` fails it.
             message: Tells the model why it was rejected. Without one, a rejection stops the work.
             arguments: With `once`, the call runs with these in place of the model's, and the model is told.
             by: Who answered, for the log.
             family: With `always`, it covers the patterns that the request's `Preview` has as `family`.
+
+        Raises:
+            NotFound: There is no such request.
+            Conflict: It has been answered or withdrawn. The first reply wins.
+            InvalidParams: The tool cannot take `arguments`, or must be approved each time. The request stays open.
         """
 
     @verb("permission.preview", "read")
     async def preview_permission(self, id: str) -> Preview:
-        """What an open request would do to a file, and what a reply of `always` would cover."""
+        """Shows what a call that waits for approval would do to a file, and what a reply of `always` would allow.
+
+        Args:
+            id: The request's id.
+
+        Raises:
+            NotFound: There is no such request.
+            Conflict: It has been answered or withdrawn.
+        """
 
     @verb("wait.list", "read", result_field="waits")
     async def waits(
@@ -300,15 +507,41 @@ class Sessions(Protocol):
         cursor: str | None = None,
         limit: int = 1000,
     ) -> Listing[Wait]:
-        """The parked calls, oldest first. If the result has a `cursor`, pass it to get the next page."""
+        """Returns the tool calls that are waiting for something, oldest first.
+
+        Args:
+            session_id: Only those of this session.
+            kind: Only those that wait for this.
+            cursor: The `cursor` of the page before.
+            limit: The most to return, up to 1,000.
+
+        Returns:
+            A tuple of waits, whose attribute `cursor` is set if more follow.
+        """
 
     @verb("grant.list", "read", result_field="grants")
     async def grants(self, *, owner: str | None = None, cursor: str | None = None, limit: int = 1000) -> Listing[Grant]:
-        """What replies of `always` have allowed. If the result has a `cursor`, pass it to get the next page."""
+        """Returns what replies of `always` have allowed.
+
+        Args:
+            owner: Only what is allowed in this owner's sessions.
+            cursor: The `cursor` of the page before.
+            limit: The most to return, up to 1,000.
+
+        Returns:
+            A tuple of grants, whose attribute `cursor` is set if more follow.
+        """
 
     @verb("grant.revoke", "write")
     async def revoke_grant(self, id: str) -> None:
-        """Takes a grant back, so that such calls ask again."""
+        """Takes back what a reply of `always` allowed, so that such calls ask again.
+
+        Args:
+            id: The grant's id.
+
+        Raises:
+            NotFound: There is no such grant.
+        """
 
 
 class Sender:
@@ -346,5 +579,9 @@ class Handle(Sender, SessionHandle):
 
 class Handles(Sender, Sessions):
     def session(self, id: str) -> SessionHandle:
-        """A handle on a session. Its calls raise `NotFound` if there is none."""
+        """Returns a handle on a session, without looking it up. Its calls raise `NotFound` if there is none.
+
+        Args:
+            id: The session's id.
+        """
         return self._handle(id)

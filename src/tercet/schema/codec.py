@@ -36,7 +36,18 @@ def dump(value: object) -> Json:
 
 
 def to_json(value: object) -> Json:
-    """Any of Tercet's values or errors, or lists and dicts of them, as plain JSON data in its wire form."""
+    """Turns Tercet's values into plain JSON data, in the form that the gateway sends.
+
+    Args:
+        value: Any of Tercet's values or errors, or lists and dicts of them.
+
+    Returns:
+        Dicts, lists and scalars. Absent fields are left out, money is a decimal string, and an error has a `type` and a
+        `message`.
+
+    Raises:
+        InvalidParams: `value` holds something else.
+    """
     try:
         return orjson.loads(orjson.dumps(value, default=_public_fields))
     except TypeError as error:

@@ -4,19 +4,23 @@ from typing import ClassVar, Literal
 
 
 class TercetError(Exception):
-    """The base of Tercet's errors. The message names the cause and, where there is one, the remedy."""
+    """The base of Tercet's errors. The message names the cause and, where there is one, the remedy.
+
+    Attributes:
+        type: The error's name on the wire, such as `not_found`.
+    """
 
     type: ClassVar[str] = "unavailable"
 
 
 class NotFound(TercetError):
-    """No such session, input, call, permission request, grant or schedule."""
+    """There is no such session, prompt, call, request for approval, grant or schedule."""
 
     type = "not_found"
 
 
 class Conflict(TercetError):
-    """The request contradicts what is already stored."""
+    """The request contradicts what is already stored, as when an id is in use for something else."""
 
     type = "conflict"
 
@@ -57,7 +61,12 @@ class EffectUnknown(Exception):
 
 
 class WaitEnded(Exception):
-    """A durable tool's `wait_for` ended with no signal: its time ran out, or it was interruptible and a steer came."""
+    """Raised in a durable tool when its `wait_for` ends with no signal.
+
+    Attributes:
+        reason: `timeout` if its time ran out, or `prompt` if it was interruptible and a prompt came.
+        name: The signal that it waited for.
+    """
 
     def __init__(self, reason: Literal["timeout", "prompt"], name: str = "") -> None:
         super().__init__(reason, name)

@@ -13,10 +13,16 @@ Deps = TypeVar("Deps", covariant=True, default=Any)
 
 @frozen(kw_only=True)
 class HostContext(Generic[Deps]):
-    """`deps` is what `open_runtime` was given, and `sessions` is that runtime, which no owner limits.
+    """What tools, hooks and context sources know of the application, and of whom they run for.
 
-    `metadata` is the session's, overlaid by that of the latest prompt unless a gateway's user sent it. So it is the
-    host's word. `prompt_metadata` is that prompt's own, whoever sent it.
+    Attributes:
+        agent: The agent's name.
+        owner: The session's owner, if it has one.
+        metadata: The session's metadata, overlaid by the latest prompt's unless a gateway's user sent that. So all of
+            it comes from your own code.
+        prompt_metadata: The latest prompt's own metadata, whoever sent it.
+        deps: What `open_runtime` was given as `deps`.
+        sessions: The runtime. It reaches every owner's sessions.
     """
 
     agent: str = ""

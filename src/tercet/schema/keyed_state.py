@@ -16,22 +16,66 @@ UPDATE_LOCKS = 64
 
 
 class KeyedState(Protocol):
-    """Durable JSON values by namespace and key. A cancelled write is either committed whole or not at all."""
+    """A durable store of JSON values by namespace and key, which all sessions share.
+
+    A namespace has up to 255 bytes and a key up to 1,024. Namespaces that start with `tercet.` are Tercet's own. A
+    cancelled write is either saved whole or not at all.
+    """
 
     def get(self, namespace: str, key: str) -> Json:
-        """The value, or `None`. With several nodes it may lag behind another node's write."""
+        """Returns a value, or `None` if there is none. With several nodes it may lag behind another's write.
+
+        Args:
+            namespace: The group that the key is in.
+            key: The value's name.
+        """
 
     async def entry(self, namespace: str, key: str) -> StateEntry:
-        """The value with its version. It never lags."""
+        """Returns a value with its version. It never lags behind a write.
+
+        Args:
+            namespace: The group that the key is in.
+            key: The value's name.
+        """
 
     async def set(self, namespace: str, key: str, value: Json, *, if_version: int | None = None) -> StateEntry:
-        """Stores a value. Raises `Conflict` if `if_version` is not the current version, where 0 means absent."""
+        """Stores a value, and returns it with its new version once it is saved.
+
+        Args:
+            namespace: The group that the key is in.
+            key: The value's name.
+            value: JSON of up to 1 MiB.
+            if_version: Stores it only if this is the present version, where 0 means absent.
+
+        Raises:
+            Conflict: `if_version` is not the present version.
+            LimitExceeded: The value is too large or too deeply nested.
+        """
 
     async def delete(self, namespace: str, key: str, *, if_version: int | None = None) -> None:
-        """Removes a value, if there is one."""
+        """Removes a value, if there is one.
+
+        Args:
+            namespace: The group that the key is in.
+            key: The value's name.
+            if_version: Removes it only if this is the present version.
+
+        Raises:
+            Conflict: `if_version` is not the present version.
+        """
 
     async def update(self, namespace: str, key: str, function: Callable[[Json], Json]) -> Json:
-        """Stores and returns `function(value)`, losing no concurrent update. `function` may run more than once."""
+        """Changes a value without losing anyone else's change, and returns the new value.
+
+        Args:
+            namespace: The group that the key is in.
+            key: The value's name.
+            function: A plain function from the old value, or `None`, to the new one. It runs again if another writer
+                came between.
+
+        Raises:
+            Conflict: Others came between 1,000 times in a row.
+        """
 
 
 class Updating(abc.ABC):

@@ -43,7 +43,14 @@ class ExportPage:
 
 @frozen
 class Imported:
-    """`events` counts the log's events, and `added` the new ones. `interrupted` says that work was left unfinished."""
+    """What `import_log` did.
+
+    Attributes:
+        session_id: The session that the log is of.
+        events: How many events the log has.
+        added: How many of those were new to this store.
+        interrupted: Whether the log ended in unfinished work, which was then stopped.
+    """
 
     session_id: str
     events: int
@@ -80,14 +87,35 @@ class Maintenance(Sender):
 
 class HandlesAndLogs(Handles):
     async def export_log(self, session_id: str) -> bytes:
-        """A session's whole log, as JSON Lines, with its files and its cut outputs."""
+        """Returns a session's whole log, for `import_log` to read into another store.
+
+        Args:
+            session_id: The session's id.
+
+        Returns:
+            JSON Lines in UTF-8, with the session's files and its tools' whole outputs.
+
+        Raises:
+            NotFound: There is no such session.
+        """
         pages = [await Maintenance(self).export_log(session_id)]
         while cursor := pages[-1].cursor:
             pages.append(await Maintenance(self).export_log(session_id, cursor=cursor))
         return "".join(page.text for page in pages).encode()
 
     async def import_log(self, log: bytes | str) -> Imported:
-        """Replays an exported log, whole or not at all, and starts nothing. It can be repeated."""
+        """Adds an exported session to this store, whole or not at all. It can be repeated, also if cancelled.
+
+        Nothing starts by itself: unfinished work is interrupted, pending prompts are held, and schedules are ended.
+
+        Args:
+            log: What `export_log` gave.
+
+        Raises:
+            InvalidParams: A line cannot be read, or does not fit those before it. The message names the line.
+            Conflict: The store has other events for this session, or uses one of the log's ids elsewhere.
+            LimitExceeded: The log has over 100,000 events or 256 MiB.
+        """
         if not isinstance(log, bytes | str):
             raise InvalidParams(f"log must be what export_log gave, and not a {type(log).__name__}")
         return await self._transport.import_log(log if isinstance(log, bytes) else log.encode(errors="replace"))

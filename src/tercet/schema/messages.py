@@ -48,7 +48,14 @@ _FINISHES: dict[Literal["stop", "length", "content_filter"], list[str]] = {
 
 @frozen
 class Usage:
-    """Token counts. `input_tokens` is all input: it includes the tokens read from and written to the cache."""
+    """How many tokens were used. Two can be added with `+`.
+
+    Attributes:
+        input_tokens: All input, including what was read from or written to the provider's cache.
+        output_tokens: All output.
+        cache_read_tokens: The input that was read from the cache.
+        cache_write_tokens: The input that was written to the cache.
+    """
 
     input_tokens: int = field(default=0, metadata=ALWAYS)
     output_tokens: int = field(default=0, metadata=ALWAYS)
@@ -66,7 +73,12 @@ class Usage:
 
 @frozen
 class Failure:
-    """Why a step or a session failed."""
+    """Why a request to the model, or a session's work, failed.
+
+    Attributes:
+        type: A word for programs, such as `rate_limit` or `budget_exhausted`. Later releases may add more.
+        message: The cause, for people. Its wording may change.
+    """
 
     type: str
     message: str
@@ -74,7 +86,14 @@ class Failure:
 
 @frozen
 class TextPart:
-    """Text. On any part, `opaque` is provider data that goes back only to the model that made it."""
+    """Text in a message.
+
+    Attributes:
+        text: The text.
+        id: Marks text that Tercet wrote itself, such as `compaction` for a summary.
+        opaque: The provider's own data, which goes back only to the model that made it.
+        type: Always `text`.
+    """
 
     text: str
     id: str | None = None
@@ -84,7 +103,13 @@ class TextPart:
 
 @frozen
 class ReasoningPart:
-    """A model's reasoning, as far as its provider shows it."""
+    """A model's reasoning, as far as its provider shows it.
+
+    Attributes:
+        text: The reasoning.
+        opaque: The provider's own data, such as a signature, which goes back only to the model that made it.
+        type: Always `reasoning`.
+    """
 
     text: str
     opaque: JsonObject | None = None
@@ -93,7 +118,13 @@ class ReasoningPart:
 
 @frozen
 class ImagePart:
-    """A PNG, JPEG, GIF or WebP image, with `data` in base64."""
+    """An image in a prompt or in a tool's result.
+
+    Attributes:
+        media_type: `image/png`, `image/jpeg`, `image/gif` or `image/webp`.
+        data: The image in plain base64, of up to 5 MiB.
+        type: Always `image`.
+    """
 
     media_type: str
     data: str = field(repr=False)
@@ -102,7 +133,14 @@ class ImagePart:
 
 @frozen
 class FilePart:
-    """A PDF, or text in UTF-8, with `data` in base64. The model is told its `name`."""
+    """A PDF or a text file in a prompt or in a tool's result.
+
+    Attributes:
+        media_type: `application/pdf`, or a type of text such as `text/csv` or `application/json`.
+        data: The file in plain base64, of up to 14 MiB. Text must be UTF-8.
+        name: The file's name, which the model is told.
+        type: Always `file`.
+    """
 
     media_type: str
     data: str = field(repr=False)
@@ -115,7 +153,19 @@ Attachment: TypeAlias = ImagePart | FilePart
 
 @frozen
 class ToolPart:
-    """A tool call and, once it has settled, the `output` or `error` that the model sees, with any `files`."""
+    """A tool call in an assistant's message and, once it has ended, its result.
+
+    Attributes:
+        id: The call's id.
+        name: The tool's name.
+        arguments: What the model passed.
+        status: `pending` until it starts, then `running`, then `succeeded` or `failed`.
+        output: What the model is told of a success. A long one is cut, and `SessionHandle.output` has the whole.
+        error: What the model is told of a failure.
+        opaque: The provider's own data, which goes back only to the model that made it.
+        type: Always `tool`.
+        files: The images and files that the tool returned.
+    """
 
     id: str
     name: str
@@ -133,7 +183,23 @@ Part: TypeAlias = TextPart | ReasoningPart | ImagePart | ToolPart
 
 @frozen
 class Message:
-    """One entry of a transcript. A user message has its input's id; an assistant message holds its calls' results."""
+    """One message of a conversation. An assistant's message holds its tool calls with their results.
+
+    Attributes:
+        id: The message's id. A user message has that of its prompt.
+        seq: Its place in the session's log.
+        role: Who it is from. Summaries and changes of context are `system`.
+        parts: Its text, reasoning, images and tool calls, in order.
+        synthetic: Whether Tercet wrote this user message itself, as it does to go on after a crash.
+        finish: The model's word for why it stopped, such as `stop` or `tool_calls`.
+        error: Why the request for this answer failed or was cut off.
+        usage: The tokens of that request, if they are known.
+        model: The name of the model that answered.
+        metadata: What the prompt was sent with.
+        scheduled: Whether the prompt came from a schedule, or was sent with `at`.
+        cost: What the request cost, if the model has a price.
+        files: The files that the prompt was sent with.
+    """
 
     id: str
     seq: int

@@ -47,7 +47,14 @@ def _cost_if_any(value: Amount | None) -> Decimal | None:
 
 @frozen
 class Price:
-    """What a million tokens cost. Cached tokens cost as other input, unless they have a price of their own."""
+    """What a million tokens cost, in any one currency. Give each as a number or a string; it becomes a `Decimal`.
+
+    Attributes:
+        input: For input tokens.
+        output: For output tokens.
+        cache_read: For input that is read from the provider's cache. By default it is as `input`.
+        cache_write: For input that is written to that cache. By default it is as `input`.
+    """
 
     input: Decimal = field(converter=_price)
     output: Decimal = field(converter=_price)
@@ -55,7 +62,11 @@ class Price:
     cache_write: Decimal | None = field(default=None, converter=_price_if_any)
 
     def of(self, usage: "Usage") -> Decimal:
-        """What that usage costs."""
+        """Returns the exact cost of some tokens.
+
+        Args:
+            usage: Their counts.
+        """
         read, written = usage.cache_read_tokens, usage.cache_write_tokens
         with decimal.localcontext(EXACT):
             total = self.input * max(usage.input_tokens - read - written, 0) + self.output * usage.output_tokens
@@ -66,9 +77,15 @@ class Price:
 
 @frozen(kw_only=True)
 class Budget:
-    """The most that a session and its descendants may ever use. What is left out is not limited.
+    """The most that a session and its subagents may ever use. What is left out is not limited.
 
-    `tokens` counts input and output, and `steps` every request to a model, summaries and failed ones too.
+    A request that would not fit is not sent, and the work fails with `budget_exhausted`. Raise the budget, and `resume`
+    goes on.
+
+    Attributes:
+        cost: Money, in the currency of the prices. The model must have a `Price`.
+        tokens: Input and output tokens together.
+        steps: Requests to a model, summaries and failed ones included.
     """
 
     cost: Decimal | None = field(default=None, converter=_cost_if_any)

@@ -24,9 +24,30 @@ WaitKind: TypeAlias = Literal["approval", "signal", "time", "child", "unknown"]
 
 @frozen(kw_only=True)
 class Session:
-    """A session as it stood at `seq`. `total_usage` and `total_cost` include its children which have ended.
+    """A session's status, settings and usage at one moment.
 
-    `budget` is its own, which takes the place of its agent's.
+    Attributes:
+        id: The session's id.
+        title: Its name for people.
+        agent: The name of its agent.
+        model: The name of its model.
+        directory: Where its file and shell tools work.
+        workspace: The remote workspace that has that directory, if it is not local.
+        status: `idle`, `running`, `waiting` (see `waiting_for`) or `failed` (see `error`).
+        seq: The number of the latest event in its log.
+        usage: The tokens of its own requests.
+        error: Why it has failed, or that it waits because no process has its agent.
+        created_at: When it was created, in RFC 3339.
+        updated_at: The time of its latest event.
+        owner: Whose session it is.
+        metadata: What `create_session` or `update` was given.
+        parent_id: The session that started it, if it is a subagent's.
+        waiting_for: While it is `waiting`, the kinds of thing that it waits for.
+        total_usage: `usage`, with that of its subagents that have ended.
+        cost: What its own requests have cost, as far as their models have prices.
+        total_cost: `cost`, with that of its subagents that have ended.
+        budget: Its own budget, which takes the place of its agent's.
+        forked_from: The session that it is a fork of.
     """
 
     id: str
@@ -54,7 +75,12 @@ class Session:
 
 @frozen
 class User:
-    """Someone who reaches only their own sessions through a gateway. `id` is the `owner` of those."""
+    """Someone who reaches only their own sessions through a gateway.
+
+    Attributes:
+        id: The `owner` of those sessions, in up to 256 bytes.
+        may_approve: Whether they may answer requests for approval, and settle calls whose outcome is unknown.
+    """
 
     id: str
     may_approve: bool = False
@@ -66,7 +92,15 @@ class User:
 
 @frozen
 class Receipt:
-    """Proof that an input is committed. `duplicate` marks the answer to an exact retry."""
+    """Proof that a prompt is saved, and will outlast a crash.
+
+    Attributes:
+        id: The prompt's id, which `wait` and `cancel_input` take.
+        session_id: Its session.
+        delivery: `steer` or `queue`, as it was saved.
+        admitted_seq: The number of the event that saved it.
+        duplicate: Whether the same prompt had been saved under this id before, so that nothing was added.
+    """
 
     id: str
     session_id: str
@@ -77,9 +111,17 @@ class Receipt:
 
 @frozen
 class Outcome:
-    """How the work on an input, or a session's latest work, ended. One that the model completed has a `reason`.
+    """How the work on a prompt, or a session's latest work, ended.
 
-    An agent that has an `output` gives its answer as `value`, and as JSON in `text`.
+    Attributes:
+        status: `completed`, `failed` or `interrupted`. A prompt that the model never saw is `cancelled`, or `held`
+            until the session's next work.
+        text: The final answer. For an agent that has an `output`, it is `value` as JSON.
+        message_id: The message that has the answer.
+        error: Why the work failed.
+        reason: Why the model stopped: it gave its `answer`, or it met the `length` limit of its output, the provider's
+            `content_filter` or the agent's `step_limit`.
+        value: The answer of an agent that has an `output`, as JSON data.
     """
 
     status: Literal["completed", "failed", "interrupted", "cancelled", "held"]
@@ -90,7 +132,14 @@ class Outcome:
     value: Json = field(default=None, hash=False)
 
     def value_as(self, kind: type[T]) -> T:
-        """The value as an object of that type. Raises `InvalidParams` if there is none, or if it does not fit."""
+        """Returns `value` as an object of your own type.
+
+        Args:
+            kind: The type, which is usually the agent's `output`.
+
+        Raises:
+            InvalidParams: There is no value, or it does not fit the type.
+        """
         from tercet.schema.typed import convert
 
         if self.value is None and self.text != "null":
@@ -101,9 +150,15 @@ class Outcome:
 
 @frozen
 class PendingInput:
-    """An input that is admitted and not yet promoted. A held one does not ask for execution, nor one before `at`.
+    """A prompt that is saved, and that the model has not seen yet.
 
-    Once a listing holds 4 MiB of text, it gives only the start of each further long text, and sets `cut`.
+    Attributes:
+        id: The prompt's id.
+        text: Its text.
+        delivery: `steer` or `queue`.
+        held: Whether it starts no work by itself, as after an interrupt or with `resume=False`.
+        cut: Whether `text` is only the start. Long texts are cut once a listing holds 4 MiB.
+        at: When it joins the queue, in RFC 3339, if it was sent for later.
     """
 
     id: str
@@ -116,9 +171,16 @@ class PendingInput:
 
 @frozen
 class PermissionRequest:
-    """A tool call that waits for approval. With `repeats` it repeats that earlier call, whose outcome is unknown.
+    """A tool call that waits for approval.
 
-    With `once_only`, a reply of `always` is refused.
+    Attributes:
+        id: The request's id, which `reply_permission` takes.
+        session_id: The session that made the call.
+        call_id: The call's id.
+        tool: The tool's name.
+        arguments: What the tool would be run with.
+        repeats: The id of an earlier, identical call whose effect may already have happened.
+        once_only: Whether a reply of `always` is refused.
     """
 
     id: str
@@ -132,10 +194,19 @@ class PermissionRequest:
 
 @frozen
 class Wait:
-    """A parked call. `name` is that of the signal, that of the children's agent, or the id of the permission request.
+    """A tool call that is waiting for something. It takes no memory meanwhile, and outlasts a restart.
 
-    `request` is what the tool shows to whoever must answer or, for an unknown call, what went wrong. `from_user` says
-    that a gateway's user may send the signal.
+    Attributes:
+        session_id: The session that made the call.
+        call_id: The call's id.
+        tool: The tool's name.
+        arguments: The call's arguments.
+        kind: What it waits for: an `approval`, a `signal`, a `time`, a subagent (`child`), or `resolve_call`
+            (`unknown`).
+        name: The signal's name, the subagent's name, or the id of the request for approval.
+        request: What the tool shows to whoever must answer or, for `unknown`, what went wrong.
+        until: When the wait ends by itself, in RFC 3339.
+        from_user: Whether a gateway's user may send the signal.
     """
 
     session_id: str
@@ -151,7 +222,16 @@ class Wait:
 
 @frozen
 class Schedule:
-    """A prompt that recurs. As in a list of inputs, `cut` marks a text of which only the start is given."""
+    """A prompt that recurs.
+
+    Attributes:
+        id: The schedule's name in its session.
+        text: The prompt.
+        cron: When it recurs, as a cron expression.
+        timezone: The zone of those times.
+        next_at: The next time, in RFC 3339.
+        cut: Whether `text` is only the start. Long texts are cut once a listing holds 4 MiB.
+    """
 
     id: str
     text: str
@@ -163,9 +243,15 @@ class Schedule:
 
 @frozen
 class Grant:
-    """What a reply of `always` allowed: a path, a command or `*`, for one tool, owner and `workspace:directory`.
+    """What a reply of `always` has allowed.
 
-    With `family`, it is a pattern of commands.
+    Attributes:
+        id: The grant's id, which `revoke_grant` takes.
+        tool: The tool that it is for.
+        resource: A path, a command, or `*` for any call.
+        location: The directory in which it holds, or `workspace:directory` for a remote one.
+        owner: The owner in whose sessions it holds, or `None` for sessions that have none.
+        family: Whether `resource` is a pattern of commands.
     """
 
     id: str
@@ -178,10 +264,16 @@ class Grant:
 
 @frozen
 class Preview:
-    """What to show beside a request for approval. `always` would allow `covers`, or as a family, `family`.
+    """What to show beside a request for approval.
 
-    For `write` and `edit`, `diff` is a unified diff of `path`, from `old` to `new`. A file that exists, and that
-    `write` `replaces`, has no `old` if it is too long to show or may not be read.
+    Attributes:
+        covers: The paths or commands that a reply of `always` would allow.
+        family: The patterns of commands that it would allow with `family=True`.
+        path: The file that `write` or `edit` would change.
+        replaces: Whether `write` would replace a file that may exist.
+        old: The text that would go. It is absent if the file is too long to show, or may not be read.
+        new: The text that would take its place.
+        diff: A unified diff from `old` to `new`.
     """
 
     covers: tuple[str, ...] = ()
@@ -195,7 +287,14 @@ class Preview:
 
 @frozen
 class Skipped:
-    """A file that a revert left as it is, or a call whose effects it cannot undo."""
+    """A file that a revert left as it is, or a call whose effects it cannot undo.
+
+    Attributes:
+        reason: Why, for people.
+        path: The file.
+        call_id: The call.
+        tool: The name of that call's tool.
+    """
 
     reason: str
     path: str | None = None
@@ -205,7 +304,12 @@ class Skipped:
 
 @frozen
 class Restoration:
-    """What a revert did to files. `restored` are the paths that are now as they were before."""
+    """What a revert did to files.
+
+    Attributes:
+        restored: The paths that are now as they were before.
+        skipped: What was not undone.
+    """
 
     restored: tuple[str, ...] = field(default=(), metadata=ALWAYS)
     skipped: tuple[Skipped, ...] = field(default=(), metadata=ALWAYS)
@@ -213,7 +317,14 @@ class Restoration:
 
 @frozen
 class Match:
-    """A prompt, an answer or, with no `message_id`, a title in which a search found all of its words."""
+    """A prompt, an answer or a title in which a search found all of its words.
+
+    Attributes:
+        session_id: The session that has it.
+        snippet: One line of the text, from a little before the first word found.
+        message_id: The message, or `None` if the match is in the title.
+        title: The session's title.
+    """
 
     session_id: str
     snippet: str
@@ -223,7 +334,16 @@ class Match:
 
 @frozen
 class Event:
-    """One entry of a session's log."""
+    """One entry of a session's log, which records all that has happened in the session.
+
+    Attributes:
+        id: The event's id.
+        session_id: Its session.
+        seq: Its number in the log: 1, 2, 3 and so on, with no gaps.
+        type: What happened, such as `session.step.ended`. Pass over types that you do not know.
+        time: When it was saved, in RFC 3339.
+        data: The details, whose fields depend on the type.
+    """
 
     id: str
     session_id: str
@@ -235,7 +355,15 @@ class Event:
 
 @frozen
 class Delta:
-    """Live text of a step. `offset` counts the code points of this `kind` that came before it in the message."""
+    """A piece of the text that the model is writing. It is not stored: an event later has the whole.
+
+    Attributes:
+        session_id: The session.
+        message_id: The message that is being written.
+        kind: `text` or `reasoning`.
+        offset: How many code points of this kind came before it in the message.
+        text: The new text.
+    """
 
     session_id: str
     message_id: str
@@ -246,7 +374,13 @@ class Delta:
 
 @frozen
 class Progress:
-    """Live output of a tool call. It is not stored, and a subscriber that falls behind misses some."""
+    """Live output of a tool call. It is not stored, and a subscriber that falls behind misses some.
+
+    Attributes:
+        session_id: The session.
+        call_id: The call.
+        text: The new output.
+    """
 
     session_id: str
     call_id: str
@@ -266,7 +400,12 @@ class Synced:
 
 @frozen(kw_only=True)
 class StateEntry:
-    """A value of keyed state and its version. Version 0 means absent."""
+    """A value of keyed state, with its version.
+
+    Attributes:
+        value: The value, or `None` if there is none.
+        version: Grows with each write, and is what `if_version` takes. It is 0 if there is no value.
+    """
 
     value: Json = None
     version: int
@@ -274,7 +413,14 @@ class StateEntry:
 
 @frozen
 class OutputPage:
-    """A stretch of a tool's whole output. `offset` and `length` count code points; `length` is of the whole."""
+    """A stretch of a tool's whole output.
+
+    Attributes:
+        text: The stretch.
+        offset: How many code points come before it.
+        length: How many code points the whole output has.
+        more: Whether more follows.
+    """
 
     text: str
     offset: int
@@ -314,7 +460,12 @@ class _Page(Generic[T]):
 
 @frozen
 class SessionPage(_Page[Session]):
-    """Sessions, newest first. `cursor` is there if more follow."""
+    """A page of sessions. It can be iterated, indexed and measured like a tuple.
+
+    Attributes:
+        sessions: The sessions, newest first.
+        cursor: If more follow, pass this to `list_sessions` to get them.
+    """
 
     sessions: tuple[Session, ...]
     cursor: str | None = None
@@ -325,7 +476,12 @@ class SessionPage(_Page[Session]):
 
 @frozen
 class MessagePage(_Page[Message]):
-    """Messages, oldest first."""
+    """A page of a conversation. It can be iterated, indexed and measured like a tuple.
+
+    Attributes:
+        messages: The messages, oldest first.
+        more: Whether more follow. Pass the last one's `seq` as `after` to get them.
+    """
 
     messages: tuple[Message, ...]
     more: bool
@@ -336,7 +492,12 @@ class MessagePage(_Page[Message]):
 
 @frozen
 class EventPage(_Page[Event]):
-    """Events, oldest first."""
+    """A page of a session's log. It can be iterated, indexed and measured like a tuple.
+
+    Attributes:
+        events: The events, oldest first.
+        more: Whether more follow. Pass the last one's `seq` as `after` to get them.
+    """
 
     events: tuple[Event, ...]
     more: bool
@@ -347,7 +508,16 @@ class EventPage(_Page[Event]):
 
 @frozen
 class ActorStatistics:
-    """One node of a supervision tree. A keyed supervisor lists its first children, and counts all in `child_count`."""
+    """An actor or a supervisor, with all that runs below it.
+
+    Attributes:
+        name: Its name, or its key under a keyed supervisor.
+        state: What it is doing.
+        restarts: How often it has been started again. A keyed supervisor gives the total of its children.
+        mailbox_depth: How many messages wait for it. A keyed supervisor gives the total.
+        child_count: How many children it has.
+        children: Those children. A keyed supervisor lists 100 at most.
+    """
 
     name: str
     state: Literal["starting", "running", "idle", "restarting", "stopped"]

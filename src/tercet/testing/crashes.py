@@ -30,14 +30,29 @@ def crash_everywhere(
     loop: LoopName = "trio",
     deps: object = None,
 ) -> int:
-    """Runs `scenario(runtime)` with no crash, then once with a crash before and once after each commit that it causes.
+    """Tests that a scenario survives a crash at any point, by running it once for each.
 
-    Every run starts on an empty store. A crash ends the runtime as a kill would, and a new one recovers the store. The
-    scenario lives on, as a client does, and its calls are sent again: it can reset its ledgers, prompt, wait and
-    assert as if nothing had happened. The first error is raised with a note that says where the crash fell.
+    It runs with no crash first, and then with one crash just before, and just after, each commit that it causes. Every
+    run starts on an empty store. A crash ends the runtime as a kill would, and a new one recovers the store. The
+    scenario lives on, as a client does, and its calls are sent again: it can reset its ledgers, prompt, wait and assert
+    as if nothing had happened.
 
-    Returns the number of crashes. It blocks, and runs Trio itself, so call it from any test without `await`. With
-    `loop="asyncio"`, the scenario and the agents' async code run on an asyncio loop of their own.
+    The first error is raised with a note that says where the crash fell. This function blocks and runs Trio itself, so
+    call it from any test without `await`.
+
+    Args:
+        agents: The runtime's agents.
+        scenario: An async function that takes the runtime.
+        timeout_seconds: The limit for each run.
+        loop: With `asyncio`, the scenario and the agents' async code run on an asyncio loop of their own.
+        deps: What tools get as `context.deps`.
+
+    Returns:
+        The number of crashes that were tried.
+
+    Raises:
+        TimeoutError: A run did not end in time.
+        LimitExceeded: The scenario has over 2,000 places to crash.
     """
     if type(timeout_seconds) not in (int, float) or not timeout_seconds > 0:
         raise InvalidParams(f"timeout_seconds must be a positive number, not {timeout_seconds!r:.60}")

@@ -14,10 +14,15 @@ Reply: TypeAlias = str | Call | Sequence[str | Call] | Answer
 
 
 class ScriptedModel(BuiltInModel):
-    """Answers each request with `function(request)`: a `str`, a `Call`, a list of them, or a whole `Answer`.
+    """A model for tests, whose answers come from your function.
 
-    The function may be async, and may raise `ModelError`. An async one runs on the host's loop. A plain one runs on the
-    actors' own, so it must not block.
+    Args:
+        function: Takes the `ModelRequest`, and returns a `str`, a `Call`, a list of them, or a whole `Answer`. It may
+            raise `ModelError`. An async one runs on the loop that opened the runtime. A plain one runs on the runtime's
+            own, so it must not block.
+        name: The model's name, as sessions and messages show it.
+        context_window: Its window in tokens, to test summaries.
+        price: Its price, to test costs and budgets.
     """
 
     def __init__(
@@ -33,7 +38,11 @@ class ScriptedModel(BuiltInModel):
         self.context_window = context_window
 
     async def stream(self, request: ModelRequest) -> Answer:
-        """Calls the function once, unless the step is already cancelled."""
+        """Calls the function once, unless the request is already cancelled, and returns its answer.
+
+        Args:
+            request: What the function is given. The answer's text is also streamed to its `live`.
+        """
         if on_trio := trio.lowlevel.in_trio_task():
             await trio.lowlevel.checkpoint_if_cancelled()
         reply = self._function(for_host(request))
