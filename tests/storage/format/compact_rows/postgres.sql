@@ -1,0 +1,67 @@
+-- The schema at the migration `compact_rows`. Never edit it.
+CREATE TABLE migration (id TEXT COLLATE "C" PRIMARY KEY, applied_at TEXT NOT NULL);
+CREATE TABLE meta (name TEXT COLLATE "C" PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE event ( session_id TEXT COLLATE "C" NOT NULL, seq BIGINT NOT NULL, id TEXT NOT NULL, type TEXT NOT NULL,
+    version INTEGER NOT NULL, time TEXT NOT NULL, ending INTEGER NOT NULL, data TEXT NOT NULL, PRIMARY KEY (session_id,
+    seq) );
+CREATE TABLE session ( id TEXT COLLATE "C" PRIMARY KEY, created_at TEXT COLLATE "C" NOT NULL, status TEXT NOT NULL, seq
+    BIGINT NOT NULL, owner TEXT, state TEXT NOT NULL );
+CREATE INDEX session_by_age ON session (created_at, id);
+CREATE INDEX session_running ON session (created_at, id) WHERE status = 'running';
+CREATE TABLE session_input ( session_id TEXT COLLATE "C" NOT NULL, admitted_seq BIGINT NOT NULL, id TEXT COLLATE "C" NOT
+    NULL, delivery TEXT NOT NULL, synthetic INTEGER NOT NULL, state TEXT NOT NULL, promoted_seq BIGINT, PRIMARY KEY
+    (session_id, admitted_seq) );
+CREATE UNIQUE INDEX session_input_by_id ON session_input (id);
+CREATE TABLE message ( session_id TEXT COLLATE "C" NOT NULL, seq BIGINT NOT NULL, id TEXT COLLATE "C", admitted_seq
+    BIGINT, data TEXT, PRIMARY KEY (session_id, seq) );
+CREATE INDEX message_by_id ON message (id) WHERE id IS NOT NULL;
+CREATE TABLE permission ( id TEXT COLLATE "C" PRIMARY KEY, session_id TEXT COLLATE "C" NOT NULL, seq BIGINT NOT NULL,
+    asked_at TEXT COLLATE "C" NOT NULL, reply TEXT );
+CREATE INDEX permission_by_session ON permission (session_id, seq);
+CREATE INDEX permission_open ON permission (asked_at, seq) WHERE reply IS NULL;
+CREATE TABLE tool_output ( session_id TEXT COLLATE "C" NOT NULL, call_id TEXT COLLATE "C" NOT NULL, output TEXT NOT
+    NULL, PRIMARY KEY (session_id, call_id) );
+CREATE TABLE keyed_state ( namespace TEXT COLLATE "C" NOT NULL, key TEXT COLLATE "C" NOT NULL, version BIGINT NOT NULL,
+    revision BIGINT NOT NULL, value TEXT, PRIMARY KEY (namespace, key) );
+CREATE UNIQUE INDEX keyed_state_by_revision ON keyed_state (revision);
+CREATE TABLE lease ( owner TEXT COLLATE "C" PRIMARY KEY, expires_at DOUBLE PRECISION NOT NULL, drains INTEGER NOT NULL
+    );
+ALTER TABLE event ADD COLUMN checksum BIGINT;
+CREATE INDEX session_unfinished ON session (created_at, id) WHERE status IN ('running', 'lacks_agent');
+DROP INDEX session_running;
+ALTER TABLE session ADD COLUMN owned_by TEXT COLLATE "C";
+ALTER TABLE session ADD COLUMN parent_id TEXT COLLATE "C";
+CREATE INDEX session_by_owner ON session (owned_by, created_at, id) WHERE owned_by IS NOT NULL;
+CREATE INDEX session_by_parent ON session (parent_id, created_at, id) WHERE parent_id IS NOT NULL;
+ALTER TABLE session_input ADD COLUMN has_metadata INTEGER NOT NULL DEFAULT 0;
+CREATE TABLE user_token ( hash TEXT COLLATE "C" PRIMARY KEY, tenant TEXT COLLATE "C" NOT NULL, user_id TEXT COLLATE "C"
+    NOT NULL, may_approve INTEGER NOT NULL, expires_at TEXT COLLATE "C" NOT NULL );
+CREATE INDEX user_token_by_user ON user_token (tenant, user_id);
+CREATE INDEX user_token_by_expiry ON user_token (expires_at);
+ALTER TABLE session_input ADD COLUMN due_seq BIGINT NOT NULL DEFAULT 0;
+CREATE TABLE wait ( session_id TEXT COLLATE "C" NOT NULL, call_id TEXT COLLATE "C" NOT NULL, seq BIGINT NOT NULL, since
+    TEXT COLLATE "C" NOT NULL, kind TEXT NOT NULL, PRIMARY KEY (session_id, call_id) );
+CREATE INDEX wait_by_age ON wait (since, seq, session_id);
+CREATE INDEX wait_by_kind ON wait (kind, since, seq, session_id);
+DROP INDEX permission_open;
+CREATE TABLE signal ( session_id TEXT COLLATE "C" NOT NULL, seq BIGINT NOT NULL, id TEXT COLLATE "C", name TEXT NOT
+    NULL, fingerprint TEXT NOT NULL, kept INTEGER NOT NULL, PRIMARY KEY (session_id, seq) );
+CREATE UNIQUE INDEX signal_by_id ON signal (session_id, id) WHERE id IS NOT NULL;
+CREATE TABLE send ( session_id TEXT COLLATE "C" NOT NULL, key TEXT COLLATE "C" NOT NULL, due_at TEXT COLLATE "C" NOT
+    NULL, kind TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (session_id, key) );
+CREATE INDEX send_by_time ON send (due_at);
+CREATE TABLE blob (hash TEXT COLLATE "C" PRIMARY KEY, data TEXT NOT NULL);
+CREATE TABLE blob_use ( session_id TEXT COLLATE "C" NOT NULL, hash TEXT COLLATE "C" NOT NULL, PRIMARY KEY (session_id,
+    hash) );
+CREATE INDEX blob_use_by_hash ON blob_use (hash);
+CREATE TABLE file_change ( session_id TEXT COLLATE "C" NOT NULL, seq BIGINT NOT NULL, place TEXT COLLATE "C" NOT NULL,
+    size BIGINT NOT NULL, data TEXT NOT NULL, content TEXT, PRIMARY KEY (session_id, seq) );
+CREATE INDEX file_change_by_place ON file_change (session_id, place, seq);
+CREATE TABLE search ( words TSVECTOR NOT NULL, session_id TEXT COLLATE "C" NOT NULL, seq BIGINT NOT NULL, message_id
+    TEXT, time TEXT COLLATE "C" NOT NULL, UNIQUE (session_id, seq) );
+CREATE INDEX search_by_words ON search USING GIN (words);
+CREATE TABLE unindexed (session_id TEXT COLLATE "C" PRIMARY KEY, after_seq BIGINT NOT NULL);
+ALTER TABLE event ADD COLUMN micros BIGINT;
+ALTER TABLE message ADD COLUMN through_seq BIGINT;
+ALTER TABLE message ADD COLUMN model TEXT;
+ALTER TABLE message ADD COLUMN cost TEXT;
