@@ -34,6 +34,8 @@ MAX_CHILDREN = 100
 MAX_DEPTH = 8
 TURN_SECONDS = 1
 NEAR_EVENTS = 2000
+TAKE_KEPT_SECONDS = 1
+"""A tool's timeout starts again with each run. So a run that is older than this parks, also for a kept signal."""
 _EARLIER = "What it did before this has happened."
 
 Recorder: TypeAlias = Callable[[StepNews], Awaitable[bool]]
@@ -119,6 +121,7 @@ class Run:
         self._services, self._state, self._call = services, state, call
         self._entries, self._record, self._prompt = entries, record, prompt
         self._kept, self._is_taking = Counter[str | None](kept.name for kept in state.signals), False
+        self._take_kept_until = trio.current_time() + TAKE_KEPT_SECONDS
         self._next = self._children = 0
         self._occurrences = Counter[str]()
         self._running: dict[int, str] = {}
@@ -164,7 +167,7 @@ class Run:
         data = parking.data
         if (index := await self._take_turn(_label(data.kind, data.name), _details(data))) is None:
             return None
-        if self._entry(index) is None and data.kind == "signal" and self._kept[data.name] > 0 and not self._running:
+        if self._entry(index) is None and self._may_take_kept(data):
             await self._take_kept(parking)
         if entry := self._entry(index):
             return Woken(entry.reason, entry.value)
@@ -202,8 +205,16 @@ class Run:
         self._changed.unpark_all()
         return self._ending
 
+    def _may_take_kept(self, data: events.ToolParked) -> bool:
+        is_kept = data.kind == "signal" and self._kept[data.name] > 0
+        return is_kept and not self._running and trio.current_time() < self._take_kept_until
+
     async def _take_kept(self, parking: Parking) -> None:
-        """Only the log says whether that worked. Until it has, the body's other tasks cannot know their places."""
+        """Ends a wait with a signal that came earlier, without running the body again.
+
+        Another call may take the signal first, which only the log shows. Until that has been read, the body's other
+        tasks cannot know their places, and so they wait.
+        """
         self._kept[parking.data.name] -= 1
         self._is_taking, store = True, self._services.store
         try:
