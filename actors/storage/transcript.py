@@ -15,7 +15,6 @@ from tercet.actors.storage import blobs, event_rows
 from tercet.actors.storage.engines.database import Row, Sql, SqlValue
 from tercet.actors.storage.pages import PAGE_BYTES, page_of
 from tercet.schema import codec, events
-from tercet.schema.events import Record
 from tercet.schema.messages import Message
 
 INSERT = "INSERT INTO message (session_id, seq, id, admitted_seq, through_seq, model, cost, data)"
@@ -50,20 +49,29 @@ def row_for(session_id: str, seq: int, id: str | None, admitted_seq: int) -> tup
 
 
 def page(sql: Sql, session_id: str, after: int, limit: int) -> tuple[list[Message], bool]:
+    """The next messages, and whether more follow. One pass over the log finds the calls of them all."""
     rows, more = page_of(sql.execute(_PAGE, (session_id, after, limit + 1)), limit)
-    with_calls = [row for row in rows if row[1]]
-    log = _call_events(sql, session_id, with_calls[0][0], with_calls[-1][1]) if with_calls else iter(())
-    found, size = list[Message](), 0
+    spans = [(seq, through_seq) for seq, through_seq, *_ in rows if through_seq]
+    log = _call_rows(sql, session_id, spans[0][0], spans[-1][1]) if spans else iter(())
+    found, size, has_open_call = list[Message](), 0, False
     for row in rows:
-        message, own = _begin(sql, session_id, row), _between(log, row[0], row[1]) if row[1] else ()
+        message, (seq, through_seq) = _without_calls(sql, session_id, row), row[:2]
+        own = (
+            [event_rows.read(sql, session_id, each) for each in _between(log, seq, through_seq)] if through_seq else []
+        )
         size += blobs.whole_size(row[-1]) + sum([len(record.data) for record in own])
         if found and size > PAGE_BYTES:
             return found, True
-        found.append(messages.with_calls(message, map(event_rows.data_of, own)) if own else message)
+        if has_open_call and message.role == "assistant":
+            raise LookupError(f"a call before event {seq} has lost its result")
+        if own:
+            message = messages.with_calls(message, map(event_rows.data_of, own))
+            has_open_call = any(part.type == "tool" and part.status in ("pending", "running") for part in message.parts)
+        found.append(message)
     return found, more
 
 
-def _begin(sql: Sql, session_id: str, row: Row) -> Message:
+def _without_calls(sql: Sql, session_id: str, row: Row) -> Message:
     seq, _, model, cost, *event = row
     if event[0] is None:
         return codec.decode(blobs.put_back(sql, session_id, event[-1]), Message)
@@ -77,21 +85,22 @@ def _begin(sql: Sql, session_id: str, row: Row) -> Message:
     raise LookupError(f"event {event[0]} is no message")
 
 
-def _between(log: Iterator[Record], after: int, through: int) -> list[Record]:
+def _between(log: Iterator[Row], after: int, through: int) -> list[Row]:
+    """One message's rows. Those before them are of reverted messages, and must not be read: they may be damaged."""
     taken = []
-    for record in log:
-        if record.seq > after:
-            taken.append(record)
-        if record.seq == through:
+    for row in log:
+        if row[0] > after:
+            taken.append(row)
+        if row[0] == through:
             return taken
     raise LookupError(f"event {through} is missing")
 
 
-def _call_events(sql: Sql, session_id: str, after: int, through: int) -> Iterator[Record]:
+def _call_rows(sql: Sql, session_id: str, after: int, through: int) -> Iterator[Row]:
     more = True
     while more:
         rows, is_cut = page_of(sql.execute(_CALLS, (session_id, after, through)), EVENTS_AT_ONCE)
         for row in rows:
-            yield event_rows.read(sql, session_id, row)
+            yield row
             after = row[0]
         more = is_cut or len(rows) == EVENTS_AT_ONCE

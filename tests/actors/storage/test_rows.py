@@ -40,3 +40,30 @@ async def test_pages_of_the_transcript_are_what_the_model_was_sent(place, monkey
         while page := await runtime.session("ses_a").messages(after=found[-1].seq if found else 0, limit=limit):
             found += page
         assert (found[:-1], await problems(runtime)) == (list(stage.requests[-1].messages), [])
+
+
+async def test_a_damaged_result_that_is_reverted_no_longer_stops_its_session(either):
+    stage = Stage("plain")
+    stage.script = [each for text in ("kept", "rotten", "new") for each in (call("emit", text=text, times=1), "done")]
+    async with tercet.open_runtime(either.data, [stage.agent()], database=either.url) as runtime:
+        await ask(runtime, "ses_a")
+        await ask(runtime, "ses_a", id="msg_second")
+        session = runtime.session("ses_a")
+        await session.wait()
+        either.query("UPDATE event SET checksum = 1 WHERE type = 'tool.succeeded' AND data LIKE '%rotten%'")
+        with pytest.raises(tercet.Unavailable, match="is damaged"):
+            await session.messages()
+        await session.revert(before="msg_second")
+        await ask(runtime, "ses_a")
+        calls = [part for message in await session.messages() for part in message.parts if part.type == "tool"]
+        assert [each.output for each in calls] == ["kept", "new"]
+
+
+async def test_a_message_that_has_lost_a_result_is_damaged(either):
+    stage = Stage("plain")
+    stage.script = [tercet.Answer(tuple(call("emit", text=text, times=1) for text in "ab")), "done"]
+    async with tercet.open_runtime(either.data, [stage.agent()], database=either.url) as runtime:
+        await ask(runtime, "ses_a")
+        either.query("DELETE FROM event WHERE seq = (SELECT min(seq) FROM event WHERE type = 'tool.succeeded')")
+        with pytest.raises(tercet.Unavailable, match="is damaged"):
+            await runtime.session("ses_a").messages()
