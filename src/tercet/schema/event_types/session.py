@@ -1,0 +1,132 @@
+"""The events of a session itself, and of its inputs and schedules."""
+
+from typing import Literal
+
+from attrs import frozen
+
+from tercet.schema.event_types.base import EventData
+from tercet.schema.json import JsonObject
+from tercet.schema.messages import Failure, FilePart, ImagePart
+from tercet.schema.money import Budget
+from tercet.schema.values import Delivery, Status
+
+
+@frozen
+class Created(EventData):
+    """A pinned model was chosen for this session. Any other follows the agent's.
+
+    `parent_log_id` is the id of the parent's first event, `depth` counts the ancestors, and `share` is what the
+    parent has lent it.
+    """
+
+    tag = "created"
+    agent: str
+    model: str
+    directory: str
+    model_pinned: bool = False
+    title: str | None = None
+    workspace: str | None = None
+    owner: str | None = None
+    metadata: JsonObject | None = None
+    parent_id: str | None = None
+    parent_log_id: str | None = None
+    depth: int = 0
+    budget: Budget | None = None
+    share: Budget | None = None
+    forked_from: str | None = None
+    forked_before: str | None = None
+
+
+@frozen
+class Updated(EventData):
+    tag = "updated"
+    title: str | None = None
+    agent: str | None = None
+    model: str | None = None
+    model_pinned: bool = False
+    metadata: JsonObject | None = None
+    budget: Budget | None = None
+
+
+@frozen
+class StatusChanged(EventData):
+    """`stopped` ends the work without an answer, and holds the pending inputs admitted up to `held_through`.
+
+    `resumed` lets go of every held input, and continues a history that is unanswered. `waiting` with an `error` says
+    that no process has the session's agent.
+    """
+
+    tag = "status"
+    status: Status
+    stopped: Literal["interrupted", "failed"] | None = None
+    error: Failure | None = None
+    held_through: int = 0
+    resumed: bool = False
+
+
+@frozen
+class PromptAdmitted(EventData):
+    """`from_user` marks metadata that a gateway's user supplied. With `at`, it is not pending until `prompt.due`."""
+
+    tag = "prompt.admitted"
+    id: str
+    text: str
+    delivery: Delivery
+    images: tuple[ImagePart, ...] = ()
+    held: bool = False
+    synthetic: bool = False
+    metadata: JsonObject | None = None
+    from_user: bool = False
+    at: str | None = None
+    schedule_id: str | None = None
+    files: tuple[FilePart, ...] = ()
+    tools: tuple[JsonObject, ...] = ()
+
+
+@frozen
+class PromptDue(EventData):
+    """An input joins the end of the queue: one for later, or a schedule's that was held."""
+
+    tag = "prompt.due"
+    id: str
+    held: bool = False
+
+
+@frozen
+class PromptPromoted(EventData):
+    tag = "prompt.promoted"
+    id: str
+
+
+@frozen
+class PromptCancelled(EventData):
+    tag = "prompt.cancelled"
+    id: str
+
+
+@frozen
+class ScheduleCreated(EventData):
+    """It replaces one that has the same id."""
+
+    tag = "schedule.created"
+    schedule_id: str
+    text: str
+    cron: str
+    timezone: str
+    next_at: str
+
+
+@frozen
+class ScheduleFired(EventData):
+    """Its prompt follows, unless the last one is still pending."""
+
+    tag = "schedule.fired"
+    schedule_id: str
+    next_at: str
+    skipped: bool = False
+
+
+@frozen
+class ScheduleDeleted(EventData):
+    tag = "schedule.deleted"
+    schedule_id: str
