@@ -36,7 +36,7 @@ class Binding:
     """If `model` is one of a `Fallback`."""
 
     def turned(self) -> "Binding":
-        """With the model whose turn it is."""
+        """The same binding, with the model of its `Fallback` that is to be tried next."""
         return self if self.attempts is None else evolve(self, model=self.attempts.next_model())
 
     def quote(self, input_tokens: int) -> Quote:
@@ -119,7 +119,7 @@ async def host_context(
 async def latest_prompt(
     services: Services, history: History, state: SessionState, promoting: Sequence[Pending] = ()
 ) -> events.PromptAdmitted | None:
-    """The latest to be promoted, if it has metadata or tools."""
+    """The prompt that was promoted last, counting `promoting`. It is read only if it has metadata or tools."""
     seq = state.metadata_seq_after(promoting)
     return await services.store.patiently(lambda: history.prompt_at(services.store, state, seq)) if seq else None
 

@@ -49,7 +49,7 @@ class Calls:
         return bool(self.results or self._steps)
 
     async def launch(self, nursery: trio.Nursery, bound: BoundAgent, state: SessionState) -> None:
-        """Starts those that the rules have started."""
+        """Runs each call that is committed as started, and has no task yet."""
         for call in state.calls:
             if call.status == "running" and call.id not in self._launched:
                 self._launched.add(call.id)

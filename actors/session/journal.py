@@ -60,7 +60,7 @@ class Entry:
 
 
 class Entries:
-    """One call's, as far as they have been read. They are kept between runs, so that only what is new is read."""
+    """One call's steps and waits, as far as they have been read. They outlast a run, so only what is new is read."""
 
     def __init__(self, call_id: str, after: int) -> None:
         self.items: list[Entry] = []
@@ -99,7 +99,7 @@ class Entries:
                 items[-1].reason = data.reason
 
     def _retry(self) -> None:
-        """Only the doubts that ended the call: one that the body has dealt with, and gone on from, stays as it is."""
+        """Lets the steps whose unknown outcome ended the call run again. One that the body went on from stays."""
         last_start = max((entry.started_seq for entry in self.items), default=0)
         for entry in self.items:
             if entry.end is None or (entry.end.unknown and entry.ended_seq > last_start):
@@ -107,7 +107,7 @@ class Entries:
 
 
 class Run:
-    """Implements `Journal`."""
+    """One run of a durable call's body, which replays the entries and then adds to them. It implements `Journal`."""
 
     def __init__(
         self,

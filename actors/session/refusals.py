@@ -16,7 +16,7 @@ from tercet.actors.session.live import StallTimer, failure_of
 from tercet.actors.session.machine.commands import Compacting, Stale, Summarise
 from tercet.actors.session.machine.state import SessionState
 from tercet.actors.session.pieces import Piece, message_without, pieces_of, tools_without
-from tercet.actors.session.summary import OverBudget, Record
+from tercet.actors.session.summary import OverBudget, RecordReport
 from tercet.models.model import ModelError, ModelRequest, ToolSpec
 from tercet.schema import events
 from tercet.schema.errors import sole_error
@@ -53,7 +53,9 @@ def is_worth_a_search(binding: Binding, state: SessionState, refusal: str) -> bo
 class Search:
     """It takes at most four probes, and one more each time that the number of pieces doubles."""
 
-    def __init__(self, binding: Binding, state: SessionState, tools: tuple[ToolSpec, ...], record: Record) -> None:
+    def __init__(
+        self, binding: Binding, state: SessionState, tools: tuple[ToolSpec, ...], record: RecordReport
+    ) -> None:
         self.state, self._binding, self._tools, self._record = state, binding, tools, record
         self._pieces = pieces_of(binding.history.whole, tools, binding.history.withheld)
 

@@ -34,7 +34,7 @@ class Room:
     tools: tuple[ToolSpec, ...]
     _offered: tuple[ToolSpec, ...]
 
-    def __init__(self, binding: Binding, state: SessionState, record: summary.Record) -> None:
+    def __init__(self, binding: Binding, state: SessionState, record: summary.RecordReport) -> None:
         self._binding, self._history, self._record, self.state = binding, binding.history, record, state
         self.error: Exception | None = None
 

@@ -41,7 +41,7 @@ logger = logging.getLogger("tercet.session")
 
 
 async def take_step(
-    binding: Binding, state: SessionState, refusal: Failure | None, record: summary.Record, room: Room | None
+    binding: Binding, state: SessionState, refusal: Failure | None, record: summary.RecordReport, room: Room | None
 ) -> ModelAnswered | ModelFailed:
     """Runs the step that `state` has open.
 

@@ -16,7 +16,7 @@ from tercet.schema.ids import MessageId
 from tercet.schema.json import valid_text
 from tercet.schema.messages import Failure, Message, TextPart, kind_of_finish
 
-Record: TypeAlias = Callable[[Compacting | Summarise], Awaitable[SessionState]]
+RecordReport: TypeAlias = Callable[[Compacting | Summarise], Awaitable[SessionState]]
 
 MAX_SUMMARY_REQUESTS = 24
 INSTRUCTIONS = (
@@ -33,7 +33,7 @@ class OverBudget(Exception):
 
 
 async def compact(
-    binding: Binding, state: SessionState, sizes: Sizes, cause: Cause, record: Record
+    binding: Binding, state: SessionState, sizes: Sizes, cause: Cause, record: RecordReport
 ) -> SessionState | Exception | None:
     """Summarises the older history. Returns the state after that, the error, or `None` for too little gain."""
     window, history = window_of(binding.model), binding.history

@@ -30,7 +30,10 @@ def position(sql: Sql, session_id: str, message_id: str) -> int:
 
 
 def revert_to(sql: Sql, session_id: str, before: str) -> events.Reverted:
-    """What is not found between the cut and the last revert before it is as that revert left it."""
+    """The event that takes the history back to just before a user message.
+
+    What is not found between the cut and the last revert before it is as that revert left it.
+    """
     cut = position(sql, session_id, before)
 
     def latest(kind: type[events.EventData], after: int, having: str = "") -> tuple[int, Any]:
@@ -62,7 +65,10 @@ def revert_to(sql: Sql, session_id: str, before: str) -> events.Reverted:
 
 
 def started_calls(sql: Sql, session_id: str, seqs: range) -> list[tuple[events.ToolCalled, bool]]:
-    """Each with no argument but its path, and with whether it is known to have failed."""
+    """The calls that started within `seqs`, each with whether it is known to have failed.
+
+    Of their arguments, only `path` is kept.
+    """
     statement = (
         f"SELECT seq, type, data FROM event WHERE session_id = ? AND seq > ? AND seq < ? AND type IN {_CALL_EVENTS} "
         "ORDER BY seq LIMIT 64"

@@ -18,7 +18,7 @@ _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 
 
 def row_of(record: Record, ending: int, found: blobs.Blobs) -> tuple[SqlValue, ...]:
-    """Its files are moved to `found`."""
+    """The values for `INSERT`. The event's files are moved to `found`."""
     session_id, seq, tag = record.session_id, record.seq, record.tag
     id = "" if record.id == event_id(session_id, seq, record.time) else record.id
     data = blobs.take_out(record.data, found) if tag in _WITH_FILES else record.data
@@ -46,7 +46,7 @@ def data_of(record: Record) -> events.EventData:
 
 @functools.lru_cache(256)
 def time_of(micros: int) -> str:
-    """Empty for a damaged value, which the checksum then reports."""
+    """The timestamp that `micros` stands for. It is empty for a damaged value, which the checksum then reports."""
     try:
         return timestamp(_EPOCH + micros * _MICROSECOND)
     except (TypeError, OverflowError):

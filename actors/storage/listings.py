@@ -72,7 +72,7 @@ def permission_requests(sql: Sql, wanted: WaitFilter) -> Listing[PermissionReque
 
 
 def waits(sql: Sql, wanted: WaitFilter, kind: WaitKind | None) -> Listing[Wait]:
-    """It needs one snapshot."""
+    """A page of the parked calls. It reads several tables, so it must run on one snapshot."""
     rows, more = _open_waits(sql, wanted, kind, "?")
     found, size, state = [], 0, None
     for row in rows:

@@ -74,7 +74,7 @@ class Builder:
         self.state = change.state
 
     async def write_pieces(self) -> None:
-        """Leaves what fits one."""
+        """Writes the rows so far, until what is left fits one piece."""
         while piece := _take_piece(self._rows, self.state.id):
             await self._store.write(Piece(self.state.id, self._mark, self._is_first, piece))
             self._is_first = False

@@ -36,7 +36,7 @@ _CALLS = (
 
 
 def row_of(session_id: str, message: Message, through_seq: int | None, found: blobs.Blobs) -> tuple[SqlValue, ...]:
-    """With no `through_seq` it holds a copy, whose files are moved to `found`."""
+    """The row of a message that the fold made. With no `through_seq` it holds a copy, whose files go to `found`."""
     if through_seq is None:
         return session_id, message.seq, message.id, None, None, None, None, blobs.take_out(codec.encode(message), found)
     cost, through_seq = None if message.cost is None else str(message.cost), through_seq * (through_seq > message.seq)
@@ -44,7 +44,7 @@ def row_of(session_id: str, message: Message, through_seq: int | None, found: bl
 
 
 def row_for(session_id: str, seq: int, id: str | None, admitted_seq: int) -> tuple[SqlValue, ...]:
-    """For a message that is one event."""
+    """The row of a message that is whole in one event: a prompt, or a copied message."""
     return session_id, seq, id, admitted_seq, None, None, None, None
 
 

@@ -24,7 +24,7 @@ NO_PRICE = (
 
 
 def left(state: Head, of_agent: Budget | None) -> Budget | None:
-    """`None` if nothing is limited. A child that has answered has given back the rest of its share."""
+    """What a session may still spend, or `None` for no limit. A child that has answered has given back its share."""
     own = state.budget or of_agent
     if own is None and state.share is None:
         return None

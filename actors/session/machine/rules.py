@@ -176,7 +176,7 @@ def await_agent(change: Change, command: commands.AwaitAgent) -> None:
 
 
 def end_import(change: Change) -> None:
-    """An imported session never starts by itself, and sends nothing."""
+    """Leaves an imported session at rest, so that it never starts by itself and sends nothing."""
     timers.withdraw_all(change)
     if change.state.at_work or status_of(change.state) in ("running", "waiting"):
         stop(change, None, change.state.seq)

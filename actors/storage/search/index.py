@@ -71,7 +71,7 @@ def forget(sql: Sql, dialect: Dialect, session_id: str, condition: str = "TRUE",
 
 
 @frozen
-class Follower:
+class Indexer:
     sql: Sql
     dialect: Dialect
 

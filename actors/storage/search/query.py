@@ -25,7 +25,7 @@ class CatchUp(Operation[int]):
     def run(self, batch: Batch) -> int:
         batch.flush()
         batch.lock([id for id, _, _ in self.targets])
-        return index.Follower(batch.sql, batch.dialect).follow(self.targets)
+        return index.Indexer(batch.sql, batch.dialect).follow(self.targets)
 
 
 def behind(sql: Sql, owner: str | None, after: str) -> list[tuple[str, str | None, int]]:

@@ -152,6 +152,7 @@ def _replay(sql: Sql, scratch: Sql, session_id: str) -> tuple[SessionState, set[
 
 
 def log_rows(sql: Sql, session_id: str) -> Iterator[Row]:
+    """A session's events for `fold_row`, with their ids, times and files put back, and their checksums unchecked."""
     rows: Iterator[Row] = _rows(sql, "event", f"{event_rows.COLUMNS.replace('e.', '')}, ending", session_id)
     for *row, stored_ending in rows:
         try:

@@ -48,7 +48,7 @@ async def create_session(
     budget: Budget | None,
     history: Sequence[JsonObject],
 ) -> Session:
-    owner, metadata = _owner(core, owner), check_metadata(metadata)
+    owner, metadata = chosen_owner(core, owner), check_metadata(metadata)
     id = SessionId.create() if id is None else SessionId.check(id, "id")
     title, budget = check_title(core, title), check_budget(budget)
     try:
@@ -93,7 +93,7 @@ async def search(core: Core, text: str, owner: str | None, cursor: str | None, l
     check_integer(limit, "limit", 1, MAX_PAGE)
     sought = words.sought(check_text(valid_text(text) if isinstance(text, str) else text, "text", MAX_SEARCH_BYTES))
     time, seq, id = ("", "0", "") if cursor is None else read_cursor(cursor, "[0-9]{1,18}/")
-    store, owner, after = core.services.store, _owner(core, owner), ""
+    store, owner, after = core.services.store, chosen_owner(core, owner), ""
     await trio.lowlevel.checkpoint()
     if not sought:
         return Listing.of([], None)
@@ -117,7 +117,7 @@ async def list_sessions(
     check_integer(limit, "limit", 1, MAX_PAGE)
     wanted = listings.Filter(
         None if status is None else check_choice(status, "status", Status),
-        _owner(core, owner),
+        chosen_owner(core, owner),
         None if parent is None else SessionId.check(parent, "parent"),
         check_metadata(metadata),
     )
@@ -143,7 +143,8 @@ async def _existing(
     return None
 
 
-def _owner(core: Core, given: str | None) -> str | None:
+def chosen_owner(core: Core, given: str | None) -> str | None:
+    """A gateway's user is always the owner. Only the operator chooses one."""
     return core.store.user or (None if given is None else check_owner(given, "owner"))
 
 

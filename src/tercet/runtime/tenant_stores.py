@@ -31,7 +31,7 @@ def tenant_directory(data: Path, name: str) -> Path:
 
 
 def stored_tenants(data: Path) -> list[str]:
-    """It blocks."""
+    """The names of the tenants that have a folder. It blocks."""
     try:
         folders = sorted(os.listdir(data / FOLDER))
     except FileNotFoundError:

@@ -12,7 +12,7 @@ from tercet.actors.storage import grants as stored_grants
 from tercet.actors.storage import listings, queries
 from tercet.runtime import previews
 from tercet.runtime.core import Core
-from tercet.runtime.listing import read_cursor
+from tercet.runtime.listing import chosen_owner, read_cursor
 from tercet.runtime.verbs import storable_prompt
 from tercet.schema.arguments import (
     MAX_NAME_BYTES,
@@ -83,8 +83,7 @@ async def grants(core: Core, owner: str | None, cursor: str | None, limit: int) 
     check_integer(limit, "limit", 1, MAX_PAGE)
     if cursor is not None and not (isinstance(cursor, str) and stored_grants.key_of(cursor)):
         raise InvalidParams(f"cursor must be one that an earlier page gave, not {cursor!r:.60}")
-    whose = core.store.user or (None if owner is None else check_owner(owner, "owner"))
-    return await core.store.scan(stored_grants.listing, whose, cursor, limit)
+    return await core.store.scan(stored_grants.listing, chosen_owner(core, owner), cursor, limit)
 
 
 async def revoke_grant(core: Core, id: str) -> None:

@@ -37,7 +37,7 @@ _is_text = re.compile(
 
 
 def media_type_of(start: bytes) -> str | None:
-    """That of an image or a PDF."""
+    """The type of an image or a PDF, from its first bytes."""
     return next((kind for pattern, kind in _STARTS.items() if re.match(pattern, start, re.DOTALL)), None)
 
 

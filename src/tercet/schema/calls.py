@@ -74,5 +74,5 @@ class Parking:
 
 
 def has_failed(output: str) -> bool:
-    """Of what `shell` gave. The call succeeds whenever the command has run, and a person wants to see how that went."""
+    """Whether the output of `shell` says that its command failed. The call itself still succeeds."""
     return bool(re.search(r"(\A|\n)\[(Exit status|Ended by signal) \d+\.\]\Z", output[-40:]))
