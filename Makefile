@@ -3,13 +3,17 @@ BIN := .venv/bin
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-lowest lint simulate kills power-loss sigints chaos bench
+.PHONY: run test test-slow test-lowest lint simulate kills power-loss sigints chaos bench
 
 run: .venv/.runtime
 	$(BIN)/tercet serve $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest -n $$((2 * $$(getconf _NPROCESSORS_ONLN))) --maxprocesses 8 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n $$((2 * $$(getconf _NPROCESSORS_ONLN))) --maxprocesses 8 --dist worksteal -m 'not slow' $(ARGS)
+
+# The trial runs of the benchmarks and the chaos harness, and a user's program under mypy.
+test-slow: .venv/.dev
+	$(BIN)/pytest -n 2 --timeout 600 -m slow $(ARGS)
 
 # Tercet's own requirements, extras too, are at their lowest. The tools that test it are current.
 test-lowest: .venv/.dev

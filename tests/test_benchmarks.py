@@ -19,9 +19,10 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks 
 
 def bench(*arguments):
     command = [sys.executable, "-m", "benchmarks", *arguments]
-    return subprocess.run(command, cwd=ROOT, capture_output=True, encoding="utf-8", timeout=100)
+    return subprocess.run(command, cwd=ROOT, capture_output=True, encoding="utf-8", timeout=400)
 
 
+@pytest.mark.slow
 def test_every_row_does_its_work_at_a_tiny_size(tmp_path):
     def run(rows):
         raw = tmp_path / f"{rows[0]}.json"

@@ -167,8 +167,11 @@ def event_data(sql: Sql, session_id: str, seq: int, kind: type[D]) -> D:
 
 def messages(sql: Sql, session_id: str, after: int, limit: int) -> tuple[list[Message], bool]:
     """A page of the transcript, and whether more follows."""
-    with reading(session_id):
+    try:
         return transcript.page(sql, session_id, after, limit)
+    except UNREADABLE as error:
+        _row(sql, session_id)  # It may have been deleted between two statements.
+        raise damaged(session_id) from error
 
 
 def pending_inputs(sql: Sql, session_id: str) -> tuple[PendingInput, ...]:

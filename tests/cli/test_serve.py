@@ -100,7 +100,7 @@ async def test_a_stale_address_does_not_lead_to_another_store(cli, server, tmp_p
 
 
 def test_the_defaults_in_the_help_are_the_librarys():
-    defaults = {each.name: each.default for each in commands.serve.params if isinstance(each.default, int | float)}
+    defaults = {each.name: each.default for each in commands.serve.params if type(each.default) in (int, float)}
     del defaults["port"]
     for kind in (Options, Settings, options.GatewaySettings):
         shared = {name: field.default for name, field in fields_dict(kind).items() if name in defaults}
