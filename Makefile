@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-lowest lint simulate kills power-loss sigints chaos bench
+.PHONY: run test test-slow test-lowest lint docs simulate kills power-loss sigints chaos bench
 
 run: .venv/.runtime
 	$(BIN)/tercet serve $(ARGS)
@@ -27,6 +27,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p tercet
 	$(BIN)/lint-imports
+
+docs: .venv/.docs
+	$(BIN)/mkdocs build
+	@echo "To read it: $(BIN)/python -m http.server --bind 127.0.0.1 --directory build/site"
 
 simulate: .venv/.dev
 	PYTHONPATH=tests $(BIN)/python -m simulation --first $(or $(FIRST),1) --runs $(or $(RUNS),10000) $(ARGS)
@@ -52,6 +56,10 @@ $(BIN)/python:
 .venv/.runtime: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
 	touch $@
+
+.venv/.docs: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[docs]'
+	touch $@ .venv/.runtime
 
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[dev]'

@@ -1,0 +1,98 @@
+site_name: Tercet
+site_dir: build/site
+strict: true
+use_directory_urls: false
+hooks: [docs/site_hooks.py]
+exclude_docs: |
+  *.py
+  __pycache__/
+not_in_nav: /repository/
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+extra_css: [site.css]
+theme:
+  name: material
+  font: false # Nothing is loaded from another host.
+  features: [navigation.tabs, navigation.footer, content.code.copy, search.highlight]
+  palette:
+    - { media: "(prefers-color-scheme: light)", scheme: default, primary: black }
+    - { media: "(prefers-color-scheme: dark)", scheme: slate, primary: black }
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: { permalink: true, toc_depth: 3 }
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: google
+            # `open_runtime` and others describe the keywords of their `**options`.
+            docstring_options: { warn_unknown_params: false, warn_missing_types: false }
+            filters: ["!^_"]
+            inherited_members: true
+            merge_init_into_class: true
+            separate_signature: true
+            show_signature_annotations: true
+            show_attribute_values: false
+            show_bases: false
+            show_if_no_docstring: true
+            show_root_toc_entry: false
+            show_source: false
+nav:
+  - Home: index.md
+  - Learn:
+      - Tutorial: tutorial.md
+      - From LangGraph or Pydantic AI: coming-from.md
+      - Sessions: embedding.md
+      - Tools: tools.md
+      - Approvals: approvals.md
+      - Crashes: crashes.md
+      - Waiting: waiting.md
+      - Subagents: subagents.md
+      - Models: models.md
+      - Typed answers: typed-answers.md
+      - Budgets: budgets.md
+      - asyncio and ASGI: hosts.md
+      - Users: users.md
+      - Chat UIs: front-ends.md
+      - History: history.md
+      - Files: files.md
+      - Hooks: hooks.md
+      - Context: context.md
+      - MCP: mcp.md
+      - Testing: testing.md
+  - Operate:
+      - Deployment: deployment.md
+      - Cluster: cluster.md
+      - Backups: storage.md
+      - Upgrading: upgrading.md
+      - Tenants: hosting.md
+      - Observability: observability.md
+  - Reference:
+      - Python API:
+          - Modules: api.md
+          - api-tercet.md
+          - api-blocking.md
+          - api-testing.md
+          - api-actors.md
+      - Options: options.md
+      - Guarantees: guarantees.md
+      - Built-in tools: builtin-tools.md
+      - Permissions: permissions.md
+      - Providers: providers.md
+      - Command line: command-line.md
+      - tercet.toml: configuration.md
+      - Console: console.md
+      - Protocol: protocol.md
+      - Events: reference.md
+      - Stored format: stored-format.md
+      - Telemetry: telemetry.md
+      - Performance: performance.md
+      - Actors: actors.md
+      - Architecture: architecture.md
