@@ -1,30 +1,75 @@
-"""The manual's programs run, and its links lead somewhere."""
+"""The manual's programs print what it shows, its links lead somewhere, and it stays short.
 
+A `python` block is a whole program. The next block is its output: `text` for one run, or `console` for several, each
+after a `$ python NAME ARGUMENTS` line. In either, `…` stands for any text within a line.
+"""
+
+import json
 import re
+import signal
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-PROGRAMS = [
-    pytest.param(code, id=f"{page.stem}-{number}")
-    for page in PAGES
-    for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S), 1)
-]
+PATTERNS = ("*.md", "docs/*.md", "benchmarks/*.md", "examples/*.md", "examples/*/*.md")
+PAGES = sorted(page for pattern in PATTERNS for page in ROOT.glob(pattern))
+FENCE = re.compile(r"^(`{3,})(\w*)\n(.*?)^\1$", re.M | re.S)
+MAX_GUIDE_WORDS = 20_000
+# Importing the runtime costs several times what an example does, so each is forked from a process that has done it.
+FORKER = """
+import gc, json, os, runpy, signal, sys
+import asyncio, tercet.runtime.runtime, tercet.runtime.backend, tercet.gateway.server.serve
+
+for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+    del os.environ[name]
+gc.freeze()
+for line in sys.stdin:
+    if child := os.fork():
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        continue
+    folder, sys.argv = json.loads(line)
+    os.chdir(folder)
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        os.dup2(os.open(name, os.O_RDWR | os.O_CREAT | (os.O_TRUNC if number else 0)), number)
+    signal.alarm(60)
+    runpy.run_path(sys.argv[0], run_name="__main__")
+    break
+"""
 
 
-def run(code, folder):
-    (folder / "program.py").write_text(code)
-    done = subprocess.run([sys.executable, "program.py"], cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+def name(page):
+    return str(page.relative_to(ROOT).with_suffix(""))
+
+
+def programs(page):
+    blocks = [*FENCE.findall(page.read_text()), ("", "", "")]
+    return [(code, kind, output) for (_, language, code), (_, kind, output) in pairwise(blocks) if language == "python"]
+
+
+@pytest.fixture(scope="module")
+def forker():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-u", "-c", FORKER], text=True, **pipes) as process:
+        yield process
+
+
+def run(forker, code, command, folder):
+    """What a terminal would show of standard output, if its user pressed Enter."""
+    arguments = command.split()
+    (folder / arguments[0]).write_text(code)
+    (folder / "stdin").write_text("\n")
+    print(json.dumps([str(folder), arguments]), file=forker.stdin, flush=True)
+    status = int(forker.stdout.readline())
+    assert status in (0, -signal.SIGKILL), (folder / "stderr").read_text()
+    return (folder / "stdout").read_text() + ("Killed\n" if status else "")
 
 
 def prose(page):
-    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
+    return FENCE.sub("", page.read_text())
 
 
 def anchors(page):
@@ -32,15 +77,34 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("code", PROGRAMS)
-def test_a_program_in_the_manual_runs(code, tmp_path):
-    first = run(code, tmp_path)
-    if "ses_order-17" in code:  # The README says that a second run only repeats the outcome.
-        assert "Refunded 250 cents" in first
-        assert run(code, tmp_path) == first
+def pages_in(text):
+    return re.findall(r"([\w-]+\.md)\b", text)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def part(title):
+    return pages_in((ROOT / "docs/index.md").read_text().split(f"## {title}\n")[1].split("\n## ")[0])
+
+
+@pytest.mark.parametrize(
+    ("code", "kind", "output"),
+    [
+        pytest.param(*program, id=f"{name(page)}-{number}")
+        for page in PAGES
+        for number, program in enumerate(programs(page), 1)
+    ],
+)
+def test_a_program_prints_what_the_manual_shows(code, kind, output, forker, tmp_path):
+    assert kind in ("text", "console"), "follow a program with its output, or fence a fragment as `py`"
+    if kind == "text":
+        printed = run(forker, code, "program.py", tmp_path)
+    else:
+        commands = re.findall(r"^\$ python (.*)", output, re.M)
+        printed = "".join(f"$ python {command}\n{run(forker, code, command, tmp_path)}" for command in commands)
+    if not re.fullmatch(".*".join(map(re.escape, output.rstrip().split("…"))), printed.rstrip()):
+        assert printed.rstrip() == output.rstrip()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
 def test_every_link_within_the_project_resolves(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
         target = page.parent / path if path else page
@@ -48,6 +112,16 @@ def test_every_link_within_the_project_resolves(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text()))
-    assert listed == {page.name for page in ROOT.glob("docs/*.md")}
+def test_the_readme_the_index_and_the_site_list_every_page():
+    pages = {page.name for page in ROOT.glob("docs/*.md")}
+    indexed = ["index.md", *part("Learn"), *part("Operate"), *part("Reference")]
+    generated = {page for page in pages if page.startswith("api-")}
+    navigation = pages_in((ROOT / "mkdocs.yml").read_text())
+    assert set(navigation) == pages
+    assert [page for page in navigation if page not in generated] == indexed
+    assert set(re.findall(r"\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text())) == set(indexed)
+
+
+def test_learn_and_operate_stay_short():
+    pages = [ROOT / "docs" / page for page in part("Learn") + part("Operate")]
+    assert sum(len(page.read_text().split()) for page in pages) < MAX_GUIDE_WORDS
