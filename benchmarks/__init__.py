@@ -1,1 +1,1 @@
-"""Tercet's benchmarks. docs/performance.md gives the method, and `python -m benchmarks --help` the options."""
+"""Tercet's benchmarks. Its README gives the method, and `python -m benchmarks --help` the options."""

@@ -28,7 +28,7 @@ from benchmarks import workload
 from tercet.testing import Call, ScriptedModel
 
 ROOT = Path(__file__).parent.parent
-PAGE = ROOT / "docs" / "deployment.md"
+PAGE = ROOT / "benchmarks" / "README.md"
 MARKERS = ("<!-- cluster benchmark -->", "<!-- /cluster benchmark -->")
 SHAPES = ((1, 1), (1, 100), (2, 100))
 """Nodes, and sessions at work on each."""
@@ -56,7 +56,7 @@ class Meter:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.cluster", description=__doc__.splitlines()[0])
     parser.add_argument("--seconds", type=float, default=15, help="how long each row is measured (default: 15)")
-    parser.add_argument("--write", action="store_true", help="put the tables in docs/deployment.md")
+    parser.add_argument("--write", action="store_true", help="put the tables in benchmarks/README.md")
     parser.add_argument("--node", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.node:

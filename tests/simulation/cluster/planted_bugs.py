@@ -2,11 +2,15 @@
 
 import math
 
-from tercet.actors.session.machine import commands, rules
+from tercet.actors.session.machine import commands, recovery, rules
 from tercet.actors.storage import delivery
 from tercet.actors.storage.engines.database import select_in
 from tercet.supervision.cluster import actor
 from tercet.supervision.cluster.placement import Clustered
+
+
+def a_takeover_settles_nothing(patch):
+    patch.setattr(recovery, "recover", lambda *_: None)
 
 
 def no_epoch_fences_a_write(patch):
