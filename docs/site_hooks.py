@@ -66,9 +66,13 @@ def on_post_build(config):
     shown = set(re.findall(r' id="([\w.]+)"', html))
     loader = griffe.GriffeLoader(search_paths=[ROOT / "src"])
     loader.load("tercet")
+    checked = set()
     for module in MODULES:
         for name in loader.modules_collection[module].exports:
             found = loader.modules_collection[f"{module}.{name}"]
+            if found.canonical_path in checked:
+                continue  # What two modules export is shown once, or a link to it would have two targets.
+            checked.add(found.canonical_path)
             members = [f".{each}" for each in found.all_members if each[0] != "_"] if found.is_class else []
             for path in (f"{module}.{name}{member}" for member in ("", *members)):
                 if path not in shown:
