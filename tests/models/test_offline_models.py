@@ -1,6 +1,10 @@
+from dataclasses import dataclass
+from typing import Literal
+
 import pytest
 import trio
 
+import tercet
 from support.calling import Live, message, request
 from tercet.models.demo import DemoModel
 from tercet.models.model import Answer, Call, ToolSpec
@@ -58,6 +62,41 @@ async def test_the_demo_answers_a_prompt_whose_step_was_interrupted(autojump_clo
 async def test_the_demo_gives_a_short_summary(autojump_clock):
     text, _ = await demo(*[message("user", "word " * 1000)] * 50, tools=(), reminder="Summarize the conversation.")
     assert "Prompts: 50" in text and len(text) < 400
+
+
+@dataclass
+class Step:
+    kind: Literal["call", "mail"]
+    then: "Step | None"
+
+
+@dataclass
+class Plan:
+    first: Step
+    hours: float
+    urgent: bool
+    tags: list[str]
+    note: str = "none"
+
+
+@pytest.mark.parametrize(
+    ("output", "value"),
+    [
+        (Plan, {"first": {"kind": "call", "then": None}, "hours": 0, "urgent": False, "tags": []}),
+        (str, "`echo` returned:\n\n```\nhi\n```"),
+        ({"type": "integer", "minimum": 3}, 3),
+    ],
+)
+async def test_the_demo_makes_up_a_typed_answer_after_its_calls(output, value, tmp_path):
+    @tercet.tool
+    def echo() -> str:
+        """Says hi."""
+        return "hi"
+
+    async with tercet.open_runtime(tmp_path, agents=[tercet.Agent(tools=[echo], output=output)]) as runtime:
+        session = await runtime.create_session()
+        outcome = await session.wait((await session.prompt("call echo")).id)
+    assert (outcome.status, outcome.value) == ("completed", value)
 
 
 async def test_a_script_s_text_and_calls_become_an_answer():

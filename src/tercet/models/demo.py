@@ -3,10 +3,11 @@
 import math
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import trio
 
-from tercet.models.model import Answer, BuiltInModel, Call, ModelRequest, offline_usage
+from tercet.models.model import Answer, BuiltInModel, Call, ModelRequest, ToolSpec, offline_usage
 from tercet.schema.events import TOOL_INTERRUPTED
 from tercet.schema.messages import Message, TextPart, ToolPart
 from tercet.schema.money import Price
@@ -14,6 +15,7 @@ from tercet.schema.money import Price
 _WORD_SECONDS = 0.015
 _MAX_PAUSES = 100
 _MAX_CALLS = 16
+_MAX_DEPTH = 8
 
 # The phrase as the help shows it, its tool, and the pattern whose groups are the arguments.
 _PHRASES = (
@@ -33,6 +35,8 @@ class DemoModel(BuiltInModel):
 
     async def stream(self, request: ModelRequest) -> Answer:
         text, calls = _decide(request)
+        if forced := [tool for tool in request.tools if tool.name == request.forced_tool]:
+            text, calls = "This answer is made up.", [_made_up_call(forced[0], text)]
         words = re.findall(r"\s*\S+\s*", text)
         step = math.ceil(len(words) / _MAX_PAUSES)
         for start in range(0, len(words), step):
@@ -77,6 +81,31 @@ def _call(text: str, tools: list[str]) -> Call | None:
         if tool in tools and (match := re.fullmatch(pattern, text, re.I | re.S)):
             return Call(tool, {name: value or "*" for name, value in match.groupdict().items()})
     return None
+
+
+def _made_up_call(tool: ToolSpec, text: str) -> Call:
+    """The plainest arguments of the right types, with `text` for each string."""
+    definitions = tool.parameters.get("$defs", {})
+
+    def make_up(schema: Any, depth: int) -> Any:
+        match schema:
+            case _ if depth > _MAX_DEPTH:
+                return None
+            case {"const": value} | {"enum": [value, *_]} | {"type": "integer" | "number", "minimum": value}:
+                return value
+            case {"$ref": str(reference)}:
+                return make_up(definitions.get(reference.removeprefix("#/$defs/")), depth + 1)
+            case {"anyOf": [*_, last]} | {"oneOf": [*_, last]}:
+                return make_up(last, depth + 1)
+            case {"properties": dict(fields), "required": list(names)}:
+                return {name: make_up(fields.get(name), depth + 1) for name in names}
+            case {"type": str(kind) | [*_, str(kind)]}:
+                return {"string": text, "integer": 0, "number": 0, "boolean": False, "array": [], "object": {}}.get(
+                    kind
+                )
+        return None
+
+    return Call(tool.name, make_up(tool.parameters, 0))
 
 
 def _report(call: ToolPart) -> str:
