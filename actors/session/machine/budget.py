@@ -63,10 +63,13 @@ def reserve(rest: Budget, quote: Quote) -> Reservation | Failure:
     return Reservation(price.of(Usage(asked, output)), asked + output, output if is_limited else None)
 
 
-def explained(refusal: Failure, state: Head) -> Failure:
-    if not state.unknown_tokens or refusal.type != "budget_exhausted":
+def explained(refusal: Failure, rest: Budget, state: Head) -> Failure:
+    if not state.unknown_tokens or rest.steps == 0 or refusal.type != "budget_exhausted":
         return refusal
-    why = "A request that was cut off was charged all that it had reserved, which a lower max_output_tokens reduces"
+    why = (
+        "A request that was cut off, or gave no usage, was charged all that it had reserved, "
+        "which a lower max_output_tokens reduces"
+    )
     return Failure(refusal.type, f"{refusal.message}. {why}")
 
 

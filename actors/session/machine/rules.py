@@ -297,10 +297,11 @@ def _start_step(change: Change, plan: commands.Plan) -> None:
     if rest := budget.left(state, plan.budget):
         if plan.quote is None or promoted:
             return
-        reserved = budget.reserve(rest, plan.quote)
-    if isinstance(reserved, Failure):
-        stop(change, budget.explained(reserved, state), state.claim.claimed_seq)
-        return
+        granted = budget.reserve(rest, plan.quote)
+        if isinstance(granted, Failure):
+            stop(change, budget.explained(granted, rest, state), state.claim.claimed_seq)
+            return
+        reserved = granted
     is_last = state.steps + 1 >= plan.max_steps
     change.emit(events.StepStarted(plan.message_id, plan.model, state.claim.epoch, is_last, reserved))
     change.remembered.append(remembered.recent_model(plan.model))

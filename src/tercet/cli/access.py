@@ -166,7 +166,7 @@ def _uses_url(options: Options) -> bool:
 async def _reach_store(stack: AsyncExitStack, options: Options, executes: bool, creates: bool) -> Place:
     """The owner may be a server that is starting or stopping, or another short command, so this tries for a while."""
     data, deadline = options.data_path, trio.current_time() + OWNER_WAIT_SECONDS
-    cause = "that serves no gateway: wait for it to end, or share the store through `tercet serve`"
+    cause = "that serves no gateway, or one mounted in an application: wait for it to end, or pass --url and --token"
     check_tenant_option(options)
     if options.tenant is not None and not creates and not has_store(options):
         raise NoStore(f"there is no tenant {options.tenant} in {options.root_path}: check the name, and --data")

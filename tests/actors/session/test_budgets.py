@@ -78,6 +78,15 @@ async def test_a_summary_is_paid_for_and_made_before_the_step_reserves(host, sta
         assert (await session.compact()).error.type == "budget_exhausted"
 
 
+@pytest.mark.parametrize(("budget", "is_blamed"), [(Budget(tokens=1000), True), (Budget(steps=1), False)])
+async def test_unknown_usage_is_blamed_only_for_a_limit_that_it_used_up(host, stage, budget, is_blamed):
+    stage.default = billed("done", usage=None)
+    async with host.open([stage.agent(budget=budget)]) as session:
+        await ask(session)
+        error = (await ask(session)).error
+    assert (error.type, "gave no usage" in error.message) == ("budget_exhausted", is_blamed)
+
+
 async def test_a_limit_of_cost_needs_a_price(host, stage):
     stage.price = None
     async with host.open([stage.agent(budget=Budget(cost=1))]) as session:
