@@ -32,14 +32,14 @@ _CUT_OFF = ToolResult(events.TOOL_INTERRUPTED, failed=True, unknown=True)
 
 @protected
 class Calls:
-    def __init__(
-        self, services: Services, history: History, journals: dict[str, Entries], on_news: Callable[[], None]
-    ) -> None:
+    def __init__(self, services: Services, history: History, journals: dict[str, Entries]) -> None:
         self.reruns: frozenset[str] = frozenset()
         """Those that a crash cut off, and that run again."""
         self.may_start_steps = True
         self.results: dict[str, Ending] = {}
-        self._services, self._history, self._journals, self._on_news = services, history, journals, on_news
+        self.news = trio.Event()
+        """What the drain waits on, and renews. A callback would make a cycle, and leave each drain to the collector."""
+        self._services, self._history, self._journals = services, history, journals
         self._launched: set[str] = set()
         self._steps: list[StepNews] = []
         self._gathering = _Commit()
@@ -86,7 +86,7 @@ class Calls:
         if not isinstance(step, events.ToolStepEnded) and not self.may_start_steps:
             return False
         self._steps.append(step)
-        self._on_news()
+        self.news.set()
         await (commit := self._gathering).done.wait()
         return commit.goes_on
 
@@ -111,7 +111,7 @@ class Calls:
             output.close()
             if run is not None:
                 run.conclude(_CUT_OFF)
-        self._on_news()
+        self.news.set()
 
 
 class _Commit:

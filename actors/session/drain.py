@@ -65,8 +65,7 @@ class Drain:
         """What the last step failed with, if its request is yet to be mended."""
         self._room: Room | None = None
         self._write_id = services.first_write_id()
-        self._calls = Calls(services, history, journals, self.nudge)
-        self._news, self._writing = trio.Event(), trio.Lock()
+        self._calls, self._writing = Calls(services, history, journals), trio.Lock()
 
     async def run(self, early: EarlyClaim | None) -> None:
         try:
@@ -87,12 +86,12 @@ class Drain:
 
     def nudge(self) -> None:
         """Something changed, such as an approval of one call while another runs."""
-        self._news.set()
+        self._calls.news.set()
 
     def hand_over(self) -> None:
         """Starts nothing more, and releases the claim at the next boundary."""
         self._proceed = self._calls.may_start_steps = False
-        self._news.set()
+        self._calls.news.set()
         self._queueing.cancel()
 
     async def _work(self) -> None:
@@ -257,15 +256,15 @@ class Drain:
                         report, committed = self._calls.take()
                         committed(await self._commit(report, None))
                 else:
-                    self._news = trio.Event()
-                    await self._news.wait()
+                    self._calls.news = trio.Event()
+                    await self._calls.news.wait()
 
         is_compacting = True
         async with trio.open_nursery() as nursery:
             nursery.start_soon(store_results)
             await self._compact_on_request()
             is_compacting = False
-            self._news.set()
+            self._calls.news.set()
 
     async def _compact_on_request(self) -> None:
         async def record(report: commands.Compacting | commands.Summarise) -> SessionState:
@@ -293,8 +292,8 @@ class Drain:
                         await self._compact_beside_calls()
                         continue
                     if self._state.in_flight and not self._calls.has_news:
-                        await self._news.wait()
-                    self._news = trio.Event()
+                        await self._calls.news.wait()
+                    self._calls.news = trio.Event()
                     await self._commit_results()
             except* TercetError as errors:
                 ending = errors.exceptions[0]
@@ -388,8 +387,8 @@ class Drain:
     async def _pause(self, seconds: float) -> None:
         with trio.move_on_after(seconds):
             while self._proceed:
-                self._news = trio.Event()
-                await self._news.wait()
+                self._calls.news = trio.Event()
+                await self._calls.news.wait()
 
     def _log(self, level: int, message: str) -> None:
         logger.log(level, "%s: %s", self._session_id, message, extra={"session_id": self._session_id})

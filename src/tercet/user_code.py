@@ -116,7 +116,10 @@ class _Run(Generic[T]):
         result, self._result = self._result, None
         if isinstance(result, tuple):
             return result[0]
-        raise result or RuntimeError(f"{self._name} was cancelled from outside")
+        try:
+            raise result or RuntimeError(f"{self._name} was cancelled from outside")
+        finally:
+            del result  # Its traceback holds this frame.
 
     async def _main(self) -> None:
         try:

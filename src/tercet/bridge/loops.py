@@ -234,7 +234,10 @@ class Job(Generic[T]):
         result, self._result = self._result, None
         if isinstance(result, tuple):
             return result[0]
-        raise result or Stopped(ENDED)
+        try:
+            raise result or Stopped(ENDED)
+        finally:
+            del result  # Its traceback holds this frame.
 
     async def wait(self) -> None:
         if not (isinstance(self._loop, AsyncioLoop) and trio.lowlevel.in_trio_task()):

@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import gc
 
 import pytest
 import trio
@@ -9,6 +10,7 @@ import trio
 import tercet
 from support.actors import threads_inline
 from support.agents import Hold, Stage, ask, call, data_of, tags, until
+from tercet.actors.session.drain import Drain
 from tercet.actors.session.machine import commands
 from tercet.actors.storage.batch import DeleteSession
 from tercet.schema.events import Created
@@ -134,3 +136,19 @@ async def test_a_summary_that_was_cut_short_is_never_taken_silently(tmp_path, fi
         await ask(session), await ask(session)
         outcome = await session.compact()
     assert (outcome.status, "cut off" in (outcome.text or "")) == (status, status == "completed")
+
+
+async def test_a_turn_leaves_no_drain_for_the_collector(host, stage):
+    def drains():
+        return sum(isinstance(each, Drain) for each in gc.get_objects())
+
+    stage.script = [call("effect", label="a")]
+    gc.disable()
+    try:
+        before = drains()
+        async with host.open() as session:
+            for _ in range(3):
+                await ask(session)
+        assert (stage.effects, drains() - before) == (["a"], 0)
+    finally:
+        gc.enable()
