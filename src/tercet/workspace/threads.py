@@ -40,6 +40,7 @@ class Threads:
         share = self._share.get()
         return share.awaited.borrowed_tokens + share.hanging().total() if share else 0
 
+    @trio.lowlevel.enable_ki_protection
     async def run(self, function: Callable[[], T], what: str = "this operation") -> T:
         """Calls `function` in a thread. Raises `Unavailable` at once if too many were abandoned and still run."""
         if (share := self._share.get()) is None:
