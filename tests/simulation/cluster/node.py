@@ -109,5 +109,6 @@ class Node(Process):
                 self.skew_seconds = world.draw_skew()
             case "database's clock jumps":
                 world.database_skew_seconds = world.draw_skew()
+                world.ledger.crashes += len(world.nodes) - 1  # It may end every node's lease, the next taker's too.
             case _:
                 await super()._strike(fault)
