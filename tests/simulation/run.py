@@ -194,7 +194,7 @@ async def _inspect(world, clients, disk):
 def _check_requests(world, log):
     """Each request held the stored history since the last summary, as it stood then."""
     for request in world.requests:
-        if request.session_id != log.session.id:
+        if request.session_id != log.session.id or world.may_have_read_late(log, request.live):
             continue
         first, before = request.messages[0], request.live.started_seq
         after = first.seq if first.role == "system" and first.parts[0].id == "compaction" else 0
@@ -221,7 +221,7 @@ class Disk(MemoryDatabase):
                 statement = "SELECT seq, type, data FROM event WHERE session_id = ? AND seq > ? ORDER BY seq"
                 for row in self._rows(statement, session_id, after):
                     world.note("{} {:3} {} {}".format(session_id, *row))
-                    if row[1] in ("step.started", "compaction.started"):
+                    if row[1] in ("step.started", "compaction.started", "probe.started"):
                         world.reservations[session_id] = json.loads(row[2]).get("reserved")
                     if row[1] == "created" and {"parent_id", "forked_from"} & (created := json.loads(row[2])).keys():
                         world.on_child(session_id, created)

@@ -116,6 +116,10 @@ class World:
         """What the command line needs, besides the seed, to repeat this run."""
         return f" --crash {self.crash_point}" if self.crash_point else ""
 
+    def may_have_read_late(self, log, step):
+        """Whether a step may have read its history after it was ended. On one node, never."""
+        return False
+
     def _draw_budget(self):
         size = self.random.choice((3, 8, 20))
         limits = {"cost": size * 0.002, "tokens": size * 600, "steps": size}

@@ -60,6 +60,11 @@ class ClusterWorld(World):
         self.budget = self.budget if self.chance(0.4) else None
         self.database_skew_seconds = 0
 
+    def may_have_read_late(self, log, step):
+        """A node that wakes after its step was taken over and reverted asks about what is left. Its answer is refused."""
+        is_taken_over = any(event.data["message_id"] == step.message_id for event in log.of("step.interrupted"))
+        return is_taken_over and any(event.seq > step.started_seq for event in log.of("reverted"))
+
     @property
     def options(self):
         return f" --nodes {len(self.nodes)}"
