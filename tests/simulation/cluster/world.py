@@ -61,7 +61,7 @@ class ClusterWorld(World):
         self.database_skew_seconds = 0
 
     def may_have_read_late(self, log, step):
-        """A node that wakes after its step was taken over and reverted asks about what is left. Its answer is refused."""
+        """A node that wakes after its step was taken over and reverted sends what is left. Its answer is refused."""
         is_taken_over = any(event.data["message_id"] == step.message_id for event in log.of("step.interrupted"))
         return is_taken_over and any(event.seq > step.started_seq for event in log.of("reverted"))
 
