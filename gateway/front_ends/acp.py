@@ -7,10 +7,19 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 import msgspec
-import orjson
 
-from tercet.gateway.front_ends.chats import DENIED, OVERTAKEN, TITLE_CHARACTERS
-from tercet.gateway.front_ends.turns import Ending, Pause, Teller, Turn, TurnFollower, latest_turn, pause_of, transcript
+from tercet.gateway.front_ends.chats import DENIED, ONLY_ATTACHED, OVERTAKEN, TITLE_CHARACTERS
+from tercet.gateway.front_ends.turns import (
+    Ending,
+    Pause,
+    Teller,
+    Turn,
+    TurnFollower,
+    latest_turn,
+    pause_of,
+    question_of,
+    transcript,
+)
 from tercet.schema import codec
 from tercet.schema.api import Sessions
 from tercet.schema.attachments import attachment
@@ -95,8 +104,7 @@ class Editor(Teller):
         follower = TurnFollower(self._sessions, self.session.id, turn, self, may_approve=True)
         while isinstance(end := await follower.run(), Pause):
             if not end.requests:
-                asked = end.questions[0].request
-                await self.wrote("", "text", f"\n\n{asked if isinstance(asked, str) else orjson.dumps(asked).decode()}")
+                await self.wrote("", "text", f"\n\n{question_of(end.questions[0])}")
                 return "end_turn"
             with suppress(Conflict):  # Someone else has answered.
                 await self._approve(end.requests[0])
@@ -200,7 +208,7 @@ def _read(blocks: Sequence[Block]) -> tuple[str, list[Attachment]]:
             attached.append(
                 FilePart("text/plain", base64.b64encode((given.text or " ").encode()).decode(), given.uri[-200:])
             )
-    return text if text.strip() or not attached else "(See what is attached.)", attached
+    return text if text.strip() or not attached else ONLY_ATTACHED, attached
 
 
 def _text(text: str) -> JsonObject:

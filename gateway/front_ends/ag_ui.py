@@ -8,7 +8,7 @@ import msgspec
 import orjson
 
 from tercet.gateway.front_ends.chats import DENIED, Chat, Said, Send, from_data_url, parse
-from tercet.gateway.front_ends.turns import Ending, Pause, Teller, Turn, latest_turn, transcript
+from tercet.gateway.front_ends.turns import Ending, Pause, Teller, Turn, latest_turn, question_of, transcript
 from tercet.schema.attachments import attachment
 from tercet.schema.errors import InvalidParams
 from tercet.schema.json import Json, JsonObject
@@ -219,7 +219,7 @@ def _interrupted_by(pause: Pause) -> JsonObject:
     ]
     for wait in pause.questions:
         if wait.name != wait.call_id:
-            asked = wait.request if isinstance(wait.request, str) else orjson.dumps(wait.request).decode()
+            asked = question_of(wait)
             interrupts.append(
                 {"id": wait.call_id, "reason": "input_required", "message": asked, "toolCallId": wait.call_id}
             )

@@ -23,6 +23,7 @@ T = TypeVar("T")
 Send: TypeAlias = Callable[[JsonObject], Awaitable[None]]
 
 DENIED = "The user declined this."
+ONLY_ATTACHED = "(See what is attached.)"
 OVERTAKEN = "The user sent a new message instead of an answer."
 TITLE_CHARACTERS = 200
 _AGAIN = ":again-"
@@ -41,7 +42,7 @@ class Said:
 
     @property
     def text(self) -> str:
-        return "\n\n".join(self.texts) or ("(See what is attached.)" if self.attached else "")
+        return "\n\n".join(self.texts) or (ONLY_ATTACHED if self.attached else "")
 
 
 class Chat:

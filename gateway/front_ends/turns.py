@@ -105,6 +105,10 @@ async def transcript(session: SessionHandle) -> list[Message]:
     return [each for each in shown if each.role != "system" and not (each.synthetic or each.scheduled)]
 
 
+def question_of(wait: Wait) -> str:
+    return wait.request if isinstance(wait.request, str) else orjson.dumps(wait.request).decode()
+
+
 async def pause_of(sessions: Sessions, session_id: str, *, may_approve: bool) -> Pause | None:
     """An approval that this user may not give is waited for, as a slow tool is."""
     requests = list(await sessions.permission_requests(session_id)) if may_approve else []

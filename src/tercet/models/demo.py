@@ -8,6 +8,7 @@ from typing import Any
 import trio
 
 from tercet.models.model import Answer, BuiltInModel, Call, ModelRequest, ToolSpec, offline_usage
+from tercet.models.schemas import referred_to
 from tercet.schema.events import TOOL_INTERRUPTED
 from tercet.schema.messages import Message, TextPart, ToolPart
 from tercet.schema.money import Price
@@ -85,7 +86,6 @@ def _call(text: str, tools: list[str]) -> Call | None:
 
 def _made_up_call(tool: ToolSpec, text: str) -> Call:
     """The plainest arguments of the right types, with `text` for each string."""
-    definitions = tool.parameters.get("$defs", {})
 
     def make_up(schema: Any, depth: int) -> Any:
         match schema:
@@ -93,8 +93,8 @@ def _made_up_call(tool: ToolSpec, text: str) -> Call:
                 return None
             case {"const": value} | {"enum": [value, *_]} | {"type": "integer" | "number", "minimum": value}:
                 return value
-            case {"$ref": str(reference)}:
-                return make_up(definitions.get(reference.removeprefix("#/$defs/")), depth + 1)
+            case {"$ref": str()}:
+                return make_up(referred_to(schema, tool.parameters), depth + 1)
             case {"anyOf": [*_, last]} | {"oneOf": [*_, last]}:
                 return make_up(last, depth + 1)
             case {"properties": dict(fields), "required": list(names)}:
