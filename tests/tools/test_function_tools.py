@@ -196,7 +196,7 @@ async def test_a_postponed_annotation_may_name_a_local_class_or_a_missing_return
         (Line("a"), '{"count":1,"sku":"a"}'),
         (datetime.date(2030, 1, 2), '"2030-01-02"'),
         ([Path("a")], '["a"]'),
-        (["\ud83d"], "['\\ud83d']"),
+        (["\ud83d"], '["\ufffd"]'),
         ("x\ud83d\0y", "x\ufffd\0y"),
     ],
     ids=ascii,

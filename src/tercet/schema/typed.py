@@ -1,82 +1,65 @@
-"""JSON as values of users' own types. msgspec does it, with a hook for paths and Pydantic models."""
+"""The one converter between JSON and users' own types, for parameters, results, steps and typed answers.
+
+msgspec does the work. Its hooks add paths, Pydantic's models and the stand-ins of `stand_ins.py`.
+"""
 
 import contextlib
-import dataclasses
-import types
-import typing
+import functools
+import json
+import math
+import reprlib
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec import inspect as kinds
 
-from tercet.schema.errors import InvalidParams
-from tercet.schema.json import Json
+from tercet.schema.errors import InvalidParams, TercetError
+from tercet.schema.json import MAX_DEPTH, Json, check_json, valid_text
+from tercet.schema.stand_ins import Choice, Record, decodable, is_pydantic
 
 T = TypeVar("T")
 
 
+def to_json(value: object) -> Json:
+    """Any value that a tool may return, as JSON that can be stored. It never raises, since the effect has happened.
+
+    An integer of more than 64 bits, and whatever has no JSON form, becomes text.
+    """
+    try:
+        result = msgspec.json.decode(_encoded(value))
+    except (RecursionError, ValueError):
+        return _described(value)
+    try:
+        check_json(result, "a value", MAX_DEPTH // 2)
+    except TercetError:
+        return _storable(result, MAX_DEPTH // 2)
+    return result
+
+
+def to_json_text(value: object) -> str:
+    """The same as text, for a model to read."""
+    try:
+        return _encoded(value)
+    except (RecursionError, ValueError):
+        return _described(value)
+
+
 def convert(value: Json, kind: type[T]) -> T:
     try:
-        decoded: T = msgspec.json.decode(msgspec.json.encode(value), type=decodable(kind), dec_hook=decode_other)
-        return decoded
+        loaded: T = _decode(msgspec.json.encode(value), decodable(kind))
+        return loaded
     except (msgspec.ValidationError, TypeError) as error:
         raise InvalidParams(f"the value is no {getattr(kind, '__name__', kind)}: {error}") from None
 
 
-def decodable(kind: Any) -> Any:
-    """A type that msgspec takes. What only Pydantic understands becomes a stand-in that behaves as a model does."""
-    found = list(_types_in(kind))
-    models = [each for each in found if is_pydantic(each)]
-    if not any(_is_constraint(each) or _is_choice_of(each, models) for each in found):
-        return kind
-    import pydantic
-
-    try:
-        adapter = pydantic.TypeAdapter(kind)
-    except pydantic.PydanticUserError as error:
-        raise TypeError(str(error)) from None
-    methods = {"model_validate_json": adapter.validate_json, "model_json_schema": adapter.json_schema}
-    return _Anything("value", (), methods)
-
-
-class _Anything(type):
-    def __instancecheck__(cls, instance: object) -> bool:
-        return True
-
-
-def _is_choice_of(kind: Any, models: list[Any]) -> bool:
-    members = [each for each in typing.get_args(kind) if each is not types.NoneType]
-    is_union = typing.get_origin(kind) in (typing.Union, types.UnionType)
-    return is_union and len(members) > 1 and any(each in models for each in members)
-
-
-def _is_constraint(kind: Any) -> bool:
-    """Outside a model, msgspec would pass over it."""
-    is_pydantics = type(kind).__module__.startswith(("pydantic", "annotated_types"))
-    return not is_pydantic(kind) and (is_pydantics or hasattr(kind, "__pydantic_validator__"))
-
-
-def _types_in(root: Any) -> Iterator[Any]:
-    """Down to Pydantic's models, and not inside them."""
-    waiting, seen = [root], {}
-    while waiting:
-        kind = waiting.pop()
-        if id(kind) in seen or typing.get_origin(kind) is typing.ClassVar:
-            continue
-        seen[id(kind)] = kind
-        yield kind
-        if is_pydantic(kind):
-            continue
-        waiting += (*typing.get_args(kind), typing.get_origin(kind))
-        waiting += (getattr(kind, alias, None) for alias in ("__value__", "__supertype__"))
-        if isinstance(kind, type):
-            waiting += (field.default for field in dataclasses.fields(kind)) if dataclasses.is_dataclass(kind) else ()
-            with contextlib.suppress(NameError, TypeError):
-                waiting += typing.get_type_hints(kind, include_extras=True).values()
-
-
 def decode_other(kind: Any, value: Json) -> object:
     """msgspec's hook. It adds the place to a `TypeError` or `ValueError`."""
+    if isinstance(kind, Choice):
+        return _first_that_fits(kind, value)
+    if isinstance(kind, Record):
+        fields = msgspec.structs.asdict(_decode_exactly(value, kind.struct))
+        return kind.original(**{name: each for name, each in fields.items() if each is not msgspec.UNSET})
     if is_pydantic(kind):
         import pydantic
 
@@ -90,6 +73,123 @@ def decode_other(kind: Any, value: Json) -> object:
     return kind(value)
 
 
-def is_pydantic(kind: object) -> bool:
-    """Without importing it: it is no dependency."""
-    return hasattr(kind, "model_validate_json") and hasattr(kind, "model_json_schema")
+def unknown_names(value: Json, kind: kinds.Type, path: str = "") -> Iterator[str]:
+    """The paths of what decoding `value` would drop without a word."""
+    match kind, value:
+        case kinds.Metadata(type=inner), _:
+            yield from unknown_names(value, inner, path)
+        case kinds.UnionType(types=choices), _:
+            for choice in choices:
+                yield from unknown_names(value, choice, path)
+        case kinds.DictType(value_type=inner), dict():
+            for name, item in value.items():
+                yield from unknown_names(item, inner, f"{path}.{name}")
+        case kinds.StructType(tag_field=str(tag_field), tag=tag), dict() if value.get(tag_field, tag) != tag:
+            pass
+        case (kinds.DataclassType() | kinds.TypedDictType() | kinds.StructType()) as record, dict():
+            fields = {field.encode_name: field.type for field in record.fields}
+            for name, item in value.items():
+                if name in fields:
+                    yield from unknown_names(item, fields[name], f"{path}.{name}")
+                elif name != getattr(kind, "tag_field", None):
+                    yield f"{path}.{name}".removeprefix(".")
+        case _, list():
+            for index, (item, inner) in enumerate(zip(value, _item_types(kind, len(value)), strict=False)):
+                yield from unknown_names(item, inner, f"{path}[{index}]")
+
+
+def _item_types(kind: kinds.Type, count: int) -> tuple[kinds.Type, ...]:
+    match kind:
+        case kinds.CollectionType():
+            return (kind.item_type,) * count
+        case kinds.TupleType():
+            return kind.item_types
+        case kinds.NamedTupleType():
+            return tuple(field.type for field in kind.fields)
+    return ()
+
+
+def _decode(data: bytes, kind: Any) -> Any:
+    return msgspec.json.decode(data, type=kind, dec_hook=decode_other)
+
+
+def _decode_exactly(value: Json, kind: Any) -> Any:
+    if (unknown := next(unknown_names(value, _type_info(kind)), None)) is not None:
+        raise ValueError(f"Object contains unknown field `{unknown}`")
+    try:
+        return _decode(msgspec.json.encode(value), kind)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error).replace(" - at `$.", " in `")) from None
+
+
+def _first_that_fits(choice: Choice, value: Json) -> object:
+    causes = []
+    for member in choice.members:
+        try:
+            return _decode_exactly(value, member)
+        except ValueError as error:
+            causes.append(f"as {getattr(member, '__name__', member)}: {error!s:.200}")
+    raise ValueError(f"It fits none of the choices ({'; '.join(causes)})")
+
+
+@functools.lru_cache(1024)
+def _cached_type_info(kind: Any) -> kinds.Type:
+    return kinds.type_info(kind)
+
+
+def _type_info(kind: Any) -> kinds.Type:
+    try:
+        return _cached_type_info(kind)
+    except TypeError:  # An annotation may hold what cannot be hashed.
+        return kinds.type_info(kind)
+
+
+def _encoded(value: object) -> str:
+    """Raises `ValueError` or `RecursionError` if it has no JSON form."""
+    # msgspec would write a Pydantic dataclass by itself, without its aliases.
+    if hasattr(value, "__pydantic_serializer__"):
+        value = _encode_other(value)
+    try:
+        with contextlib.suppress(UnicodeEncodeError):
+            return msgspec.json.encode(value, enc_hook=_encode_other).decode()
+        plain = msgspec.to_builtins(value, enc_hook=_encode_other, str_keys=True)
+        return json.dumps(_storable(plain, MAX_DEPTH), ensure_ascii=False, separators=(",", ":"))
+    except RecursionError:
+        raise
+    except Exception as error:
+        raise ValueError(str(error)) from None
+
+
+def _encode_other(value: Any) -> object:
+    """A Pydantic model is shown by its aliases, which are the names that it is written with."""
+    if (serializer := getattr(value, "__pydantic_serializer__", None)) and not isinstance(value, type):
+        dump = getattr(value, "model_dump", None) or functools.partial(serializer.to_python, value)
+        with contextlib.suppress(ValueError):
+            return dump(mode="json", by_alias=True)
+        return dump(by_alias=True)
+    for method in ("model_dump", "tolist"):
+        if hasattr(value, method) and not isinstance(value, type):
+            return getattr(value, method)()
+    return str(value)
+
+
+def _storable(value: Json, depth: int) -> Json:
+    if isinstance(value, dict | list | tuple) and not depth:
+        return _described(value)
+    if isinstance(value, dict):
+        return {valid_text(key): _storable(item, depth - 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_storable(item, depth - 1) for item in value]
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        return str(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return valid_text(value) if isinstance(value, str) else value
+
+
+def _described(value: object) -> str:
+    with contextlib.suppress(Exception):
+        return valid_text(repr(value))
+    with contextlib.suppress(Exception):
+        return valid_text(reprlib.repr(value))
+    return f"<{type(value).__name__}>"

@@ -1,9 +1,6 @@
 """Turns what a tool returned into what is stored, and cuts that down to what a model is shown."""
 
-import reprlib
-from typing import Any, TypeAlias
-
-import msgspec
+from typing import TypeAlias
 
 from tercet.schema import attachments
 from tercet.schema.calls import ToolResult
@@ -11,6 +8,7 @@ from tercet.schema.errors import LimitExceeded, TercetError
 from tercet.schema.json import valid_text
 from tercet.schema.messages import Attachment, FilePart, ImagePart
 from tercet.schema.redaction import Redactor
+from tercet.schema.typed import to_json_text
 from tercet.workspace.pages import MAX_BYTES, MAX_LINES
 
 Output: TypeAlias = str | list[str | Attachment]
@@ -106,18 +104,4 @@ def _as_text(result: object) -> str:
     """The effect has happened by now, so no result is refused."""
     if result is None:
         return ""
-    if isinstance(result, str):
-        return str.__str__(result)
-    try:
-        return msgspec.json.encode(result, enc_hook=_encode_other).decode()
-    except RecursionError:
-        return reprlib.repr(result)
-    except (TypeError, ValueError, msgspec.EncodeError):
-        return repr(result)
-
-
-def _encode_other(value: Any) -> object:
-    for method in ("model_dump", "tolist"):
-        if hasattr(value, method):
-            return getattr(value, method)()
-    return str(value)
+    return str.__str__(result) if isinstance(result, str) else to_json_text(result)

@@ -15,8 +15,9 @@ import msgspec
 from tercet.models.model import ToolSpec
 from tercet.schema.errors import InvalidParams, TercetError
 from tercet.schema.json import JsonObject, check_json, valid_text
-from tercet.schema.typed import decodable, decode_other
-from tercet.tools.parameter_types import schema_of, unknown_names
+from tercet.schema.stand_ins import decodable
+from tercet.schema.type_schemas import schema_of
+from tercet.schema.typed import decode_other, unknown_names
 from tercet.tools.tool import Scope, ToolContext, ToolError
 
 
@@ -87,7 +88,7 @@ class Parameters:
                     parameter = parameter.replace(default=None)
             try:
                 schema_of(kind := decodable(kind))
-            except (TypeError, NameError) as error:
+            except (TypeError, NameError, RecursionError) as error:
                 raise self._refusal(
                     parameter,
                     f"has a type that JSON cannot carry ({str(error).splitlines()[0]}): "

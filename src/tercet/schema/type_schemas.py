@@ -1,21 +1,26 @@
-"""What msgspec leaves to us in a tool's parameters: paths, Pydantic models, enums' types, and unknown nested names."""
+"""The JSON Schema of a user's type. msgspec leaves to us paths, Pydantic models, stand-ins and the types of enums."""
 
 import pathlib
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 from msgspec import inspect as kinds
 
 from tercet.schema.json import SCALAR_NAMES, Json, JsonObject
-from tercet.schema.typed import is_pydantic
+from tercet.schema.stand_ins import Choice, Record, inner_types, is_pydantic, types_in
+
+_STAND_IN = "$tercet-stand-in"
 
 
 def schema_of(kind: object) -> JsonObject:
     """Raises `TypeError` for a type that JSON cannot carry."""
     hoisted: JsonObject = {}
+    stand_ins = [each for each in types_in(kind) if inner_types(each)]
+    described = [kind, *(inner for each in stand_ins for inner in inner_types(each))]
 
     def describe(other: Any) -> JsonObject:
+        if isinstance(other, Choice | Record):
+            return {_STAND_IN: stand_ins.index(other)}
         if isinstance(other, type) and issubclass(other, pathlib.PurePath):
             return {"type": "string"}
         if not is_pydantic(other):
@@ -29,10 +34,23 @@ def schema_of(kind: object) -> JsonObject:
         hoisted.update({prefix + name: each for name, each in schema.pop("$defs", {}).items()})
         return schema
 
-    whole = msgspec.json.schema(kind, schema_hook=describe)
+    def filled_in(schema: Json) -> Json:
+        if not isinstance(schema, dict):
+            return [filled_in(each) for each in schema] if isinstance(schema, list) else schema
+        rest = {key: filled_in(each) for key, each in schema.items() if key != _STAND_IN}
+        if _STAND_IN not in schema:
+            return rest
+        inner = [filled_in(schemas[described.index(each)]) for each in inner_types(stand_ins[schema[_STAND_IN]])]
+        return (inner[0] if len(inner) == 1 else {"anyOf": inner}) | rest
+
+    # All at once, so that two classes of one name get a definition each.
+    schemas, definitions = msgspec.json.schema_components(described, schema_hook=describe)
+    seen: set[str] = set()
+    for schema, info in zip(schemas, kinds.multi_type_info(described), strict=True):
+        _mark_times(schema, info, definitions, seen)
+    whole: JsonObject = filled_in(schemas[0] | {"$defs": definitions})
     _type_enums(whole)
-    _mark_times(whole, kinds.type_info(kind), whole.get("$defs", {}), set())
-    return {**whole, "$defs": whole.get("$defs", {}) | hoisted}
+    return {**whole, "$defs": whole["$defs"] | hoisted}
 
 
 def _type_enums(schema: Json) -> None:
@@ -77,39 +95,3 @@ def _mark_times(schema: JsonObject, kind: kinds.Type, definitions: JsonObject, s
     for each, of_type in inner:
         if isinstance(each, dict):
             _mark_times(each, of_type, definitions, seen)
-
-
-def unknown_names(value: Json, kind: kinds.Type, path: str = "") -> Iterator[str]:
-    """The paths of what decoding `value` would drop without a word."""
-    match kind, value:
-        case kinds.Metadata(type=inner), _:
-            yield from unknown_names(value, inner, path)
-        case kinds.UnionType(types=choices), _:
-            for choice in choices:
-                yield from unknown_names(value, choice, path)
-        case kinds.DictType(value_type=inner), dict():
-            for name, item in value.items():
-                yield from unknown_names(item, inner, f"{path}.{name}")
-        case kinds.StructType(tag_field=str(tag_field), tag=tag), dict() if value.get(tag_field, tag) != tag:
-            pass
-        case (kinds.DataclassType() | kinds.TypedDictType() | kinds.StructType()) as record, dict():
-            fields = {field.encode_name: field.type for field in record.fields}
-            for name, item in value.items():
-                if name in fields:
-                    yield from unknown_names(item, fields[name], f"{path}.{name}")
-                elif name != getattr(kind, "tag_field", None):
-                    yield f"{path}.{name}".removeprefix(".")
-        case _, list():
-            for index, (item, inner) in enumerate(zip(value, _item_types(kind, len(value)), strict=False)):
-                yield from unknown_names(item, inner, f"{path}[{index}]")
-
-
-def _item_types(kind: kinds.Type, count: int) -> tuple[kinds.Type, ...]:
-    match kind:
-        case kinds.CollectionType():
-            return (kind.item_type,) * count
-        case kinds.TupleType():
-            return kind.item_types
-        case kinds.NamedTupleType():
-            return tuple(field.type for field in kind.fields)
-    return ()
