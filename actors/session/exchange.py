@@ -75,4 +75,4 @@ class Exchange:
         return answer
 
     def _at_home(self, request: ModelRequest) -> ModelRequest:
-        return evolve(request, _home=(current_loop(), self._binding.services.locations.models))
+        return evolve(request, _home=(current_loop(), self._binding.services.locations.models.adopt))

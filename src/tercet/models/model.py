@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, TypeVar
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 from attrs import evolve, field, frozen
 
@@ -13,9 +13,6 @@ from tercet.schema.json import JsonObject
 from tercet.schema.messages import Message, ReasoningPart, TextPart, Usage
 from tercet.schema.money import Price
 from tercet.user_code import run_abandonable
-
-if TYPE_CHECKING:
-    from tercet.models.resolver import Models
 
 T = TypeVar("T")
 DEFAULT_OUTPUT_TOKENS = 16_384
@@ -83,8 +80,10 @@ class ModelRequest:
     """Outlives the request, so that a provider can extend its encoding of a history whose messages are the same."""
     max_output_tokens: int | None = field(default=None, kw_only=True)
     forced_tool: str | None = field(default=None, kw_only=True)
-    _home: "tuple[Loop, Models] | None" = field(default=None, kw_only=True, repr=False, eq=False, alias="_home")
-    """Lets a provider that a user's model wraps run where the runtime's own do."""
+    _home: "tuple[Loop, Callable[[Any], Model]] | None" = field(
+        default=None, kw_only=True, repr=False, eq=False, alias="_home"
+    )
+    """The runtime's loop, and its way from settings to a model. A provider that a user's model wraps runs there."""
 
 
 @frozen

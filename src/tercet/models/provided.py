@@ -1,5 +1,6 @@
 """`tercet.model`: a provider's model as an object."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import TypedDict, Unpack
 
@@ -20,6 +21,7 @@ class ModelOptions(TypedDict, total=False):
     max_output_tokens: int | None
     options: JsonObject
     price: Price | None
+    headers: dict[str, str]
 
 
 class ProvidedModel:
@@ -38,17 +40,17 @@ class ProvidedModel:
 
     async def stream(self, request: ModelRequest) -> Answer:
         if request._home is not None:
-            loop, models = request._home
-            return await run_on(loop, partial(self._stream, models, request))
+            loop, adopt = request._home
+            return await run_on(loop, partial(self._stream, adopt, request))
         if trio.lowlevel.in_trio_task():
             return await self._stream_alone(request)
         import asyncio
 
         return await asyncio.to_thread(trio.run, self._stream_alone, request)
 
-    async def _stream(self, models: Models, request: ModelRequest) -> Answer:
+    async def _stream(self, adopt: Callable[[ModelSettings], Model], request: ModelRequest) -> Answer:
         try:
-            model = models.adopt(self.settings)
+            model = adopt(self.settings)
         except InvalidParams as error:
             raise ModelError("authentication", str(error)) from None
         return await model.stream(request)
@@ -56,7 +58,7 @@ class ProvidedModel:
     async def _stream_alone(self, request: ModelRequest) -> Answer:
         models = Models()
         try:
-            return await self._stream(models, request)
+            return await self._stream(models.adopt, request)
         finally:
             await models.aclose()
 
@@ -81,6 +83,7 @@ def model(name: str, **settings: Unpack[ModelOptions]) -> Model:
         options (dict): Extra fields for the body of each request, such as `temperature`.
         price (Price | None): What its tokens cost. With the `prices` extra, well-known models have a price and a window
             already.
+        headers (dict): Extra headers for each request, such as `anthropic-beta`.
 
     Returns:
         The model.

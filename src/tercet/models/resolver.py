@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from tercet.models.providers.connections import Connections
 
 _CACHED_MODELS = 256
+_MAX_HEADERS = 64
 _RESERVED_OPTIONS = ("model", "messages", "input", "system", "instructions", "tools", "stream")
+_RESERVED_HEADERS = ("host", "content-length", "content-type", "transfer-encoding", "connection", "accept-encoding")
 _CHAT_OPTIONS = {"response_format", "stop", "seed", "n", "frequency_penalty", "presence_penalty", "logit_bias"}
 _CHAT_OPTIONS |= {"logprobs", "audio", "modalities", "prediction", "web_search_options", "stream_options"}
 """Responses has nothing like these, so a model that has one stays with Chat Completions."""
@@ -41,6 +43,7 @@ class ModelSettings:
         max_output_tokens: The most tokens in one answer.
         options: Extra fields for the body of each request, such as `temperature`.
         price: What its tokens cost. With the `prices` extra, well-known models have a price and a window already.
+        headers: Extra headers for each request, such as `anthropic-beta`. They go only where the key would.
     """
 
     model: str
@@ -50,6 +53,7 @@ class ModelSettings:
     max_output_tokens: int | None = None
     options: JsonObject = field(factory=dict)
     price: Price | None = None
+    headers: dict[str, str] = field(factory=dict, repr=False)
 
 
 class AssumedKeys(dict[str, str]):
@@ -80,18 +84,21 @@ _PROVIDERS = {
 class Models:
     """The models of one runtime, which share their connections.
 
-    `base_url` replaces the address of every model. `context_window` is for those whose alias gives none.
+    `base_url` replaces the address of every model, and `api_key_env` names the key that is sent there.
+    `context_window` is for those whose alias gives none.
     """
 
     def __init__(
         self,
         *,
         base_url: str | None = None,
+        api_key_env: str | None = None,
         context_window: int | None = None,
         aliases: Mapping[str, ModelSettings] = MappingProxyType({}),
         environ: Mapping[str, str] = os.environ,
     ) -> None:
-        self._base_url = base_url
+        _check_key_name(api_key_env, "api_key_env (--api-key-env)")
+        self._base_url, self._api_key_env = base_url, api_key_env
         self._context_window = context_window
         self._aliases = dict(aliases)
         self._environ = environ
@@ -141,13 +148,21 @@ class Models:
         if provider is None or not model or model != model.strip() or not model.isprintable() or len(model) > 512:
             choices = [*list(self._aliases)[:10], "demo", *(f"{known}/NAME" for known in _PROVIDERS)]
             raise InvalidParams(f"unknown model {settings.model!r:.80}: use one of {', '.join(choices)}")
-        base = self._base(name, prefix, settings)
-        # An alias with its own address is often another company's, which must not get this provider's key unasked.
-        key_env = settings.api_key_env or (None if settings.base_url else provider.key_env)
-        remedy = f"set {key_env}" if key_env else "name the key's variable with api_key_env in the model's settings"
+        own = self._own_address(name, prefix, settings)
+        base = own if self._base_url is None else _split_url(self._base_url, "the base URL")
+        is_usual_host = bool(provider.key_env) and _origin(base) == _origin(urlsplit(provider.base_url))
+        is_moved = _origin(base) != _origin(own) and not (is_usual_host and settings.base_url is None)
+        is_diverted = is_moved and settings.base_url is not None
+        key_env = self._key_variable(settings, provider, is_moved=is_moved)
         key = self._environ.get(key_env, "").strip() if key_env else ""
-        usual_host = provider.key_env and base.hostname == urlsplit(provider.base_url).hostname
-        if not key and (settings.api_key_env or usual_host):
+        if key_env:
+            remedy = f"set {key_env}"
+        elif is_moved:
+            remedy = "name its variable with --api-key-env, or api_key_env= of open_runtime"
+        else:
+            remedy = "name its variable with api_key_env in the model's settings"
+        is_named = key_env is not None and key_env in (settings.api_key_env, self._api_key_env)
+        if not key and (is_usual_host or is_named):
             raise InvalidParams(f"model {name!r} needs a key: {remedy}")
         if key and not re.fullmatch(r"[!-~]{1,16384}", key):
             raise InvalidParams(f"{key_env} holds a space, a line break or a non-ASCII character: set it to the key")
@@ -163,15 +178,22 @@ class Models:
             host=base.netloc.lower(),
             key=key or None,
             key_remedy=remedy,
+            headers={} if is_diverted else {header.lower(): value for header, value in settings.headers.items()},
             max_output_tokens=settings.max_output_tokens,
             options=options,
             is_ollama=prefix == "ollama" or base.port == 11434,
         )
 
-    def _base(self, name: str, prefix: str, settings: ModelSettings) -> SplitResult:
+    def _key_variable(self, settings: ModelSettings, provider: _Provider, *, is_moved: bool) -> str | None:
+        """A key goes only where its user sent it: another address is often another company's."""
+        if is_moved:
+            return self._api_key_env or (None if settings.base_url else settings.api_key_env)
+        if settings.api_key_env or settings.base_url:
+            return settings.api_key_env or (self._api_key_env if self._base_url else None)
+        return self._api_key_env or provider.key_env
+
+    def _own_address(self, name: str, prefix: str, settings: ModelSettings) -> SplitResult:
         provider = _PROVIDERS[prefix]
-        if self._base_url is not None:
-            return _split_url(self._base_url, "the base URL")
         if settings.base_url is not None:
             return _split_url(settings.base_url, f"the base_url of model {name!r}")
         if provider.base_url_env and (url := self._environ.get(provider.base_url_env, "").strip()):
@@ -188,13 +210,35 @@ def _check_settings(name: str, settings: ModelSettings) -> None:
         raise InvalidParams(f"the price of model {name!r} must be a tercet.Price, not {settings.price!r:.60}")
     if not isinstance(settings.base_url, str | None) or not isinstance(settings.options, dict):
         raise InvalidParams(f"the base_url of model {name!r} must be a string, and its options a dict")
-    # The value is not shown: the likely mistake is the key itself in its variable's place.
-    if settings.api_key_env is not None and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,127}", settings.api_key_env):
-        raise InvalidParams(f"the api_key_env of model {name!r} must name an environment variable, not hold the key")
+    _check_key_name(settings.api_key_env, f"the api_key_env of model {name!r}")
+    _check_headers(settings.headers, f"the headers of model {name!r}")
     check_json(settings.options, f"the options of model {name!r}")
     for option in _RESERVED_OPTIONS:
         if option in settings.options:
             raise InvalidParams(f"the options of model {name!r} hold {option!r}, which Tercet sets itself: remove it")
+
+
+def _check_key_name(variable: object, source: str) -> None:
+    """The value is not shown: the likely mistake is the key itself in its variable's place."""
+    if variable is not None and not (isinstance(variable, str) and re.fullmatch(r"[A-Za-z_]\w{0,127}", variable)):
+        raise InvalidParams(f"{source} must name an environment variable, not hold the key")
+
+
+def _check_headers(headers: object, source: str) -> None:
+    """No value is shown, since it may be a secret."""
+    if not isinstance(headers, Mapping) or len(headers) > _MAX_HEADERS:
+        raise InvalidParams(f"{source} must be a dict of at most {_MAX_HEADERS} names and values")
+    for header, value in headers.items():
+        if not (isinstance(header, str) and re.fullmatch(r"[A-Za-z0-9_.-]{1,128}", header)):
+            raise InvalidParams(f"{source} have a name that is not made of letters, digits and hyphens")
+        if header.lower() in _RESERVED_HEADERS:
+            raise InvalidParams(f"{source} hold {header!r}, which Tercet sets itself: remove it")
+        if not (isinstance(value, str) and re.fullmatch(r"[!-~]([ -~]{0,16382}[!-~])?", value)):
+            raise InvalidParams(f"{source}: {header} must be one line of ASCII text, with no space at either end")
+
+
+def _origin(url: SplitResult) -> tuple[str, str | None, int]:
+    return url.scheme, url.hostname, url.port or (443 if url.scheme == "https" else 80)
 
 
 def _split_url(url: str, source: str) -> SplitResult:

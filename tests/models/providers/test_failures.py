@@ -106,10 +106,19 @@ async def test_a_bad_reply_is_one_request_and_one_short_line(name):
 async def test_an_error_never_holds_the_key():
     key = "sk-test-0123456789abcdefghij"
     echo = refuse(401, f"Wrong key: {key}, also known as {key[:8]}****{key[-4:]}")
-    async with open_model("chat", echo, environ={"OPENAI_API_KEY": key}) as (model, _):
+    async with open_model("chat", echo, environ={"OPENAI_API_KEY": key}, api_key_env="OPENAI_API_KEY") as (model, _):
         error = await failure(model)
     assert "Wrong key" in str(error) and "OPENAI_API_KEY" in str(error) and error.__context__ is None
     assert key[:8] not in str(error) and key[-4:] not in str(error)
+
+
+async def test_a_401_says_that_no_key_was_sent_and_how_to_send_one():
+    settings = {"environ": {"OPENAI_API_KEY": "usual"}, "headers": {"X-Token": "Bearer hush-hush-hush"}}
+    async with open_model("chat", refuse(401, "Not hush-hush-hush"), **settings) as (model, provider):
+        error = str(await failure(model))
+    assert "no key was sent" in error and "--api-key-env" in error and "hush" not in error
+    headers = provider.requests[0].headers
+    assert ("authorization" in headers, headers["x-token"]) == (False, "Bearer hush-hush-hush")
 
 
 async def test_a_server_that_is_down_is_named():

@@ -1,5 +1,6 @@
 """Where an HTTP model is, and how to address it."""
 
+import re
 from typing import Literal
 
 from attrs import field, frozen
@@ -22,11 +23,18 @@ class Endpoint:
     max_output_tokens: int | None
     options: JsonObject
     is_ollama: bool = False
+    headers: dict[str, str] = field(factory=dict, repr=False)
 
     @property
     def is_openai(self) -> bool:
         """Other servers of OpenAI's protocols may refuse its newer fields."""
         return f".{self.host}".endswith(".api.openai.com")
+
+    @property
+    def secret_headers(self) -> list[str]:
+        """Their values, without a word such as `Bearer`."""
+        named = (value for name, value in self.headers.items() if re.search("auth|key|token|secret|cookie", name))
+        return [value.split()[-1] for value in named]
 
     @property
     def mark(self) -> JsonObject:

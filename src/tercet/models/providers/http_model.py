@@ -77,7 +77,7 @@ class HttpModel(BuiltInModel):
         self._protocol = _protocol(endpoint, context_window)
         limits = [limit for name in _OUTPUT_LIMITS if isinstance(limit := endpoint.options.get(name), int)]
         self.max_output_tokens = min(limits, default=self._protocol.max_output_tokens)
-        self._headers = _HEADERS | self._protocol.headers
+        self._headers = _HEADERS | self._protocol.headers | endpoint.headers
         self._dialect, self._must_learn_window = usual_dialect(endpoint), endpoint.is_ollama
         try:
             self._url = httpx2.URL(endpoint.url)
@@ -181,10 +181,11 @@ class HttpModel(BuiltInModel):
 
     def _explained(self, error: ModelError, request: ModelRequest, history: EncodedHistory) -> ModelError:
         endpoint, kind, dialect = self._endpoint, error.type, history.dialect
-        secrets = [secret for secret in (endpoint.key, *self._url.params.values()) if secret]
+        secrets = [secret for secret in (endpoint.key, *self._url.params.values(), *endpoint.secret_headers) if secret]
         message = f"{self.name} at {endpoint.host} {one_safe_line(str(error), secrets)}"
         if kind == "authentication":
-            message += f" (to change the key, {endpoint.key_remedy})"
+            lead = "to change the key" if endpoint.key else "no key was sent to this address: to send one"
+            message += f" ({lead}, {endpoint.key_remedy})"
         # llama.cpp reports the complaints of a chat template as HTTP 500.
         elif kind in ("invalid_request", "server"):
             dialect = concede(history.dialect, str(error), request, self.name, passing=kind == "server")
