@@ -62,7 +62,7 @@ class Toolbox:
     ) -> None:
         self._permissions, self._typed = agent.permissions, agent._typed
         self._around, self._redactor = around, redactor or Redactor()
-        self._workspace = workspace
+        self.workspace = self._workspace = workspace
         self._own = {each.name: self._entry_for(each) for each in agent.tools if isinstance(each, Tool)}
         self._sources = [each for each in agent.tools if isinstance(each, ToolSource)]
         self._supplied: list[Sequence[Tool]] = [() for _ in self._sources]

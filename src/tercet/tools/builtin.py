@@ -65,7 +65,8 @@ async def write(scope: Scope, context: ToolContext, path: _Text, content: str) -
         path: Absolute, or relative to the working directory.
         content: The whole text of the file.
     """
-    earlier = await context._versions((await scope.workspace.resolve(path)).real) if context._versions else ()
+    versions = context._files.versions if context._files else context._versions
+    earlier = await versions((await scope.workspace.resolve(path)).real) if versions else ()
     return await _with_new_notes(
         await scope.workspace.write(path, content, context._keep, seen_version(earlier)), scope, context
     )

@@ -59,6 +59,7 @@ class ToolContext(HostContext[Deps]):
     )
     _durable: Durable | None = field(default=None, repr=False, eq=False, alias="_durable")
     _show: Callable[[str], None] | None = field(default=None, repr=False, eq=False, alias="_show")
+    _files: Any = field(default=None, repr=False, eq=False, alias="_files")
     _versions: Callable[[str], Awaitable[Sequence[FileChange]]] | None = field(
         default=None, repr=False, eq=False, alias="_versions"
     )

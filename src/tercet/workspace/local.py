@@ -46,8 +46,15 @@ class LocalWorkspace:
     """
 
     def __init__(
-        self, directory: str, *, secrets: Callable[[], Collection[str]] = tuple, hidden_variables: Collection[str] = ()
+        self,
+        directory: str,
+        *,
+        secrets: Callable[[], Collection[str]] = tuple,
+        hidden_variables: Collection[str] = (),
+        store: str | None = None,
+        configuration: Collection[str] = (),
     ) -> None:
+        self._store, self._configuration = store, configuration
         self.directory = directory
         self._secrets = secrets
         self._hidden = _HIDDEN_VARIABLES.union(hidden_variables)
