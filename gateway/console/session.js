@@ -176,10 +176,10 @@ const FOLDS = {
     const status = FAILED_COMMAND.test(output.slice(-40)) ? "failed" : "succeeded";
     settle(session, call_id, { status, output, cut, files, live: null, endedAt: time });
   },
-  "tool.failed"(session, { call_id, error, cut, unknown }) {
+  "tool.failed"(session, { call_id, error, detail, cut, unknown }) {
     const rejected = session.calls.get(call_id)?.reply === "reject";
     const status = rejected ? "rejected" : unknown ? "unknown" : error === INTERRUPTED ? "interrupted" : "failed";
-    settle(session, call_id, { status, output: error, cut });
+    settle(session, call_id, { status, output: detail ?? error, cut });
   },
   "tool.retried"(session, { call_id }, time) {
     session.counts.recoveries++;

@@ -17,6 +17,7 @@ from tercet.runtime.backend import Backend
 from tercet.runtime.runtime import Runtime, backend_of
 from tercet.runtime.tenant_stores import check_tenant_name
 from tercet.runtime.tenants import Tenants
+from tercet.schema.audience import error_for_user
 from tercet.schema.errors import InvalidParams, TercetError, Unavailable
 from tercet.workspace.connected import ConnectedWorkspaces
 
@@ -42,6 +43,8 @@ class Caller:
 
     def message_of(self, error: TercetError) -> str:
         """Only the operator is told where the data directory is."""
+        if self.identity.user is not None:
+            return error_for_user(error)
         return str(error) if self.identity.is_operator else str(error).replace(str(self.backend.settings.data), "DATA")
 
 

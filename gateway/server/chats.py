@@ -28,9 +28,10 @@ class _Sessions(Handles):
 async def answer_chat(accepted: Accepted, caller: Caller, head: RequestHead, route: str) -> Response | None:
     _, name, agent, *rest = map(unquote, route.rstrip("/").split("/") + [""] * (route.rstrip("/").count("/") < 2))
     locations, protocol = caller.backend.locations, ai_sdk if name == "ai-sdk" else ag_ui
-    if agent not in locations.offered:
+    if agent not in (agents := caller.backend.agents):
+        others = " (users reach the first agent, and those with for_users=True)" * (caller.identity.user is not None)
         raise Refusal(
-            404, f"there is no agent {agent!r:.80}: use /{name}/AGENT with one of {', '.join(locations.offered)}"
+            404, f"there is no agent {agent!r:.80}: use /{name}/AGENT with one of {', '.join(agents)}{others}"
         )
 
     def chat(id: str) -> Chat:

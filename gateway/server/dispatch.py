@@ -234,7 +234,7 @@ async def open_dispatcher(
 ) -> AsyncIterator[Dispatcher]:
     """Leaving the block ends reads, waits and subscriptions, and finishes writes. Plain HTTP has no `link`."""
     async with trio.open_nursery() as finished, trio.open_nursery() as cancelled:
-        subscriptions = None if link is None else Subscriptions(cancelled, link, settings)
+        subscriptions = None if link is None else Subscriptions(cancelled, link, caller, settings)
         context = Context(caller, subscriptions)
         yield Dispatcher(context, settings, send, link, finished, cancelled)
         cancelled.cancel_scope.cancel()

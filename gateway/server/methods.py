@@ -36,7 +36,7 @@ async def subscribe(
     context: Context, session_id: str, after: int = 0, subscription: str | None = None, progress: bool = False
 ) -> None:
     """Sends each event after a sequence number, then follows. It replaces a subscription of the same name."""
-    await _subscriptions(context).add(context.caller.backend, session_id, subscription, after, progress)
+    await _subscriptions(context).add(session_id, subscription, after, progress)
 
 
 @METHODS.method("session.unsubscribe", "subscription")
@@ -113,10 +113,10 @@ async def describe_server(context: Context) -> shapes.ServerInfo:
     """The version, agents, default model, tenant and user and, for the operator, the data directory."""
     caller, locations = context.caller, context.caller.backend.locations
     data = valid_text(str(caller.backend.settings.data)) if caller.identity.is_operator else None
-    model = locations.model(locations.agent(None), None).name
-    budgets = {name: budget for name in locations.offered if (budget := locations.agents[name].budget)}
+    agents, model = caller.backend.agents, locations.model(locations.agent(None), None).name
+    budgets = {name: budget for name in agents if (budget := locations.agents[name].budget)}
     return shapes.ServerInfo(
-        openrpc.version(), locations.offered, model, data, caller.identity.tenant, caller.identity.user, budgets
+        openrpc.version(), agents, model, data, caller.identity.tenant, caller.identity.user, budgets
     )
 
 

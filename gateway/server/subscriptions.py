@@ -7,9 +7,9 @@ import trio
 from tercet.actors.session.followers import Notice, Subscription
 from tercet.gateway.protocol import rpc
 from tercet.gateway.protocol.shapes import Ended
+from tercet.gateway.server.access import Caller
 from tercet.gateway.server.http import Socket
 from tercet.gateway.server.options import GatewaySettings
-from tercet.runtime.backend import Backend
 from tercet.schema import codec
 from tercet.schema.arguments import check_name
 from tercet.schema.errors import LimitExceeded, TercetError
@@ -23,17 +23,19 @@ _NAMES: dict[type, str] = {Record: "event", Delta: "delta", Progress: "progress"
 
 
 class Subscriptions:
-    def __init__(self, nursery: trio.Nursery, link: Socket, settings: GatewaySettings) -> None:
+    def __init__(self, nursery: trio.Nursery, link: Socket, caller: Caller, settings: GatewaySettings) -> None:
+        self._caller = caller
         self._nursery, self._link, self._limit = nursery, link, settings.max_subscriptions
         # Far below the mark at which requests pause, so that a busy session cannot hold up an interrupt.
         self._pause_bytes = settings.max_queued_bytes // 256
         self._scopes: dict[tuple[str, str | None], trio.CancelScope] = {}
         self._paging = trio.Semaphore(CONCURRENT_PAGES)
 
-    async def add(self, backend: Backend, session_id: str, name: str | None, after: int, progress: bool) -> None:
+    async def add(self, session_id: str, name: str | None, after: int, progress: bool) -> None:
         """Nothing is sent before the caller's next checkpoint, so its answer comes first."""
         if name is not None:
             check_name(name, "subscription", MAX_NAME_BYTES)
+        backend = self._caller.backend
         with ExitStack() as following:
             subscription = following.enter_context(backend.subscription(session_id, after, progress))
             await backend.check_exists(session_id)
@@ -56,7 +58,7 @@ class Subscriptions:
             except TercetError as error:
                 await trio.lowlevel.checkpoint_if_cancelled()
                 self.remove(subscription.key, name)
-                self._notify(Ended(subscription.key, Failure(error.type, str(error))), name)
+                self._notify(Ended(subscription.key, Failure(error.type, self._caller.message_of(error))), name)
 
     async def _follow(self, subscription: Subscription, name: str | None, scope: trio.CancelScope) -> None:
         subscription.before_read = self._take_turn
@@ -65,7 +67,7 @@ class Subscriptions:
                 await self._link.room(self._pause_bytes)
                 if scope.cancel_called:
                     return
-                self._notify(notice, name)
+                self._notify(self._caller.backend.shown(notice), name)
 
     async def _take_turn(self) -> None:
         """Subscriptions that are behind would otherwise each read a page at once, for a peer that takes none."""

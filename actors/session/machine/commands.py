@@ -44,9 +44,10 @@ class Create(Command[SessionState]):
 
 @frozen
 class Update(Command[SessionState]):
-    """`data.model` applies to a pinned session only if it pins too."""
+    """`data.model` applies to a pinned session only if it pins too. A user can leave only `users_agents`."""
 
     data: events.Updated
+    users_agents: Container[str] = ()
 
 
 @frozen

@@ -122,7 +122,7 @@ def _created(change: Change, state: SessionState, data: events.Created) -> None:
     state.title, state.agent, state.model, state.model_pinned = data.title, data.agent, data.model, data.model_pinned
     state.directory, state.workspace = data.directory, data.workspace
     state.owned_by, state.metadata, state.parent_id = data.owner, data.metadata, data.parent_id
-    state.parent_log_id, state.depth = data.parent_log_id, data.depth
+    state.parent_log_id, state.depth, state.by_user = data.parent_log_id, data.depth, data.by_user
     state.budget, state.share, state.forked_from = data.budget, data.share, data.forked_from
 
 

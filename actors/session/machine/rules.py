@@ -30,7 +30,7 @@ from tercet.actors.session.machine.status import (
 )
 from tercet.schema import events, times
 from tercet.schema.calls import Parking, ToolResult
-from tercet.schema.errors import Conflict, LimitExceeded, NotFound, Unavailable
+from tercet.schema.errors import Conflict, Forbidden, LimitExceeded, NotFound, Unavailable
 from tercet.schema.messages import Failure
 from tercet.schema.values import Receipt
 
@@ -45,11 +45,15 @@ def create(change: Change, command: commands.Create) -> SessionState:
         change.emit(command.data)
     elif command.data.owner not in (None, change.state.owned_by):
         raise Conflict(f"{command.session_id} belongs to someone else: choose another id")
+    elif change.state.by_user and command.data.owner is None:
+        raise Conflict(f"a user has made {command.session_id}, and can read it: name its owner, or choose another id")
     return change.state
 
 
 def update(change: Change, command: commands.Update) -> SessionState:
     data = command.data
+    if command.for_user is not None and data.agent and change.state.agent not in command.users_agents:
+        raise Forbidden(f"the operator chose the agent of {command.session_id}, and only the operator may change it")
     if change.state.model_pinned and not data.model_pinned:
         data = evolve(data, model=None)
     if data != events.Updated():

@@ -192,6 +192,7 @@ class Head(Summary):
     log_id: str = ""
     """The id of the first event. It tells this session from an earlier one that had the same id."""
     model_pinned: bool = False
+    by_user: bool = False
     pending_from: int = 0
     """The `admitted_seq` of the oldest input that is pending or for later, or 0 if there is none."""
     signals_from: int = 0

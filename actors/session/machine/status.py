@@ -88,6 +88,8 @@ def has_step_to_take(state: SessionState) -> bool:
     return state.continuing or any(has_stepped or not pending.held for pending in state.pending)
 
 
-def fail_call(change: Change, call_id: str, error: str, *, unknown: bool, cut: bool = False) -> None:
+def fail_call(
+    change: Change, call_id: str, error: str, *, unknown: bool, cut: bool = False, detail: str | None = None
+) -> None:
     until = times.after(change.now, KEY_OFFER_SECONDS) if unknown else None
-    change.emit(events.ToolFailed(call_id, error, cut, unknown, until))
+    change.emit(events.ToolFailed(call_id, error, cut, unknown, until, detail))

@@ -42,12 +42,14 @@ def take_signal(change: Change, news: commands.TakeSignal) -> None:
 
 def settle(change: Change, call_id: str, result: ToolResult) -> None:
     if result.unknown and change.state.call(call_id).asks_if_unknown:
-        change.emit(events.ToolParked(call_id, "unknown", request=result.text))
+        change.emit(events.ToolParked(call_id, "unknown", request=result.detail or result.text))
         return
     if result.whole is not None:
         change.outputs[call_id] = result.whole
     if result.failed:
-        fail_call(change, call_id, result.text, unknown=result.unknown, cut=result.whole is not None)
+        fail_call(
+            change, call_id, result.text, unknown=result.unknown, cut=result.whole is not None, detail=result.detail
+        )
     else:
         change.emit(events.ToolSucceeded(call_id, result.text, result.whole is not None, result.files))
     if result.change:

@@ -70,6 +70,7 @@ class Locations:
         self.models, self.redactor, self._outer_hooks = models, redactor, outer_hooks
         self.offered = tuple({agent.name: None for agent in agents})
         """The names of those that were given, as against the subagents that come with them."""
+        self.for_users = tuple(each.name for each in agents if each is agents[0] or getattr(each, "for_users", False))
         self.agents = with_subagents(agents)
         if len(self.offered) < len(agents):
             raise InvalidParams("two agents have the same name: give each its own, with Agent(name=...)")

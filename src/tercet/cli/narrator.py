@@ -91,7 +91,7 @@ class Narrator:
                 self._result("green", "✓", data.call_id, data.output)
             case events.ToolFailed():
                 unknown = "; it may have taken effect" if data.unknown else ""
-                self._result("red", "✗", data.call_id, data.error + unknown)
+                self._result("red", "✗", data.call_id, (data.detail or data.error) + unknown)
             case events.PermissionReplied() if data.reply in _REPLIES:
                 by = f" by {data.by}" if data.by else ""
                 corrected = "" if data.arguments is None else f", as {_summary(data.arguments)}"

@@ -1,6 +1,5 @@
 """The inside of a runtime, as its own handles and a gateway use it."""
 
-import copy
 import functools
 import importlib
 import inspect
@@ -11,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 import orjson
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from tercet.actors.request import Request
 from tercet.actors.session.followers import Subscription
@@ -22,7 +21,7 @@ from tercet.actors.storage.state import StoredState
 from tercet.bridge.loops import current_loop
 from tercet.runtime import verbs
 from tercet.runtime.core import Core
-from tercet.schema import codec
+from tercet.schema import audience, codec
 from tercet.schema.arguments import check_flag, check_integer
 from tercet.schema.events import Record
 from tercet.schema.ids import SessionId
@@ -78,11 +77,16 @@ class Backend:
         self._core, self._store = core, core.store
 
     def for_user(self, user: str) -> "Backend":
-        """One to which other owners' sessions do not exist."""
-        limited = copy.copy(self)
-        limited._core = self._core.for_user(user)
-        limited._store = limited._core.store
-        return limited
+        return UserBackend(self._core.for_user(user))
+
+    @property
+    def agents(self) -> tuple[str, ...]:
+        """The names of those that its caller may choose."""
+        return self.locations.offered
+
+    def shown(self, value: T) -> T:
+        """What its caller may see of a value."""
+        return value
 
     async def call(self, verb: Verb, params: Any) -> Any:
         if verb.kind == "prompt" and params.session_id in self._core.sessions.drains:
@@ -116,7 +120,7 @@ class Backend:
     async def subscribe(self, session_id: str, after: int, progress: bool) -> AsyncIterator[AsyncIterator[Update]]:
         with self.subscription(session_id, after, progress) as subscription:
             await self._store.head(session_id)
-            yield _Stream(subscription)
+            yield _Stream(subscription, self.shown)
 
     async def import_log(self, log: bytes) -> Imported:
         from tercet.runtime import maintenance
@@ -141,7 +145,8 @@ class Backend:
 
     async def records(self, session_id: str, after: int, limit: int) -> tuple[list[Record], bool]:
         id = SessionId.check(session_id, "session_id")
-        return await self._reading(id, partial(verbs.read_records, self._core, id, after, limit))
+        records, more = await self._reading(id, partial(verbs.read_records, self._core, id, after, limit))
+        return list(map(self.shown, records)), more
 
     def keep_secret(self, secret: str) -> None:
         """Keeps a value out of commands' environments."""
@@ -170,9 +175,28 @@ class Backend:
         return Load(self.tree.statistics().children, live, len(sessions.drains), subscriptions)
 
 
+class UserBackend(Backend):
+    """To it, other owners' sessions do not exist, and all that it gives has passed through `audience`."""
+
+    @property
+    def agents(self) -> tuple[str, ...]:
+        return self.locations.for_users
+
+    def shown(self, value: T) -> T:
+        return audience.for_user(value)
+
+    def start(self, verb: Verb, params: Any) -> Awaitable[Any]:
+        async def shown(started: Awaitable[Any]) -> Any:
+            result = self.shown(await started)
+            is_summary = verb.name == "session.compact" and result.text
+            return evolve(result, text=audience.WITHHELD) if is_summary else result
+
+        return shown(super().start(verb, params))
+
+
 class _Stream:
-    def __init__(self, subscription: Subscription) -> None:
-        self._subscription = subscription
+    def __init__(self, subscription: Subscription, shown: Callable[[Any], Any]) -> None:
+        self._subscription, self._shown = subscription, shown
         self._ready: list[Record | Delta | Progress] = []
 
     def __aiter__(self) -> Self:
@@ -182,6 +206,6 @@ class _Stream:
         await trio.lowlevel.checkpoint()
         while not self._ready:
             notices = await self._subscription.receive()
-            self._ready = [notice for notice in reversed(notices) if not isinstance(notice, Synced)]
+            self._ready = [self._shown(notice) for notice in reversed(notices) if not isinstance(notice, Synced)]
         item = self._ready.pop()
         return item.event() if isinstance(item, Record) else item

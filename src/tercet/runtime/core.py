@@ -32,6 +32,8 @@ from tercet.workspace.connected import ConnectedWorkspaces
 from tercet.workspace.local import LocalWorkspace
 from tercet.workspace.workspace import UnavailableWorkspace, Workspace
 
+NOWHERE = "/nonexistent"
+"""The directory of a session that has no local files. Its forks and children inherit that."""
 logger = logging.getLogger("tercet.tools")
 
 
@@ -159,6 +161,10 @@ class Core:
         if not self.settings.local_workspace:
             return UnavailableWorkspace(
                 directory, "this server has no local workspace: use a remote one, or turn it on"
+            )
+        if directory == NOWHERE:
+            return UnavailableWorkspace(
+                directory, "this session has no local files: those are only for sessions that the operator creates"
             )
         hidden = [model.api_key_env for model in self.settings.models.values() if model.api_key_env]
         hidden += self.locations.key_variables

@@ -35,7 +35,7 @@ async def fork(core: Core, session_id: str, before: str | None, id: str | None) 
     # Whatever has the message has settled all before it, even if that came after `source` was read.
     copier = _Copier(source, end, Builder(store, id))
     agent = core.locations.agents.get(source.agent)
-    copier.start(budget.left(source, agent.budget if agent else None), before)
+    copier.start(budget.left(source, agent.budget if agent else None), before, core.store.user is not None)
     try:
         while await store.scan(copier.copy_page):
             await copier.builder.write_pieces()
@@ -68,14 +68,11 @@ class _Copier:
         self._after = 0
         self._cut_calls: set[str] | None = None
 
-    def start(self, rest: Budget | None, before: str | None) -> None:
+    def start(self, rest: Budget | None, before: str | None, by_user: bool) -> None:
         source, change = self._source, Change(self.builder.state, events.timestamp())
         place = (source.agent, source.model, source.directory, source.model_pinned, source.title, source.workspace)
-        change.emit(
-            events.Created(
-                *place, source.owned_by, source.metadata, budget=rest, forked_from=source.id, forked_before=before
-            )
-        )
+        created = events.Created(*place, source.owned_by, source.metadata, budget=rest, by_user=by_user)
+        change.emit(evolve(created, forked_from=source.id, forked_before=before))
         self.builder.add(change)
 
     def copy_page(self, sql: Sql) -> bool:

@@ -12,7 +12,7 @@ from tercet.actors.session.machine.fold import Change
 from tercet.actors.storage import listings
 from tercet.actors.storage.search import query, words
 from tercet.actors.storage.staging import Builder, Taken
-from tercet.runtime.core import Core, resolve_directory
+from tercet.runtime.core import NOWHERE, Core, resolve_directory
 from tercet.runtime.foreign import emit_history
 from tercet.runtime.verbs import check_title, choose_model
 from tercet.schema import events
@@ -54,10 +54,7 @@ async def create_session(
     try:
         name, place = choose_model(core, agent, model), _place(core, directory, workspace)
     except InvalidParams:
-        if (existing := await _existing(core, id, agent, model, directory, workspace)) and owner in (
-            None,
-            existing.owner,
-        ):
+        if existing := await _existing(core, id, owner, agent, model, directory, workspace):
             return existing
         raise
     data = events.Created(
@@ -70,6 +67,7 @@ async def create_session(
         owner,
         metadata,
         budget=budget,
+        by_user=core.store.user is not None,
     )
     if history not in ((), []):
         with contextlib.suppress(Taken):
@@ -130,7 +128,7 @@ async def list_sessions(
 
 
 async def _existing(
-    core: Core, id: str, agent: object, model: object, directory: object, workspace: object
+    core: Core, id: str, owner: str | None, agent: object, model: object, directory: object, workspace: object
 ) -> Session | None:
     """Creating a session again must adopt it, also where its agent, model or directory has gone or never was."""
     with contextlib.suppress(NotFound, ValueError, TypeError):
@@ -138,7 +136,8 @@ async def _existing(
         if isinstance(directory, str | os.PathLike):
             directory = str(await trio.Path(core.default_directory, directory).resolve())
         asked, stored = (agent, model, directory, workspace), (head.agent, head.model, head.directory, head.workspace)
-        if all(given in (None, found) for given, found in zip(asked, stored, strict=True)):
+        is_theirs = owner == head.owned_by or (owner is None and not head.by_user)
+        if is_theirs and all(given in (None, found) for given, found in zip(asked, stored, strict=True)):
             return head.view()
     return None
 
@@ -151,10 +150,9 @@ def chosen_owner(core: Core, given: str | None) -> str | None:
 def _place(core: Core, directory: str | None, workspace: str | None) -> str:
     if workspace is not None:
         check_workspace_name(workspace, "workspace")
-    is_local = workspace is None and core.settings.local_workspace
+    is_local = workspace is None and core.settings.local_workspace and core.store.user is None
     if directory is None:
-        # Not the root: a server that is later given a local workspace would let the session read all of it.
-        return core.default_directory if is_local else "/" if workspace else "/nonexistent"
+        return core.default_directory if is_local else "/" if workspace else NOWHERE
     path = check_name(os.fspath(directory) if isinstance(directory, os.PathLike) else directory, "directory", 4096)
     if is_local:
         return resolve_directory(path, core.default_directory)

@@ -58,7 +58,7 @@ async def update(
     data = Updated(
         check_title(core, title), agent, name, model is not None, check_metadata(metadata), check_budget(budget)
     )
-    return (await core.store.write(commands.Update(session_id, data))).view()
+    return (await core.store.write(commands.Update(session_id, data, core.locations.for_users))).view()
 
 
 async def delete(core: Core, session_id: str) -> None:
@@ -189,8 +189,11 @@ def check_title(core: Core, title: str | None) -> str | None:
 
 def choose_model(core: Core, agent: str | None, model: str | None) -> str:
     """The name of the model that a session would run. Raises `InvalidParams` for an agent or model that cannot run."""
-    if core.store.user is not None and agent is not None and agent not in core.locations.offered:
-        raise InvalidParams(f"agent must be one of {', '.join(core.locations.offered)}, not {agent!r:.60}")
+    if core.store.user is not None and agent is not None and agent not in (choices := core.locations.for_users):
+        raise InvalidParams(
+            f"agent must be one of {', '.join(choices)}, not {agent!r:.60}: "
+            "users reach the first agent, and those with for_users=True"
+        )
     pinned = None if model is None else check_name(model, "model", MAX_MODEL_BYTES)
     return core.locations.model(core.locations.agent(agent), pinned).name
 

@@ -395,7 +395,7 @@ class Sessions(Protocol):
             A handle on the session.
 
         Raises:
-            Conflict: `owner` is given, and the session that has this id is not that owner's.
+            Conflict: The session that has this id is not `owner`'s, or a user has made it and no `owner` is given.
         """
 
     def session(self, id: str) -> SessionHandle:

@@ -61,6 +61,8 @@ class ToolResult:
     """The tool chose to fail. Only that, or success, settles the doubt that an earlier attempt has left."""
     files: tuple[Attachment, ...] = ()
     change: FileChange | None = None
+    detail: str | None = field(default=None, eq=False)
+    """The text of the exception that it failed with, which is for the operator alone."""
 
 
 @frozen

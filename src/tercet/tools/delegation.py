@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from attrs import evolve, frozen
 
+from tercet.schema.audience import public_failure
 from tercet.schema.json import check_text
 from tercet.tools.function import FunctionTool, tool
 from tercet.tools.tool import Tool, ToolContext, ToolError
@@ -25,7 +26,8 @@ class Delegation:
         """
         outcome = await context.run_agent(self.agent, task)
         if outcome.status == "failed":
-            raise ToolError(f"The agent failed: {outcome.error.message if outcome.error else 'it gave no reason'}")
+            why = public_failure(outcome.error).message if outcome.error else "it gave no reason"
+            raise ToolError(f"The agent failed: {why}")
         if outcome.status != "completed":
             raise ToolError(f"The agent was {outcome.status} before it answered. It may have done part of the task.")
         note = "" if outcome.reason in (None, "answer") else f"\n[The answer may not be whole: {outcome.reason}.]"

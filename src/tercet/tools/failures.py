@@ -3,12 +3,15 @@
 import contextlib
 import re
 
+from tercet.schema.audience import is_for_model
 from tercet.schema.errors import EffectUnknown, Unavailable, sole_error
 from tercet.schema.json import valid_text
 from tercet.schema.messages import Failure
+from tercet.schema.redaction import Redactor
 from tercet.workspace.workspace import WorkspaceError
 
 MAX_STORED_CHARACTERS = 100_000
+MAX_DETAIL_CHARACTERS = 4000
 _REVIVED = "_tercet_revived"
 _names_doubt = re.compile(
     "EffectUnknown|Timeout|TooSlow|ConnectionReset|ConnectionAborted|BrokenPipe|Disconnected|RemoteProtocol"
@@ -33,19 +36,30 @@ def leaves_doubt(error: BaseException) -> bool:
     return False
 
 
-def explain(error: BaseException) -> str:
+def explain(error: BaseException, *, in_full: bool = True) -> str:
+    """For the model, and so for its provider and the user. An exception that nobody wrote for them gives its class."""
     error = sole_error(error)
     if isinstance(error, BaseExceptionGroup):
-        return "\n".join(explain(inner) for inner in error.exceptions[:10])
-    message = _message(error)
+        return "\n".join(explain(inner, in_full=in_full) for inner in error.exceptions[:10])
+    is_shown = in_full or isinstance(error, ToolError | WorkspaceError) or is_for_model(error)
+    message = _message(error) if is_shown else ""
     if message and isinstance(error, ToolError | EffectUnknown | WorkspaceError | Unavailable):
         return message
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
+def detail(error: BaseException, redactor: Redactor) -> str | None:
+    """For the operator's log: the text that `explain` leaves out, if there is any."""
+    error = sole_error(error)
+    if isinstance(error, EffectUnknown) and error.__cause__:
+        error = error.__cause__
+    whole = explain(error, in_full=True)
+    return None if whole == explain(error) else redactor.result(valid_text(whole))[:MAX_DETAIL_CHARACTERS]
+
+
 def stored(error: Exception) -> Failure:
     sole = sole_error(error)
-    message = explain(sole) if isinstance(sole, BaseExceptionGroup) else _message(sole)
+    message = explain(sole, in_full=True) if isinstance(sole, BaseExceptionGroup) else _message(sole)
     return Failure(_name_of(type(sole)), valid_text(message[:MAX_STORED_CHARACTERS]))
 
 

@@ -197,8 +197,9 @@ async def test_a_malformed_request_names_its_field_and_leaves_no_session(web):
 
 async def test_a_failure_ends_each_stream_as_one(web, stage):
     stage.default = tercet.ModelError("quota", "no credit")
-    assert (await web.chat(says("go")))[-1] == {"type": "error", "errorText": "no credit"}
-    assert (await web.run(says("again", "m2")))[-1] == {"type": "RUN_ERROR", "message": "no credit", "code": "quota"}
+    shown = "The work failed (quota). The operator can see the details"
+    assert (await web.chat(says("go")))[-1] == {"type": "error", "errorText": shown}
+    assert (await web.run(says("again", "m2")))[-1] == {"type": "RUN_ERROR", "message": shown, "code": "quota"}
 
 
 async def test_all_interrupts_are_answered_together_and_may_be_answered_again(web, stage, patient):

@@ -251,7 +251,7 @@ async def test_a_user_approves_in_their_own_name(site, stage):
         with pytest.raises(tercet.Forbidden, match="another's name"):
             await client.reply_permission(id, "once", by="two")
         await client.reply_permission(id, "always")
-        assert (await until(session, "permission.replied")).data["by"] == "one"
+        assert (await until(site.runtime.session(session.id), "permission.replied")).data["by"] == "one"
         [grant] = await client.grants()
         await client.revoke_grant(grant.id)
         assert not await site.runtime.grants()

@@ -26,7 +26,10 @@ async def test_calls_of_a_subagent_run_together_and_give_its_answer_or_its_failu
     for hold in holds.values():
         hold.release()
     await session.wait(receipt.id)
-    assert [part.output or part.error for part in await tool_parts(session)] == ["about a", "The agent failed: no key"]
+    assert [part.output or part.error for part in await tool_parts(session)] == [
+        "about a",
+        "The agent failed: The work failed (authentication). The operator can see the details",
+    ]
     children, view = await sessions.list_sessions(parent=session.id), await session.get()
     assert [(each.agent, each.owner, each.metadata) for each in children] == [("helper", "one", {"plan": "gold"})] * 2
     assert (view.usage.input_tokens, view.total_usage.input_tokens) == (2, 7)

@@ -58,6 +58,7 @@ class ToolFailed(EventData):
     """With `unknown`, the tool had started and its effect may have happened.
 
     Its key is then on offer to a repeat until `key_offered_until` or, without that, until the next final answer.
+    `detail` is the text of an exception, where `error` has only its class.
     """
 
     tag = "tool.failed"
@@ -66,6 +67,7 @@ class ToolFailed(EventData):
     cut: bool = False
     unknown: bool = False
     key_offered_until: str | None = None
+    detail: str | None = None
 
 
 @frozen

@@ -16,7 +16,7 @@ class Created(EventData):
     """A pinned model was chosen for this session. Any other follows the agent's.
 
     `parent_log_id` is the id of the parent's first event, `depth` counts the ancestors, and `share` is what the
-    parent has lent it.
+    parent has lent it. With `by_user`, a gateway's user has made it, and not the application.
     """
 
     tag = "created"
@@ -35,6 +35,7 @@ class Created(EventData):
     share: Budget | None = None
     forked_from: str | None = None
     forked_before: str | None = None
+    by_user: bool = False
 
 
 @frozen
