@@ -7,12 +7,13 @@ from typing import Any
 from attrs import evolve, frozen
 
 from tercet.actors.session import compaction
+from tercet.actors.session.files import SessionFiles
 from tercet.actors.session.history import History
 from tercet.actors.session.machine.commands import Plan, Quote
 from tercet.actors.session.machine.remembered import GRANTS_NAMESPACE, grants_key
 from tercet.actors.session.machine.state import OpenCall, Pending, SessionState
 from tercet.actors.session.services import Services
-from tercet.actors.storage import file_changes, queries
+from tercet.actors.storage import queries
 from tercet.agents.location import BoundAgent, Location
 from tercet.agents.toolbox import Toolbox
 from tercet.context.source import ContextScope
@@ -81,7 +82,7 @@ class Binding:
         previous = await store.patiently(lambda: self.history.context_values(store, state))
         # Sources are read before the step promotes its inputs, and are read for those.
         known = await host_context(self.services, self.history, state, () if rebase else state.next_inputs())
-        scope = ContextScope(state.id, state.directory, state.workspace, _files=self.location.files, **known)
+        scope = ContextScope(state.id, state.directory, state.workspace, _files=self.bound.toolbox.workspace, **known)
         change = await self.bound.context.observe(scope, previous, rebase=rebase)
         if change is None:
             return None
@@ -140,7 +141,7 @@ async def context_of(services: Services, history: History, state: SessionState, 
         epoch=state.claim.epoch,
         repeats=call.repeats,
         _stored_output=lambda call_id: services.store.scan(queries.any_output, state.id, call_id),
-        _versions=lambda path: services.store.scan(file_changes.of_path, state.id, path, state.message_seq),
+        _files=SessionFiles(services.store, state, call.id),
         _has_shown=history.has_shown,
         **await host_context(services, history, state),
     )

@@ -102,7 +102,7 @@ class Calls:
             arguments, is_corrected = copy_json(state.arguments(call)), call.corrected is not None and not call.has_run
             result = await toolbox.run(name, arguments, context, is_corrected=is_corrected)
             if changes:
-                result = evolve(result, change=undo.redacted(changes[0], redactor))
+                result = evolve(result, changes=tuple(undo.redacted(each, redactor) for each in changes))
             is_repeat = call.repeats or (call.id in self.reruns and not call.durable)
             if result.failed and not (result.unknown or result.is_verdict) and is_repeat:
                 result = evolve(result, text=f"{result.text}\n{STILL_UNKNOWN}", unknown=True)

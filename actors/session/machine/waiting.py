@@ -52,8 +52,8 @@ def settle(change: Change, call_id: str, result: ToolResult) -> None:
         )
     else:
         change.emit(events.ToolSucceeded(call_id, result.text, result.whole is not None, result.files))
-    if result.change:
-        change.file_changes.append((change.state.seq, call_id, result.change))
+    if result.changes:
+        change.file_changes += [(change.state.seq, call_id, each) for each in result.changes]
 
 
 def go_on(change: Change) -> None:

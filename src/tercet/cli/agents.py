@@ -64,8 +64,15 @@ def load_settings(options: Options, executes: Literal["all", "own", "none"]) -> 
         max_json_depth=options.max_json_depth,
         max_concurrent_steps=options.max_concurrent_steps,
         executes=executes,
+        configuration=_files_of(options),
     )
     return settings, model is not None
+
+
+def _files_of(options: Options) -> tuple[str, ...]:
+    source = (options.app or "").rpartition(":")[0]
+    files = (options.config, getattr(sys.modules.get(source), "__file__", source))
+    return tuple(os.path.abspath(os.path.expanduser(each)) for each in files if each)
 
 
 def _with_more(agent: Agent, sources: tuple[ToolSource, ...]) -> Agent:

@@ -20,6 +20,7 @@ from tercet.actors.storage.engines.sqlite import FILE_NAME, SqliteDatabase
 from tercet.actors.storage.leases.lock import own_directory
 from tercet.actors.storage.store import Store, UserStore
 from tercet.agents.location import Locations
+from tercet.agents.secrets import given_to_servers
 from tercet.models.resolver import Models
 from tercet.runtime.settings import Settings
 from tercet.schema.errors import InvalidParams, Unavailable
@@ -170,7 +171,14 @@ class Core:
         hidden += self.locations.key_variables
         if isinstance(self.settings.database, str):
             hidden.append("PGPASSWORD")
-        return LocalWorkspace(directory, secrets=lambda: self.secrets, hidden_variables=hidden)
+        self.secrets |= given_to_servers(self.locations.agents.values())
+        return LocalWorkspace(
+            directory,
+            secrets=lambda: self.secrets,
+            hidden_variables=hidden,
+            store=str(self.settings.data),
+            configuration=self.settings.configuration,
+        )
 
 
 def resolve_directory(path: str, base: Path | str) -> str:

@@ -72,6 +72,8 @@ class Settings:
     executes: Executes = "all"
     creates: bool = True
     """Whether an empty database may be set up."""
+    configuration: tuple[str, ...] = ()
+    """The files that the agents and their rules came from. An agent must ask before it changes one."""
     lock_wait_seconds: float = 5
     seed: int | None = None
     """Makes jitter repeatable."""

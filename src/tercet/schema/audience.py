@@ -41,7 +41,7 @@ _FIELDS: dict[type, str] = {
     values.PermissionRequest: "id session_id call_id tool arguments repeats once_only",
     values.Wait: "session_id call_id tool arguments kind name request until from_user",
     values.Grant: "id tool resource location owner family",
-    values.Preview: "covers family path replaces old new diff",
+    values.Preview: "covers family path replaces old new diff problem",
     values.Restoration: "restored skipped",
     values.Skipped: "reason path call_id tool",
     values.Match: "session_id snippet message_id title",

@@ -15,6 +15,10 @@ FAMILY_MARK = "\n\n"
 """Goes before a pattern among saved grants. No saved command starts so."""
 FINAL_ANSWER = "final_answer"
 """The tool through which a model gives a typed answer."""
+ABSENT = ""
+"""The version of no file."""
+GLIMPSED = "?"
+"""In place of a `FileChange`'s `before`, where only a part of the file was read."""
 
 
 @frozen
@@ -34,11 +38,13 @@ class JudgedCall:
     once_only: bool = False
     id: str = field(factory=CallId.create, eq=False)
     answers_with: AnswersWith | None = None
+    shown: "FileChange | None" = None
+    """The version of the file that an approval of this call would be for."""
 
 
 @frozen
 class FileChange:
-    """What `write` or `edit` did to the file at a real path. `before` and `after` are digests, and no file has none.
+    """What a call did to the file at a real path. `before` and `after` are versions, and are the same for a read.
 
     `content` is the earlier content, compressed and in base64, unless that is too large to keep.
     """
@@ -47,6 +53,8 @@ class FileChange:
     before: str
     after: str
     content: str | None = field(default=None, repr=False)
+    by: Literal["command", "request"] | None = None
+    """A command made the change, or a request for approval showed this version. The model has seen neither."""
 
 
 @frozen
@@ -60,7 +68,7 @@ class ToolResult:
     is_verdict: bool = field(default=False, eq=False)
     """The tool chose to fail. Only that, or success, settles the doubt that an earlier attempt has left."""
     files: tuple[Attachment, ...] = ()
-    change: FileChange | None = None
+    changes: tuple[FileChange, ...] = ()
     detail: str | None = field(default=None, eq=False)
     """The text of the exception that it failed with, which is for the operator alone."""
 

@@ -274,6 +274,7 @@ class Preview:
         old: The text that would go. It is absent if the file is too long to show, or may not be read.
         new: The text that would take its place.
         diff: A unified diff from `old` to `new`.
+        problem: Why the call would fail if it were approved now.
     """
 
     covers: tuple[str, ...] = ()
@@ -283,6 +284,7 @@ class Preview:
     old: str | None = None
     new: str | None = None
     diff: str | None = None
+    problem: str | None = None
 
 
 @frozen
