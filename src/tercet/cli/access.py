@@ -37,6 +37,7 @@ _RUNTIME_OPTIONS = (
     "config",
     "schema",
     "base_url",
+    "api_key_env",
     "local_workspace",
     "no_local_workspace",
     "context_window",

@@ -54,6 +54,7 @@ def load_settings(options: Options, executes: Literal["all", "own", "none"]) -> 
         model=model or "demo",
         models=models,
         base_url=options.base_url,
+        api_key_env=options.api_key_env,
         context_window=options.context_window,
         max_recoveries=options.max_recoveries,
         grace_seconds=options.grace_seconds,

@@ -131,6 +131,7 @@ def agents(command: F) -> F:
             "openrouter/NAME or demo.",
         ),
         option("--base-url", "URL", "Send every model's requests to this address."),
+        option("--api-key-env", "NAME", "The variable that holds the key for --base-url."),
         option("--app", "FILE.py:NAME", "An Agent, or a list of them. MODULE:NAME works too."),
         option("--config", "FILE", "A tercet.toml with agents, models, permissions and MCP servers."),
         option("--directory", "DIR", "Where new sessions work.  [default: the current one]"),

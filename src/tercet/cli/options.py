@@ -31,6 +31,7 @@ class Options:
     agent: str | None = None
     model: str | None = None
     base_url: str | None = None
+    api_key_env: str | None = None
     app: str | None = None
     config: str | None = None
     schema: str | None = None
@@ -101,7 +102,7 @@ class Options:
         values = {"data": self.data, "url": self.url, "tenant": self.tenant, "database": "URL", "token": "TOKEN"}
         if executes:
             values |= {"app": self.app, "config": self.config, "model": self.model, "base_url": self.base_url}
-            values["schema"] = self.schema
+            values |= {"api_key_env": self.api_key_env, "schema": self.schema}
         for name, value in values.items():
             if name in self.typed and value is not None:
                 words += (self.typed[name], value)

@@ -66,7 +66,12 @@ class Core:
         self._models: Models = (
             host._models
             if host
-            else Models(base_url=settings.base_url, context_window=settings.context_window, aliases=settings.models)
+            else Models(
+                base_url=settings.base_url,
+                api_key_env=settings.api_key_env,
+                context_window=settings.context_window,
+                aliases=settings.models,
+            )
         )
         hooks = []
         if settings.tracer_provider is not None:
@@ -167,7 +172,11 @@ class Core:
             return UnavailableWorkspace(
                 directory, "this session has no local files: those are only for sessions that the operator creates"
             )
-        hidden = [model.api_key_env for model in self.settings.models.values() if model.api_key_env]
+        hidden = [
+            name
+            for name in (self.settings.api_key_env, *(each.api_key_env for each in self.settings.models.values()))
+            if name
+        ]
         hidden += self.locations.key_variables
         if isinstance(self.settings.database, str):
             hidden.append("PGPASSWORD")

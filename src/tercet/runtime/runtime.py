@@ -82,6 +82,8 @@ def open_runtime(
         models (Mapping[str, ModelSettings]): Settings for models, by the names that agents and sessions then use.
             Default: none.
         base_url (str | None): Replaces the address of every model string's provider. Default: each provider's own.
+        api_key_env (str | None): The environment variable that holds the key for `base_url`. Default: no key is sent
+            there.
         context_window (int | None): The window in tokens, for model strings whose settings give none. The history is
             summarised before it would overflow. Default: unknown.
         max_recoveries (int): How many crashes in a row a session's work is recovered from before it fails. Default: 5.

@@ -31,6 +31,7 @@ class Options(TypedDict, total=False):
     model: str | Model | Fallback
     models: Mapping[str, ModelSettings]
     base_url: str | None
+    api_key_env: str | None
     context_window: int | None
     max_recoveries: int
     grace_seconds: float
@@ -55,6 +56,7 @@ class Settings:
     model: str | Model | Fallback = "demo"
     models: Mapping[str, ModelSettings] = field(factory=dict)
     base_url: str | None = None
+    api_key_env: str | None = None
     context_window: int | None = None
     max_recoveries: int = 5
     grace_seconds: float = 20
