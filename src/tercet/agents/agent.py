@@ -13,6 +13,7 @@ from tercet.agents.rule_checks import check_rules
 from tercet.context.source import ContextSource
 from tercet.models.fallback import Fallback, check_model
 from tercet.models.model import Model
+from tercet.schema.arguments import check_flag
 from tercet.schema.calls import FINAL_ANSWER
 from tercet.schema.errors import InvalidParams
 from tercet.schema.json import check_text
@@ -74,6 +75,7 @@ class Agent:
         hooks: Objects with `async around_step(request, context, proceed)`, which wraps each request to the model, or
             `async around_call(call, context, proceed)`, which wraps each run of a tool. The first is outermost, and
             each may await `proceed` once.
+        for_users: Whether a gateway's users may choose it. They may always choose the runtime's first agent.
 
     Raises:
         InvalidParams: A value is wrong, two tools have the same name, or a permission rule can match nothing.
@@ -89,6 +91,7 @@ class Agent:
     output: object = None
     budget: Budget | None = None
     hooks: tuple[object, ...] = field(default=(), converter=read_hooks)
+    for_users: bool = False
     _typed: TypedOutput | None = field(default=None, init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
@@ -101,6 +104,7 @@ class Agent:
         if type(self.max_steps) is not int or self.max_steps < 1:
             raise self._refusal(f"max_steps must be an integer of at least 1, not {self.max_steps!r:.80}")
         try:
+            check_flag(self.for_users, "for_users")
             check_budget(self.budget)
             if self.model is not None:
                 check_model(self.model, "model")

@@ -70,6 +70,7 @@ class _AgentTable:
     fallback: tuple[str, ...] = ()
     budget: Budget | None = None
     output: dict[str, Any] | None = None
+    for_users: bool = False
 
 
 @frozen
@@ -267,6 +268,7 @@ def _agent(
             permissions=permissions,
             budget=table.budget,
             output=table.output,
+            for_users=table.for_users,
         )
         return agent if table.max_steps is None else attrs.evolve(agent, max_steps=table.max_steps)
 

@@ -13,6 +13,7 @@ from tercet.context.builtin import builtin_context
 from tercet.context.source import ContextScope, ContextSource, default_removal
 from tercet.schema.errors import InvalidParams, TercetError, Unavailable, sole_error
 from tercet.schema.json import valid_text
+from tercet.schema.redaction import Redactor
 from tercet.user_code import raise_if_ending, run_abandonable
 
 LOAD_TIMEOUT_SECONDS = 10
@@ -34,7 +35,8 @@ class ContextChange:
 class ContextRegistry:
     """Sources in the order in which the model reads them. It keeps nothing about any session."""
 
-    def __init__(self, sources: Sequence[ContextSource]) -> None:
+    def __init__(self, sources: Sequence[ContextSource], redactor: Redactor | None = None) -> None:
+        self._redactor = redactor or Redactor()
         self._sources: dict[str, ContextSource] = {}
         for source in sources:
             if source.key in self._sources:
@@ -86,11 +88,9 @@ class ContextRegistry:
         cause = f"it gave no answer in {LOAD_TIMEOUT_SECONDS} s"
         with trio.move_on_after(LOAD_TIMEOUT_SECONDS):
             try:
-                return _as_value(
-                    await run_abandonable(
-                        f"the context source {source.key}", scope.session_id, partial(self._call, source, scope)
-                    )
-                )
+                name, call = f"the context source {source.key}", partial(self._call, source, scope)
+                loaded = await run_abandonable(name, scope.session_id, call)
+                return _as_value(self._redactor.result(loaded) if isinstance(loaded, str) else loaded)
             except BaseException as group:
                 raise_if_ending(group)
                 error = sole_error(group)
@@ -115,7 +115,7 @@ class ContextRegistry:
             if known.get(key) != values.get(key)
         ]
         told += [default_removal(key) for key in known if key not in self._sources]
-        return "\n\n".join(told)
+        return "\n\n".join(map(self._redactor.result, told))
 
 
 def _as_value(loaded: object) -> str | None:
