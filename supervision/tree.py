@@ -69,6 +69,7 @@ class Tree(Supervisor):
             run_hub = partial(follow_cluster, clustered, self.sweep_soon)
         else:
             placement, run_hub = Solo(database, hot), partial(_follow_nobody)
+        placement.redact = locations.redactor.event if locations.redactor.function else None
         # Writes go to an address, so the sessions can be built on it before the actor that tells them of commits.
         address: Address[Request[Any]] = self.add(
             "storage", lambda mailbox: self._storage.run(mailbox), capacity=STORAGE_CAPACITY

@@ -51,9 +51,9 @@ class Binding:
 
     def plan(self, context: events.ContextUpdated | None) -> Plan:
         agent = self.bound.agent
-        return Plan(
-            agent.name, self.pinned_model, self.model.name, agent.max_steps, MessageId.create(), context, agent.budget
-        )
+        pinned, id = self.pinned_model, MessageId.create()
+        setup = self.services.locations.offer(agent.name, pinned).setup
+        return Plan(agent.name, pinned, self.model.name, agent.max_steps, id, context, agent.budget, setup)
 
     def ready_plan(self, state: SessionState) -> Plan | None:
         """A plan that takes no waiting, so that the next step can start in the same commit as the report before it."""

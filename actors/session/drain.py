@@ -133,8 +133,8 @@ class Drain:
                 if state.claim.stop_seq:
                     # Its owner died before it could stop, and stopping needs no agent.
                     await services.store.write(commands.Interrupt(state.id, relayed=True))
-                elif was_left and not state.lacks_agent and self._location.agent(state.agent) is None:
-                    await services.store.write(commands.AwaitAgent(state.id, state.seq, state.agent))
+                elif was_left and not state.lacks_agent and (lack := services.locations.lack(state)):
+                    await services.store.write(commands.AwaitAgent(state.id, state.seq, lack))
             return False
         if state.in_flight:
             await self._stagger()
@@ -368,6 +368,7 @@ class Drain:
             f"this process has no agent named {name!r}"
             if bound is None
             else placement.obstacle(state, bound.agent.name)
+            or (self._services.locations.lack(state) if self._location.agent(state.agent) else None)
         )
         if bound is not None and lack is None:
             self._bound = bound

@@ -32,7 +32,7 @@ def claim_early(services: Services, session_id: str) -> EarlyClaim | None:
     if recent is None or (state := recent.state).at_work:
         return None
     location = services.locations.get(state.directory, state.workspace)
-    if (bound := location.agent(state.agent)) is None:
+    if (bound := location.agent(state.agent)) is None or services.locations.lack(state):
         return None
     try:
         binding = bind(services, location, bound, state, _NO_HISTORY)

@@ -85,7 +85,14 @@ class Batch:
             raise queries.no_session(session_id)
         state = state or SessionState(id=session_id)
         foreign = state.claim.owner in self._foreign_owners
-        return Change(state, self.now, foreign=foreign, admissions=self._admissions, signal_uses=self._signal_uses)
+        return Change(
+            state,
+            self.now,
+            foreign=foreign,
+            admissions=self._admissions,
+            signal_uses=self._signal_uses,
+            redact=self._placement.redact,
+        )
 
     def keep(self, change: Change) -> None:
         """Makes a change part of this transaction."""

@@ -5,6 +5,7 @@ from typing import Any
 import orjson
 
 from tercet.actors.session.machine.folds.history import leaves_unanswered
+from tercet.actors.session.machine.titles import is_taken_from
 from tercet.actors.storage import queries
 from tercet.actors.storage.engines.database import Sql, one
 from tercet.schema import events
@@ -61,7 +62,16 @@ def revert_to(sql: Sql, session_id: str, before: str) -> events.Reverted:
         "SELECT i.has_metadata * i.admitted_seq FROM message m JOIN session_input i "
         f"ON i.session_id = m.session_id AND i.admitted_seq = m.admitted_seq {within} AND i.synthetic = 0"
     )
-    return events.Reverted(before, cut, step, context, baseline, compaction, metadata, _is_owed(sql, session_id, cut))
+    left_over = (step, context, baseline, compaction, metadata, _is_owed(sql, session_id, cut))
+    return events.Reverted(before, cut, *left_over, gave_title(sql, session_id, cut))
+
+
+def gave_title(sql: Sql, session_id: str, seq: int) -> bool:
+    """Whether the message at `seq` is the user's first, and the session's title was taken from it."""
+    earlier = "SELECT 1 FROM message WHERE session_id = ? AND seq < ? AND admitted_seq IS NOT NULL LIMIT 1"
+    if one(sql.execute(earlier, (session_id, seq))) or not (message := _message_at(sql, session_id, seq)):
+        return False
+    return is_taken_from(queries.head(sql, session_id).title, message.text)
 
 
 def started_calls(sql: Sql, session_id: str, seqs: range) -> list[tuple[events.ToolCalled, bool]]:

@@ -15,6 +15,7 @@ from tercet.actors.storage import queries
 from tercet.actors.storage.cache.copies import Copies, SoloCopies
 from tercet.actors.storage.cache.hot import HotPlane
 from tercet.actors.storage.engines.database import Database, Row, Sql, in_thread, one, select_in
+from tercet.schema.events import EventData
 
 T = TypeVar("T")
 Executes: TypeAlias = Literal["all", "own", "none"]
@@ -39,6 +40,8 @@ class Workload(Protocol):
 class Placement:
     """Each default is the answer for a process that has no peers."""
 
+    is_alone = True
+    """No other process can execute a session."""
     sweep_seconds: float = 5
     first_refusal_seconds: float = 0
     """How long a sweep leaves an unclaimed session to the node that took its prompt, or was offered it."""
@@ -50,6 +53,8 @@ class Placement:
         self.node = f"node-{secrets.token_hex(6)}"
         """This runtime's name, as the owner of claims."""
         self.may_claim = True
+        self.redact: Callable[[EventData], EventData] | None = None
+        """What each new event passes through."""
         self.unserved: dict[str, float] = {}
         """Sessions that this process cannot execute, and when that was last found."""
 
@@ -97,10 +102,6 @@ class Placement:
         return queries.running(sql, after, limit, None)
 
     # Who executes a session
-
-    def all_agents(self, own: Container[str]) -> Container[str] | None:
-        """Every agent that could execute a session, if that is known."""
-        return own
 
     def others_had_their_turn(self, session_id: str) -> bool:
         return True

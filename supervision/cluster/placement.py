@@ -28,6 +28,7 @@ class Clustered(Placement):
     """A session runs where it was prompted, so that its caller gets live text, unless `pass_on` finds a reason."""
 
     database: PostgresDatabase
+    is_alone = False
     sweep_seconds, first_refusal_seconds = 0.2, 0.5
     passing_faults = (DatabaseUnavailable,)
 
@@ -74,9 +75,6 @@ class Clustered(Placement):
     def running(self, sql: Sql, after: tuple[str, str], limit: int) -> list[tuple[str, str, str | None]]:
         return queries.running(sql, after, limit, self.node)
 
-    def all_agents(self, own: Container[str]) -> None:
-        return None
-
     def others_had_their_turn(self, session_id: str) -> bool:
         return session_id in self.unserved
 
@@ -97,7 +95,7 @@ class Clustered(Placement):
         is_busier = workload.working > max(UNSHARED_DRAINS, self.peers.loads[lightest] * TOLERATED_RATIO)
         if workload.stopping or workload.mode == "none" or not self.may_claim:
             self.peers.offer(lightest, head.id)
-        elif head.id in self.unserved or head.agent not in self._locations.agents:
+        elif head.id in self.unserved or self._locations.lack(head):
             self.peers.offer(lease.ANYONE, head.id)
         elif is_busier and head.id not in workload.drains:
             self.peers.offer(lightest, head.id)

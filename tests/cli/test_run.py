@@ -44,7 +44,8 @@ def test_an_agents_own_model_wins_and_that_is_said(cli, provider, scripted):
 def test_the_demo_model_never_stands_in_for_a_sessions_real_one(cli, server, provider):
     (server.work / "t.toml").write_text('model = "openai/x"')
     assert cli("run", "one", "--session", "ses_a", "--config", "t.toml", "--base-url", provider.url).out == "done\n"
-    assert "--model openai/x" in cli("run", "two", "--session", "ses_a").refusal
+    (server.work / "t.toml").write_text("")
+    assert "--model openai/x" in cli("run", "two", "--session", "ses_a", "--config", "t.toml").refusal
 
 
 def test_a_pipe_gets_the_answer_and_nothing_else(cli, provider, scripted):
@@ -117,11 +118,13 @@ def test_a_rejections_message_reaches_the_model(cli, server, provider, scripted)
     assert not (server.work / "ledger").exists()
 
 
-def test_an_approved_call_is_not_spent_on_an_agent_that_lacks_its_tool(cli, provider, scripted):
+def test_an_approved_call_is_not_spent_on_an_agent_that_lacks_its_tool(cli, server, provider, scripted):
     provider.script = [call("pay", to="ann")]
     asked = cli("run", "go", "--session", "ses_a", "--app", "app.py:agent", *scripted)
     cli(*suggested(asked, "approve"))
-    assert "no such tool" in cli("resume", "ses_a", *scripted).refusal
+    assert "its agent came from app.py:agent" in cli("resume", "ses_a", *scripted).refusal
+    (server.work / "other.py").write_text("import tercet\nagent = tercet.Agent()")
+    assert "no such tool" in cli("resume", "ses_a", "--app", "other.py:agent", *scripted).refusal
 
 
 def test_interrupt_withdraws_a_request(cli, provider, scripted):
@@ -221,7 +224,7 @@ def test_a_closed_pipe_is_quiet(server, scripted):
 def test_an_apps_rule_may_be_for_a_server_that_the_file_adds(cli, server, rule, status):
     (server.work / "own.py").write_text(f"import tercet\nagent = tercet.Agent(permissions={{{rule!r}: 'ask'}})")
     (server.work / "tercet.toml").write_text('[mcp.notes]\ncommand = ["false"]')
-    result = cli("run", "--app", "own.py:agent", "--config", "tercet.toml", "hello")
+    result = cli("run", "--app", "own.py:agent", "--config", "tercet.toml", "--model", "demo", "hello")
     assert (result.status, "noets_*" in result.err) == (status, bool(status))
 
 

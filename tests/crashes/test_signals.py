@@ -12,7 +12,7 @@ async def spin() -> None:
     time.sleep(600)
 
 async def main():
-    async with tercet.open_runtime("data", [tercet.Agent(tools=[spin])]) as runtime:
+    async with tercet.open_runtime("data", [tercet.Agent(model="demo", tools=[spin])]) as runtime:
         session = await runtime.create_session()
         await session.wait((await session.prompt("call spin {}")).id)
 

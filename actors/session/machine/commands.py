@@ -1,13 +1,13 @@
 """What can be asked of one session. The storage actor answers each by the rules, inside its transaction."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from decimal import Decimal
 from typing import ClassVar, TypeAlias, TypeVar
 
 from attrs import field, frozen
 
 from tercet.actors.request import Request
-from tercet.actors.session.machine.state import SessionState
+from tercet.actors.session.machine.state import Head, SessionState
 from tercet.schema import events
 from tercet.schema.calls import JudgedCall, Parking, ToolResult
 from tercet.schema.errors import Conflict
@@ -18,6 +18,8 @@ from tercet.schema.money import Budget, Price
 from tercet.schema.values import PermissionReply, Receipt, Schedule
 
 T = TypeVar("T")
+Lack: TypeAlias = Callable[[Head], str | None]
+"""Says what a session needs that the only process to execute it does not have."""
 
 
 class Stale(Conflict):
@@ -48,19 +50,17 @@ class Update(Command[SessionState]):
 
     data: events.Updated
     users_agents: Container[str] = ()
+    renew_setup: Callable[[Head], dict[str, str]] | None = None
 
 
 @frozen
 class Admit(Command[Receipt]):
-    """`chosen` says that the caller chose the id, so that it may be in use.
-
-    `agents` are all that could ever execute the session, where that is known.
-    """
+    """`chosen` says that the caller chose the id, so that it may be in use."""
 
     data: events.PromptAdmitted
     chosen: bool
     max_pending: int
-    agents: Container[str] | None = None
+    lack: Lack | None = None
 
     def message_id(self) -> str | None:
         return self.data.id if self.chosen else None
@@ -80,7 +80,7 @@ class CancelInput(Command[None]):
 
 @frozen
 class Resume(Command[SessionState]):
-    agents: Container[str] | None = None
+    lack: Lack | None = None
 
 
 @frozen
@@ -145,7 +145,7 @@ class Abandon(Command[None]):
 
 @frozen
 class RequestCompaction(Command[SessionState]):
-    agents: Container[str] | None = None
+    lack: Lack | None = None
 
 
 @frozen
@@ -159,10 +159,10 @@ class Revert(Command[SessionState | None]):
 
 @frozen
 class AwaitAgent(Command[None]):
-    """Says that this process lacks the agent that the session had at `seq`."""
+    """Says that this process lacks the agent that the session had at `seq`, or an option that it ran with."""
 
     seq: int
-    agent: str
+    lack: str
 
 
 @frozen
@@ -189,6 +189,7 @@ class Plan:
     message_id: str
     context: events.ContextUpdated | None
     budget: Budget | None = None
+    setup: dict[str, str] | None = None
     quote: Quote | None = None
 
 

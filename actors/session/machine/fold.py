@@ -45,9 +45,10 @@ class Change:
         foreign: bool = False,
         admissions: Mapping[str, Admission] = {},
         signal_uses: Mapping[tuple[str, str], tuple[int, str]] = {},
+        redact: Callable[[events.EventData], events.EventData] | None = None,
     ) -> None:
         self.state, self.now, self.admissions = state.copy(), now, admissions
-        self.signal_uses = signal_uses
+        self._redact, self.signal_uses = redact, signal_uses
         """By session and id, the sequence number and the fingerprint of an earlier signal."""
         self.foreign = foreign
         """Another node holds the claim, and its lease has not expired."""
@@ -83,6 +84,8 @@ class Change:
         state = self.state
         if state.seq == 0 and type(data) is not events.Created:
             raise LookupError("a log starts with session.created")
+        if self._redact:
+            data = self._redact(data)
         state.seq += 1
         state.updated_at = self.now
         # The first id tells this log from any other that has had the session's id, so it is random.
@@ -120,14 +123,16 @@ def _created(change: Change, state: SessionState, data: events.Created) -> None:
         raise LookupError("only the first event may be session.created")
     state.log_id, state.created_at = change.events[-1][1], change.now
     state.title, state.agent, state.model, state.model_pinned = data.title, data.agent, data.model, data.model_pinned
-    state.directory, state.workspace = data.directory, data.workspace
+    state.directory, state.workspace, state.setup = data.directory, data.workspace, data.setup
     state.owned_by, state.metadata, state.parent_id = data.owner, data.metadata, data.parent_id
     state.parent_log_id, state.depth, state.by_user = data.parent_log_id, data.depth, data.by_user
     state.budget, state.share, state.forked_from = data.budget, data.share, data.forked_from
 
 
 def _updated(change: Change, state: SessionState, data: events.Updated) -> None:
-    state.title = state.title if data.title is None else data.title
+    if data.title is not None:
+        state.title, state.awaits_title = data.title, False
+    state.setup = state.setup if data.setup is None else data.setup
     state.metadata = state.metadata if data.metadata is None else data.metadata
     if data.budget:
         state.budget, state.share = data.budget, None

@@ -12,12 +12,22 @@ and so fences the drain that it stops. The claim ends in the transaction that le
 The rules of a model's answer are in `answers.py`, and the others in `waiting.py`, `timers.py` and `budget.py`.
 """
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from typing import Any
 
 from attrs import evolve
 
-from tercet.actors.session.machine import answers, budget, commands, recovery, remembered, sends, timers, waiting
+from tercet.actors.session.machine import (
+    answers,
+    budget,
+    commands,
+    recovery,
+    remembered,
+    sends,
+    timers,
+    titles,
+    waiting,
+)
 from tercet.actors.session.machine.fold import Admission, Change
 from tercet.actors.session.machine.state import Claim, Head, SessionState
 from tercet.actors.session.machine.status import (
@@ -56,9 +66,11 @@ def update(change: Change, command: commands.Update) -> SessionState:
         raise Forbidden(f"the operator chose the agent of {command.session_id}, and only the operator may change it")
     if change.state.model_pinned and not data.model_pinned:
         data = evolve(data, model=None)
+    if command.renew_setup and (setup := command.renew_setup(change.state)) != (change.state.setup or {}):
+        data = evolve(data, setup=setup)
     if data != events.Updated():
         change.emit(data)
-        if data.agent and change.state.lacks_agent:
+        if (data.agent or data.model) and change.state.lacks_agent:
             change.emit(STATUS_EVENTS["running"])
         change.wake = change.state.status == "running"
     return change.state
@@ -81,9 +93,11 @@ def admit(change: Change, command: commands.Admit) -> Receipt:
     if len(state.pending) + len(state.later) >= command.max_pending:
         raise LimitExceeded(f"{state.id} has {command.max_pending:,} pending inputs: wait for them, or cancel some")
     if not data.held:
-        _check_agent(state, command.agents)
+        _check_lack(state, command.lack)
     change.emit(data)
     receipt = Receipt(data.id, state.id, data.delivery, state.seq, False)
+    if state.awaits_title:
+        titles.follow(change, data)
     if data.at and data.at <= change.now:
         change.emit(events.PromptDue(data.id))
     waiting.yield_to_steers(change)
@@ -104,7 +118,7 @@ def cancel_input(change: Change, command: commands.CancelInput) -> None:
 
 def resume(change: Change, command: commands.Resume) -> SessionState:
     state = change.state
-    _check_agent(state, command.agents)
+    _check_lack(state, command.lack)
     only_compacts = state.compaction_requested and not (state.step or state.calls or has_step_to_take(state))
     if (only_compacts or not state.at_work) and (state.pending or state.unanswered):
         change.emit(events.StatusChanged("running", resumed=True))
@@ -112,11 +126,9 @@ def resume(change: Change, command: commands.Resume) -> SessionState:
     return state
 
 
-def _check_agent(state: SessionState, agents: Container[str] | None) -> None:
-    if agents is not None and state.agent not in agents:
-        raise Unavailable(
-            f"{state.id} uses the agent {state.agent!r}, which is not here: add it, or update the session"
-        )
+def _check_lack(state: SessionState, lack: commands.Lack | None) -> None:
+    if lack is not None and (why := lack(state)):
+        raise Unavailable(f"{state.id} cannot go on here, because {why}")
 
 
 def interrupt(change: Change, command: commands.Interrupt) -> SessionState | None:
@@ -147,7 +159,7 @@ def abandon(change: Change, command: commands.Abandon) -> None:
 
 def request_compaction(change: Change, command: commands.RequestCompaction) -> SessionState:
     state = change.state
-    _check_agent(state, command.agents)
+    _check_lack(state, command.lack)
     if not state.compaction_requested:
         change.emit(events.CompactionRequested())
         update_status(change)
@@ -174,7 +186,7 @@ def check_at_rest(head: Head) -> None:
 def await_agent(change: Change, command: commands.AwaitAgent) -> None:
     state = change.state
     if state.status == "running" and state.seq == command.seq and not (change.foreign or state.claim.stop_seq):
-        why = f"The agent {command.agent!r} is not here: start a process that has it, or update the session's agent"
+        why = f"It cannot go on here, because {command.lack}"
         change.emit(events.StatusChanged("waiting", error=Failure("agent_missing", why)))
         update_status(change)
 
@@ -293,6 +305,8 @@ def _start_step(change: Change, plan: commands.Plan) -> None:
     state = change.state
     if plan.agent != state.agent or plan.pinned_model != state.pinned_model:
         return
+    if plan.setup and plan.setup != state.setup and plan.setup.keys() - (known := state.setup or {}):
+        change.emit(events.Updated(setup=known | plan.setup))
     if plan.context:
         change.emit(plan.context)
     for pending in (promoted := state.next_inputs()):

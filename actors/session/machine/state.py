@@ -193,6 +193,9 @@ class Head(Summary):
     """The id of the first event. It tells this session from an earlier one that had the same id."""
     model_pinned: bool = False
     by_user: bool = False
+    setup: dict[str, str] | None = None
+    """The options that it does not go on without. `agents/setups.py` explains them."""
+    awaits_title: bool = False
     pending_from: int = 0
     """The `admitted_seq` of the oldest input that is pending or for later, or 0 if there is none."""
     signals_from: int = 0

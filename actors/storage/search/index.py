@@ -121,6 +121,8 @@ class Indexer:
             forget(sql, dialect, session_id, promoted, session_id, *cut)
             others = f"message_id IS NOT NULL AND seq BETWEEN ? AND ? AND seq NOT IN ({inputs})"
             forget(sql, dialect, session_id, others, *cut, session_id)
+            if data.get("clears_title"):
+                forget(sql, dialect, session_id, "message_id IS NULL")
         else:
             if tag == events.Updated.tag and "title" in data:
                 forget(sql, dialect, session_id, "message_id IS NULL")

@@ -1,12 +1,14 @@
 """A Location: what sessions in one directory and workspace run against. It is built once, and dropped when unused."""
 
+import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from attrs import frozen
 
 from tercet.agents import hooks
 from tercet.agents.agent import Agent
+from tercet.agents.setups import Offer, Remembering, Setup, is_address
 from tercet.agents.toolbox import Toolbox
 from tercet.context.builtin import builtin_context
 from tercet.context.registry import ContextRegistry
@@ -21,6 +23,7 @@ from tercet.workspace.local import LocalWorkspace
 from tercet.workspace.workspace import Workspace
 
 KEPT_LOCATIONS = 64
+KEPT_OFFERS = 1024
 
 
 @frozen
@@ -66,7 +69,14 @@ class Locations:
         open_workspace: Callable[[str, str | None], Workspace],
         outer_hooks: Sequence[object],
         redactor: Redactor,
+        options: Mapping[str, str],
+        *,
+        has_base_url: bool,
+        is_demo_unasked: bool,
     ) -> None:
+        """`options` are those that sessions are to remember, apart from their models' addresses."""
+        self._options, self._has_base_url, self._is_demo_unasked = options, has_base_url, is_demo_unasked
+        self._offers = functools.lru_cache(KEPT_OFFERS)(self._make_offer)
         self.models, self.redactor, self._outer_hooks = models, redactor, outer_hooks
         self.offered = tuple({agent.name: None for agent in agents})
         """The names of those that were given, as against the subagents that come with them."""
@@ -121,6 +131,37 @@ class Locations:
         if model not in self._rotations:
             self._rotations[model] = Rotation([self._resolve(each) for each in model._models])
         return self._rotations[model]
+
+    def lack(self, session: Remembering) -> str | None:
+        """What the session ran with and this process does not have, with the remedy."""
+        if session.agent not in self.agents:
+            return f"it uses the agent {session.agent!r}, which is not here: add it, or update the session's agent"
+        offer = self.offer(session.agent, pinned := session.pinned_model)
+        if session.setup and session.setup != offer.setup and (lack := offer.lack(session.setup)):
+            return lack
+        if self._is_demo_unasked and session.model != "demo" and not (pinned or self.agents[session.agent].model):
+            return f"it last ran {session.model}: pass --model {session.model}, or another model"
+        return None
+
+    def setup_after(self, session: Remembering, agent: str | None, model: str | None) -> Setup:
+        """An operator who names an agent accepts this process's rules, and one who names a model its address."""
+        now = self.offer(agent or session.agent, model or session.pinned_model).setup
+
+        def is_renewed(option: str) -> bool:
+            return (model if is_address(option) else agent) is not None
+
+        kept = {option: source for option, source in (session.setup or {}).items() if not is_renewed(option)}
+        return kept | {option: source for option, source in now.items() if is_renewed(option)}
+
+    def offer(self, agent: str, pinned: str | None) -> Offer:
+        try:
+            return self._offers(agent, pinned)
+        except InvalidParams:  # Nothing can be sent, and a step says why.
+            return Offer.of(self._options, self._has_base_url, ())
+
+    def _make_offer(self, agent: str, pinned: str | None) -> Offer:
+        found = self.choice(self.agent(agent), pinned)
+        return Offer.of(self._options, self._has_base_url, found.models if isinstance(found, Rotation) else [found])
 
     def _resolve(self, model: str | Model) -> Model:
         if isinstance(model, str):

@@ -58,7 +58,6 @@ class Embedded:
 
     sessions: "Runtime"
     core: "Core"
-    model_chosen: bool
 
     @property
     def agents(self) -> tuple[str, ...]:
@@ -199,10 +198,10 @@ async def _embed(stack: AsyncExitStack, options: Options, executes: bool, create
 
     if options.workspace is not None:
         raise InvalidParams("--workspace needs a server for the workspace to dial in to: start `tercet serve`")
-    settings, model_chosen = load_settings(options, "own" if executes else "none")
+    settings = load_settings(options, "own" if executes else "none")
     core = Core(evolve(settings, creates=creates, lock_wait_seconds=0))
     core.locations.agent(options.agent)
-    return Embedded(await stack.enter_async_context(open_core(core)), core, model_chosen)
+    return Embedded(await stack.enter_async_context(open_core(core)), core)
 
 
 async def _connect(stack: AsyncExitStack, address: _Address, data: Path | None = None) -> Remote:

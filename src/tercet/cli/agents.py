@@ -19,14 +19,14 @@ from tercet.models.fallback import Fallback
 from tercet.models.resolver import ModelSettings
 from tercet.runtime.settings import Settings
 from tercet.schema.errors import InvalidParams, TercetError
+from tercet.schema.json import valid_text
 from tercet.tools.builtin import builtin_tools
 from tercet.tools.tool import ToolSource
 
 MAX_SCHEMA_BYTES = 2**20
 
 
-def load_settings(options: Options, executes: Literal["all", "own", "none"]) -> tuple[Settings, bool]:
-    """The settings, and whether anyone chose their model."""
+def load_settings(options: Options, executes: Literal["all", "own", "none"]) -> Settings:
     token = tools_may_follow.set(options.config is not None)
     try:
         agents = () if options.app is None else load_app(options.app)
@@ -45,13 +45,13 @@ def load_settings(options: Options, executes: Literal["all", "own", "none"]) -> 
     if options.schema is not None:
         schema, name = _read_schema(options.schema), options.agent or agents[0].name
         agents = tuple(evolve(each, output=schema) if each.name == name else each for each in agents)
-    settings = Settings(
+    return Settings(
         data=options.data_path,
         agents=agents,
         database=options.database,
         directory=options.directory,
         local_workspace=options.has_local_workspace,
-        model=model or "demo",
+        model=model,
         models=models,
         base_url=options.base_url,
         api_key_env=options.api_key_env,
@@ -66,8 +66,14 @@ def load_settings(options: Options, executes: Literal["all", "own", "none"]) -> 
         max_concurrent_steps=options.max_concurrent_steps,
         executes=executes,
         configuration=_files_of(options),
+        sources=_sources_of(options),
+        allows_demo=options.app is None and [each.name for each in agents] == [Agent().name],
     )
-    return settings, model is not None
+
+
+def _sources_of(options: Options) -> dict[str, str]:
+    config = options.config and os.path.abspath(os.path.expanduser(options.config))
+    return {name: valid_text(source) for name, source in (("app", options.app), ("config", config)) if source}
 
 
 def _files_of(options: Options) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from tercet.actors.storage import listings
 from tercet.cli.access import Embedded, Place
@@ -63,12 +63,12 @@ async def open_session(
         )
     else:
         handle = place.sessions.session(found.id)
+        if isinstance(place, Embedded) and found.agent in place.agents:
+            await _check_setup(place, found, None if model == found.model else model)
         if isinstance(place, Embedded) and agent == found.agent:
             await _check_open_calls(place, found)
-            if model is None:
-                await _check_model(place, found)
         if model not in (None, found.model) or agent != found.agent:
-            await handle.update(agent=options.agent, model=model)
+            await handle.update(agent=None if agent == found.agent else agent, model=model)
         if budget not in (None, found.budget):
             await handle.update(budget=budget)
     session = await handle.get()
@@ -133,13 +133,14 @@ async def _check_open_calls(place: Embedded, session: Session) -> None:
         )
 
 
-async def _check_model(place: Embedded, session: Session) -> None:
-    """A missing key must not cost a prompt, and the demo model must not stand in for a real one unasked."""
-    state, locations = await place.core.store.head(session.id), place.core.locations
-    agent = locations.agent(session.agent)
-    locations.model(agent, state.pinned_model)
-    if not (state.model_pinned or place.model_chosen or agent.model is not None or session.model == "demo"):
-        raise InvalidParams(f"{session.id} last ran {session.model}: pass --model {session.model}, or another model")
+async def _check_setup(place: Embedded, session: Session, new_model: str | None) -> None:
+    """A missing key must not cost a prompt, and a forgotten option must not be taken for a choice."""
+    head, locations = await place.core.store.head(session.id), place.core.locations
+    if new_model is not None:
+        head = evolve(head, model=new_model, model_pinned=True, setup=locations.setup_after(head, None, new_model))
+    if lack := locations.lack(head):
+        raise Unavailable(f"{session.id} cannot go on here, because {lack}")
+    locations.model(locations.agent(session.agent), head.pinned_model)
 
 
 async def take_up(place: Place, session_id: str) -> None:

@@ -21,14 +21,14 @@ from tercet.runtime.settings import Settings
 from tercet.runtime.tenants import Tenants, current_tenant, host_settings
 from tercet.schema.errors import Unavailable
 
+NO_MODEL_NOTICE = "The agent {!r} has no model, so its steps fail: give it one, or pass --model"
 logger = logging.getLogger("tercet.serve")
 
 
 def run_server(shared: Options, gateway: options.GatewayOptions, trace: bool, max_open_tenants: int) -> None:
     process.raise_open_file_limit()
-    settings, model_chosen = load_settings(shared, "all")
+    settings = load_settings(shared, "all")
     _warn_of_hidden_sessions(shared)
-    on_demo = not model_chosen and any(agent.model is None for agent in settings.agents)
     if shared.tenants:
         settings = host_settings(settings)
         for handler in logging.getLogger().handlers:
@@ -37,12 +37,10 @@ def run_server(shared: Options, gateway: options.GatewayOptions, trace: bool, ma
     # Each commit keeps thousands of short-lived objects alive, which the default threshold would scan again and again.
     gc.freeze()
     gc.set_threshold(20_000)
-    process.run(lambda: _serve(_with_tracing(settings) if trace else settings, gateway, on_demo, max_open), shared.loop)
+    process.run(lambda: _serve(_with_tracing(settings) if trace else settings, gateway, max_open), shared.loop)
 
 
-async def _serve(
-    settings: Settings, gateway: options.GatewayOptions, on_demo: bool, max_open_tenants: int | None
-) -> int:
+async def _serve(settings: Settings, gateway: options.GatewayOptions, max_open_tenants: int | None) -> int:
     stop, opening = trio.Event(), trio.CancelScope()
     runtime: Runtime | None = None
 
@@ -63,8 +61,8 @@ async def _serve(
             logger.info("Sessions are stored in %s", "PostgreSQL" if settings.database else settings.data)
             if tenants is not None:
                 logger.info("Tenants are at /t/NAME, and %d can be open at once", tenants.max_open)
-            if on_demo:
-                logger.warning(DEMO_NOTICE)
+            if settings.model is None and (bare := [each.name for each in settings.agents if each.model is None]):
+                logger.warning(DEMO_NOTICE if settings.allows_demo else NO_MODEL_NOTICE.format(bare[0]))
             await stop.wait()
             await runtime.aclose()
     return 0

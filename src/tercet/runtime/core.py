@@ -21,6 +21,7 @@ from tercet.actors.storage.leases.lock import own_directory
 from tercet.actors.storage.store import Store, UserStore
 from tercet.agents.location import Locations
 from tercet.agents.secrets import given_to_servers
+from tercet.agents.setups import NoModel
 from tercet.models.resolver import Models
 from tercet.runtime.settings import Settings
 from tercet.schema.errors import InvalidParams, Unavailable
@@ -80,7 +81,15 @@ class Core:
             hooks.append(Tracing(settings.tracer_provider))
         self.redactor = Redactor(settings.redact)
         self.locations = Locations(
-            settings.agents, self._models, settings.model, self._open_workspace, hooks, self.redactor
+            settings.agents,
+            self._models,
+            settings.model or ("demo" if settings.allows_demo else NoModel()),
+            self._open_workspace,
+            hooks,
+            self.redactor,
+            settings.remembered,
+            has_base_url=settings.base_url is not None,
+            is_demo_unasked=settings.model is None and settings.allows_demo,
         )
         for agent in self.locations.agents.values():
             self.locations.model(agent, None)

@@ -32,6 +32,8 @@ async def fork(core: Core, session_id: str, before: str | None, id: str | None) 
         return await _adopt(store, id, source, before)
     except NotFound:
         end = source.settled_seq + 1 if before is None else await store.scan(cuts.position, session_id, before)
+    if before is not None and await store.scan(cuts.gave_title, session_id, end):
+        source = evolve(source, title=None)
     # Whatever has the message has settled all before it, even if that came after `source` was read.
     copier = _Copier(source, end, Builder(store, id))
     agent = core.locations.agents.get(source.agent)
@@ -72,7 +74,7 @@ class _Copier:
         source, change = self._source, Change(self.builder.state, events.timestamp())
         place = (source.agent, source.model, source.directory, source.model_pinned, source.title, source.workspace)
         created = events.Created(*place, source.owned_by, source.metadata, budget=rest, by_user=by_user)
-        change.emit(evolve(created, forked_from=source.id, forked_before=before))
+        change.emit(evolve(created, forked_from=source.id, forked_before=before, setup=source.setup))
         self.builder.add(change)
 
     def copy_page(self, sql: Sql) -> bool:

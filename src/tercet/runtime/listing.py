@@ -68,6 +68,7 @@ async def create_session(
         metadata,
         budget=budget,
         by_user=core.store.user is not None,
+        setup=core.locations.offer(core.locations.agent(agent).name, model).setup or None,
     )
     if history not in ((), []):
         with contextlib.suppress(Taken):

@@ -77,8 +77,8 @@ def open_runtime(
         directory (str | os.PathLike | None): Where file and shell tools work, unless a session names another place.
             Default: the current directory.
         local_workspace (bool): If false, file and shell tools work only in a remote workspace. Default: true.
-        model (str | Model | Fallback): The model of agents that name none. Default: `"demo"`, which needs no network or
-            key.
+        model (str | Model | Fallback): The model of agents that name none. Default: none, so that their steps fail.
+            A runtime with no `agents` has `"demo"`, which needs no network or key.
         models (Mapping[str, ModelSettings]): Settings for models, by the names that agents and sessions then use.
             Default: none.
         base_url (str | None): Replaces the address of every model string's provider. Default: each provider's own.

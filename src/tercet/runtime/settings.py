@@ -53,7 +53,7 @@ class Settings:
     database: str | SqlDriver | None = field(default=None, repr=False)
     directory: str | os.PathLike[str] | None = None
     local_workspace: bool = True
-    model: str | Model | Fallback = "demo"
+    model: str | Model | Fallback | None = None
     models: Mapping[str, ModelSettings] = field(factory=dict)
     base_url: str | None = None
     api_key_env: str | None = None
@@ -76,9 +76,19 @@ class Settings:
     """Whether an empty database may be set up."""
     configuration: tuple[str, ...] = ()
     """The files that the agents and their rules came from. An agent must ask before it changes one."""
+    sources: Mapping[str, str] = field(factory=dict)
+    """Where the agents came from, under `app`, and their rules, under `config`."""
+    allows_demo: bool = True
+    """Whether `demo` stands in for a model that nobody has named. It does not for a host's own agents."""
     lock_wait_seconds: float = 5
     seed: int | None = None
     """Makes jitter repeatable."""
+
+    @property
+    def remembered(self) -> dict[str, str]:
+        """The options that a session does not go on without."""
+        switches = {"redact": self.redact is not None, "no_local_workspace": not self.local_workspace}
+        return {**self.sources, **{name: "" for name, is_on in switches.items() if is_on}}
 
     def __attrs_post_init__(self) -> None:
         check_integer(self.max_recoveries, "max_recoveries", 0)
@@ -103,7 +113,7 @@ class Settings:
             raise InvalidParams(f"tracer_provider must be from OpenTelemetry, not {self.tracer_provider!r:.60}")
         if self.redact is not None and (not callable(self.redact) or inspect.iscoroutinefunction(self.redact)):
             raise InvalidParams(f"redact must be a plain function from text to text, not {self.redact!r:.60}")
-        if not isinstance(self.model, str | Fallback) and not hasattr(self.model, "stream"):
+        if not isinstance(self.model, str | Fallback | None) and not hasattr(self.model, "stream"):
             raise InvalidParams(f"model must be a string such as 'openai/NAME' or a Model, not {self.model!r:.60}")
         if not isinstance(self.database, str | None) and not hasattr(self.database, "transaction"):
             raise InvalidParams(
@@ -119,4 +129,7 @@ def make_settings(data: str | os.PathLike[str], agents: Sequence[Agent] | None, 
         raise InvalidParams(f"data must be the path of a directory, not {data!r:.60}")
     if agents is not None and not (isinstance(agents, Sequence) and all(isinstance(agent, Agent) for agent in agents)):
         raise InvalidParams(f"agents must be a list of Agent values, not {agents!r:.60}")
-    return Settings(data=Path(data).expanduser().absolute(), agents=tuple(agents or [Agent()]), **options)
+    path = Path(data).expanduser().absolute()
+    if not agents:
+        return Settings(data=path, **options)
+    return Settings(data=path, agents=tuple(agents), sources={"app": "a program"}, allows_demo=False, **options)

@@ -3,9 +3,10 @@
 A verb that is one command needs nothing here: its command names it. The rest read, wait, or ask the Location first.
 """
 
-from collections.abc import Awaitable, Container, Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 
 import trio
 from attrs import evolve
@@ -58,7 +59,10 @@ async def update(
     data = Updated(
         check_title(core, title), agent, name, model is not None, check_metadata(metadata), check_budget(budget)
     )
-    return (await core.store.write(commands.Update(session_id, data, core.locations.for_users))).view()
+    renew = None
+    if name is not None and core.store.user is None and core.settings.executes != "none":
+        renew = partial(core.locations.setup_after, agent=agent, model=model)
+    return (await core.store.write(commands.Update(session_id, data, core.locations.for_users, renew))).view()
 
 
 async def delete(core: Core, session_id: str) -> None:
@@ -101,7 +105,7 @@ def prompt(
         if data.held:
             raise InvalidParams("at asks for work at that time, and resume=false for none: leave one of them out")
         data = evolve(data, delivery="queue", at=read_time(at, "at"))
-    command = commands.Admit(session_id, data, id is not None, core.settings.max_pending_inputs, _all_agents(core))
+    command = commands.Admit(session_id, data, id is not None, core.settings.max_pending_inputs, _lack(core))
     return core.sessions.admit(core.store, command).wait()
 
 
@@ -112,11 +116,11 @@ async def wait(core: Core, session_id: str, input_id: str | None) -> Outcome:
 
 
 async def resume(core: Core, session_id: str) -> Outcome:
-    state = await core.store.write(commands.Resume(session_id, _all_agents(core)))
+    state = await core.store.write(commands.Resume(session_id, _lack(core)))
     if state.claim.stop_seq:
         # The work that it would join is being stopped on another node, so it starts after that.
         await outcomes.of_work(core.services, state)
-        state = await core.store.write(commands.Resume(session_id, _all_agents(core)))
+        state = await core.store.write(commands.Resume(session_id, _lack(core)))
     if not state.at_work:
         return await core.store.read(queries.latest_outcome, session_id, state.seq)
     return await outcomes.of_work(core.services, state)
@@ -141,7 +145,7 @@ async def interrupt(core: Core, session_id: str, drop_pending: bool) -> bool:
 
 
 async def compact(core: Core, session_id: str) -> Outcome:
-    state = await core.store.write(commands.RequestCompaction(session_id, _all_agents(core)))
+    state = await core.store.write(commands.RequestCompaction(session_id, _lack(core)))
     return await outcomes.of_compaction(core.services, state)
 
 
@@ -212,8 +216,9 @@ async def _await_descendants(core: Core, session_id: str) -> None:
                 await core.sessions.await_cleanup(id)
 
 
-def _all_agents(core: Core) -> Container[str] | None:
-    return None if core.settings.executes == "none" else core.services.placement.all_agents(core.locations.agents)
+def _lack(core: Core) -> commands.Lack | None:
+    """Where another process may execute a session, what this one lacks is no reason to refuse its work."""
+    return core.locations.lack if core.settings.executes != "none" and core.services.placement.is_alone else None
 
 
 async def _check_page(core: Core, session_id: str, after: int, limit: int) -> None:

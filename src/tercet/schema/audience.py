@@ -29,6 +29,7 @@ _CAUSES = {
     "context_overflow": "The conversation is too long for the model",
     "invalid_request": "The model refused the request",
     "invalid_output": "The model gave no valid answer",
+    "no_model": "The agent has no model",
     "agent_missing": "The session waits for its agent",
 }
 
@@ -104,7 +105,7 @@ _FIELDS: dict[type, str] = {
     events.CompactionFailed: "error usage cost",
     events.CompactionEnded: "message_id through_seq usage cost",
     events.ContentWithheld: "model",
-    events.Reverted: "before from_seq message_seq unanswered",
+    events.Reverted: "before from_seq message_seq unanswered clears_title",
     events.MessageCopied: "message",
     events.OutputCopied: "call_id cut",
 }

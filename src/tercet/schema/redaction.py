@@ -8,10 +8,12 @@ from contextlib import suppress
 
 from attrs import evolve, frozen
 
+from tercet.schema import events
 from tercet.schema.attachments import PDF, text_in
+from tercet.schema.calls import FINAL_ANSWER
 from tercet.schema.errors import InvalidParams
 from tercet.schema.json import Json, JsonObject, valid_text
-from tercet.schema.messages import FilePart
+from tercet.schema.messages import FilePart, ReasoningPart, TextPart
 
 REMOVED = "[redacted]"
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
@@ -70,6 +72,25 @@ class Redactor:
         if file.media_type != PDF:
             file = evolve(file, data=base64.b64encode((self.text(text_in(file)) or " ").encode()).decode())
         return evolve(file, name=file.name and self.text(file.name))
+
+    def event(self, data: events.EventData) -> events.EventData:
+        """Covers what a model has written. A call's arguments stay, since its tool would act on a marker."""
+        match data:
+            case events.StepEnded() | events.StepFailed() | events.StepInterrupted():
+                return evolve(data, parts=tuple(map(self._part, data.parts)))
+            case events.CompactionEnded():
+                return evolve(data, summary=self.result(data.summary))
+            case events.ToolCalled() if data.name == FINAL_ANSWER:
+                try:
+                    return evolve(data, arguments=self.json(data.arguments))
+                except InvalidParams as error:
+                    return evolve(data, arguments={"value": f"[Withheld: {error}.]"})
+        return data
+
+    def _part(self, part: TextPart | ReasoningPart) -> TextPart | ReasoningPart:
+        """A provider's data would no longer fit the changed text, and may hold a copy of it."""
+        text = self.result(part.text)
+        return part if text == part.text else evolve(part, text=text, opaque=None)
 
     def _unescaped(self, literal: re.Match[str]) -> str:
         with suppress(ValueError):

@@ -54,6 +54,7 @@ def _started(change: Change, state: SessionState, data: events.ChildStarted) -> 
         parent_log_id=state.log_id,
         depth=state.depth + 1,
         share=data.share,
+        setup=state.setup,
     )
     if data.share and (amount := budget.amount_of(data.share)):
         state.loans += (Loan(data.child_id, amount),)

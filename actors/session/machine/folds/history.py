@@ -41,6 +41,8 @@ def _reverted(change: Change, state: SessionState, data: events.Reverted) -> Non
         raise LookupError("only a session at rest can be reverted, and only to an earlier message")
     state.message_seq, state.context_seq, state.baseline_seq, state.compaction_seq, state.metadata_seq = kept
     state.unanswered, state.revert_seq = data.unanswered, state.seq
+    if data.clears_title:
+        state.title, state.awaits_title = None, True
     change.reverted.append(range(data.from_seq, state.seq))
 
 

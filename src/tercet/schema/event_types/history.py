@@ -96,7 +96,8 @@ class ContentWithheld(EventData):
 class Reverted(EventData):
     """The messages from `from_seq` on, the first of which is `before`, leave the history. The rest says what is left.
 
-    Each other sequence number is that of the latest event of its kind that still counts.
+    Each other sequence number is that of the latest event of its kind that still counts. With `clears_title`, the title
+    was taken from `before`, and the next prompt gives the new one.
     """
 
     tag = "reverted"
@@ -108,6 +109,7 @@ class Reverted(EventData):
     compaction_seq: int = 0
     metadata_seq: int = 0
     unanswered: bool = False
+    clears_title: bool = False
 
 
 @frozen

@@ -16,7 +16,8 @@ class Created(EventData):
     """A pinned model was chosen for this session. Any other follows the agent's.
 
     `parent_log_id` is the id of the parent's first event, `depth` counts the ancestors, and `share` is what the
-    parent has lent it. With `by_user`, a gateway's user has made it, and not the application.
+    parent has lent it. With `by_user`, a gateway's user has made it, and not the application. `setup` has
+    the options that it does not go on without.
     """
 
     tag = "created"
@@ -36,6 +37,7 @@ class Created(EventData):
     forked_from: str | None = None
     forked_before: str | None = None
     by_user: bool = False
+    setup: dict[str, str] | None = None
 
 
 @frozen
@@ -47,6 +49,7 @@ class Updated(EventData):
     model_pinned: bool = False
     metadata: JsonObject | None = None
     budget: Budget | None = None
+    setup: dict[str, str] | None = None
 
 
 @frozen
