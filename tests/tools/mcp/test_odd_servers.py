@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 import trio
 
-from support.provider import Provider, Response
-from tercet.schema.errors import Unavailable
+from support.provider import Gate, Provider, Response
+from tercet.schema.errors import ToolInterrupted, Unavailable
 from tercet.tools.mcp.server import McpServer
 from tercet.tools.tool import ToolError
 
@@ -18,22 +18,28 @@ class Odd:
     def __init__(self):
         self.pages, self.result, self.session, self.lists = {None: {"tools": [STOCK]}}, {"content": []}, "1", 0
 
+    status, error, gate, about = None, None, None, {}
+
     def __call__(self, request):
         message, headers = request.json or {}, {"content-type": "application/json", "mcp-session-id": self.session}
         method, reply = message.get("method"), {"error": {"code": -32603, "message": "not now"}}
+        if self.status:
+            self.lists += method == "tools/list"
+            return Response(self.status, ["busy"])
         if "id" not in message:
             return Response(202 if message else 405, [])
         if method == "initialize":
             about = {"serverInfo": {"name": "odd", "version": "1"}, "capabilities": {"tools": {}}}
-            reply = {"result": {"protocolVersion": "2025-11-25", **about}}
+            reply = {"result": {"protocolVersion": "2025-11-25", **about, **self.about}}
         elif request.headers.get("mcp-session-id") != self.session:
             return Response(400, ["Bad Request: No valid session ID provided"])
         elif method == "tools/call":
-            reply = {"result": self.result}
+            reply = {"error": self.error} if self.error else {"result": self.result}
         elif page := self.pages.get(message.get("params", {}).get("cursor")):
             reply = {"result": page}
         self.lists += method == "tools/list"
-        return Response(200, [json.dumps({"jsonrpc": "2.0", "id": message["id"], **reply})], headers)
+        held = [self.gate] if self.gate and method == "tools/call" else []
+        return Response(200, [*held, json.dumps({"jsonrpc": "2.0", "id": message["id"], **reply})], headers)
 
     @asynccontextmanager
     async def running(self):
@@ -88,3 +94,40 @@ async def test_data_reaches_the_model_once(odd, text, shown):
     odd.result = {"content": [{"type": "text", "text": text}], "structuredContent": {"a": 1}}
     async with odd.running() as tools:
         assert await tools["shop_stock"].run({}, None, None) == shown
+
+
+@pytest.mark.parametrize(("status", "failure"), [(429, ToolError), (502, ToolInterrupted)])
+async def test_an_http_error_fails_only_its_own_call(odd, monkeypatch, status, failure):
+    async def slow():
+        assert await tools["shop_stock"].run({}, None, None) == ""
+
+    monkeypatch.setattr("tercet.tools.mcp.client.RELIST_SECONDS", 0.01)
+    odd.gate = Gate()
+    async with odd.running() as tools:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(slow)
+            await trio.to_thread.run_sync(odd.gate.reached.wait)
+            odd.status, enough = status, odd.lists + 3
+            with pytest.raises(failure):
+                await tools["shop_stock"].run({}, None, None)
+            while odd.lists < enough:
+                await trio.sleep(0.01)
+            odd.gate.open()
+        assert odd.losses == 0
+
+
+async def test_the_model_gets_what_is_meant_for_it_and_nothing_else(odd):
+    def text(words, *audience):
+        return {"type": "text", "text": words, "annotations": {"audience": audience}}
+
+    apps = [{"name": name, "_meta": {"ui": {"visibility": [name]}}} for name in ("app", "model")]
+    odd.about, odd.pages = {"instructions": "Count twice."}, {None: {"tools": [STOCK, *apps]}}
+    odd.result = {"content": [text("private", "user"), text("shared", "user", "assistant")]}
+    async with odd.running() as tools:
+        assert list(tools) == ["shop_stock", "shop_model"] and "Count twice." in tools["shop_stock"].spec.description
+        result = await tools["shop_stock"].run({}, None, None)
+        assert "shared" in result and "private" not in result
+        asked = {"mode": "url", "elicitationId": "1", "url": "http://127.0.0.1/sign-in", "message": "Sign in."}
+        odd.error = {"code": -32042, "message": "More is needed.", "data": {"elicitations": [asked]}}
+        with pytest.raises(ToolError, match=r"open http://127\.0\.0\.1/sign-in"):
+            await tools["shop_stock"].run({}, None, None)

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 CONNECT_TIMEOUT_SECONDS = 120
 RELIST_SECONDS = 60
 MAX_TOOLS = 1000
+URL_REQUIRED = -32042
 
 logger = logging.getLogger("tercet.location.mcp")
 
@@ -44,6 +45,7 @@ class Connection:
 
     def __init__(self, server: "McpServer") -> None:
         self.tools: tuple[ToolSpec, ...] = ()
+        self.instructions = ""
         self.why_lost: str | None = None
         self._server = server
         self._scope = trio.CancelScope()
@@ -62,6 +64,7 @@ class Connection:
             with self._scope:
                 async with self._client, trio.open_nursery() as nursery:
                     nursery.start_soon(self._listen)
+                    self.instructions = self._client.instructions or ""
                     self.tools = await self._list_tools()
                     self._scope.deadline = float("inf")
                     connected(self)
@@ -94,12 +97,14 @@ class Connection:
             self.lose("it has forgotten the session")
             raise ToolError(f"{server} had ended its session, so the call did not run. Try again.") from None
         except ConnectionClosedError as error:
-            self._doubt()
+            if not _is_refusal(error):
+                self._doubt()
             if _never_arrived(error):
-                raise ToolError(f"{server} is unavailable, so the call did not run: {_explain(error)}") from None
+                why = _explain(error) if _is_refusal(error) else "it cannot be reached"
+                raise ToolError(f"{server} is unavailable, so the call did not run: {why}") from None
             raise ToolInterrupted(f"{server} went away during the call") from None
         except MCPError as error:
-            raise ToolError(f"{server} answered with an error: {error.message:.1000}") from None
+            raise ToolError(f"{server} answered with an error: {error.message:.1000}{_addresses_in(error)}") from None
         except ValueError:
             raise ToolError(f"{server} gave an answer that is not valid MCP. The call may have run.") from None
         parts = _result_parts(result)
@@ -143,7 +148,7 @@ class Connection:
                 with trio.fail_after(self._server.timeout + RELIST_SECONDS):
                     self.tools = await self._list_tools()
             except Exception as error:
-                if type(error) is MCPError or isinstance(error, ValueError):
+                if type(error) is MCPError or isinstance(error, ValueError) or _is_refusal(error):
                     logger.warning("The MCP server %r keeps its last tools: %s", self._server.name, _explain(error))
                     continue
                 # Closing can take seconds, during which no call may be sent.
@@ -174,11 +179,30 @@ class Connection:
 
 
 def _result_parts(result: mcp.types.CallToolResult) -> list[str | Attachment]:
-    parts = [_part(block) for block in result.content]
+    shown = [block for block in result.content if _is_for_the_model(block)]
+    parts = [_part(block) for block in shown]
+    if len(shown) < len(result.content):
+        parts.append("[content that is meant for the user alone, not shown]")
     # Servers are meant to repeat structured content as text, and the model need not read it twice.
     if result.structured_content is not None and not _is_repeated(result.structured_content, parts):
         parts.append(json.dumps(result.structured_content, ensure_ascii=False))
     return parts
+
+
+def _is_for_the_model(block: mcp.types.ContentBlock) -> bool:
+    audience = block.annotations and block.annotations.audience
+    return not audience or "assistant" in audience
+
+
+def _addresses_in(error: MCPError) -> str:
+    """The pages that a user must open before the call can work."""
+    data = error.data if error.code == URL_REQUIRED and isinstance(error.data, dict) else {}
+    asked = data["elicitations"][:8] if isinstance(data.get("elicitations"), list) else []
+    return "".join(
+        f"\nAsk the user to open {each['url']!s:.2000} and then call it again. {each.get('message', '')!s:.300}"
+        for each in asked
+        if isinstance(each, dict) and each.get("url")
+    )
 
 
 def _readable(block: object) -> object:
@@ -207,6 +231,8 @@ async def _mending(
 
     def usable(tool: object) -> list[JsonObject]:
         match tool:
+            case {"_meta": {"ui": {"visibility": list(callers)}}} if "model" not in callers:
+                return []
             case {"name": str(name), "execution": {"taskSupport": "required"}}:
                 why = "it runs only as a task"
             case {"name": str(name), **fields} if name:
@@ -275,6 +301,11 @@ def _explain(group: BaseException) -> str:
             return "it has stopped answering"
         case _:
             return f"the connection failed with {type(error).__name__}"
+
+
+def _is_refusal(error: BaseException) -> bool:
+    """An HTTP error is about one request. The connection, and other sessions' calls on it, are sound."""
+    return isinstance(error.__cause__, Refusal)
 
 
 def _never_arrived(error: ConnectionClosedError) -> bool:

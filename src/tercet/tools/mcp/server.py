@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NoReturn
 from urllib.parse import urlsplit
 
 import trio
-from attrs import define, field
+from attrs import define, evolve, field
 
 from tercet.models.model import ToolSpec
 from tercet.models.schemas import plain_object
@@ -44,6 +44,7 @@ class _Link:
     up: trio.Event = field(factory=trio.Event)
     running: trio.Lock = field(factory=trio.Lock)
     listed: tuple[ToolSpec, ...] = ()
+    instructions: str = ""
     tools: tuple[Tool, ...] = ()
 
 
@@ -101,7 +102,7 @@ class McpServer(ToolSource):
 
         def connected(connection: "Connection") -> None:
             link.connection, link.why_down = connection, "it has stopped"
-            self._adopt(link, connection.tools)
+            self._adopt(link, connection)
             link.up.set()
             link.tried.set()
 
@@ -133,7 +134,7 @@ class McpServer(ToolSource):
         if connection := link.connection:
             with trio.move_on_after(RELIST_WAIT_SECONDS):
                 await connection.settled()
-            self._adopt(link, connection.tools)
+            self._adopt(link, connection)
         return link.tools
 
     def _link(self) -> _Link:
@@ -143,13 +144,18 @@ class McpServer(ToolSource):
             self._links.set(_Link(trio.current_time() + FIRST_LIST_WAIT_SECONDS))
             return self._links.get()
 
-    def _adopt(self, link: _Link, listed: tuple[ToolSpec, ...]) -> None:
-        if listed is link.listed:
+    def _adopt(self, link: _Link, connection: "Connection") -> None:
+        listed, instructions = connection.tools, connection.instructions.strip()[:MAX_DESCRIPTION_CHARACTERS]
+        if (listed, instructions) == (link.listed, link.instructions):
+            link.listed = listed
             return
-        if listed != link.listed:
-            names = _names(self.name, [spec.name for spec in listed])
-            link.tools = tuple(self._tool(names[spec.name], spec) for spec in listed if self._is_sendable(spec))
-        link.listed = listed
+        names = _names(self.name, [spec.name for spec in listed])
+        tools = [self._tool(names[spec.name], spec) for spec in listed if self._is_sendable(spec)]
+        # They are the server's words, so they go with its tools, and not into the agent's own instructions.
+        if tools and instructions:
+            about = f"{tools[0].spec.description}\n\nAbout all of the tools named {self.name}_*:\n{instructions}"
+            tools[0] = evolve(tools[0], spec=evolve(tools[0].spec, description=about.lstrip()))
+        link.listed, link.instructions, link.tools = listed, instructions, tuple(tools)
 
     def _is_sendable(self, spec: ToolSpec) -> bool:
         """One schema that cannot be encoded would fail every request of every session."""
