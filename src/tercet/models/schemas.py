@@ -1,20 +1,28 @@
 """Mends a tool's schema into the part of JSON Schema that every provider takes. One odd tool fails a whole request.
 
-The result allows at least what the original does. The tool itself judges a call.
+The result allows at least what the original does. The tool itself judges a call. A schema may come from a
+user, so the work and the result stay within a small multiple of its size.
 """
 
 import hashlib
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from urllib.parse import unquote
 
 from tercet.schema.json import Json, JsonObject
 
 MAX_DEPTH = 24
 MAX_INLINED_REFERENCES = 500
+MAX_BRANCHES = 256
+MAX_REFERENCE_CHARACTERS = 512
+INLINED_FACTOR, INLINED_CHARACTERS = 4, 16_000
+"""What references are replaced by may take so many times the schema's size, and so many characters more."""
 COMBINATORS = ("allOf", "anyOf", "oneOf")
 _DEFINITIONS = ("$defs", "definitions")
+_NESTING = {*COMBINATORS, *_DEFINITIONS, "properties", "additionalProperties", "items", "prefixItems"}
 _is_plain_name = re.compile(r"[A-Za-z0-9_.-]{1,64}").fullmatch
 
 
@@ -23,23 +31,30 @@ def referred_to(schema: Json, root: JsonObject) -> JsonObject:
     for _ in range(MAX_DEPTH):
         if not (isinstance(schema, dict) and isinstance(reference := schema.get("$ref"), str)):
             return schema if isinstance(schema, dict) else {}
+        if len(reference) > MAX_REFERENCE_CHARACTERS:
+            return {}
         found: Json = root if reference.startswith("#") else None
         for step in reference.split("/")[1:]:
             name, inside, found = unquote(step).replace("~1", "/").replace("~0", "~"), found, None
             with suppress(LookupError, TypeError, ValueError):
                 found = inside[int(name) if isinstance(inside, list) else name]
-        schema = (found if isinstance(found, dict) else {}) | {k: v for k, v in schema.items() if k != "$ref"}
+        found = found if isinstance(found, dict) else {}
+        schema = found | {k: v for k, v in schema.items() if k != "$ref"} if len(schema) > 1 else found
     return {}
 
 
 def plain_object(root: JsonObject) -> JsonObject:
     """An object with `properties`, and with no alternatives at its top."""
-    schema, properties = referred_to(root, root), dict[str, Json]()
-    branches = _branches(schema, root, 3)
-    for part in (*branches, schema):
-        for key, value in part["properties"].items() if isinstance(part.get("properties"), dict) else ():
-            is_alternative = part is not schema and properties.get(key, value) != value
-            properties[key] = {"anyOf": [properties[key], value]} if is_alternative else value
+    schema, characters_left = referred_to(root, root), 2 * len(str(root))
+    branches = [branch.get("properties") for branch in islice(_branches(schema, root, 3), MAX_BRANCHES)]
+    choices: dict[str, dict[str, Json]] = {}
+    for members in {id(each): each for each in branches if isinstance(each, dict)}.values():
+        if (characters_left := characters_left - len(str(members))) < 0:
+            break
+        for name, value in members.items():
+            choices.setdefault(name, {})[str(value)] = value
+    properties = {name: _any_of(list(each.values())) for name, each in choices.items()}
+    properties |= own if isinstance(own := schema.get("properties"), dict) else {}
     kept = {key: value for key, value in schema.items() if key not in (*COMBINATORS, "not", "enum", "const")}
     return kept | {"type": "object", "properties": properties}
 
@@ -49,6 +64,7 @@ class Mended:
 
     def __init__(self, root: JsonObject, *, inlines: bool = False) -> None:
         self._root, self._inlines_left, self._inlines = root, MAX_INLINED_REFERENCES, inlines
+        self._characters_left = INLINED_FACTOR * len(str(root)) + INLINED_CHARACTERS
         self._originals: dict[str, str] = {}
         self.schema = self._mend(plain_object(root), ())
 
@@ -71,8 +87,7 @@ class Mended:
             return {}
         reference = given.get("$ref")
         if reference is not None and (self._inlines or not self._is_definition(reference)):
-            self._inlines_left -= 1
-            given = {} if reference in path or self._inlines_left < 0 else referred_to(given, self._root)
+            given = {} if reference in path else self._inlined(given)
         schema, path = {key: value for key, value in given.items() if key != "$schema"}, (*path, reference)
         for key in ("properties", *_DEFINITIONS):
             members = schema.get(key)
@@ -94,15 +109,26 @@ class Mended:
             schema["items"] = self._items(schema, path)
         return schema
 
+    def _inlined(self, reference: JsonObject) -> JsonObject:
+        if self._inlines_left <= 0 or self._characters_left <= 0:
+            return {}
+        found = referred_to(reference, self._root)
+        self._inlines_left -= 1
+        self._characters_left -= len(str(found))
+        return found if self._characters_left >= 0 else {}
+
     def _items(self, schema: JsonObject, path: tuple[Json, ...]) -> JsonObject:
         items, schema_of_rest = schema.get("items"), schema.pop("additionalItems", None)
         if isinstance(items, list):
             schema["prefixItems"], items = [self._mend(each, path) for each in items], schema_of_rest
-        choices = [*schema.get("prefixItems", ()), *([self._mend(items, path)] if isinstance(items, dict) else ())]
-        distinct = list({str(each): each for each in choices}.values())
-        if not schema.get("prefixItems", True):
-            del schema["prefixItems"]
-        return {"anyOf": distinct} if len(distinct) > 1 else distinct[0] if distinct else {}
+        first, rest = schema.pop("prefixItems", []), [self._mend(items, path)] if isinstance(items, dict) else []
+        if not first:
+            return _any_of(rest)
+        schema["prefixItems"] = first
+        # Some providers read only `items`. To repeat nested members there would double the size at each level.
+        if any(each.keys() & _NESTING for each in first):
+            return {}
+        return _any_of([*{str(each): each for each in first}.values(), *(each for each in rest if each not in first)])
 
     def _is_definition(self, reference: Json) -> bool:
         found = re.fullmatch(r"#/(\$defs|definitions)/([^/]+)", str(reference))
@@ -119,7 +145,12 @@ class Mended:
         return plain
 
 
-def _branches(schema: JsonObject, root: JsonObject, depth: int) -> list[JsonObject]:
-    listed = [each for key in COMBINATORS if isinstance(schema.get(key), list) for each in schema[key]]
-    found = [referred_to(each, root) for each in listed[: 4**depth]]
-    return [each for branch in found for each in (*_branches(branch, root, depth - 1), branch)] if depth else []
+def _any_of(choices: list[Json]) -> JsonObject:
+    return {"anyOf": choices} if len(choices) > 1 else choices[0] if choices else {}
+
+
+def _branches(schema: JsonObject, root: JsonObject, depth: int) -> Iterator[JsonObject]:
+    for key in COMBINATORS if depth else ():
+        for each in listed if isinstance(listed := schema.get(key), list) else ():
+            yield from _branches(branch := referred_to(each, root), root, depth - 1)
+            yield branch

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 
 from tercet.models.schemas import referred_to
 from tercet.schema.errors import InvalidParams, TercetError
@@ -12,6 +13,7 @@ from tercet.tools.tool import ToolError
 
 MAX_ARGUMENT_CHARACTERS = 8 * 1024 * 1024
 MAX_COERCED_DEPTH = 16
+MAX_CHOICES = 32
 _KINDS: dict[type, tuple[str, ...]] = defaultdict(
     lambda: ("other",),
     {str: ("string",), int: ("integer", "number"), float: ("number",), bool: ("boolean",)}
@@ -37,20 +39,33 @@ def read_arguments(given: JsonObject | str) -> JsonObject:
 
 def coerced(arguments: JsonObject, schema: JsonObject) -> JsonObject:
     """Each value of the wrong type, that has one possible meaning under the schema, as that meaning."""
-    result = _coerced(arguments, schema, schema, MAX_COERCED_DEPTH)
+    result = _coerced(arguments, schema, _Choices(schema), MAX_COERCED_DEPTH)
     return result if isinstance(result, dict) else arguments
 
 
-def _coerced(value: Json, schema: Json, root: JsonObject, depth: int) -> Json:
-    choices = _choices(schema, root, 2)
-    allowed = {kind for choice in choices for kind in _types_of(choice)}
+class _Choices(dict[int, tuple[list[tuple[JsonObject, set[str]]], set[str]]]):
+    """For each part of a schema, its alternatives with their types, and all of those types. Each is found once."""
+
+    def __init__(self, root: JsonObject) -> None:
+        self._root = root
+
+    def of(self, schema: Json) -> tuple[list[tuple[JsonObject, set[str]]], set[str]]:
+        if id(schema) not in self:
+            found = list(islice(_choices(schema, self._root, 2), MAX_CHOICES + 1))
+            typed = [(each, _types_of(each)) for each in (found if len(found) <= MAX_CHOICES else [{}])]
+            self[id(schema)] = typed, {kind for _, kinds in typed for kind in kinds}
+        return self[id(schema)]
+
+
+def _coerced(value: Json, schema: Json, lookup: _Choices, depth: int) -> Json:
+    choices, allowed = lookup.of(schema)
     if "any" in allowed or not depth:
         return value
     if allowed.isdisjoint(_KINDS[type(value)]):
         value = next((each for each in _meanings(value) if not allowed.isdisjoint(_KINDS[type(each)])), value)
-    fitting = [choice for choice in choices if _KINDS[type(value)][0] in _types_of(choice)]
+    fitting = [choice for choice, kinds in choices if _KINDS[type(value)][0] in kinds]
     if len(fitting) == 1 and isinstance(value, list):
-        return [_coerced(item, fitting[0].get("items"), root, depth - 1) for item in value]
+        return [_coerced(item, fitting[0].get("items"), lookup, depth - 1) for item in value]
     if (
         len(fitting) != 1
         or not isinstance(value, dict)
@@ -59,26 +74,28 @@ def _coerced(value: Json, schema: Json, root: JsonObject, depth: int) -> Json:
         return value
     required, other = fitting[0].get("required"), fitting[0].get("additionalProperties")
     return {
-        name: _coerced(item, known.get(name, other), root, depth - 1)
+        name: _coerced(item, known.get(name, other), lookup, depth - 1)
         for name, item in value.items()
         # Many models send null for what they mean to leave out.
         if item is not None
         or (isinstance(required, list) and name in required)
-        or any({"null", "any"} & _types_of(choice) for choice in _choices(known.get(name), root, 2))
+        or not lookup.of(known.get(name))[1].isdisjoint(("null", "any"))
     }
 
 
-def _choices(schema: Json, root: JsonObject, depth: int) -> list[JsonObject]:
+def _choices(schema: Json, root: JsonObject, depth: int) -> Iterator[JsonObject]:
     schema = referred_to(schema, root)
     listed = schema.get("anyOf") or schema.get("oneOf")
-    if "type" in schema or not (depth and isinstance(listed, list)) or len(listed) > 32:
-        return [schema]
-    return [choice for each in listed for choice in _choices(each, root, depth - 1)]
+    if "type" in schema or not (depth and isinstance(listed, list)):
+        yield schema
+        return
+    for each in listed[: MAX_CHOICES + 1] or [{}]:
+        yield from _choices(each, root, depth - 1)
 
 
 def _types_of(schema: JsonObject) -> set[str]:
     kind = schema.get("type", "any")
-    kinds = {str(each) for each in (kind if isinstance(kind, list) else [kind])}
+    kinds = {str(each) for each in (kind[:8] if isinstance(kind, list) else [kind])}
     return kinds | {"null"} if schema.get("nullable") else kinds
 
 
