@@ -176,6 +176,7 @@ class Models:
             model=model,
             url=base._replace(path=_path(prefix, protocol, base.path.rstrip("/")), fragment="").geturl(),
             host=base.netloc.lower(),
+            is_custom=_origin(base) != _origin(urlsplit(provider.base_url)),
             key=key or None,
             key_remedy=remedy,
             headers={} if is_diverted else {header.lower(): value for header, value in settings.headers.items()},

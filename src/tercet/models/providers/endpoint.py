@@ -20,6 +20,7 @@ class Endpoint:
     host: str
     key: str | None = field(repr=False)
     key_remedy: str
+    is_custom: bool
     max_output_tokens: int | None
     options: JsonObject
     is_ollama: bool = False

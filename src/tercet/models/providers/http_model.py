@@ -74,6 +74,8 @@ class HttpModel(BuiltInModel):
         self.name, self.context_window, self.price = endpoint.name, context_window, price
         self._endpoint = endpoint
         self._connections = connections
+        self.custom_host = endpoint.host if endpoint.is_custom else None
+        """Its host, unless that is its provider's usual one."""
         self._protocol = _protocol(endpoint, context_window)
         limits = [limit for name in _OUTPUT_LIMITS if isinstance(limit := endpoint.options.get(name), int)]
         self.max_output_tokens = min(limits, default=self._protocol.max_output_tokens)
