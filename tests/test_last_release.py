@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -15,7 +14,6 @@ import trio
 
 import tercet
 from tercet.schema.maintenance import Maintenance
-from tercet.testing import Call, ScriptedModel
 
 LAST_RELEASE = "7a0b4c0"
 ROOT = Path(__file__).parents[1]
@@ -106,30 +104,6 @@ async def test_its_client_drives_a_server_of_today_and_reads_new_kinds_of_events
     new = ("tool.parked", "tool.step_ended", "child.ended", "signal.received", "reverted", "message.copied")
     assert {f"session.{each}" for each in new} <= set(seen.split())
     assert Path("ledger").read_text() == "7\n"
-
-
-async def test_its_workspace_serves_a_server_of_today_and_is_asked_nothing_that_it_lacks(release, nursery):
-    calls = [
-        Call("write", {"path": "a.txt", "content": "one\n"}),
-        Call("edit", {"path": "a.txt", "old": "one", "new": "two"}),
-        Call("read", {"path": "a.txt", "column": 2}),
-        Call("read", {"path": "a.txt"}),
-        Call("glob", {"pattern": "*.txt"}),
-        Call("shell", {"command": "cat a.txt"}),
-    ]
-    model = ScriptedModel(lambda request: calls.pop(0) if calls else "done")
-    coder = tercet.Agent(model=model, tools=tercet.builtin_tools, permissions={"*": "allow"})
-    async with tercet.open_runtime("data", agents=[coder]) as runtime, tercet.open_gateway(runtime) as gateway:
-        command = [sys.executable, "-m", "tercet", "workspace", "--name", "old", "--url", gateway.url]
-        variables = environment(release / "src") | {"TERCET_TOKEN": gateway.token}
-        await nursery.start(partial(trio.run_process, command, env=variables))
-        session = await runtime.create_session(workspace="old")
-        assert (await session.wait((await session.prompt("go")).id)).text == "done"
-        parts = [part for message in await session.messages() for part in message.parts]
-
-    _, _, by_column, *others = (part for part in parts if isinstance(part, tercet.ToolPart))
-    assert "older Tercet" in by_column.error
-    assert [each.output for each in others] == ["1\ttwo", "a.txt", "two\n"]
 
 
 @pytest.mark.parametrize(

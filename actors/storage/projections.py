@@ -42,7 +42,7 @@ class Rows:
         self.sends: Sends = {}
         self.blobs: dict[str, blobs.Blobs] = {}
         self.reverted: list[tuple[str, int, int]] = []
-        self.file_changes: list[tuple[str, int, str, FileChange]] = []
+        self.file_changes: dict[tuple[str, int, str], list[FileChange]] = {}
         self.unindexed: dict[str, int] = {}
 
     def add(self, change: Change, *, new: bool) -> tuple[list[Record], str]:
@@ -111,7 +111,8 @@ class Rows:
             self.reverted.append((id, seqs.start, seqs.stop))
             for seq in seqs:
                 self.messages.pop((id, seq), None)
-        self.file_changes += [(id, *each) for each in change.file_changes]
+        for seq, call_id, file_change in change.file_changes:
+            self.file_changes.setdefault((id, seq, call_id), []).append(file_change)
 
     def write(self, sql: Sql, lock_blobs: blobs.Lock | None = None) -> None:
         # New rows are plain inserts, so that a race between nodes fails instead of overwriting. They go in
@@ -144,8 +145,8 @@ class Rows:
         )
         for reverted in self.reverted:
             sql.execute("DELETE FROM message WHERE session_id = ? AND seq >= ? AND seq < ?", reverted)
-        for file_change in self.file_changes:
-            file_changes.add(sql, *file_change)
+        for call, changes in self.file_changes.items():
+            file_changes.add(sql, *call, changes)
         if self.blobs:
             blobs.write(sql, self.blobs, lock_blobs)
         if self.waits or self.signals or self.sends:

@@ -198,8 +198,8 @@ MISTAKES = {
     'mcp.n = {command = ["n"], env.GH_TOKEN = "hidden"}': "mcp.n.env.GH_TOKEN looks like a secret",
     'model = "demo"\n\nmodels = = 1': "is not valid TOML: Invalid value (at line 3,",
     'model = "demo"\nmodels = [': "is not valid TOML: Invalid value (at line 2, where the file ends)",
-    '\n# caf\xe9\nmodel = "demo"'.encode("latin-1"): "line 2 is not valid UTF-8: save the file as UTF-8",
-    'model = "demo"'.encode("utf-16-le"): "is not UTF-8 text",
+    "# Привет мир, как дела".encode("cp1251"): "Is not valid UTF-8, UTF-16, UTF-32 or Windows-1252 text",
+    'model = "demo"'.encode("utf-16-le"): "Is a binary file",
 }
 
 

@@ -112,3 +112,37 @@ async def test_a_fork_says_that_it_cannot_put_its_sources_files_back(coder, stag
         session = await do(runtime, stage, "msg_1", call("write", path="a", content="x"), call("read", path="a"))
         [skipped] = (await (await session.fork()).revert(before="msg_1", files=True)).skipped
     assert (skipped.path, skipped.reason, (work / "a").exists()) == ("a", "its earlier content was not kept", True)
+
+
+async def test_what_the_agents_commands_do_to_files_that_it_edited_is_its_own(coder, stage, work):
+    for name in "abcd":
+        (work / name).write_text(f"one {name}")
+    tidy = call("shell", command="echo >> a; echo >> b; rm -f c; echo >> d")
+    async with coder() as runtime:
+        await do(runtime, stage, "msg_1", *[edit(name, "one", "two") for name in "abc"], tidy, edit("a", "two", "six"))
+        session = await do(runtime, stage, "msg_2", tidy)
+        first = await session.revert(before="msg_2", files=True)
+        assert [(work / name).read_text() for name in "ab"] == ["six a\n", "two b\n"]
+        second = await session.revert(before="msg_1", files=True)
+    assert [(work / name).read_text() for name in "abcd"] == ["one a", "one b", "one c", "one d\n\n"]
+    [one], [other] = first.skipped, second.skipped
+    assert (one.tool, other.tool) == ("shell", "shell") and one.call_id != other.call_id
+
+
+async def test_a_change_made_before_a_command_is_not_taken_for_the_commands(coder, stage, work):
+    (work / "a").write_text("one")
+    async with coder() as runtime:
+        await do(runtime, stage, "msg_1", edit("a", "one", "two"))
+        (work / "a").write_text("mine")
+        session = await do(runtime, stage, "msg_2", call("shell", command="echo >> a"))
+        assert not (await session.revert(before="msg_1", files=True)).restored
+    assert (work / "a").read_text() == "mine\n"
+
+
+async def test_a_revert_does_not_repeat_what_an_earlier_one_reported(coder, stage, work):
+    async with coder() as runtime:
+        await do(runtime, stage, "msg_1")
+        session = await do(runtime, stage, "msg_2", *[call("write", path=name, content="x") for name in "ab"])
+        (work / "a").write_text("mine")
+        assert len((await session.revert(before="msg_2", files=True)).skipped) == 1
+        assert await session.revert(before="msg_1", files=True) == tercet.Restoration()

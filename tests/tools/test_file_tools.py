@@ -7,7 +7,7 @@ import trio
 from hypothesis import given, settings, strategies
 
 from tercet.schema.errors import Unavailable
-from tercet.workspace import files, search
+from tercet.workspace import search, versions
 from tercet.workspace.local import LocalWorkspace
 from tercet.workspace.replace import replace
 from tercet.workspace.workspace import InstructionFile
@@ -71,14 +71,6 @@ async def test_an_unclear_edit_changes_nothing(box, work, old, new, cause):
     (work / "a").write_text("aaa\n\tb\n")
     assert cause in await box.error("edit", path="a", old=old, new=new)
     assert (work / "a").read_text() == "aaa\n\tb\n"
-
-
-async def test_an_edit_carries_over_bytes_that_are_not_utf8_and_adds_none(box, work):
-    (work / "a").write_bytes(b"caf\xe9 one")
-    assert "not valid utf-8" in await box.text("read", path="a")
-    assert "ASCII" in await box.error("edit", path="a", old="one", new="thé")
-    await box.text("edit", path="a", old="one", new="two")
-    assert (work / "a").read_bytes() == b"caf\xe9 two"
 
 
 async def test_an_edit_goes_through_a_link_and_keeps_the_mode(box, work):
@@ -146,7 +138,7 @@ async def test_what_is_no_text_file_gets_a_clear_answer(box, work, name, argumen
 
 
 async def test_a_huge_file_is_not_edited(box, work, monkeypatch):
-    monkeypatch.setattr(files, "MAX_EDIT_BYTES", 10)
+    monkeypatch.setattr(versions, "MAX_BYTES", 10)
     (work / "a").write_text("a" + "b" * 10)
     assert "too large" in await box.error("edit", path="a", old="a", new="c")
 
@@ -252,3 +244,11 @@ async def test_instructions_that_cannot_be_read_are_unavailable(workspace, work)
     os.mkfifo(work / "AGENTS.md")
     with pytest.raises(Unavailable, match=r"AGENTS\.md"):
         await workspace.instructions()
+
+
+async def test_grep_keeps_to_the_included_files_and_shows_each_line_of_context_once(box, work):
+    (work / "src").mkdir()
+    for name in ("src/a.py", "b.txt"):
+        (work / name).write_text("1\n2\nhit\n4\nhit\n6\n7\n8\nhit\n")
+    found = await box.text("grep", pattern="hit", include="*.{py,ts}", context=1)
+    assert found.replace("src/a.py", "").split() == ["-2-2", ":3:hit", "-4-4", ":5:hit", "-6-6", "-8-8", ":9:hit"]

@@ -8,6 +8,7 @@ import trio.testing
 
 from tercet.workspace import processes
 from tercet.workspace.local import LocalWorkspace
+from tercet.workspace.workspace import Command
 
 # A grandchild that ignores polite signals, and holds the pipe `alive` open for as long as it lives.
 STUBBORN = "(trap '' TERM HUP; echo up; exec sleep 60) > alive &"
@@ -15,11 +16,12 @@ STUBBORN = "(trap '' TERM HUP; echo up; exec sleep 60) > alive &"
 HOST = """
 import sys, trio
 from tercet.workspace.local import LocalWorkspace
+from tercet.workspace.workspace import Command
 
 async def main():
     workspace = LocalWorkspace(sys.argv[1])
-    await workspace.run(sys.argv[2], 60)
-    await workspace.run(sys.argv[2] + " wait", 60)
+    await workspace.run(Command(sys.argv[2], 60))
+    await workspace.run(Command(sys.argv[2] + " wait", 60))
 
 trio.run(main)
 """
@@ -95,7 +97,7 @@ async def test_a_timeout_kills_the_group_and_keeps_the_output(box, witness, mock
 
 async def test_cancellation_kills_the_group(workspace, witness):
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(workspace.run, f"{STUBBORN} wait", 60)
+        nursery.start_soon(workspace.run, Command(f"{STUBBORN} wait", 60))
         assert await witness.next() == "up"
         nursery.cancel_scope.cancel()
     assert await witness.next() == "gone"
@@ -123,7 +125,7 @@ async def test_a_background_child_outlives_its_call_and_can_go_on_writing(box, w
 
 async def test_background_children_end_when_the_workspace_is_dropped(work, witness):
     workspace = LocalWorkspace(str(work))
-    await workspace.run(STUBBORN, 60)
+    await workspace.run(Command(STUBBORN, 60))
     assert await witness.next() == "up"
     del workspace
     gc.collect()
@@ -132,14 +134,14 @@ async def test_background_children_end_when_the_workspace_is_dropped(work, witne
 
 async def test_only_so_many_calls_keep_background_children(workspace, witness, monkeypatch):
     monkeypatch.setattr(processes, "MAX_BACKGROUND_GROUPS", 1)
-    await workspace.run(STUBBORN, 60)
+    await workspace.run(Command(STUBBORN, 60))
     assert await witness.next() == "up"
-    await workspace.run("sleep 60 &", 60)
+    await workspace.run(Command("sleep 60 &", 60))
     assert await witness.next() == "gone"
 
 
 async def test_a_background_child_that_never_stops_writing_does_not_hang_the_call(workspace):
-    assert (await workspace.run("yes &", 60)).stopped is None
+    assert (await workspace.run(Command("yes &", 60))).stopped is None
 
 
 async def test_endless_output_is_stopped_and_only_its_ends_are_kept(box, monkeypatch):
@@ -151,9 +153,9 @@ async def test_endless_output_is_stopped_and_only_its_ends_are_kept(box, monkeyp
 
 
 async def test_commands_leave_no_descriptor_open(workspace):
-    await workspace.run("true", 60)
+    await workspace.run(Command("true", 60))
     gc.collect()
     before = len(os.listdir("/dev/fd"))
     for _ in range(5):
-        await workspace.run("true", 60)
+        await workspace.run(Command("true", 60))
     assert len(os.listdir("/dev/fd")) <= before

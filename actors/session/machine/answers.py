@@ -95,3 +95,5 @@ def _record_call(change: Change, call: JudgedCall, position: int) -> None:
     elif call.action == "ask":
         request_id = PermissionId.prefix + id.removeprefix(CallId.prefix)
         change.emit(events.PermissionAsked(request_id, id, name, arguments, call.resources, repeats, call.once_only))
+        if call.shown:
+            change.file_changes.append((change.state.seq, id, call.shown))

@@ -21,6 +21,7 @@ from tercet.schema.money import Budget, check_budget
 from tercet.tools.delegation import delegating_tool
 from tercet.tools.function import tool
 from tercet.tools.tool import Tool, ToolSource
+from tercet.workspace.environment import variable_names
 
 _MAX_INSTRUCTION_BYTES = 16 * 1024 * 1024
 _is_name = re.compile(r"\w(?:[\w .:/-]{0,118}\w)?").fullmatch
@@ -75,6 +76,7 @@ class Agent:
         hooks: Objects with `async around_step(request, context, proceed)`, which wraps each request to the model, or
             `async around_call(call, context, proceed)`, which wraps each run of a tool. The first is outermost, and
             each may await `proceed` once.
+        env: The names of secret variables that its commands get, such as `"GH_TOKEN"`. They get no others.
         for_users: Whether a gateway's users may choose it. They may always choose the runtime's first agent.
 
     Raises:
@@ -91,6 +93,7 @@ class Agent:
     output: object = None
     budget: Budget | None = None
     hooks: tuple[object, ...] = field(default=(), converter=read_hooks)
+    env: tuple[str, ...] = field(default=(), converter=variable_names)
     for_users: bool = False
     _typed: TypedOutput | None = field(default=None, init=False, repr=False)
 

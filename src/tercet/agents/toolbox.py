@@ -4,7 +4,8 @@ import copy
 import inspect
 import logging
 import operator
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -17,7 +18,7 @@ from tercet.agents.attempt import Attempt
 from tercet.agents.permissions import RuleFunction, blanket_for, following_links, policy_for
 from tercet.bridge.host import on_host
 from tercet.models.model import Call, ToolSpec
-from tercet.schema.calls import FINAL_ANSWER, JudgedCall, ToolResult
+from tercet.schema.calls import FINAL_ANSWER, FileChange, JudgedCall, ToolResult
 from tercet.schema.errors import EffectUnknown, ToolInterrupted, Unavailable, sole_error
 from tercet.schema.events import TOOL_INTERRUPTED
 from tercet.schema.ids import CallId
@@ -27,14 +28,14 @@ from tercet.tools import output
 from tercet.tools.arguments import coerced, read_arguments
 from tercet.tools.declared import declared_tool
 from tercet.tools.durable import Suspended
-from tercet.tools.failures import explain, leaves_doubt
+from tercet.tools.failures import detail, explain, leaves_doubt
 from tercet.tools.families import is_of_granted_family
 from tercet.tools.output import Output
 from tercet.tools.threads import tool_threads
-from tercet.tools.tool import Scope, Tool, ToolContext, ToolError, ToolSource
+from tercet.tools.tool import Bounded, Scope, Tool, ToolContext, ToolError, ToolSource
 from tercet.user_code import holds, is_cancelled, raise_if_ending, run_abandonable
 from tercet.workspace.policy import ACTIONS, ANYTHING, Action, Policy, Resource
-from tercet.workspace.workspace import Workspace, WorkspaceError
+from tercet.workspace.workspace import Access, Workspace, WorkspaceError
 
 ContextOf: TypeAlias = Callable[[str], Awaitable[ToolContext]]
 """Makes the context of a call, from its id."""
@@ -62,7 +63,7 @@ class Toolbox:
     ) -> None:
         self._permissions, self._typed = agent.permissions, agent._typed
         self._around, self._redactor = around, redactor or Redactor()
-        self.workspace = self._workspace = workspace
+        self.workspace = workspace.under(Access(policy_for(agent.permissions, "read"), agent.env))
         self._own = {each.name: self._entry_for(each) for each in agent.tools if isinstance(each, Tool)}
         self._sources = [each for each in agent.tools if isinstance(each, ToolSource)]
         self._supplied: list[Sequence[Tool]] = [() for _ in self._sources]
@@ -115,11 +116,14 @@ class Toolbox:
             asking = () if entry.action == "allow" else await self._needing_approval(entry, parsed)
             ungranted = _ungranted(asking, granted(name) if tool.always else (), entry.scope.policy) if asking else ()
             kind = (tool.idempotent, tool.sequential, None, tool.durable, tool.on_unknown == "ask", not tool.always)
-            return JudgedCall(name, stored, "ask" if ungranted else "allow", "", ungranted, *kind, id)
+            judged = JudgedCall(name, stored, "ask" if ungranted else "allow", "", ungranted, *kind, id)
+            return evolve(judged, shown=await self._shown(tool, parsed)) if ungranted else judged
         except BaseException as error:
             raise_if_ending(error)
             _logger.debug("a call of %.64s cannot run", name, exc_info=error)
-            return JudgedCall(name, stored, "fail", self._redactor.result(valid_text(explain(error)))[:4000])
+            return JudgedCall(
+                name, stored, "fail", self._redactor.result(valid_text(explain(error, in_full=True)))[:4000]
+            )
 
     async def run(
         self, name: str, arguments: JsonObject, context: ToolContext, *, is_corrected: bool = False
@@ -152,16 +156,24 @@ class Toolbox:
             _logger.debug("%s: its traceback", session_id, exc_info=error, extra={"session_id": session_id})
             result = self._result(explain(error), context, failed=True, unknown=leaves_doubt(error))
             is_chosen = isinstance(sole_error(error), ToolError | WorkspaceError)
-            return evolve(result, is_verdict=attempt.has_started and is_chosen)
+            return evolve(result, is_verdict=attempt.has_started and is_chosen, detail=detail(error, self._redactor))
 
     def _offered(self) -> tuple[ToolSpec, ...]:
         specs = tuple(entry.tool.spec for entry in self._entries.values() if entry.action != "deny")
         return (*specs, self._typed.spec) if self._typed else specs
 
     def _result(self, text: Output, context: ToolContext, *, failed: bool = False, unknown: bool = False) -> ToolResult:
+        if isinstance(text, Bounded):
+            return ToolResult(self._redactor.result(str(text)))
         return output.result(
             text, context.call_id, self._redactor, readable=self.can_read, failed=failed, unknown=unknown
         )
+
+    async def _shown(self, tool: Tool, parsed: object) -> FileChange | None:
+        """Where there is no file that could be changed, the call itself will say why."""
+        with _answering(), suppress(WorkspaceError):
+            return await tool.shown(parsed, self.workspace) if tool.shown else None
+        return None
 
     async def _needing_approval(self, entry: _Entry, parsed: object) -> list[Resource]:
         """Raises `ToolError` if any resource is denied."""
@@ -170,14 +182,13 @@ class Toolbox:
             raise ToolError(f"Permission denied: the rules forbid {tool.name}. Do not try to get around them.")
         if tool.resources is None:
             return [Resource(name=ANYTHING, default="ask")]
-        try:
-            with trio.fail_after(LOOKUP_TIMEOUT_SECONDS):
-                resources = await tool.resources(parsed, self._workspace)
-                policy = await following_links(entry.scope.policy, resources, self._workspace)
-        except (trio.TooSlowError, ToolInterrupted):
-            raise Unavailable("The workspace is unavailable: it does not answer") from None
+        with _answering():
+            resources = await tool.resources(parsed, self.workspace)
+            policy = await following_links(entry.scope.policy, resources, self.workspace)
         decided = [(resource, policy.decide(resource)) for resource in resources]
         for resource, action in decided:
+            if resource.refusal:
+                raise ToolError(f"Permission denied: no {tool.name} for {resource.name!r:.300}: {resource.refusal}.")
             if action == "deny":
                 raise ToolError(
                     f"Permission denied: the rules forbid {tool.name} for {resource.name!r:.300}. "
@@ -221,10 +232,19 @@ class Toolbox:
             action = "deny"
         return _Entry(
             tool,
-            Scope(self._workspace, policy, self._redactor, policy_for(self._permissions, "read")),
+            Scope(self.workspace, policy, self._redactor),
             action,
             blanket if callable(blanket) else None,
         )
+
+
+@contextmanager
+def _answering() -> Iterator[None]:
+    try:
+        with trio.fail_after(LOOKUP_TIMEOUT_SECONDS):
+            yield
+    except (trio.TooSlowError, ToolInterrupted):
+        raise Unavailable("The workspace is unavailable: it does not answer") from None
 
 
 async def _consult(function: RuleFunction, name: str, arguments: JsonObject, context: ToolContext) -> Action:

@@ -9,7 +9,7 @@ from attrs import evolve, frozen
 from tercet.cli.narrator import exact_arguments, show_request, spelled_out
 from tercet.cli.terminal import Style, Writer, one_line
 from tercet.schema.api import Sessions
-from tercet.schema.errors import Conflict, InvalidParams, TercetError
+from tercet.schema.errors import Conflict, InvalidParams
 from tercet.schema.json import Json
 from tercet.schema.values import PermissionRequest, Preview, Wait
 
@@ -23,10 +23,7 @@ class Approval:
 
     @classmethod
     async def of(cls, sessions: Sessions, request: PermissionRequest) -> "Approval":
-        # An older server has no previews.
-        with contextlib.suppress(TercetError):
-            return cls(request, await sessions.preview_permission(request.id))
-        return cls(request, Preview())
+        return cls(request, await sessions.preview_permission(request.id))
 
     @property
     def question(self) -> str:
@@ -45,6 +42,8 @@ class Approval:
             out.line((f"    This replaces the whole file{', which is not shown' * (preview.old is None)}.", "yellow"))
         for line in (preview.diff or "").split("\n") if preview.diff else ():
             out.line((f"    {spelled_out(line)}", _LINE_STYLES.get(line[:1], "dim")))
+        if preview.problem:
+            out.line((f"    This would fail: {one_line(preview.problem, 300)}", "red"))
         if preview.covers:
             exact = (
                 f"every call of {request.tool}" if preview.covers == ("*",) else f"exactly {_listed(preview.covers)}"
@@ -119,9 +118,10 @@ Need: TypeAlias = Approval | Question | UnknownOutcome
 async def first_need(sessions: Sessions, session_id: str, shown: Need | None) -> Need | None:
     """`shown` itself, if that is still the one."""
     for request in await sessions.permission_requests(session_id, limit=1):
-        return (
-            shown if isinstance(shown, Approval) and shown.request == request else await Approval.of(sessions, request)
-        )
+        if isinstance(shown, Approval) and shown.request == request:
+            return shown
+        with contextlib.suppress(Conflict):  # Someone else has just answered it.
+            return await Approval.of(sessions, request)
     for wait in await sessions.waits(session_id):
         if wait.kind == "unknown" or (wait.kind == "signal" and (wait.from_user or wait.request is not None)):
             return UnknownOutcome(wait) if wait.kind == "unknown" else Question(wait)

@@ -1,6 +1,5 @@
 """Reads `tercet.toml`: agents, models, permissions and MCP servers."""
 
-import codecs
 import difflib
 import functools
 import os
@@ -23,6 +22,7 @@ from tercet.agents.rule_checks import check_rules, may_match
 from tercet.models.fallback import Fallback
 from tercet.models.resolver import AssumedKeys, Models, ModelSettings
 from tercet.schema import codec
+from tercet.schema.decoding import NotText, decode
 from tercet.schema.errors import InvalidParams, TercetError
 from tercet.schema.money import Budget
 from tercet.tools.builtin import builtin_tools
@@ -70,6 +70,7 @@ class _AgentTable:
     fallback: tuple[str, ...] = ()
     budget: Budget | None = None
     output: dict[str, Any] | None = None
+    env: tuple[str, ...] = ()
     for_users: bool = False
 
 
@@ -145,15 +146,10 @@ def _read(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise InvalidParams(f"cannot be read ({error.strerror}): check the path given to --config") from None
     if len(data) > MAX_FILE_BYTES:
         raise InvalidParams(f"is larger than {MAX_FILE_BYTES:,} bytes: check the path given to --config")
-    # Windows PowerShell writes UTF-16.
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
     try:
-        text = data.decode(encoding).lstrip("\ufeff")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InvalidParams(f"line {line} is not valid {encoding.upper()}: save the file as UTF-8") from None
-    if "\0" in text:
-        raise InvalidParams("is not UTF-8 text: save the file as UTF-8")
+        text = decode(data)[0].lstrip("\ufeff")
+    except NotText as error:
+        raise InvalidParams(str(error)) from None
     if not text.strip():
         raise InvalidParams("is empty: restore it, or leave out --config")
     text = re.sub(r"\r+\n?", "\n", text)
@@ -268,6 +264,7 @@ def _agent(
             permissions=permissions,
             budget=table.budget,
             output=table.output,
+            env=table.env,
             for_users=table.for_users,
         )
         return agent if table.max_steps is None else attrs.evolve(agent, max_steps=table.max_steps)

@@ -6,6 +6,7 @@ from tercet.cli.access import open_place
 from tercet.cli.options import Options
 from tercet.cli.terminal import Writer, one_line
 from tercet.schema import codec
+from tercet.schema.errors import Conflict
 from tercet.schema.ids import SessionId
 from tercet.schema.values import Restoration
 
@@ -24,9 +25,11 @@ async def revert(options: Options, session_id: str, before: str, files: bool, as
         result = await place.sessions.session(session_id).revert(before=before, files=files)
     if as_json:
         out.json(codec.encode(result))
-        return
-    out.line(f"Reverted {session_id} to before {before}.")
-    show_restoration(out, result)
+    else:
+        out.line(f"Reverted {session_id} to before {before}.")
+        show_restoration(out, result)
+    if result.skipped:
+        raise Conflict("the history is reverted, but what was skipped is not undone: see to that by hand")
 
 
 def show_restoration(out: Writer, result: Restoration) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from tercet.cli.terminal import Writer
 from tercet.schema.attachments import MAX_CHARACTERS, MAX_IMAGE_CHARACTERS, check_file, check_images, media_type_of
+from tercet.schema.decoding import NotText, decode
 from tercet.schema.errors import InvalidParams, LimitExceeded
 from tercet.schema.json import check_text, valid_text
 from tercet.schema.messages import FilePart, ImagePart
@@ -47,9 +48,9 @@ def _read_input(max_bytes: int) -> str:
     if len(content) > max_bytes:
         raise LimitExceeded(f"standard input has more than {max_bytes:,} bytes: send less, or raise --max-prompt-bytes")
     try:
-        return content.decode("utf-8-sig").rstrip("\r\n")
-    except UnicodeDecodeError as error:
-        raise InvalidParams(f"standard input is not UTF-8 text (at byte {error.start:,}): convert it first") from None
+        return decode(content)[0].rstrip("\r\n")
+    except NotText as error:
+        raise InvalidParams(f"standard input: {error}") from None
 
 
 def _input_waits() -> bool:

@@ -113,7 +113,7 @@ class Dialler:
     def _tell_of(self, operation: wire.Operation) -> None:
         match operation:
             case wire.Run(command):
-                self._say(f"shell {command}")
+                self._say(f"shell {command.text}")
             case wire.Restore(change):
                 self._say(f"restore {change.path}")
             case wire.Search(tool, path, pattern):

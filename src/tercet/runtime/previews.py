@@ -4,29 +4,29 @@ import difflib
 import operator
 import re
 from contextlib import suppress
-from functools import partial
 from itertools import takewhile
 
 import trio
 from attrs import evolve
 
+from tercet.actors.session.files import SessionFiles
+from tercet.actors.session.machine.state import SessionState
 from tercet.actors.session.machine.waiting import awaiting_approval
 from tercet.actors.storage import listings, queries
-from tercet.agents.location import Location
 from tercet.runtime.core import Core
+from tercet.schema.calls import ABSENT
 from tercet.schema.errors import TercetError
 from tercet.schema.ids import PermissionId
 from tercet.schema.values import Preview
-from tercet.tools.builtin import builtin_tools
+from tercet.tools.builtin import builtin_tools, loss_to_redaction
 from tercet.tools.families import families_of
-from tercet.workspace.instructions import NESTED
-from tercet.workspace.pages import MAX_LINES
 from tercet.workspace.replace import replace
-from tercet.workspace.workspace import WorkspaceError
+from tercet.workspace.versions import expected_of_edit, expected_of_write
+from tercet.workspace.workspace import Content, WorkspaceError
 
 READ_SECONDS = 5
+MAX_SHOWN_CHARACTERS = 256 * 1024
 MAX_COMPARED_LINES = 2000
-MAX_EDIT_PAGES = 20
 CONTEXT_LINES = 3
 _HUNK = re.compile(r"^@@ -(\d+)(\S*) \+(\d+)(\S*) @@$", re.MULTILINE)
 
@@ -36,64 +36,67 @@ async def preview_permission(core: Core, id: str) -> Preview:
     state = await core.store.scan(queries.state, session_id)
     call, wait = awaiting_approval(state, id)
     part, preview = state.part(call.id), Preview(() if wait.once_only else wait.resources)
-    agent = core.locations.agents.get(name := state.step_agent or state.agent)
+    agent = core.locations.agents.get(state.step_agent or state.agent)
     if agent and not any(tool.name == part.name and tool in builtin_tools for tool in agent.tools):
         return preview
     match part.name, part.arguments:
         case "shell", {"command": str(command)}:
             return evolve(preview, family=families_of(command))
         case "edit", {"path": str(path), "old": str(old), "new": str(new)}:
-            _, text = await _present(core.locations.get(state.directory, state.workspace), name, path, MAX_EDIT_PAGES)
-            # The lines around the edit must not show what `redact` removes, and redacting them could hide the edit.
-            shown = text if text and core.redactor.result(text) == text else None
             preview = evolve(preview, path=path, old=old, new=new)
-            compare = partial(_diff_of_edit, shown, old, new, part.arguments.get("replace_all") is True)
+            preview = await _of_edit(core, state, call.id, preview, part.arguments.get("replace_all") is True)
         case "write", {"path": str(path), "content": str(new)}:
-            exists, text = await _present(core.locations.get(state.directory, state.workspace), name, path, 1)
-            preview = evolve(preview, path=path, replaces=exists, old=text and core.redactor.result(text), new=new)
-            compare = partial(_diff, _lines(preview.old), _lines(new))
-        case _:
-            return preview
-    return evolve(preview, diff=await trio.to_thread.run_sync(compare, abandon_on_cancel=True))
+            preview = await _of_write(core, state, call.id, evolve(preview, path=path, new=new))
+    # An earlier call of the step may yet change the file.
+    return preview if state.calls[0].id == call.id else evolve(preview, problem=None)
 
 
-async def _present(location: Location, agent: str, path: str, max_pages: int) -> tuple[bool, str | None]:
-    """Whether there may be a file, and its text if the agent could read that unasked, in so many pages."""
-    with trio.move_on_after(READ_SECONDS), suppress(TercetError):
+async def _of_edit(core: Core, state: SessionState, call_id: str, preview: Preview, replace_all: bool) -> Preview:
+    old, new, problem = preview.old or "", preview.new or "", None
+    file, text = await _present(core, state, preview.path or "")
+    if file is not None:
+        expected = expected_of_edit(await SessionFiles(core.store, state, call_id).versions(file.path))
+        problem = "there is no such file" if file.version == ABSENT else expected.objection(file.version)
+
+    def compare() -> Preview:
         try:
-            text = await _read(location, path, max_pages)
+            edited = None if text is None else replace(text, old, new, replace_all)[0]
         except WorkspaceError as error:
-            return "No such file" not in str(error), None
-        bound = location.agent(agent)
-        if bound and (await bound.toolbox.judge("read", {"path": path}, lambda _: ())).action == "allow":
-            return True, text
-    return True, None
+            return evolve(preview, diff=_bare_diff(old, new), problem=problem or str(error))
+        # The lines around the edit must not show what `redact` removes, and redacting them could hide the edit.
+        is_shown = text is not None and core.redactor.result(text) == text
+        diff = is_shown and _diff_of_middle(_lines(text), _lines(edited))
+        return evolve(preview, diff=diff or _bare_diff(old, new), problem=problem)
+
+    return await trio.to_thread.run_sync(compare, abandon_on_cancel=True)
 
 
-async def _read(location: Location, path: str, max_pages: int) -> str | None:
-    """A file's text without the line numbers, or `None` if the pages do not hold all of it."""
-    lines: list[str] = []
-    for _ in range(max_pages):
-        page = await location.files.read(path, len(lines) + 1, MAX_LINES)
-        if not isinstance(page, str):
-            return None
-        numbered = [] if page.startswith("[Empty.]") else page.partition(NESTED)[0].split("\n")
-        if has_more := bool(numbered) and numbered[-1].startswith("[More follows"):
-            numbered.pop()
-        if not all(re.match(r"\d+\t", line) and " [line cut: " not in line for line in numbered):
-            return None
-        lines += [line.partition("\t")[2] + "\n" for line in numbered]
-        if not has_more:
-            return "".join(lines)
-    return None
+async def _of_write(core: Core, state: SessionState, call_id: str, preview: Preview) -> Preview:
+    file, text = await _present(core, state, preview.path or "")
+    problem, exists = None, file is None or file.version != ABSENT
+    if file is not None:
+        expected = expected_of_write(await SessionFiles(core.store, state, call_id).versions(file.path))
+        problem = expected.objection(file.version)
+        if exists and core.redactor.function is not None:
+            problem = problem or loss_to_redaction(file.text, preview.new or "", core.redactor)
+    old = None if text is None or len(text) > MAX_SHOWN_CHARACTERS else core.redactor.result(text)
+    diff = await trio.to_thread.run_sync(_diff, _lines(old), _lines(preview.new), abandon_on_cancel=True)
+    return evolve(preview, replaces=exists, old=old, diff=diff, problem=problem)
 
 
-def _diff_of_edit(text: str | None, old: str, new: str, replace_all: bool) -> str:
-    """With the file's line numbers and the lines around it or, where those are not known, with neither."""
-    if text is not None:
-        with suppress(WorkspaceError):
-            if diff := _diff_of_middle(_lines(text), _lines(replace(text, old, new, replace_all)[0])):
-                return diff
+async def _present(core: Core, state: SessionState, path: str) -> tuple[Content | None, str | None]:
+    """The file if it can be reached, and its text if the agent could read that unasked."""
+    location = core.locations.get(state.directory, state.workspace)
+    with trio.move_on_after(READ_SECONDS), suppress(TercetError, WorkspaceError):
+        file = await location.files.content(path, with_text=True)
+        bound = location.agent(state.step_agent or state.agent)
+        may_read = bound and (await bound.toolbox.judge("read", {"path": path}, lambda _: ())).action == "allow"
+        return file, file.text if may_read else None
+    return None, None
+
+
+def _bare_diff(old: str, new: str) -> str:
+    """For an edit whose place in the file is not known."""
     return _HUNK.sub("@@", _diff(_lines(old), _lines(new))).removeprefix("@@\n")
 
 

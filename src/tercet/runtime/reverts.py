@@ -54,31 +54,49 @@ async def _check_reach(core: Core, head: Head, workspace: Workspace) -> None:
 
 
 async def _restore(core: Core, head: Head, seqs: range, workspace: Workspace) -> Restoration:
-    session_id = head.id
-    changes = await core.store.scan(file_changes.between, session_id, seqs)
+    """What an earlier revert took back is not reported again. Its files are tried, since it may have left them."""
+    changes = await core.store.scan(file_changes.between, head.id, seqs)
     if changes:
         await _check_reach(core, head, workspace)
+    standing = await core.store.scan(_standing, head.id, seqs)
     by_path = defaultdict[str, list[tuple[int, FileChange]]](list)
     for seq, _, change in changes:
         by_path[change.path].append((seq, change))
     restored, skipped = [], []
-    for path, [(seq, first), *later] in by_path.items():
+    for path, history in by_path.items():
+        is_news = any(seq in stretch for seq, _ in history for stretch in standing)
         try:
-            known = _own_digests([first, *(change for _, change in later)])
-            content = await core.store.scan(file_changes.content, session_id, seq)
-            if (now := await core.store.head(session_id)).at_work or now.message_seq != head.message_seq:
-                raise Conflict(f"{session_id} got new work while its files were put back: revert it again at rest")
-            await workspace.restore(evolve(first, content=content), known)
-            restored.append(path)
+            if await _put_back(core, head, history, workspace) or is_news:
+                restored.append(path)
         except WorkspaceError as error:
-            skipped.append(Skipped(str(error).removeprefix(f"{path}: "), path))
-        except EffectUnknown:
-            raise Unavailable("the workspace went away while files were put back: revert it again") from None
-    calls = await core.store.scan(cuts.started_calls, session_id, seqs)
-    lasting = list(_lasting(calls, {call_id for _, call_id, _ in changes}))
+            skipped += [Skipped(str(error).removeprefix(f"{path}: "), path)] * is_news
+    calls = [call for stretch in standing for call in await core.store.scan(cuts.started_calls, head.id, stretch)]
+    lasting = list(_lasting(calls, {call_id for _, call_id, change in changes if change.by is None}))
     if len(lasting) > MAX_LISTED_CALLS:
         lasting[MAX_LISTED_CALLS:] = [Skipped(f"nor can {len(lasting) - MAX_LISTED_CALLS:,} more calls be undone")]
     return Restoration(tuple(restored), (*skipped, *lasting))
+
+
+def _standing(sql: Sql, session_id: str, seqs: range) -> list[range]:
+    """The stretches of `seqs` that no earlier revert has taken back, oldest first."""
+    statement = "SELECT seq FROM event WHERE session_id = ? AND seq > ? AND seq < ? AND type = ? ORDER BY seq DESC"
+    stretches, end = [], seqs.stop
+    for (seq,) in list(sql.execute(statement, (session_id, seqs.start, seqs.stop, events.Reverted.tag))):
+        if seq < end:
+            stretches.append(range(seq, end))
+            end = queries.event_data(sql, session_id, seq, events.Reverted).from_seq
+    return [range(seqs.start, end), *reversed(stretches)]
+
+
+async def _put_back(core: Core, head: Head, history: Sequence[tuple[int, FileChange]], workspace: Workspace) -> bool:
+    (seq, first), known = history[0], _own_digests([change for _, change in history])
+    content = await core.store.scan(file_changes.content, head.id, seq, first.path)
+    if (now := await core.store.head(head.id)).at_work or now.message_seq != head.message_seq:
+        raise Conflict(f"{head.id} got new work while its files were put back: revert it again at rest")
+    try:
+        return await workspace.restore(evolve(first, content=content), known)
+    except EffectUnknown:
+        raise Unavailable("the workspace went away while files were put back: revert it again") from None
 
 
 def _own_digests(changes: Sequence[FileChange]) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from attrs import evolve
 
+from tercet.schema.decoding import NotText, decode
 from tercet.schema.errors import InvalidParams, LimitExceeded
 from tercet.schema.json import check_text
 from tercet.schema.messages import Attachment, FilePart, ImagePart
@@ -51,11 +52,10 @@ def text_in(file: FilePart) -> str:
 
 def check_images(images: Sequence[ImagePart]) -> tuple[ImagePart, ...]:
     _check_list(images, "images", MAX_IMAGES)
-    for index, image in enumerate(images):
-        check_image(image, f"images[{index}]")
+    checked = tuple(check_image(image, f"images[{index}]") for index, image in enumerate(images))
     if sum(len(image.data) for image in images) > MAX_ALL_IMAGE_CHARACTERS:
         raise LimitExceeded(f"images take more than {MAX_ALL_IMAGE_CHARACTERS:,} bytes in base64 together")
-    return tuple(images)
+    return checked
 
 
 def check_files(files: Sequence[FilePart], images: Sequence[ImagePart] = ()) -> tuple[FilePart, ...]:
@@ -71,19 +71,21 @@ def check_files(files: Sequence[FilePart], images: Sequence[ImagePart] = ()) -> 
 
 
 def check_image(image: ImagePart, field: str) -> ImagePart:
+    """Returns it with the type of its content, since browsers and people go by a file's name."""
     if not isinstance(image, ImagePart):
         raise InvalidParams(f"{field} must be an ImagePart, not {type(image).__name__}")
     if not isinstance(image.media_type, str) or image.media_type not in _IMAGE_SIGNATURES:
         known = ", ".join(_IMAGE_SIGNATURES)
         raise InvalidParams(f"{field}.media_type must be one of {known}, not {image.media_type!r:.60}")
     content = _decoded(image.data, f"{field}.data", MAX_IMAGE_CHARACTERS)
-    if not re.match(_IMAGE_SIGNATURES[image.media_type], content, re.DOTALL):
-        raise InvalidParams(f"{field}.data is not a whole {image.media_type} image")
-    return image
+    for kind, signature in _IMAGE_SIGNATURES.items():
+        if re.match(signature, content, re.DOTALL):
+            return evolve(image, media_type=kind)
+    raise InvalidParams(f"{field}.data is not a whole {image.media_type} image")
 
 
 def check_file(file: FilePart, field: str) -> FilePart:
-    """Returns it with its media type in the plain spelling."""
+    """Returns it with its media type in the plain spelling, and a text in UTF-8."""
     if not isinstance(file, FilePart):
         raise InvalidParams(f"{field} must be a FilePart, not {type(file).__name__}")
     if name := check_text(file.name, f"{field}.name", MAX_FILE_NAME_BYTES):
@@ -96,12 +98,14 @@ def check_file(file: FilePart, field: str) -> FilePart:
         raise InvalidParams(f"{field} is empty")
     if kind == PDF and b"%PDF-" not in content[:1024]:
         raise InvalidParams(f"{field} is not a PDF")
+    if kind == PDF:
+        return evolve(file, media_type=kind)
     try:
-        if kind != PDF and "\0" in content.decode():
-            raise ValueError
-    except ValueError:
-        raise InvalidParams(f"{field} is not UTF-8 text: save it as UTF-8") from None
-    return evolve(file, media_type=kind)
+        text, form = decode(content)
+    except NotText as error:
+        raise InvalidParams(f"{field}: {error}") from None
+    data = file.data if form.encoding == "utf_8" else base64.b64encode((text or " ").encode()).decode()
+    return evolve(file, media_type=kind, data=data)
 
 
 def _check_list(items: object, field: str, most: int) -> None:

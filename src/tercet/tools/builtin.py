@@ -2,28 +2,32 @@
 
 import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 from msgspec import Meta
 
-from tercet.schema.errors import EffectUnknown
+from tercet.schema.calls import ABSENT, FileChange
+from tercet.schema.errors import EffectUnknown, TercetError
+from tercet.schema.json import valid_text
+from tercet.schema.redaction import Redactor
 from tercet.tools.commands import command_resources
 from tercet.tools.output import STORED_PREFIX, Output
 from tercet.tools.parameters import Parameters
 from tercet.tools.terminal import as_shown
-from tercet.tools.tool import Scope, Tool, ToolContext, ToolError
-from tercet.workspace.instructions import NESTED
+from tercet.tools.tool import Bounded, Scope, Tool, ToolContext, ToolError
 from tercet.workspace.pages import LINE_CHARACTERS, MAX_LINES, page
 from tercet.workspace.policy import Action, Resource, path_resource, relative_to
 from tercet.workspace.threads import Threads
-from tercet.workspace.undo import seen_version
-from tercet.workspace.workspace import Workspace
+from tercet.workspace.versions import Expected, expected_of_edit, expected_of_write
+from tercet.workspace.workspace import Command, Workspace, WorkspaceError
 
 SHELL_TIMEOUT_SECONDS = 120
 MAX_SHELL_TIMEOUT_SECONDS = 3600
 MAX_COMMAND_BYTES = 100_000
 MAX_PATH_CHARACTERS = 4096
 FILE_TIMEOUT_SECONDS = 60
+MAX_CONTEXT_LINES = 20
 
 # No `max_length`: a server that turns schemas into grammars spells it out as that many repetitions.
 _Text = Annotated[str, Meta(min_length=1)]
@@ -51,7 +55,9 @@ async def read(
     """
     if not path.startswith(STORED_PREFIX):
         found = await scope.workspace.read(path, offset, limit, column, context._keep)
-        return scope.redactor.page(await _with_new_notes(found, scope, context)) if isinstance(found, str) else [found]
+        if not isinstance(found, str):
+            return [found]
+        return await _with_instructions(scope.redactor.page(found), path, scope, context)
     stored = await context._stored_output(path.removeprefix(STORED_PREFIX))
     if stored is None:
         raise ToolError(f"This session has no stored output at {path}.")
@@ -59,17 +65,19 @@ async def read(
 
 
 async def write(scope: Scope, context: ToolContext, path: _Text, content: str) -> str:
-    """Create a file, with any missing directories, or replace all of its content. To change a part, use edit.
+    """Create a file, with any missing directories, or replace one that you have read. To change a part, use edit.
 
     Args:
         path: Absolute, or relative to the working directory.
         content: The whole text of the file.
     """
-    versions = context._files.versions if context._files else context._versions
-    earlier = await versions((await scope.workspace.resolve(path)).real) if versions else ()
-    return await _with_new_notes(
-        await scope.workspace.write(path, content, context._keep, seen_version(earlier)), scope, context
-    )
+    if scope.redactor.function is not None:
+        file = await scope.workspace.content(path, with_text=True)
+        if file.version != ABSENT and (problem := loss_to_redaction(file.text, content, scope.redactor)):
+            raise ToolError(f"{path} was not written: {problem}")
+    expected = await _expected(expected_of_write, path, scope, context)
+    done = await scope.workspace.write(path, content, expected, context._keep)
+    return await _with_instructions(done, path, scope, context)
 
 
 async def edit(scope: Scope, context: ToolContext, path: _Text, old: _Text, new: str, replace_all: bool = False) -> str:
@@ -81,7 +89,9 @@ async def edit(scope: Scope, context: ToolContext, path: _Text, old: _Text, new:
         new: The text to put in its place.
         replace_all: Replace every occurrence, however many there are.
     """
-    return await _with_new_notes(await scope.workspace.edit(path, old, new, replace_all, context._keep), scope, context)
+    expected = await _expected(expected_of_edit, path, scope, context)
+    done = await scope.workspace.edit(path, old, new, replace_all, expected, context._keep)
+    return await _with_instructions(done, path, scope, context)
 
 
 async def glob(scope: Scope, pattern: _Text) -> str:
@@ -93,7 +103,13 @@ async def glob(scope: Scope, pattern: _Text) -> str:
     return await scope.workspace.glob(*_split_glob(pattern), scope.policy)
 
 
-async def grep(scope: Scope, pattern: _Text, path: str = ".") -> str:
+async def grep(
+    scope: Scope,
+    pattern: _Text,
+    path: str = ".",
+    include: str = "*",
+    context: Annotated[int, Meta(ge=0, le=MAX_CONTEXT_LINES)] = 0,
+) -> str:
     """Search text files, and show each matching line as `path:number:text`.
 
     It skips what git ignores, links to directories, node_modules and virtual environments, unless `path` names them.
@@ -101,8 +117,10 @@ async def grep(scope: Scope, pattern: _Text, path: str = ".") -> str:
     Args:
         pattern: A Python regular expression, tried on each line. Start it with `(?i)` to ignore case.
         path: The file or directory to search.
+        include: Search only the files below `path` that match this glob pattern, such as `*.{ts,tsx}` or `src/**`.
+        context: How many lines to show before and after each match, as `path-number-text`.
     """
-    return await scope.workspace.grep(path, pattern, scope.policy)
+    return await scope.workspace.grep(path, pattern, scope.policy, _bounded(include) or "*", context)
 
 
 async def shell(
@@ -117,7 +135,8 @@ async def shell(
         command: The command line. What it starts with `&` keeps running, but its later output is discarded.
         timeout: Seconds after which the command is killed.
     """
-    result = await scope.workspace.run(command, timeout, context.progress)
+    watched = await context._files.edited() if context._files else ()
+    result = await scope.workspace.run(Command(command, timeout, watched), context.progress, context._keep)
     shown = await _threads.run(lambda: as_shown(result.output))
     output = shown if shown.endswith("\n") or not shown else f"{shown}\n"
     if result.stopped == "timeout":
@@ -129,19 +148,41 @@ async def shell(
     return f"{output}[Exit status {result.status}.]" if result.status else shown
 
 
-async def _with_new_notes(result: str, scope: Scope, context: ToolContext) -> str:
+def loss_to_redaction(text: str | None, content: str, redactor: Redactor) -> str | None:
+    """Why `content` must not replace a file's `text`: the model has seen a marker in place of some of it."""
+    if text is None:
+        return "parts of it may be hidden from you, and it is too large or not text, so that cannot be checked."
+    hidden = set(text.splitlines()) - set(redactor.result(text).splitlines())
+    if hidden - set(content.splitlines()):
+        return "parts of it are hidden from you by redaction, and this would destroy them. Use edit on the other parts."
+    return None
+
+
+async def _expected(
+    rule: Callable[[Sequence[FileChange]], Expected], path: str, scope: Scope, context: ToolContext
+) -> Expected:
+    if context._files is None:
+        return Expected()
+    return rule(await context._files.versions(valid_text((await scope.workspace.resolve(path)).real)))
+
+
+async def _with_instructions(result: str, path: str, scope: Scope, context: ToolContext) -> str:
     """A folder's instructions come once, and again when they have changed or left the model's sight."""
-    text, *notes = result.split(NESTED)
-    for note in notes:
-        if not (context._has_shown and context._has_shown(NESTED + note)):
-            found = await scope.workspace.resolve(note.partition(":]\n")[0])
-            text += (NESTED + note) * (scope.reading.decide(path_resource(found, "allow")) != "deny")
-    return text
+    notes = ""
+    # The call has had its effect, which must be reported even if the workspace has gone since.
+    with suppress(WorkspaceError, TercetError):
+        for file in await scope.workspace.instructions(below=path):
+            note = valid_text(f"\n\n[Instructions for this folder, from {file.path}:]\n{file.text.strip()}")
+            if not (context._has_shown and context._has_shown(scope.redactor.result(note))):
+                notes += note
+    return Bounded(result + notes) if notes else result
 
 
-async def _at_path(workspace: Workspace, path: str, inside: Action) -> list[Resource]:
+async def _at_path(workspace: Workspace, path: str, inside: Action, *, changes: bool = False) -> list[Resource]:
     found = await workspace.resolve(_bounded(path))
-    return [path_resource(found, "ask" if relative_to(found.real, found.directory) is None else inside)]
+    return [
+        path_resource(found, "ask" if relative_to(found.real, found.directory) is None else inside, changes=changes)
+    ]
 
 
 async def _read_resources(arguments: dict[str, Any], workspace: Workspace) -> list[Resource]:
@@ -150,7 +191,12 @@ async def _read_resources(arguments: dict[str, Any], workspace: Workspace) -> li
 
 
 async def _write_resources(arguments: dict[str, Any], workspace: Workspace) -> list[Resource]:
-    return await _at_path(workspace, arguments["path"], "ask")
+    return await _at_path(workspace, arguments["path"], "ask", changes=True)
+
+
+async def _version_shown(arguments: dict[str, Any], workspace: Workspace) -> FileChange:
+    file = await workspace.content(arguments["path"], with_text=False)
+    return FileChange(valid_text(file.path), file.version, file.version, by="request")
 
 
 async def _glob_resources(arguments: dict[str, Any], workspace: Workspace) -> list[Resource]:
@@ -212,6 +258,7 @@ def _builtin(
         sequential=not idempotent,
         timeout=timeout,
         limited_by=limited_by,
+        shown=_version_shown if resources is _write_resources else None,
         is_builtin=True,
     )
 
@@ -220,12 +267,12 @@ builtin_tools: tuple[Tool, ...] = (
     _builtin(read, _read_resources, idempotent=True),
     _builtin(write, _write_resources),
     _builtin(edit, _write_resources),
-    _builtin(glob, _glob_resources, idempotent=True),
+    _builtin(glob, _glob_resources, idempotent=True, limited_by="read"),
     _builtin(grep, _grep_resources, idempotent=True, limited_by="read"),
     _builtin(shell, _shell_resources, timeout=MAX_SHELL_TIMEOUT_SECONDS + FILE_TIMEOUT_SECONDS),
 )
 """The tools of a coding agent: `read`, `write`, `edit`, `glob`, `grep` and `shell`, for `Agent(tools=...)`.
 
 They work in the session's directory, with the rights of the process. By default, reading and searching inside that
-directory is allowed, except `.env` files, and everything else asks for approval.
+directory is allowed, except credentials, and everything else asks for approval.
 """

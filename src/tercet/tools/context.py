@@ -1,7 +1,7 @@
 """What a tool is given: who it runs for, its key, and the means to wait."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from attrs import field, frozen
 
@@ -15,6 +15,14 @@ from tercet.tools.durable import Durable, key_suffix
 
 if TYPE_CHECKING:
     from tercet.agents.agent import Agent
+
+
+class FileRecord(Protocol):
+    """What a session has read and changed."""
+
+    async def versions(self, path: str) -> Sequence[FileChange]: ...
+
+    async def edited(self) -> tuple[str, ...]: ...
 
 
 async def _nothing_stored(call_id: str) -> str | None:
@@ -59,10 +67,7 @@ class ToolContext(HostContext[Deps]):
     )
     _durable: Durable | None = field(default=None, repr=False, eq=False, alias="_durable")
     _show: Callable[[str], None] | None = field(default=None, repr=False, eq=False, alias="_show")
-    _files: Any = field(default=None, repr=False, eq=False, alias="_files")
-    _versions: Callable[[str], Awaitable[Sequence[FileChange]]] | None = field(
-        default=None, repr=False, eq=False, alias="_versions"
-    )
+    _files: FileRecord | None = field(default=None, repr=False, eq=False, alias="_files")
     _has_shown: Callable[[str], bool] | None = field(default=None, repr=False, eq=False, alias="_has_shown")
     _keep: Callable[[FileChange], None] | None = field(default=None, repr=False, eq=False, alias="_keep")
 

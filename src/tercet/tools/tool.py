@@ -10,6 +10,7 @@ import trio
 from attrs import frozen
 
 from tercet.models.model import ToolSpec
+from tercet.schema.calls import FileChange
 from tercet.schema.errors import InvalidParams
 from tercet.schema.json import JsonObject
 from tercet.schema.redaction import Redactor
@@ -33,8 +34,10 @@ class Scope:
     workspace: Workspace
     policy: Policy
     redactor: Redactor
-    reading: Policy
-    """The rules of `read`."""
+
+
+class Bounded(str):
+    """An output that keeps to limits of its own, and is not cut."""
 
 
 def _as_given(arguments: JsonObject) -> JsonObject:
@@ -63,6 +66,8 @@ class Tool:
     """Holds where no rule matches, for a tool without `resources`."""
     resources: Callable[[Any, Workspace], Awaitable[Sequence[Resource]]] | None = None
     """Takes what `parse` returned, and gives what the call would touch."""
+    shown: Callable[[Any, Workspace], Awaitable[FileChange]] | None = None
+    """Takes the same, and gives the version of the file that an approval would be for."""
     limited_by: str | None = None
     """A tool whose rules bind this one too."""
     is_builtin: bool = False

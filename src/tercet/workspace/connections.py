@@ -10,12 +10,12 @@ from tercet.schema import codec
 from tercet.schema.attachments import MAX_CHARACTERS
 from tercet.schema.errors import InvalidParams, ToolInterrupted, Unavailable
 from tercet.workspace import wire
-from tercet.workspace.workspace import WorkspaceError
+from tercet.workspace.workspace import Access, WorkspaceError
 
 PROBE_SECONDS = 3
 CANCEL_SECONDS = 2
 MAX_TEXT_CHARACTERS = 4 * 2**20
-MAX_OUTPUT_CHARACTERS = 32 * 2**20
+MAX_OUTPUT_CHARACTERS = 44 * 2**20
 MAX_HELD_CHARACTERS = 48 * 2**20
 """Of all unfinished answers on a connection. A workspace sends one long answer at a time."""
 MAX_PIECES = 4096
@@ -42,23 +42,24 @@ class WorkspaceConnection:
     """One connection of a workspace. A call is sent on one connection, once."""
 
     def __init__(self, hello: wire.Hello, outlet: Outlet) -> None:
-        self.instance, self._version, self.outlet = hello.instance, hello.version, outlet
+        self.instance, self.outlet = hello.instance, outlet
         self.is_open = True
         self._ids = itertools.count(1)
         self._pending: dict[int, _Pending] = {}
         self._held_characters = 0
         self._heard = trio.Event()
 
-    async def call(self, directory: str, operation: wire.Operation) -> tuple[list[wire.Piece], wire.Done]:
+    async def call(
+        self, directory: str, operation: wire.Operation, access: Access
+    ) -> tuple[list[wire.Piece], wire.Done]:
         """Cancelling it cancels the operation, and waits a moment for a command to have ended."""
-        if not wire.is_known_in(self._version, operation):
-            raise WorkspaceError(f"The workspace runs an older Tercet, which cannot {operation.type} in this way.")
         if len(self._pending) >= wire.MAX_CALLS:
             raise Unavailable(f"The workspace is unavailable: it is busy with {wire.MAX_CALLS:,} calls")
         id, is_command = next(self._ids), isinstance(operation, wire.Run)
-        self._send(wire.Call(id, directory, operation))
+        self._send(wire.Call(id, directory, operation, access))
         most = MAX_CHARACTERS if isinstance(operation, wire.Read) else MAX_TEXT_CHARACTERS
-        pending = self._pending[id] = _Pending(MAX_OUTPUT_CHARACTERS if is_command else most)
+        is_long = is_command or isinstance(operation, wire.Inspect)
+        pending = self._pending[id] = _Pending(MAX_OUTPUT_CHARACTERS if is_long else most)
         try:
             await pending.ended.wait()
         except trio.Cancelled:
@@ -112,6 +113,8 @@ class WorkspaceConnection:
 
     def _keep(self, pending: _Pending, piece: wire.Piece) -> None:
         size = len(piece.text) + len(piece.path or "")
+        if change := piece.change:
+            size += len(change.path) + len(change.before) + len(change.after) + len(change.content or "")
         pending.pieces.append(piece)
         pending.characters += size
         self._held_characters += size

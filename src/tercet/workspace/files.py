@@ -14,30 +14,23 @@ import stat
 import threading
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import trio
 
 from tercet.schema import attachments
-from tercet.schema.calls import FileChange
+from tercet.schema.calls import ABSENT, GLIMPSED, FileChange
+from tercet.schema.decoding import Form, NotText, decode
 from tercet.schema.json import valid_text
 from tercet.schema.messages import Attachment
 from tercet.workspace import undo
 from tercet.workspace.pages import LONE_LINE_CHARACTERS, MAX_LINES, page
 from tercet.workspace.replace import replace, with_line_end
 from tercet.workspace.syncing import sync_directories_above, sync_directory
-from tercet.workspace.text import (
-    SNIFF_BYTES,
-    NotText,
-    check_regular,
-    encoding_of,
-    open_regular,
-    open_text,
-    pieces,
-)
-from tercet.workspace.workspace import WorkspaceError
+from tercet.workspace.text import MAX_BYTES, open_regular, open_text, pieces, start_of
+from tercet.workspace.versions import Expected, digest, snapshot
+from tercet.workspace.workspace import Content, WorkspaceError
 
-MAX_EDIT_BYTES = 16 * 1024 * 1024
 MAX_COMPARED_NAMES = 5000
 MAX_DIRECTORY_ENTRIES = 100_000
 
@@ -45,87 +38,95 @@ MAX_DIRECTORY_ENTRIES = 100_000
 _LOCKS = tuple(threading.Lock() for _ in range(64))
 
 
-def read(
-    real: str, shown: str, offset: int, limit: int, column: int, beside: str
-) -> tuple[str | Attachment, FileChange | None]:
-    """With a text comes the version that was read, as a change that changes nothing."""
-    if os.path.isdir(real):
-        with os.scandir(real) as entries:
-            listed = itertools.islice(entries, MAX_DIRECTORY_ENTRIES + 1)
-            # The entry's own `is_dir` raises for a link that loops.
-            names = [each.name + "/" * os.path.isdir(each) for each in listed]
-        if len(names) > MAX_DIRECTORY_ENTRIES:
-            raise WorkspaceError(f"{shown} has more than {MAX_DIRECTORY_ENTRIES:,} entries: use glob.")
-        return page(sorted(names), offset, limit, beside=beside), None
+def listing(real: str, shown: str, offset: int, limit: int, is_listed: Callable[[str], bool]) -> str:
+    with os.scandir(real) as entries:
+        found = list(itertools.islice(entries, MAX_DIRECTORY_ENTRIES + 1))
+    if len(found) > MAX_DIRECTORY_ENTRIES:
+        raise WorkspaceError(f"{shown} has more than {MAX_DIRECTORY_ENTRIES:,} entries: use glob.")
+    # The entry's own `is_dir` raises for a link that loops.
+    return page(sorted(each.name + "/" * os.path.isdir(each) for each in found if is_listed(each.path)), offset, limit)
+
+
+def read(real: str, shown: str, offset: int, limit: int, column: int) -> tuple[str | Attachment, FileChange]:
+    """With it comes the version that was read, as a change that changes nothing."""
+    version, _ = snapshot(real)
     if found := _attachment(real, shown):
-        return found, None
-    version = undo.digest(_content_of(real))
+        return found, FileChange(real, version, version)
     with open_text(real) as file:
-        text = page(_lines(file, column), offset, limit, column, beside)
-    if "\ufffd" in text:
-        text = f"{text}\n[\ufffd may stand for bytes that are not valid {file.encoding}. An edit cannot match them.]"
+        text = page(_lines(file, column), offset, limit, column)
     is_glimpse = offset > 1 or column > 1 or (limit < MAX_LINES and "[More follows" in text[-200:])
-    return text, FileChange(real, undo.GLIMPSED if is_glimpse else version, version)
+    return text, FileChange(real, GLIMPSED if is_glimpse else version, version)
 
 
-def write(real: str, shown: str, content: str, seen: str | None) -> tuple[str, FileChange]:
+def content_of(real: str, with_text: bool) -> Content:
+    version, data = snapshot(real)
+    with contextlib.suppress(NotText):
+        if with_text and data is not None:
+            return Content(real, version, decode(data)[0])
+    return Content(real, version)
+
+
+def write(real: str, shown: str, content: str, expected: Expected) -> tuple[str, list[FileChange]]:
     """A text file that is replaced keeps its encoding, and its CRLF line ends if the content has only LF."""
     if shown.endswith("/"):
         raise WorkspaceError(f"{shown} names a directory: give the path of a file.")
     with _lock_for(real):
-        try:
-            before = os.stat(real)
-        except FileNotFoundError:
-            os.makedirs(os.path.dirname(real), exist_ok=True)
-            _install(real, content.encode(), None)
-            sync_directories_above(os.path.dirname(real))
-            return f"Created {shown}.", undo.change_of(real, None, content.encode())
-        check_regular(before)
-        earlier = _content_of(real)
-        if seen not in (None, undo.digest(earlier)) and earlier != content.encode():
-            raise WorkspaceError(
-                f"{shown} was not written: someone else, or a command, has changed it since you last saw it, "
-                "and this would discard that. Read it again, from its start."
-            )
-        mark, encoding, has_crlf = _style_of(real)
+        status = _status(real)
+        version, earlier = snapshot(real)
+        form, has_crlf = _style_of(real) if status else (Form(), False)
         if has_crlf and "\r" not in content:
             content = with_line_end(content, "\r\n")
-        _install(real, data := mark + (content.removeprefix("\ufeff") if mark else content).encode(encoding), before)
-    note = ", keeping its CRLF line ends" if has_crlf and "\r\n" in content else ""
-    return f"Replaced {shown}{note}.{_of_links(before)}", undo.change_of(real, earlier, data)
-
-
-def edit(real: str, shown: str, old: str, new: str, replace_all: bool) -> tuple[str, FileChange]:
-    with _lock_for(real):
-        with open_regular(real) as file:
-            before = os.fstat(file.fileno())
-            earlier = file.read(MAX_EDIT_BYTES + 1)
         try:
+            data = _encoded(content, form)
+            if data != earlier and (objection := expected.objection(version)):
+                raise WorkspaceError(objection)
+        except WorkspaceError as error:
+            raise WorkspaceError(f"{shown} was not written: {error}") from None
+        _install(real, data, status)
+        after = digest(data) if len(data) <= MAX_BYTES else snapshot(real)[0]
+    change = undo.change_of(real, version, earlier, after)
+    if status is None:
+        return f"Created {shown}.", [change]
+    note = ", keeping its CRLF line ends" if has_crlf and "\r\n" in content else ""
+    # The model knows the whole of what it has written, as if it had read it.
+    return f"Replaced {shown}{note}.{_of_links(status)}", [change, FileChange(real, after, after)]
+
+
+def edit(
+    real: str, shown: str, old: str, new: str, replace_all: bool, expected: Expected
+) -> tuple[str, list[FileChange]]:
+    with _lock_for(real):
+        status = os.stat(real)
+        version, earlier = snapshot(real)
+        try:
+            if objection := expected.objection(version):
+                raise WorkspaceError(objection)
             data, count = _edited(earlier, old, new, replace_all)
         except WorkspaceError as error:
             raise WorkspaceError(f"{shown} is unchanged: {error}") from None
-        _install(real, data, before)
-    text = f"Edited {shown}: {count:,} replacement{'s' * (count != 1)}.{_of_links(before)}"
-    return text, undo.change_of(real, earlier, data)
+        _install(real, data, status)
+    text = f"Edited {shown}: {count:,} replacement{'s' * (count != 1)}.{_of_links(status)}"
+    return text, [undo.change_of(real, version, earlier, digest(data))]
 
 
-def restore(real: str, wanted: FileChange, known: Collection[str]) -> None:
-    """Makes a file as it was before `wanted`, if its digest is one of those `known`."""
+def restore(real: str, wanted: FileChange, known: Collection[str]) -> bool:
+    """Makes a file as it was before `wanted`, if its version is one of those `known`. Says whether it had to."""
     with _lock_for(real):
         if os.path.realpath(real) != real:
             raise WorkspaceError("a link has taken its place")
-        status = os.stat(real) if os.path.exists(real) else None
-        if (found := undo.digest(_content_of(real) if status else None)) == wanted.before:
-            return
-        if found not in known or status is None:
+        status = _status(real)
+        if (found := snapshot(real)[0]) == wanted.before:
+            return False
+        if found not in known:
             raise WorkspaceError("someone else has changed it since" if status else "someone else has deleted it")
-        if wanted.before == undo.ABSENT:
+        if wanted.before == ABSENT:
             os.unlink(real)
             sync_directory(os.path.dirname(real))
-        elif wanted.content is None or undo.digest(content := undo.unpack(wanted.content)) != wanted.before:
+        elif wanted.content is None or digest(content := undo.unpack(wanted.content)) != wanted.before:
             raise WorkspaceError("its earlier content was not kept")
         else:
             _install(real, content, status)
+        return True
 
 
 def near_names(real: str) -> list[str]:
@@ -173,39 +174,41 @@ def _of_links(status: os.stat_result) -> str:
     return " It had other hard links, which keep the old content." * (status.st_nlink > 1)
 
 
-def _edited(data: bytes, old: str, new: str, replace_all: bool) -> tuple[bytes, int]:
-    mark, encoding = encoding_of(data)
-    if len(data) > MAX_EDIT_BYTES:
-        raise WorkspaceError(f"it is too large to edit, at more than {MAX_EDIT_BYTES >> 20} MiB. Use the shell.")
-    body = data[len(mark) :]
-    try:
-        text = body.decode(encoding)
-    except UnicodeDecodeError:
-        # Every other byte is carried over, but there is no telling how such a file would spell `é`.
-        if encoding != "utf-8" or not (old + new).isascii():
-            raise WorkspaceError(f"it is not valid {encoding}. Keep old and new to ASCII, or convert it.") from None
-        text = body.decode(encoding, "surrogateescape")
-    if mark:
+def _edited(data: bytes | None, old: str, new: str, replace_all: bool) -> tuple[bytes, int]:
+    if data is None:
+        raise WorkspaceError(f"it is too large to edit, at more than {MAX_BYTES >> 20} MiB. Use the shell.")
+    text, form = decode(data)
+    if form.has_mark:
         old, new = old.removeprefix("\ufeff") or old, new.removeprefix("\ufeff")
     text, count = replace(text, old, new, replace_all)
-    return mark + text.encode(encoding, "surrogateescape"), count
+    return _encoded(text, form), count
 
 
-def _content_of(real: str) -> bytes:
-    with open_regular(real) as file:
-        return file.read(undo.MAX_BYTES + 1)
-
-
-def _style_of(real: str) -> tuple[bytes, str, bool]:
-    """A file's byte-order mark, its encoding, and whether its first lines all end in CRLF."""
-    with open_regular(real) as file:
-        start = file.read(SNIFF_BYTES)
+def _encoded(text: str, form: Form) -> bytes:
     try:
-        mark, encoding = encoding_of(start)
+        return form.encode(text)
+    except UnicodeEncodeError as error:
+        lacking = error.object[error.start]
+        raise WorkspaceError(
+            f"it is in {form.encoding}, which has no {lacking!r}. Do without, or convert it."
+        ) from None
+
+
+def _status(real: str) -> os.stat_result | None:
+    try:
+        return os.stat(real)
+    except FileNotFoundError:
+        return None
+
+
+def _style_of(real: str) -> tuple[Form, bool]:
+    """How a file spells its text, and whether its lines all end in CRLF."""
+    try:
+        with open_regular(real) as file:
+            text, form = start_of(file)
     except NotText:
-        return b"", "utf-8", False
-    text = start.decode(encoding, "replace")
-    return mark, encoding, 0 < text.count("\r\n") == text.count("\n")
+        return Form(), False
+    return form, 0 < text.count("\r\n") == text.count("\n")
 
 
 def _lock_for(real: str) -> threading.Lock:
@@ -217,6 +220,8 @@ def _install(real: str, data: bytes, before: os.stat_result | None) -> None:
     if before is not None and not os.access(real, os.W_OK):
         raise PermissionError(errno.EACCES, "The file is read-only")
     folder = os.path.dirname(real)
+    if before is None:
+        os.makedirs(folder, exist_ok=True)
     temporary = os.path.join(folder, f".tercet-{os.urandom(8).hex()}.tmp")
     try:
         mode = 0o666 if before is None else 0o600
@@ -228,7 +233,7 @@ def _install(real: str, data: bytes, before: os.stat_result | None) -> None:
                     os.fchown(file.fileno(), before.st_uid if os.geteuid() == 0 else -1, before.st_gid)
                 os.fchmod(file.fileno(), stat.S_IMODE(before.st_mode))
             os.fsync(file.fileno())
-        if before is not None and _version(os.stat(real)) != _version(before):
+        if _version(_status(real)) != _version(before):
             raise OSError(errno.EBUSY, "Another program changed the file meanwhile. Read it and try again")
         trio.from_thread.check_cancelled()
         os.replace(temporary, real)
@@ -237,7 +242,9 @@ def _install(real: str, data: bytes, before: os.stat_result | None) -> None:
             os.unlink(temporary)
         raise
     sync_directory(folder)
+    if before is None:
+        sync_directories_above(folder)
 
 
-def _version(status: os.stat_result) -> tuple[int, int, int]:
-    return status.st_ino, status.st_size, status.st_mtime_ns
+def _version(status: os.stat_result | None) -> tuple[int, int, int] | None:
+    return status and (status.st_ino, status.st_size, status.st_mtime_ns)

@@ -2,54 +2,69 @@
 
 import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from tercet.schema.errors import Unavailable
-from tercet.schema.json import valid_text
-from tercet.workspace.policy import ResolvedPath, relative_to
+from tercet.workspace.guards import credentials_in
+from tercet.workspace.places import Places
+from tercet.workspace.policy import Policy, relative_to
 from tercet.workspace.text import open_text
 from tercet.workspace.workspace import InstructionFile
 
 NAMES = ("AGENTS.md", "CLAUDE.md")
 MAX_CHARACTERS = 64 * 1024
-MAX_NESTED_CHARACTERS = 8000
-NESTED = "\n\n[Instructions for this folder, from "
+NOT_SHOWN = "[Not shown, since reading it needs approval. To see it, use read.]"
 
 
-def above(directory: str) -> tuple[InstructionFile, ...]:
-    folders = reversed([Path(directory), *Path(directory).parents])
-    return tuple(filter(None, (_in_folder(folder, MAX_CHARACTERS) for folder in folders)))
+def above(places: Places, policy: Policy) -> tuple[InstructionFile, ...]:
+    """From the file system's root down to the working directory."""
+    folders = reversed([Path(places.directory), *Path(places.directory).parents])
+    return tuple(filter(None, (_in_folder(places, policy, folder, MAX_CHARACTERS) for folder in folders)))
 
 
-def nested(place: ResolvedPath) -> str:
-    """Those below the working directory on the way to a path, to go after a tool's result. The nearest come whole."""
-    way = Path(relative_to(place.real, place.directory) or "")
-    notes, room = "", MAX_NESTED_CHARACTERS
-    for folder in [way, *way.parents][:-1]:
-        with contextlib.suppress(Unavailable):
-            found = _in_folder(Path(place.directory, folder), room)
-            real = os.path.realpath(found.path) if found else place.real
-            if found and real != place.real and os.path.basename(real) in NAMES:
-                notes = f"{NESTED}{relative_to(found.path, place.directory)}:]\n{found.text.strip()}{notes}"
-                room = max(room - len(found.text), 0)
-    return valid_text(notes)
+def nested(places: Places, policy: Policy, path: str) -> tuple[InstructionFile, ...]:
+    """Below the working directory on the way to a path, outermost first. If they are many, the nearest come whole."""
+
+    def nearest_first(real: str) -> Iterator[InstructionFile]:
+        way, room = Path(relative_to(real, places.directory) or ""), MAX_CHARACTERS
+        for folder in [way, *way.parents][:-1]:
+            with contextlib.suppress(Unavailable):
+                found = _in_folder(places, policy, places.directory / folder, room)
+                if found and os.path.realpath(found.path) != real:
+                    yield InstructionFile(os.path.relpath(found.path, places.directory), found.text)
+                    room = max(room - len(found.text), 0)
+
+    return tuple(nearest_first(places.resolve(path).real))[::-1]
 
 
-def _in_folder(folder: Path, most: int) -> InstructionFile | None:
+def _in_folder(places: Places, policy: Policy, folder: Path, most: int) -> InstructionFile | None:
     for name in NAMES:
-        path = folder / name
+        path = str(folder / name)
         try:
-            if path.is_dir():
-                continue
-            with open_text(os.path.realpath(path)) as file:
-                text = file.read(most + 1)
+            if (text := _text_of(places, policy, path, most)) is not None:
+                return InstructionFile(path, text)
         except (FileNotFoundError, NotADirectoryError):
-            continue
+            pass
         except OSError as error:
-            if name != NAMES[0]:
-                continue
-            raise Unavailable(f"cannot read {path}: {error.strerror or error}; repair or remove it") from None
-        if len(text) > most:
-            text = f"{text[:-1]}\n[Cut at {most:,} characters: read the file for the rest.]"
-        return InstructionFile(str(path), text)
+            if name == NAMES[0]:
+                raise Unavailable(f"cannot read {path}: {error.strerror or error}; repair or remove it") from None
     return None
+
+
+def _text_of(places: Places, policy: Policy, path: str, most: int) -> str | None:
+    """A link is trusted only as far as its own folder, or the working directory."""
+    trusted = (0, os.geteuid(), os.stat(places.directory).st_uid)
+    if os.lstat(path).st_uid not in trusted or os.path.isdir(path):
+        return None
+    real = os.path.realpath(path)
+    is_near = any(relative_to(real, each) for each in (os.path.dirname(path), places.directory))
+    action = places.judge(policy, path, "allow" if is_near else "ask")
+    if action != "allow":
+        # Nobody should be led to approve what looks like instructions, and is a key.
+        return None if action == "deny" or credentials_in(real, is_directory=False) else NOT_SHOWN
+    if os.stat(real).st_uid not in trusted:
+        return None
+    with open_text(real) as file:
+        text = file.read(most + 1)
+    return f"{text[:-1]}\n[Cut at {most:,} characters: read the file for the rest.]" if len(text) > most else text

@@ -17,7 +17,7 @@ from tercet.workspace.connected import MAX_BACKLOG_BYTES
 from tercet.workspace.connections import Outlet
 from tercet.workspace.local import LocalWorkspace
 from tercet.workspace.policy import ResolvedPath, relative_to
-from tercet.workspace.workspace import WorkspaceError
+from tercet.workspace.workspace import Content, WorkspaceError
 
 KEPT_DIRECTORIES = 64
 MAX_ERROR_CHARACTERS = 16_384
@@ -72,7 +72,7 @@ class Offered:
 
     async def _attempt(self, call: wire.Call) -> tuple[list[wire.Piece], wire.Report]:
         try:
-            files = self._place(call.directory)
+            files = self._place(call.directory).under(call.access)
             self._on_call(call.operation)
             return await _perform(files, call.id, call.operation)
         except Exception as error:
@@ -100,8 +100,8 @@ class Offered:
 async def _perform(files: LocalWorkspace, id: int, operation: wire.Operation) -> tuple[list[wire.Piece], wire.Done]:
     text, done, changes = "", wire.Done(id), list[FileChange]()
     match operation:
-        case wire.Instructions():
-            found = await files.instructions()
+        case wire.Instructions(below):
+            found = await files.instructions(below)
             return [wire.Piece(id, valid_text(file.text), valid_text(file.path)) for file in found], done
         case wire.Describe():
             text = platform.system().replace("Darwin", "macOS")
@@ -113,27 +113,32 @@ async def _perform(files: LocalWorkspace, id: int, operation: wire.Operation) ->
             text, done = (
                 (read, done) if isinstance(read, str) else (read.data, wire.Done(id, media_type=read.media_type))
             )
-        case wire.Write(path, content, seen):
-            text = await files.write(path, content, changes.append, seen)
-        case wire.Edit(path, old, new, replace_all):
-            text = await files.edit(path, old, new, replace_all, changes.append)
+        case wire.Inspect(path, with_text):
+            file = await files.content(path, with_text)
+            text = file.text or ""
+            done = wire.Done(id, file=Content(valid_text(file.path), file.version, file.text and ""))
+        case wire.Write(path, content, expected):
+            text = await files.write(path, content, expected, changes.append)
+        case wire.Edit(path, old, new, replace_all, expected):
+            text = await files.edit(path, old, new, replace_all, expected, changes.append)
         case wire.Restore(change, known):
-            await files.restore(change, known)
-        case wire.Search(tool, path, pattern, policy):
-            text = await (files.glob if tool == "glob" else files.grep)(path, pattern, policy)
-        case wire.Run(command, timeout_seconds):
-            result = await files.run(command, timeout_seconds)
+            done = wire.Done(id, has_restored=await files.restore(change, known))
+        case wire.Search("glob", path, pattern, policy):
+            text = await files.glob(path, pattern, policy)
+        case wire.Search("grep", path, pattern, policy, include, context):
+            text = await files.grep(path, pattern, policy, include, context)
+        case wire.Run(command):
+            result = await files.run(command, keep=changes.append)
             text, done = result.output, wire.Done(id, status=result.status, stopped=result.stopped)
-    pieces = _pieces(id, valid_text(text), None)
+    pieces = [wire.Piece(id, part) for part in _parts(valid_text(text))]
     for change in changes:
-        pieces += _pieces(id, change.content or "", "earlier")
-        done = wire.Done(id, change=evolve(change, content=None))
+        bare = evolve(change, content=None)
+        pieces += [wire.Piece(id, part, change=bare) for part in _parts(change.content or "") or [""]]
     return pieces, done
 
 
-def _pieces(id: int, text: str, path: str | None) -> list[wire.Piece]:
-    size = wire.PIECE_CHARACTERS
-    return [wire.Piece(id, text[start : start + size], path) for start in range(0, len(text), size)]
+def _parts(text: str) -> list[str]:
+    return [text[start : start + wire.PIECE_CHARACTERS] for start in range(0, len(text), wire.PIECE_CHARACTERS)]
 
 
 def _sendable(path: ResolvedPath) -> ResolvedPath:

@@ -19,14 +19,14 @@ _LONGEST_WORD = 256
 _LAST_WORD = re.compile(r"""[\s"',;][^\s"',;]*\Z""")
 
 
-def page(lines: Iterable[str], offset: int, limit: int, column: int = 1, beside: str = "") -> str:
+def page(lines: Iterable[str], offset: int, limit: int, column: int = 1) -> str:
     """Up to `limit` of `lines` from number `offset`, with a note of how to go on. It takes no more than it needs.
 
-    The lines start at `column`. Room is left for the text `beside`.
+    The lines start at `column`.
     """
     width = LONE_LINE_CHARACTERS if limit == 1 else LINE_CHARACTERS
     shown: list[str] = []
-    size, number, limit = len(beside.encode()), 0, min(limit, PAGE_LINES - beside.count("\n"))
+    size, number, limit = 0, 0, min(limit, PAGE_LINES)
     for number, line in enumerate(lines, 1):
         if number < offset:
             continue

@@ -11,6 +11,8 @@ from typing import Literal, TypeAlias
 
 from attrs import frozen
 
+from tercet.workspace.guards import controls_in, credentials_in
+
 Action: TypeAlias = Literal["allow", "ask", "deny"]
 
 ACTIONS: tuple[Action, ...] = ("allow", "ask", "deny")
@@ -24,7 +26,7 @@ class ResolvedPath:
     """Where a path leads, whether or not anything is there.
 
     `real` is absolute and has no links. `written` is absolute and keeps them. `directory` and `home` are the
-    workspace's own, without links.
+    workspace's own, without links. `role` says what the place is to Tercet itself.
     """
 
     real: str
@@ -32,6 +34,7 @@ class ResolvedPath:
     directory: str
     home: str
     is_directory: bool = False
+    role: Literal["store", "configuration"] | None = None
 
 
 @frozen(kw_only=True)
@@ -51,6 +54,12 @@ class Resource:
     """It could be anything, so it cannot be told apart from what a pattern forbids."""
     whole: str | None = None
     """The command that it is a part of. A reply of `always` saves that, since a part may mean more elsewhere."""
+    guards: tuple[str, ...] = ()
+    """If there are any, only a pattern that spells out one of them can allow it."""
+    needs_place: bool = False
+    """A pattern that starts with a wildcard cannot allow it."""
+    refusal: str | None = None
+    """Why it is denied, whatever the rules say."""
 
 
 @frozen
@@ -69,6 +78,8 @@ class Policy:
     limits: tuple[Rule, ...] = ()
 
     def decide(self, resource: Resource) -> Action:
+        if resource.refusal:
+            return "deny"
         return strictest(_decide(self.rules, resource, resource.default), _decide(self.limits, resource, "allow"))
 
     def denies_everything(self) -> bool:
@@ -144,14 +155,24 @@ def includes_paths(wide: Rule, narrow: Rule) -> bool:
     return all(any(includes(each, form) for each in outer.forms) for form in forms)
 
 
-def path_resource(path: ResolvedPath, default: Action) -> Resource:
-    """A path as rules see it: relative inside the directory, and absolute outside. A `.env` file at least asks."""
-    name = relative_to(path.real, path.directory) or path.real
-    if not path.is_directory and (_is_env_file(path.real) or _is_env_file(path.written)):
-        default = strictest(default, "ask")
-    # A folder may be called `~`, and must not pass for the home directory.
-    name = f"./{name}" if name.partition("/")[0] == "~" else name
-    return Resource(name=name, default=default, path=path, suspicion=functools.partial(_path_suspicion, path))
+def path_resource(path: ResolvedPath, default: Action, *, changes: bool = False) -> Resource:
+    """A path as rules see it: relative inside the directory, and absolute outside. A guarded one at least asks."""
+    inside = relative_to(path.real, path.directory)
+    name, spellings = inside or path.real, {path.real, path.written}
+    guards = [guard for each in spellings for guard in credentials_in(each, is_directory=path.is_directory)]
+    if changes:
+        guards += [guard for each in spellings for guard in controls_in(each)]
+        guards += [posixpath.basename(path.real).lower()] * (path.role == "configuration")
+    return Resource(
+        # A folder may be called `~`, and must not pass for the home directory.
+        name=f"./{name}" if name.partition("/")[0] == "~" else name,
+        default=strictest(default, "ask") if guards else default,
+        path=path,
+        suspicion=functools.partial(_path_suspicion, path),
+        guards=tuple(guards),
+        needs_place=changes and inside is None,
+        refusal="it is part of Tercet's store" if path.role == "store" else None,
+    )
 
 
 def relative_to(path: str, directory: str) -> str | None:
@@ -167,6 +188,8 @@ def _decide(rules: tuple[Rule, ...], resource: Resource, default: Action) -> Act
     floor: Action = "allow"
     doubt: Action = "allow"
     for rule in reversed(rules):
+        if rule.action == "allow" and not _may_allow(rule, resource):
+            continue
         if rule.pattern == ANYTHING:
             return strictest(rule.action, floor, doubt)
         if rule.action == "allow":
@@ -179,6 +202,13 @@ def _decide(rules: tuple[Rule, ...], resource: Resource, default: Action) -> Act
         elif resource.opaque:
             doubt = "ask"
     return strictest(default, floor)
+
+
+def _may_allow(rule: Rule, resource: Resource) -> bool:
+    """A broad rule was not written with credentials in mind, nor with changes outside the directory."""
+    if resource.needs_place and not _read_path(rule).anchor:
+        return False
+    return not resource.guards or any(guard in rule.pattern.lower() for guard in resource.guards)
 
 
 def _is_named(rule: Rule, resource: Resource) -> bool:
@@ -232,13 +262,6 @@ def _read_path(rule: Rule) -> _PathPattern:
         forms = (f"{form}/" if rule.pattern.endswith("/") else form,)
     head = posixpath.join(anchor, *literal) if literal else ""
     return _PathPattern(anchor, ups, forms, head, "/".join(names[len(literal) :]))
-
-
-def _is_env_file(path: str) -> bool:
-    name = posixpath.basename(path).lower()
-    if name.endswith((".example", ".sample", ".template")):
-        return False
-    return name.endswith(".env") or name.startswith((".env.", ".env-", ".env_", ".envrc"))
 
 
 def _forms(pattern: str) -> set[str]:

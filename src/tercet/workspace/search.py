@@ -7,26 +7,34 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import trio
 from attrs import field, frozen
 
 from tercet.schema.json import valid_text
-from tercet.workspace import text
 from tercet.workspace.ignored import Ignored
 from tercet.workspace.pages import PAGE_BYTES
-from tercet.workspace.policy import Action, Policy, ResolvedPath, path_resource, relative_to, strictest
+from tercet.workspace.places import Judge
+from tercet.workspace.policy import ResolvedPath, relative_to
+from tercet.workspace.text import check_regular
 from tercet.workspace.workspace import WorkspaceError
 
 MAX_LISTED = 1000
 MAX_MATCHES = 500
 MAX_SEARCHED = 100_000
-GREP_SECONDS = 10
+GREP_SECONDS = 30
 
 _MAX_ALTERNATIVES = 64
 _NOT_ENTERED = frozenset({".git", ".hg", ".svn", ".jj", "node_modules", "__pycache__"})
 _MARKS = ("pyvenv.cfg", "CACHEDIR.TAG")
+_MATCHER = """
+import json, sys
+paths, *arguments = json.load(sys.stdin)
+sys.path += paths
+from tercet.workspace.matching import main
+main(*arguments)
+"""
 _BRACES = re.compile(r"\{([^{}]*)\}")
 
 _Pattern = tuple[str, ...]
@@ -43,26 +51,25 @@ class Searchable:
     skipped: list[str] = field(factory=list)
 
 
-def glob(root: ResolvedPath, pattern: str, policy: Policy) -> str:
+def glob(root: ResolvedPath, pattern: str, judge: Judge) -> str:
     """Blocks. `pattern` is relative to `root`."""
     skipped: list[str] = []
     paths = _walk(root.real, _compile(pattern), skipped) if root.is_directory else iter(())
-    judge = _judge_below(root, policy)
     # The name of a file that asks, such as `.env`, gives nothing away.
     listed = (path for path in paths if judge(path, path) != "deny")
     names = [_name_of(path, root) for path in itertools.islice(listed, MAX_LISTED + 1)]
+    skipped = [path for path in skipped if judge(path, path) != "deny"]
     return _report(names, MAX_LISTED, [], f"No files match.{_of_ignored(skipped)}")
 
 
-def searchable(root: ResolvedPath, policy: Policy) -> Searchable:
-    """Blocks."""
+def searchable(root: ResolvedPath, include: str, judge: Judge) -> Searchable:
+    """Blocks. `include` is a glob pattern. One without a `/` matches a name at any depth."""
     if not root.is_directory:
-        text.check_regular(os.stat(root.real))
+        check_regular(os.stat(root.real))
         return Searchable([root.real], [_name_of(root.real, root)], [])
     found = Searchable([], [], [])
-    judge = _judge_below(root, policy)
     withheld = 0
-    for path in _walk(root.real, _compile("**"), found.skipped):
+    for path in _walk(root.real, _compile(include if "/" in include else f"**/{include}"), found.skipped):
         if not os.path.isfile(path):
             continue
         real = os.path.realpath(path) if os.path.islink(path) else path
@@ -75,16 +82,17 @@ def searchable(root: ResolvedPath, policy: Policy) -> Searchable:
             found.names.append(_name_of(path, root))
         else:
             withheld += 1
+    found.skipped[:] = [path for path in found.skipped if judge(path, path) != "deny"]
     if withheld:
         found.notes.append(f"[Not searched, for want of permission: {withheld:,} of the files.]")
     return found
 
 
-async def grep(files: Searchable, pattern: str) -> str:
+async def grep(files: Searchable, pattern: str, context: int) -> str:
     """Searches in a process of its own, which cancellation kills."""
     searched = await trio.run_process(
-        [sys.executable, "-I", "-S", "-W", "ignore", text.__file__],
-        stdin=json.dumps([pattern, files.paths, MAX_MATCHES + 1, GREP_SECONDS]).encode(),
+        [sys.executable, "-I", "-W", "ignore", "-c", _MATCHER],
+        stdin=json.dumps([sys.path, pattern, files.paths, context, MAX_MATCHES + 1, GREP_SECONDS]).encode(),
         capture_stdout=True,
         capture_stderr=True,
         check=False,
@@ -95,8 +103,12 @@ async def grep(files: Searchable, pattern: str) -> str:
         raise WorkspaceError(searched.stderr.decode(errors="replace").strip()[-1000:] or "The search was killed.")
     # What follows the last line end was cut short by the alarm.
     rows = [json.loads(line) for line in searched.stdout.split(b"\n")[:-1]]
-    matches = [f"{files.names[index]}:{number}:{line}" for index, number, line in rows if number]
-    if failures := [f"{files.names[index]:.200}: {cause}" for index, number, cause in rows if not number]:
+    matches = [
+        (":" if is_match else "-").join([files.names[index], str(number), line])
+        for index, number, is_match, line in rows
+        if number
+    ]
+    if failures := [f"{files.names[index]:.200}: {cause}" for index, number, _, cause in rows if not number]:
         notes.append(f"[Could not search {len(failures):,} of the files, such as {failures[0]}.]")
     if searched.returncode:
         notes.append(f"[The search timed out after {GREP_SECONDS} s: simplify the pattern or narrow the path.]")
@@ -113,35 +125,13 @@ def _report(lines: list[str], limit: int, notes: list[str], if_none: str) -> str
     return "\n".join([*(shown or [if_none]), *notes])
 
 
-def _of_ignored(names: list[str]) -> str:
-    return valid_text(f" What git ignores was skipped, such as {', '.join(names)}: name it to look there.") * bool(
-        names
-    )
+def _of_ignored(paths: list[str]) -> str:
+    names = valid_text(", ".join(dict.fromkeys(map(os.path.basename, paths))))
+    return f" What git ignores was skipped, such as {names}: name it to look there." if paths else ""
 
 
 def _name_of(path: str, root: ResolvedPath) -> str:
     return relative_to(path, root.directory) or path
-
-
-def _judge_below(root: ResolvedPath, policy: Policy) -> Callable[[str, str], Action]:
-    """Judges a file by where it leads and where it was found, and by each name that the way to it has."""
-    policy = policy.through_links(_link_targets(policy, root)).below(path_resource(root, "allow"))
-
-    def judge(real: str, path: str) -> Action:
-        written = {path, os.path.join(root.written, relative_to(path, root.real) or "")}
-        files = (ResolvedPath(real, each, root.directory, root.home) for each in written)
-        return strictest(*(policy.decide(path_resource(file, "allow")) for file in files))
-
-    return judge
-
-
-def _link_targets(policy: Policy, root: ResolvedPath) -> dict[str, str]:
-    targets = {}
-    for path in policy.guarded_paths():
-        written = os.path.join(root.directory, root.home + path[1:] if path.startswith("~") else path)
-        if (real := os.path.realpath(written)) != os.path.normpath(written):
-            targets[path] = real
-    return targets
 
 
 def _compile(pattern: str) -> frozenset[_Pattern]:
@@ -175,7 +165,7 @@ def _walk(root: str, patterns: frozenset[_Pattern], skipped: list[str]) -> Itera
             is_folder = entry.is_dir(follow_symlinks=False)
             if is_ignored := bool(rests or is_folder) and ignored.covers(entry.path, is_folder=is_folder):
                 rests = {each[1:] for each in patterns if each[0] == entry.name}
-                skipped += [entry.name] * (len(skipped) < 3 and entry.name not in skipped)
+                skipped += [entry.path] * (len(skipped) < 3)
             if is_folder:
                 if not (is_ignored or _is_generated(entry)):
                     rests.update(each for each in patterns if each[0] == "**")

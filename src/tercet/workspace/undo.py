@@ -1,44 +1,31 @@
 """What is kept of a file's earlier content, so that a revert can put it back."""
 
 import base64
-import hashlib
+import contextlib
+import os
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 from attrs import evolve
 
-from tercet.schema.calls import FileChange
+from tercet.schema.calls import ABSENT, FileChange
+from tercet.schema.decoding import NotText, decode
 from tercet.schema.redaction import Redactor
+from tercet.workspace.text import MAX_BYTES
+from tercet.workspace.versions import snapshot
 
 Keep: TypeAlias = Callable[[FileChange], None]
 
-GLIMPSED = "?"
-"""In place of `before`, where only a part of the file was read."""
-ABSENT = ""
-"""The digest of no file."""
-MAX_BYTES = 16 * 2**20
 MAX_KEPT_CHARACTERS = 3 * 2**20
+MAX_WATCHED_BYTES = 8 * 2**20
 
 
-def digest(content: bytes | None) -> str:
-    return ABSENT if content is None else hashlib.sha256(content).hexdigest()
-
-
-def change_of(path: str, before: bytes | None, after: bytes) -> FileChange:
-    """`before` is cut after `MAX_BYTES` and one more."""
-    kept = base64.b64encode(zlib.compress(before or b"", 1)).decode()
-    fits = len(before or b"") <= MAX_BYTES and len(kept) <= MAX_KEPT_CHARACTERS
-    return FileChange(path, digest(before), digest(after), kept if fits else None)
-
-
-def seen_version(changes: Sequence[FileChange]) -> str | None:
-    """The version of a file that a session knows whole: the last that it read or wrote, with its own edits since."""
-    seen = None
-    for change in changes:
-        if seen is None or change.before in (change.after, seen, ABSENT):
-            seen = change.after
-    return seen
+def change_of(path: str, before: str, content: bytes | None, after: str) -> FileChange:
+    """`content` is that of the version `before`, if that was small enough to read."""
+    kept = base64.b64encode(zlib.compress(content or b"", 1)).decode()
+    fits = (content is not None or before == ABSENT) and len(kept) <= MAX_KEPT_CHARACTERS
+    return FileChange(path, before, after, kept if fits else None)
 
 
 def unpack(kept: str) -> bytes:
@@ -46,11 +33,30 @@ def unpack(kept: str) -> bytes:
 
 
 def redacted(change: FileChange, redactor: Redactor) -> FileChange:
-    """A content from which something would be removed is not kept at all."""
+    """A content from which something would be removed is not kept at all, nor is one that cannot be checked."""
     if redactor.function is None or change.content is None:
         return change
     try:
-        text = unpack(change.content).decode(errors="replace")
-    except (ValueError, zlib.error):
+        text, _ = decode(unpack(change.content))
+    except (ValueError, zlib.error, NotText):
         return evolve(change, content=None)
     return change if redactor.result(text) == text else evolve(change, content=None)
+
+
+class Watch:
+    """Tells what a command has done to some files, as a formatter does to those that were edited. It blocks."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._before: dict[str, tuple[str, bytes | None]] = {}
+        room = MAX_WATCHED_BYTES
+        for path in paths:
+            with contextlib.suppress(OSError):
+                if os.path.realpath(path) == path and (not os.path.exists(path) or os.path.getsize(path) <= room):
+                    _, content = self._before[path] = snapshot(path)
+                    room -= len(content or b"")
+
+    def changes(self) -> Iterator[FileChange]:
+        for path, (before, content) in self._before.items():
+            with contextlib.suppress(OSError):
+                if (after := snapshot(path)[0]) != before:
+                    yield evolve(change_of(path, before, content, after), by="command")

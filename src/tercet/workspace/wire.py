@@ -18,10 +18,12 @@ from tercet.schema import codec
 from tercet.schema.calls import FileChange
 from tercet.schema.errors import InvalidParams
 from tercet.workspace.policy import Policy, ResolvedPath
+from tercet.workspace.versions import Expected
+from tercet.workspace.workspace import Access, Command, Content
 
-VERSION = 2
-VERSIONS_SERVED = (1, 2)
-"""A gateway serves an older workspace too, within `is_known_in`. An older gateway refuses a newer workspace."""
+VERSION = 3
+VERSIONS_SERVED = (VERSION,)
+"""A workspace applies rules too, so one of another version is refused."""
 PIECE_CHARACTERS = 2**16
 MAX_REPORT_BYTES = 2**19
 """A workspace's largest frame. A character takes up to six bytes in JSON."""
@@ -39,6 +41,7 @@ class Describe:
 
 @frozen
 class Instructions:
+    below: str | None = None
     type: Literal["instructions"] = _tag("instructions")
 
 
@@ -58,10 +61,17 @@ class Read:
 
 
 @frozen
+class Inspect:
+    path: str
+    with_text: bool
+    type: Literal["inspect"] = _tag("inspect")
+
+
+@frozen
 class Write:
     path: str
     content: str
-    seen: str | None = None
+    expected: Expected
     type: Literal["write"] = _tag("write")
 
 
@@ -71,6 +81,7 @@ class Edit:
     old: str
     new: str
     replace_all: bool
+    expected: Expected
     type: Literal["edit"] = _tag("edit")
 
 
@@ -80,13 +91,14 @@ class Search:
     path: str
     pattern: str
     policy: Policy
+    include: str = "*"
+    context: int = 0
     type: Literal["search"] = _tag("search")
 
 
 @frozen
 class Run:
-    command: str
-    timeout_seconds: float
+    command: Command
     type: Literal["run"] = _tag("run")
 
 
@@ -97,7 +109,7 @@ class Restore:
     type: Literal["restore"] = _tag("restore")
 
 
-Operation: TypeAlias = Describe | Instructions | Resolve | Read | Write | Edit | Restore | Search | Run
+Operation: TypeAlias = Describe | Instructions | Resolve | Read | Inspect | Write | Edit | Restore | Search | Run
 
 
 @frozen
@@ -121,6 +133,7 @@ class Call:
     id: int
     directory: str
     operation: Operation
+    access: Access = field(factory=Access)
     type: Literal["call"] = _tag("call")
 
 
@@ -148,11 +161,12 @@ class Hello:
 
 @frozen
 class Piece:
-    """The next part of a call's text or, with `path`, a whole instruction file or part of a file's earlier content."""
+    """The next part of a call's text, or with `path` a whole instruction file, or with `change` of its content."""
 
     id: int
     text: str
     path: str | None = None
+    change: FileChange | None = None
     type: Literal["piece"] = _tag("piece")
 
 
@@ -164,8 +178,9 @@ class Done:
     stopped: Literal["timeout", "output"] | None = None
     media_type: str | None = None
     """The text is an image or a PDF, in base64."""
-    change: FileChange | None = None
-    """Its content comes in pieces."""
+    file: Content | None = None
+    """Its text, if that is not `None`, comes in pieces."""
+    has_restored: bool = False
     type: Literal["done"] = _tag("done")
 
 
@@ -181,18 +196,6 @@ class Failed:
 
 Order: TypeAlias = Welcome | Refused | Call | Cancel | Probe
 Report: TypeAlias = Hello | Piece | Done | Failed | Probe
-
-
-def is_known_in(version: int, operation: Operation) -> bool:
-    """A workspace hangs up on a message that it cannot parse, which ends all of its commands."""
-    match operation:
-        case Read(column=column):
-            return version >= 2 or column == 1
-        case Write(seen=seen):
-            return version >= 2 or seen is None
-        case Restore():
-            return version >= 2
-    return True
 
 
 def read_order(frame: str | bytes) -> Order:

@@ -5,15 +5,16 @@ on another machine needs only a thin proxy.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Literal, NoReturn, Protocol
+from typing import Literal, NoReturn, Protocol, Self
 
-from attrs import frozen
+from attrs import Factory, frozen
 
 from tercet.schema.calls import FileChange
 from tercet.schema.errors import Unavailable
 from tercet.schema.messages import Attachment
 from tercet.workspace.policy import Policy, ResolvedPath
 from tercet.workspace.undo import Keep
+from tercet.workspace.versions import Expected
 
 
 class WorkspaceError(Exception):
@@ -37,6 +38,32 @@ class InstructionFile:
     text: str
 
 
+@frozen
+class Content:
+    """A file as it is now. `path` has no links. There is no `text` if the file is absent, large or binary."""
+
+    path: str
+    version: str
+    text: str | None = None
+
+
+@frozen
+class Access:
+    """What one agent may have of a workspace: the rules of its `read`, and the secret variables that it names."""
+
+    reading: Policy = Factory(Policy)
+    variables: tuple[str, ...] = ()
+
+
+@frozen
+class Command:
+    """`watched` are the files whose changes are to be kept."""
+
+    text: str
+    timeout_seconds: float
+    watched: tuple[str, ...] = ()
+
+
 class Workspace(Protocol):
     """Files and commands. Paths are absolute, start with `~`, or are relative to `directory`.
 
@@ -50,6 +77,9 @@ class Workspace(Protocol):
     @property
     def is_reachable(self) -> bool: ...
 
+    def under(self, access: Access) -> "Workspace":
+        """The same workspace, as one agent may use it."""
+
     async def resolve(self, path: str) -> ResolvedPath:
         """Follows `~`, `..` and links, dangling ones too."""
 
@@ -58,31 +88,39 @@ class Workspace(Protocol):
     ) -> str | Attachment:
         """Up to `limit` numbered lines of a file, or entries of a directory, from line `offset`. The first is 1.
 
-        An image or a PDF comes whole. `keep` is given the version of a text.
+        An image or a PDF comes whole. `keep` is given the version of a file.
         """
 
-    async def write(self, path: str, content: str, keep: Keep | None = None, seen: str | None = None) -> str:
-        """Makes a file, or atomically replaces the version that was `seen`. `keep` is given what undoes that."""
+    async def content(self, path: str, with_text: bool) -> Content:
+        """A file's version, and its whole text. This is not for the model."""
 
-    async def edit(self, path: str, old: str, new: str, replace_all: bool, keep: Keep | None = None) -> str:
+    async def write(self, path: str, content: str, expected: Expected, keep: Keep | None = None) -> str:
+        """Makes a file, or atomically replaces the version that is `expected`. `keep` is given what undoes that."""
+
+    async def edit(
+        self, path: str, old: str, new: str, replace_all: bool, expected: Expected, keep: Keep | None = None
+    ) -> str:
         """Replaces text in a file, atomically."""
 
-    async def restore(self, change: FileChange, known: Sequence[str]) -> None:
-        """Makes a file as it was before a change, if its digest is one of those `known`. It can be repeated."""
+    async def restore(self, change: FileChange, known: Sequence[str]) -> bool:
+        """Makes a file as it was before a change, if its version is one of those `known`. Says whether it had to."""
 
     async def glob(self, path: str, pattern: str, policy: Policy) -> str:
         """Lists the files below `path` that match `pattern` and that `policy` allows."""
 
-    async def grep(self, path: str, pattern: str, policy: Policy) -> str:
+    async def grep(self, path: str, pattern: str, policy: Policy, include: str = "*", context: int = 0) -> str:
         """Finds the lines that match a regular expression, in one file or in those below it that `policy` allows."""
 
     async def run(
-        self, command: str, timeout_seconds: float, show: Callable[[str], None] | None = None
+        self, command: Command, show: Callable[[str], None] | None = None, keep: Keep | None = None
     ) -> CommandResult:
         """Runs a shell command. Cancellation ends its process group. A local one gives `show` its live output."""
 
-    async def instructions(self) -> tuple[InstructionFile, ...]:
-        """The `AGENTS.md` files from `directory` upward, outermost first. Raises `Unavailable` if one is unreadable."""
+    async def instructions(self, below: str | None = None) -> tuple[InstructionFile, ...]:
+        """The `AGENTS.md` files that may be read, outermost first. Raises `Unavailable` if one is unreadable.
+
+        They are those down to `directory` or, with `below`, those between there and that path.
+        """
 
 
 @frozen
@@ -97,4 +135,7 @@ class UnavailableWorkspace:
     async def _refuse(self, *arguments: object, **named: object) -> NoReturn:
         raise Unavailable(f"The workspace is unavailable: {self.reason}")
 
-    resolve = read = write = edit = restore = glob = grep = run = instructions = _refuse
+    def under(self, access: Access) -> Self:
+        return self
+
+    resolve = read = content = write = edit = restore = glob = grep = run = instructions = _refuse

@@ -34,7 +34,7 @@ async def test_a_bad_file_is_refused_by_name_and_stores_nothing(session):
     for file, cause in [
         (tercet.FilePart("application/zip", PDF.data, "a.zip"), "a.zip.*neither PDF nor text"),
         (tercet.FilePart("application/pdf", NOTES.data, "a.pdf"), "a.pdf.*not a PDF"),
-        (tercet.FilePart("text/csv", encoded("é".encode("latin-1")), "a.csv"), "a.csv.*UTF-8"),
+        (tercet.FilePart("text/csv", encoded("Привет, мир".encode("cp1251")), "a.csv"), "a.csv.*UTF-8"),
         (tercet.FilePart("text/plain", "no base64!", "a.txt"), "a.txt.*base64"),
         (tercet.FilePart("text/plain", "QUFB" * (14 * 2**18 + 1), "big.txt"), "big.txt.*limit"),
     ]:

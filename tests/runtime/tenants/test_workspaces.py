@@ -12,12 +12,12 @@ from support.agents import Hold, ask, call, tags, tool_parts, until
 from support.files import GIF, PDF
 from tercet.gateway.protocol.tokens import tenant_token
 from tercet.schema.errors import ToolInterrupted
-from tercet.workspace import connected, connections
+from tercet.workspace import connected, connections, wire
 from tercet.workspace.remote import RemoteWorkspace
-from tercet.workspace.workspace import WorkspaceError
+from tercet.workspace.workspace import Command, WorkspaceError
 
 LINGER = "echo ran >> runs; sleep 60 & echo $! > pid.tmp; mv pid.tmp pid; wait"
-HELLO = json.dumps({"type": "hello", "version": 1, "instance": "by hand"})
+HELLO = json.dumps({"type": "hello", "version": wire.VERSION, "instance": "by hand"})
 
 
 async def coder(sessions, **options):
@@ -101,9 +101,11 @@ async def test_output_larger_than_any_frame_and_names_that_are_not_unicode_arriv
     async with open_site() as site:
         await site.offer(work)
         files = files_of(site)
-        output = (await files.run("head -c 17000000 /dev/zero | tr '\\0' x; head -c 200000 /dev/zero", 30)).output
+        output = (
+            await files.run(Command("head -c 17000000 /dev/zero | tr '\\0' x; head -c 200000 /dev/zero", 30))
+        ).output
         assert output == "x" * 17_000_000 + "\0" * 200_000
-        assert (await files.run("printf 'a\\377'", 30)).output == "a\ufffd"
+        assert (await files.run(Command("printf 'a\\377'", 30))).output == "a\ufffd"
 
 
 async def test_a_sessions_directory_is_below_the_workspaces_and_cannot_leave_it(open_site, work):
