@@ -86,13 +86,13 @@ async def test_an_unknown_tool_fails_with_the_list_of_tools(bench):
 @pytest.mark.parametrize(
     ("error", "text"),
     [
-        (ValueError("on fire"), "ValueError: on fire"),
+        (ValueError("on fire"), "ValueError"),
         (ToolError("No such order"), "No such order"),
-        (SystemExit(2), "SystemExit: 2"),
+        (SystemExit(2), "SystemExit"),
         (asyncio.CancelledError(), "CancelledError"),
         (GeneratorExit(), "GeneratorExit"),
         (ExceptionGroup("", [ExceptionGroup("", [ToolError("inner")])]), "inner"),
-        (BaseExceptionGroup("", [KeyError("a"), SystemExit()]), "KeyError: 'a'\nSystemExit"),
+        (BaseExceptionGroup("", [KeyError("a"), SystemExit()]), "KeyError\nSystemExit"),
     ],
 )
 async def test_an_exception_becomes_a_failed_result(bench, error, text):
@@ -103,7 +103,7 @@ async def test_a_plain_function_that_exits_fails_only_its_call(bench):
     def leave() -> None:
         raise SystemExit(3)
 
-    assert await bench(leave).error("leave") == "SystemExit: 3"
+    assert await bench(leave).error("leave") == "SystemExit"
 
 
 @pytest.mark.parametrize("error", [ToolInterrupted("gone"), ExceptionGroup("", [ToolInterrupted(), OSError()])])

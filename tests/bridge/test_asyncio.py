@@ -128,7 +128,8 @@ async def test_whatever_a_tool_raises_fails_only_its_call(tmp_path, error):
         raise error
 
     async with tercet.open_runtime(tmp_path, calling(fail)) as runtime:
-        assert "no stock" in (await ask(await runtime.create_session())).text
+        told = "no stock" if isinstance(error, tercet.ToolError) else type(error).__name__
+        assert (await ask(await runtime.create_session())).text == told
 
 
 @on_asyncio

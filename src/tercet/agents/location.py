@@ -51,7 +51,7 @@ class Location:
     def agent(self, name: str) -> BoundAgent | None:
         if name not in self._bound and (agent := self._agents.get(name)):
             default_sources = builtin_context if agent.uses_workspace else ()
-            context = ContextRegistry(default_sources if agent.context is None else agent.context)
+            context = ContextRegistry(default_sources if agent.context is None else agent.context, self._redactor)
             every = (*self._outer_hooks, *agent.hooks)
             toolbox = Toolbox(agent, self.files, hooks.methods_of(every, "around_call"), self._redactor)
             self._bound[name] = BoundAgent(agent, toolbox, context, hooks.methods_of(every, "around_step"))
@@ -80,7 +80,7 @@ class Locations:
         self.models, self.redactor, self._outer_hooks = models, redactor, outer_hooks
         self.offered = tuple({agent.name: None for agent in agents})
         """The names of those that were given, as against the subagents that come with them."""
-        self.for_users = tuple(each.name for each in agents if each is agents[0] or getattr(each, "for_users", False))
+        self.for_users = tuple(each.name for each in agents if each is agents[0] or each.for_users)
         self.agents = with_subagents(agents)
         if len(self.offered) < len(agents):
             raise InvalidParams("two agents have the same name: give each its own, with Agent(name=...)")

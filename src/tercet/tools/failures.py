@@ -36,7 +36,7 @@ def leaves_doubt(error: BaseException) -> bool:
     return False
 
 
-def explain(error: BaseException, *, in_full: bool = True) -> str:
+def explain(error: BaseException, *, in_full: bool = False) -> str:
     """For the model, and so for its provider and the user. An exception that nobody wrote for them gives its class."""
     error = sole_error(error)
     if isinstance(error, BaseExceptionGroup):

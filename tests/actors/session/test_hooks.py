@@ -142,7 +142,7 @@ async def test_a_call_hook_that_goes_wrong_fails_that_call_and_a_repeat_keeps_it
     async with host.open([stage.agent(hooks=[hook(around_call=method)])]) as session:
         assert (await ask(session)).text == "done"
         failed = (await data_of(session, "tool.failed"))[0]
-    assert (cause in failed["error"], failed.get("unknown", False)) == (True, has_run)
+    assert (cause in failed.get("detail", failed["error"]), failed.get("unknown", False)) == (True, has_run)
     assert [context.idempotency_key for context in stage.contexts] == [failed["call_id"]] * 2 * has_run
 
 
@@ -253,4 +253,7 @@ async def test_a_hook_that_does_not_await_proceed_fails_its_call(host, stage):
     stage.script = [call("effect", label="a")]
     async with host.open([stage.agent(hooks=[hook(around_call=around_call)])]) as session:
         await ask(session)
-        assert ("must await proceed" in (await tool_parts(session))[0].error, stage.effects) == (True, [])
+        assert ("must await proceed" in (await data_of(session, "tool.failed"))[0]["detail"], stage.effects) == (
+            True,
+            [],
+        )

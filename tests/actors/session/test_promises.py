@@ -59,7 +59,8 @@ async def test_a_tool_that_reacts_to_its_cancellation_is_still_unknown(host, sta
     async with host.open(agents) as session:
         await session.wait()
         [failed] = await data_of(session, "tool.failed")
-        assert failed["unknown"] and (timeout > 1 or failed["error"].endswith(str(reaction)))
+        told = "OSError" if isinstance(reaction, OSError) else str(reaction)
+        assert failed["unknown"] and (timeout > 1 or failed["error"].endswith(told))
 
 
 async def test_a_repeat_that_breaks_leaves_the_key_and_one_that_is_declined_spends_it(host, stage):

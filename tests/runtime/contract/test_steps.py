@@ -86,7 +86,7 @@ async def test_many_calls_run_up_to_a_limit_at_a_time(session, stage):
 async def test_a_tools_failure_goes_to_the_model_as_its_error(session, stage):
     stage.hold("never")
     failures = [
-        (call("broken"), "out of order"),
+        (call("broken"), "ValueError"),
         (call("hasty", label="never"), "timed out"),
         (call("effect", label=["wrong"]), "label"),
         (tercet.Call("effect", '{"label": "cut sh'), "JSON"),
