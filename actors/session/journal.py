@@ -54,6 +54,7 @@ class Entry:
     is_retried: bool = False
     reason: events.WakeReason = "withdrawn"
     value: Json = None
+    markers: tuple[str, ...] = ()
     outcomes: dict[str, Outcome | None] = field(factory=dict)
     details: list[object] = field(factory=list)
     """A wait's request and length, or its children's tasks."""
@@ -74,7 +75,7 @@ class Entries:
             for seq, data in page:
                 if isinstance(data, events.ToolWoken) and data.signal_seq:
                     signal = await store.read(queries.event_data, state.id, data.signal_seq, events.SignalReceived)
-                    self.items[-1].value = signal.value
+                    self.items[-1].value, self.items[-1].markers = signal.value, signal.markers
                 with queries.reading(state.id):
                     self._take(seq, data)
                 self._read_through = seq
@@ -170,7 +171,7 @@ class Run:
         if self._entry(index) is None and self._may_take_kept(data):
             await self._take_kept(parking)
         if entry := self._entry(index):
-            return Woken(entry.reason, entry.value)
+            return Woken(entry.reason, entry.value, markers=entry.markers)
         await self._finish(parking)
         return None
 

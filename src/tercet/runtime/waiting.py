@@ -31,6 +31,7 @@ from tercet.schema.ids import CallId, PermissionId
 from tercet.schema.json import Json, JsonObject, check_text
 from tercet.schema.values import Grant, Listing, PermissionReply, PermissionRequest, Schedule, Wait, WaitKind
 from tercet.tools import output as tool_output
+from tercet.tools.markers import markers_in
 
 MAX_MESSAGE_BYTES = 16_384
 
@@ -93,8 +94,8 @@ async def revoke_grant(core: Core, id: str) -> None:
 async def signal(core: Core, session_id: str, name: str, value: Json, id: str | None) -> bool:
     if id is not None:
         check_name(id, "id", MAX_NAME_BYTES)
-    value = core.redactor.json(check_value(value, "value"))
-    data = SignalReceived(check_name(name, "name", MAX_NAME_BYTES), value, id)
+    stored = core.redactor.json(value := check_value(value, "value"))
+    data = SignalReceived(check_name(name, "name", MAX_NAME_BYTES), stored, id, markers_in(value, stored))
     return await core.store.write(commands.Signal(session_id, data))
 
 

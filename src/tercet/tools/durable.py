@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from tercet.bridge.loops import Loop, run_on
 from tercet.schema import events
@@ -19,6 +19,7 @@ from tercet.schema.redaction import Redactor
 from tercet.schema.times import check_seconds
 from tercet.schema.values import Outcome
 from tercet.tools import failures
+from tercet.tools.markers import marker_within, markers_in
 from tercet.tools.threads import tool_threads
 
 T = TypeVar("T")
@@ -44,6 +45,7 @@ class Woken:
     reason: events.WakeReason
     value: Json = None
     outcomes: tuple[Outcome, ...] = ()
+    markers: tuple[str, ...] = ()
 
 
 class Journal(Protocol):
@@ -71,11 +73,18 @@ class Durable:
     journal: Journal
     loop: Loop
     redactor: Redactor
+    _markers: set[str] = field(factory=set, init=False)
+    """What `redact` has put into the values that this run of the body was given."""
 
     async def step(self, name: str, function: Callable[..., Any], args: Sequence[object], idempotent: bool) -> Json:
         check_name(name, "a step's name", MAX_NAME_BYTES)
         if not callable(function):
             raise InvalidParams(f"step {name!r} needs a function, and then its arguments, not {function!r:.60}")
+        if self._markers and (marker := marker_within((function, args), self._markers)) is not None:
+            raise InvalidParams(
+                f"step {name!r} was not run, because it was given {marker!r}, which redact had put in the place of a "
+                "value: get the value and use it within one step"
+            )
         found = await self._ask(partial(self.journal.begin, name, check_flag(idempotent, "idempotent")))
         cause: Exception | None = None
         if isinstance(found, Begun):
@@ -88,6 +97,7 @@ class Durable:
                 self.loop.offer(partial(self.journal.give_up, index))
                 raise
         if found.error is None:
+            self._markers.update(found.markers)
             return copy_json(found.result)
         # The first run gets what every later one will, so that they take the same path.
         raise failures.revived(found.error) from cause or (EffectUnknown() if found.unknown else None)
@@ -111,6 +121,7 @@ class Durable:
         woken = await self._ask(partial(self.journal.wait, Parking(data)))
         if woken.reason != "signal":
             raise WaitEnded("prompt" if woken.reason == "prompt" else "timeout", name)
+        self._markers.update(woken.markers)
         return copy_json(woken.value)
 
     async def run_agents(self, agent: object, texts: Sequence[str]) -> list[Outcome]:
@@ -142,7 +153,8 @@ class Durable:
             result = await result if inspect.isawaitable(result) else result
             has_returned = True
             value = check_value(result, f"the result of step {name!r}, which has run,")
-            return events.ToolStepEnded(self.call_id, step.index, self.redactor.json(value)), None
+            stored = self.redactor.json(value)
+            return events.ToolStepEnded(self.call_id, step.index, stored, markers=markers_in(value, stored)), None
         except Exception as error:
             is_unknown = not has_returned and failures.leaves_doubt(error)
             failure = failures.stored(error)

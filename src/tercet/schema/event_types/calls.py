@@ -90,7 +90,10 @@ class ToolStepStarted(EventData):
 
 @frozen
 class ToolStepEnded(EventData):
-    """The error's type names the exception's class. With `unknown`, the step's effect may have happened."""
+    """The error's type names the exception's class. With `unknown`, the step's effect may have happened.
+
+    `markers` are what `redact` has put into the result.
+    """
 
     tag = "tool.step_ended"
     call_id: str
@@ -98,6 +101,7 @@ class ToolStepEnded(EventData):
     result: Json = None
     error: Failure | None = None
     unknown: bool = False
+    markers: tuple[str, ...] = ()
 
 
 @frozen
@@ -151,6 +155,7 @@ class SignalReceived(EventData):
     name: str
     value: Json = None
     signal_id: str | None = None
+    markers: tuple[str, ...] = ()
 
 
 @frozen
