@@ -10,6 +10,7 @@ import inspect
 import os
 import ssl
 import sys
+import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
@@ -18,7 +19,7 @@ import trio
 
 import tercet
 from tercet.bridge.host import asyncio_thread
-from tercet.bridge.loops import ENDED, current_loop
+from tercet.bridge.loops import ENDED, FORKED, current_loop
 from tercet.runtime.settings import Options
 from tercet.schema import api, keyed_state, maintenance
 from tercet.schema.errors import InvalidParams, Unavailable
@@ -31,6 +32,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _LOOK_SECONDS = 0.5
+_processes = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, int]()
+"""Where each loop runs. In a forked child it still looks alive."""
 
 
 class _Blocking:
@@ -219,8 +222,10 @@ def connect(
 
 @contextmanager
 def _opened(kind: Callable[[Any, Any], T], block: AbstractAsyncContextManager[object]) -> Iterator[T]:
-    with asyncio_thread() as host, _entered(host.loop, block) as inner:
-        yield kind(host.loop, inner)
+    with asyncio_thread() as host:
+        _processes[host.loop] = os.getpid()
+        with _entered(host.loop, block) as inner:
+            yield kind(host.loop, inner)
 
 
 @contextmanager
@@ -234,7 +239,7 @@ def _entered(loop: asyncio.AbstractEventLoop, block: AbstractAsyncContextManager
         raise
     finally:
         # A block that was never left is closed at the interpreter's exit, when its threads no longer run.
-        if not (loop.is_closed() or sys.is_finalizing()):
+        if _processes[loop] == os.getpid() and not (loop.is_closed() or sys.is_finalizing()):
             _wait(loop, lambda: block.__aexit__(None if failure is None else type(failure), failure, None))
 
 
@@ -244,6 +249,8 @@ def _wait(loop: asyncio.AbstractEventLoop, function: Callable[[], Awaitable[T]])
     async def call() -> T:
         return await function()
 
+    if _processes[loop] != os.getpid():
+        raise Unavailable(FORKED)
     if trio.lowlevel.in_trio_run() or (
         (here := asyncio._get_running_loop()) and (here is loop or current_loop().guests)
     ):

@@ -10,6 +10,8 @@ import trio
 
 from tercet.schema.errors import Unavailable
 
+_held: set[int] = set()
+
 
 class StoreInUse(Unavailable):
     """Another runtime owns the data directory."""
@@ -18,7 +20,7 @@ class StoreInUse(Unavailable):
 @asynccontextmanager
 async def own_directory(directory: Path, wait_seconds: float) -> AsyncIterator[None]:
     """Creates the directory if need be, and holds its lock. The OS lets go of it when the process dies."""
-    descriptor = _open(directory)
+    _held.add(descriptor := _open(directory))
     try:
         deadline = trio.current_time() + wait_seconds
         while not _try_lock(descriptor, directory):
@@ -29,10 +31,21 @@ async def own_directory(directory: Path, wait_seconds: float) -> AsyncIterator[N
             await trio.sleep(0.05)
         yield
     finally:
-        # A child that was forked and has not called exec shares the lock, so closing is not enough.
-        with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-        os.close(descriptor)
+        if descriptor in _held:
+            _held.remove(descriptor)
+            # A child that `subprocess` has forked shares the lock until its exec, so closing is not enough.
+            with suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
+            os.close(descriptor)
+
+
+def _let_go_in_child() -> None:
+    """A forked worker must neither release its parent's lock, nor keep it once the parent has died."""
+    while _held:
+        os.close(_held.pop())
+
+
+os.register_at_fork(after_in_child=_let_go_in_child)
 
 
 def _open(directory: Path) -> int:

@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import contextvars
+import os
 import queue
 import sys
 import threading
@@ -25,6 +26,7 @@ STOPPED_SECONDS = 5
 """How long an asyncio loop may stand still, as between a fixture and its test, before its jobs are given up."""
 STOPPED = "the event loop that opened the runtime has stopped: keep it running for as long as the runtime is open"
 ENDED = "the runtime has stopped, or the client is closed: use it inside its block"
+FORKED = "this was opened before the process forked, and its threads are not here: open it in each worker"
 _trio_loop = trio.lowlevel.RunVar["TrioLoop | None"]("loop", None)
 _Awaited: TypeAlias = "dict[Job[Any], tuple[asyncio.AbstractEventLoop, float]]"
 _awaited = trio.lowlevel.RunVar["_Awaited | None"]("awaited", None)
@@ -40,11 +42,14 @@ class Loop(abc.ABC):
     def __init__(self) -> None:
         self._posted: deque[Callable[[], object]] = deque()
         self._lock, self._thread = threading.Lock(), threading.get_ident()
+        self._process = os.getpid()
         self.guests = 0
         """How many runtimes in other threads run their users' code here."""
 
     def post(self, function: Callable[[], object]) -> None:
         """Has the loop call `function` soon, in order. Calls that gather share one wake-up. Raises `Unavailable`."""
+        if os.getpid() != self._process:
+            raise Unavailable(FORKED)
         with self._lock:
             if not self._posted:
                 self._wake(self._run_posted)
