@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from attrs import frozen
 
-from tercet.gateway.protocol.tokens import tenant_of
+from tercet.gateway.protocol.tokens import metrics_token, tenant_of
 from tercet.gateway.server import rights
 from tercet.gateway.server.http import Refusal, RequestHead
 from tercet.gateway.server.options import GatewaySettings
@@ -84,6 +84,12 @@ class Access:
         if identity.user is not None and not rights.ROUTES.fullmatch(target.route):
             raise Refusal(403, "only the operator may use this path")
         return identity
+
+    async def authorise_metrics(self, head: RequestHead, target: Target) -> None:
+        """The token for metrics is known nowhere else."""
+        wanted = _digest(metrics_token(self._token))
+        if not any(hmac.compare_digest(_digest(token), wanted) for token in _offered_tokens(head)):
+            await self.authorise(head, target)
 
     async def _identify(self, head: RequestHead, target: Target) -> Identity | None:
         offered = _offered_tokens(head)

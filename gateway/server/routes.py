@@ -71,7 +71,7 @@ class Routes:
                 return await answer_chat(accepted, caller, head, target.route)
             raise trio.BrokenResourceError
         if target == Target("/metrics"):
-            await access.authorise(head, target)
+            await access.authorise_metrics(head, target)
             _check_method(head, "GET", "HEAD")
             from tercet.gateway.server.metrics import render_metrics
 

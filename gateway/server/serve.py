@@ -8,13 +8,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from typing import Any, Unpack
-from urllib.parse import quote
 
 import trio
 from attrs import field, frozen
 
 from tercet.bridge.blocks import Block
 from tercet.bridge.loops import run_on
+from tercet.gateway.protocol.tokens import console_link
 from tercet.gateway.server.access import Access
 from tercet.gateway.server.listener import Listener, Port
 from tercet.gateway.server.options import GatewayOptions, GatewaySettings, load_tls, make_settings
@@ -143,7 +143,7 @@ async def run_gateway(
         nearby = _authority(_LOOPBACKS.get(settings.host, settings.host), port)
         await _store_address(backend, f"ws{secure}://{nearby}", token, settings, tenants is not None)
         url = f"ws{secure}://{_authority(settings.host, port)}"
-        console = f"http{secure}://{nearby}/{'t/default' if tenants else ''}#{quote(token, safe='')}"
+        console = console_link(f"ws{secure}://{nearby}", token, has_tenants=tenants is not None)
         async with trio.open_nursery() as nursery:
             await nursery.start(run_listener, runtime, tenants, settings, token, ACTOR_NAME, Port(sockets, tls))
             logger.debug("The gateway listens on %s", url)

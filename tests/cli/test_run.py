@@ -44,8 +44,9 @@ def test_an_agents_own_model_wins_and_that_is_said(cli, provider, scripted):
 def test_the_demo_model_never_stands_in_for_a_sessions_real_one(cli, server, provider):
     (server.work / "t.toml").write_text('model = "openai/x"')
     assert cli("run", "one", "--session", "ses_a", "--config", "t.toml", "--base-url", provider.url).out == "done\n"
-    (server.work / "t.toml").write_text("")
-    assert "--model openai/x" in cli("run", "two", "--session", "ses_a", "--config", "t.toml").refusal
+    (server.work / "t.toml").write_text('[permissions]\nshell = "deny"')
+    again = cli("run", "two", "--session", "ses_a", "--config", "t.toml", "--base-url", provider.url)
+    assert "--model openai/x" in again.refusal
 
 
 def test_a_pipe_gets_the_answer_and_nothing_else(cli, provider, scripted):

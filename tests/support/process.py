@@ -81,16 +81,16 @@ class Server:
     def wait_ready(self):
         def announced():
             assert self.process.poll() is None, f"tercet serve ended with {self.process.returncode}:\n{self.log}"
-            return re.search(r"listening on (wss?://\S+:(\d+))\nconsole at (\S+)\n", self.output)
+            return re.search(r"listening on (wss?://\S+:(\d+))\nconsole at \S+\n", self.output)
 
         try:
-            self.url, port, link = until(announced).groups()
+            self.url, port = until(announced).groups()
         except BaseException:
             self.kill()
             raise
         self.port = int(port)
         if self._generates_token:
-            self.token = link.partition("#")[2].removeprefix("token=")
+            self.token = self.run("token", "--data", self.data).stdout.strip().partition("#")[2]
         return self
 
     def start(self, *options):

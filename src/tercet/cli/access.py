@@ -76,7 +76,7 @@ Place: TypeAlias = Embedded | Remote
 
 
 @frozen
-class _Address:
+class Address:
     url: str
     token: str = field(repr=False)
     certificate: str | None = None
@@ -90,7 +90,7 @@ async def open_place(options: Options, *, executes: bool = False, creates: bool 
         if _uses_url(options):
             if options.token is None:
                 raise InvalidParams("--url needs the server's token: pass --token, or set TERCET_TOKEN")
-            place: Place = await _connect(stack, _Address(options.server_url, options.token))
+            place: Place = await _connect(stack, Address(options.server_url, options.token))
         elif options.database is not None:
             if options.tenant is not None:
                 raise InvalidParams("a tenant's store is in --data, so --tenant cannot go with --database")
@@ -145,14 +145,19 @@ def has_sessions(data: Path) -> bool:
     return False
 
 
-def operator_token(options: Options) -> str:
-    if options.token is not None:
-        from tercet.gateway.protocol.link import check_token
-
-        return check_token(options.token)
-    if (address := _read_address(options.root_path)) is None:
-        raise NoStore(f"no server has run on {options.root_path}: pass its --data, or its --token")
-    return address.token
+async def last_address(options: Options) -> Address:
+    """Of the gateway that last served the store."""
+    if options.database is None:
+        address = _read_address(options.root_path)
+    else:
+        async with open_place(options) as place:
+            assert isinstance(place, Embedded)
+            entry = await place.core.store.read(keyed_state.get, keyed_state.PRIVATE_NAMESPACE, "gateway")
+        address = codec.load(entry.value, Address) if entry.version else None
+    if address is None:
+        store = "this database" if options.database else options.root_path
+        raise NoStore(f"no server has run on {store}: pass its --data or --database, or its --token")
+    return address
 
 
 def _uses_url(options: Options) -> bool:
@@ -204,7 +209,7 @@ async def _embed(stack: AsyncExitStack, options: Options, executes: bool, create
     return Embedded(await stack.enter_async_context(open_core(core)), core)
 
 
-async def _connect(stack: AsyncExitStack, address: _Address, data: Path | None = None) -> Remote:
+async def _connect(stack: AsyncExitStack, address: Address, data: Path | None = None) -> Remote:
     """With `data`, the server must be the one on that directory: another may have taken over a stale address."""
     from tercet.gateway.client.client import connect
     from tercet.gateway.protocol.shapes import ServerInfo
@@ -228,7 +233,7 @@ def _is_same(data: Path, other: str | None) -> bool:
         return False
 
 
-def _trust(address: _Address) -> "ssl.SSLContext | None":
+def _trust(address: Address) -> "ssl.SSLContext | None":
     """The store names its server's own certificate, which is for a public name and not for a local address."""
     if address.certificate is None:
         return None
@@ -254,13 +259,13 @@ def _read_only(data: Path) -> contextlib.closing[sqlite3.Connection]:
     return contextlib.closing(sqlite3.connect(f"{(data / FILE_NAME).as_uri()}?mode=ro", 1, uri=True))
 
 
-def _read_address(data: Path) -> _Address | None:
+def _read_address(data: Path) -> Address | None:
     try:
         with _read_only(data) as store:
             entry = keyed_state.get(store, keyed_state.PRIVATE_NAMESPACE, "gateway")
     except sqlite3.Error:
         return None
-    return codec.load(entry.value, _Address) if entry.version else None
+    return codec.load(entry.value, Address) if entry.version else None
 
 
 def _refuse_runtime_options(options: Options) -> None:

@@ -78,18 +78,20 @@ def workspace(name: str, **shared: Any) -> None:
     run_workspace(read_options(shared), name)
 
 
-@tercet.command(short_help="Print a token that reaches only one tenant.")
-@click.argument("tenant")
+@tercet.command(short_help="Print the console's link, or a token for a tenant or for metrics.")
+@click.argument("tenant", required=False)
+@click.option("--metrics", is_flag=True, help="Print the token that reads /metrics, and can do nothing else.")
 @flags.option("--token", "TOKEN", "The server's own token.  [default: the one in the store]")
-@flags.option("--data", "DIR", "The server's data directory.  [default: your user data folder]")
-def token(**shared: Any) -> None:
-    """Print the token that reaches TENANT and nothing else. It lasts until the server's own token changes."""
-    from tercet.cli.access import operator_token
-    from tercet.gateway.protocol.tokens import tenant_token
-    from tercet.runtime.tenant_stores import check_tenant_name
+@flags.store
+def token(tenant: str | None, metrics: bool, **shared: Any) -> None:
+    """Print the link to the console. What follows its # is the operator's token.
 
-    tenant = check_tenant_name(shared["tenant"])
-    click.echo(tenant_token(operator_token(read_options(shared)), tenant))
+    With TENANT, print the token that reaches that tenant and nothing else. It lasts until the operator's token changes,
+    and so does the one for metrics.
+    """
+    from tercet.cli.tokens import print_token
+
+    run_on_trio(print_token(read_options(shared), tenant, metrics))
 
 
 @tercet.command()

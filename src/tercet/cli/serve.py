@@ -57,7 +57,7 @@ async def _serve(settings: Settings, gateway: options.GatewayOptions, max_open_t
         async with open_settings(settings) as runtime, trio.open_nursery() as nursery:
             tenants = None if max_open_tenants is None else Tenants(runtime, max_open=max_open_tenants)
             served = await nursery.start(serve.run_gateway, runtime, tenants, gateway)
-            _announce(served, shows_token=gateway.get("token") is None)
+            _announce(served, is_generated=gateway.get("token") is None)
             logger.info("Sessions are stored in %s", "PostgreSQL" if settings.database else settings.data)
             if tenants is not None:
                 logger.info("Tenants are at /t/NAME, and %d can be open at once", tenants.max_open)
@@ -89,11 +89,14 @@ async def _check_gateway(settings: Settings, gateway: options.GatewayOptions) ->
             await listener.aclose()
 
 
-def _announce(served: serve.Gateway, shows_token: bool) -> None:
-    """A server outlives whoever reads its output."""
-    link = served.console_url if shows_token else served.console_url.partition("#")[0]
+def _announce(served: serve.Gateway, is_generated: bool) -> None:
+    """Output that is no terminal is a log, which gets no token. A server outlives whoever reads its output."""
+    out = Writer(sys.stdout)
+    link = served.console_url if is_generated and out.is_terminal else served.console_url.partition("#")[0]
     with contextlib.suppress(OSError):
-        Writer(sys.stdout).write(f"listening on {served.url}\n", "console at ", (link, "cyan"), "\n")
+        out.write(f"listening on {served.url}\n", "console at ", (link, "cyan"), "\n")
+    if is_generated and not out.is_terminal:
+        logger.info("`tercet token`, with this server's --data or --database, prints the link that signs you in")
 
 
 def _name_tenant(record: logging.LogRecord) -> bool:

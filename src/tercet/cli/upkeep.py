@@ -86,7 +86,7 @@ async def prune(options: Options, age: timedelta, dry_run: bool, as_json: bool) 
         return
     for session_id in deleted if dry_run else ():
         out.line(session_id)
-    spared = f" Kept {counted(kept, 'old session')} with work or inputs left." if kept else ""
+    spared = f" Kept {counted(kept, 'old session')} with work or inputs left in their trees." if kept else ""
     out.line(f"{'Would delete' if dry_run else 'Deleted'} {counted(len(deleted), 'session')}.{spared}")
 
 

@@ -48,7 +48,8 @@ def backup(file: str, **shared: Any) -> None:
 def prune(older_than: timedelta, dry_run: bool, as_json: bool, **shared: Any) -> None:
     """Delete sessions that have not changed for a while.
 
-    A session that has work left, waits, or has a pending input or a schedule is kept.
+    A session and its subagents' sessions go together. They are kept if any has changed since, has work left, or has a
+    pending input, a kept signal or a schedule.
     """
     from tercet.cli.upkeep import prune
 
@@ -59,7 +60,7 @@ def prune(older_than: timedelta, dry_run: bool, as_json: bool, **shared: Any) ->
 @click.argument("id")
 @flags.store_or_server
 def export(id: str, **shared: Any) -> None:
-    """Write a session's log to standard output, as JSON Lines."""
+    """Write the logs of a session and its descendants to standard output, as JSON Lines."""
     from tercet.cli.upkeep import export
 
     run_on_trio(export(read_options(shared), id))

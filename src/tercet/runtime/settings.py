@@ -31,7 +31,6 @@ class Options(TypedDict, total=False):
     model: str | Model | Fallback
     models: Mapping[str, ModelSettings]
     base_url: str | None
-    api_key_env: str | None
     context_window: int | None
     max_recoveries: int
     grace_seconds: float
@@ -44,6 +43,7 @@ class Options(TypedDict, total=False):
     max_concurrent_steps: int
     deps: object
     redact: Callable[[str], str] | None
+    api_key_env: str | None
 
 
 @frozen(kw_only=True)
