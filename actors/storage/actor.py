@@ -19,7 +19,7 @@ from tercet.actors.session.machine.fold import Change
 from tercet.actors.statistics import Statistics
 from tercet.actors.storage.batch import Batch, Operation
 from tercet.actors.storage.delivery import Deliver
-from tercet.actors.storage.engines.database import DatabaseUnavailable, Sql
+from tercet.actors.storage.engines.database import DatabaseUnavailable, Sql, in_thread
 from tercet.actors.storage.placement import Placement, Workload
 from tercet.schema.events import Record, timestamp
 
@@ -90,6 +90,8 @@ class Storage:
                     await self._stop()
 
     async def _stop(self) -> None:
+        if self._placement.may_have_remnants:
+            await in_thread(self._copies.hot.start_empty)
         stamp = await self._copies.close()
         try:
             await self._placement.stop(None if self._failing else stamp)

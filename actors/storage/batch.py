@@ -146,6 +146,10 @@ class Batch:
         self._admissions = {id: used for id, used in self._admissions.items() if used.session_id != session_id}
         self.heads[session_id] = None
         self.deleted.append(session_id)
+        self.note_deletion()
+
+    def note_deletion(self) -> None:
+        self._placement.note_deletion(self.sql)
 
     def wipe(self, session_id: str) -> None:
         self.flush()
@@ -247,24 +251,24 @@ class SetState(Operation[int]):
     def run(self, batch: Batch) -> int:
         version, entry = keyed_state.put(batch.sql, self.namespace, self.key, self.value, self.if_version)
         batch.entries.append(entry)
+        if self.value is None:
+            batch.note_deletion()
         return version
 
 
 @frozen
 class DeleteSession(Operation[bool]):
-    """Deletes a session that is at rest or damaged and, if `at_seq` is given, unchanged. Answers whether it did."""
+    """Deletes a session that is at rest or damaged. Answers whether it did."""
 
     session_id: str
-    at_seq: int | None = None
     for_user: str | None = None
 
     def session_ids(self) -> Sequence[str]:
         return (self.session_id,)
 
     def run(self, batch: Batch) -> bool:
-        if self.at_seq or self.for_user or self.session_id not in batch.damaged:
-            state = batch.change(self.session_id, for_user=self.for_user).state
-            if state.at_work or self.at_seq not in (None, state.seq):
-                return False
+        is_readable = self.for_user or self.session_id not in batch.damaged
+        if is_readable and batch.change(self.session_id, for_user=self.for_user).state.at_work:
+            return False
         batch.delete(self.session_id)
         return True

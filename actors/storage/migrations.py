@@ -1,6 +1,9 @@
 """The stored schema. A released migration is never edited: a change is a new entry at the end."""
 
+import trio
+
 from tercet.actors.storage.engines.database import Database, Dialect, Sql
+from tercet.actors.storage.leases import lease
 from tercet.schema.errors import NotFound, Unavailable
 from tercet.schema.events import timestamp
 
@@ -170,7 +173,17 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
         "ALTER TABLE message ADD COLUMN model TEXT",
         "ALTER TABLE message ADD COLUMN cost TEXT",
     ),
+    # No table changes. It keeps out earlier releases, which would run sessions without what those remember.
+    "20270101000000_setups": (),
 }
+SUPERSEDED = "a newer Tercet has migrated the database, so this node has stopped: upgrade it"
+OLD_NODES_SECONDS = 30
+_LAST_UNFENCED = "20261230030000_compact_rows"
+"""The nodes of releases up to this migration do not notice a later one."""
+
+
+class _OldNodes(Unavailable):
+    pass
 
 
 class NoStore(NotFound):
@@ -209,6 +222,8 @@ async def migrate(database: Database, name: str, *, creates: bool = True) -> Non
         due = missing(sql, database.dialect, name)
         if not creates and len(due) == len(MIGRATIONS):
             raise NoStore(f"{name} is empty, and was left untouched: choose the one that has your sessions")
+        if due and database.dialect == "postgres" and len(due) < len(MIGRATIONS):
+            _keep_others_out(sql, due[0])
         for id in due[:1]:
             try:
                 apply(sql, database.dialect, id)
@@ -219,8 +234,21 @@ async def migrate(database: Database, name: str, *, creates: bool = True) -> Non
                 ) from error
         return len(due) > 1
 
-    while await database.transaction(apply_next):
-        pass
+    has_more, deadline = True, trio.current_time() + OLD_NODES_SECONDS
+    while has_more:
+        try:
+            has_more = await database.transaction(apply_next)
+        except _OldNodes:
+            if trio.current_time() >= deadline:
+                raise
+            await trio.sleep(0.25)
+
+
+def _keep_others_out(sql: Sql, id: str) -> None:
+    """A node's writes wait for this lock, and are refused after it. An older node must be gone."""
+    if max(each for each in MIGRATIONS if each < id) <= _LAST_UNFENCED and lease.live_nodes(sql):
+        raise _OldNodes("nodes of an earlier Tercet are using the database, which was left untouched: stop them first")
+    sql.execute("LOCK TABLE migration IN SHARE MODE", ())
 
 
 def apply(sql: Sql, dialect: Dialect, id: str) -> None:

@@ -15,6 +15,7 @@ from tercet.actors.storage import queries
 from tercet.actors.storage.cache.copies import Copies, SoloCopies
 from tercet.actors.storage.cache.hot import HotPlane
 from tercet.actors.storage.engines.database import Database, Row, Sql, in_thread, one, select_in
+from tercet.actors.storage.search import index
 from tercet.schema.events import EventData
 
 T = TypeVar("T")
@@ -53,6 +54,8 @@ class Placement:
         self.node = f"node-{secrets.token_hex(6)}"
         """This runtime's name, as the owner of claims."""
         self.may_claim = True
+        self.may_have_remnants = True
+        """Whether the files may still hold something that has been deleted."""
         self.redact: Callable[[EventData], EventData] | None = None
         """What each new event passes through."""
         self.unserved: dict[str, float] = {}
@@ -80,6 +83,9 @@ class Placement:
 
     def lock_heads(self, sql: Sql, session_ids: Sequence[str]) -> list[Row]:
         return select_in(sql, queries.HEADS, session_ids)
+
+    def note_deletion(self, sql: Sql) -> None:
+        """Has the next clean stop clear away what is left of it."""
 
     def lock_blobs(self, sql: Sql, hashes: Sequence[str]) -> None:
         """Keeps another node from deleting a blob that this one is about to use."""
@@ -124,9 +130,8 @@ class Solo(Placement):
     async def start(self, *, is_first: bool) -> None:
         if is_first:
             # The stamp is spent before any other write, so that after a crash no copy of the map matches it.
-            spend = "DELETE FROM meta WHERE name = 'hot_stamp' RETURNING value"
             with trio.CancelScope(shield=True):
-                row = await self.database.transaction(lambda sql: one(sql.execute(spend, ())))
+                row = await self.database.transaction(self._spend_stamp)
             if row is not None:
                 await in_thread(lambda: self.copies.hot.reopen(row[0]))
 
@@ -134,3 +139,17 @@ class Solo(Placement):
         put = "INSERT INTO meta (name, value) VALUES ('hot_stamp', ?) ON CONFLICT (name) DO NOTHING"
         if stamp is not None:
             await self.database.transaction(lambda sql: one(sql.execute(put, (stamp,))))
+        if self.may_have_remnants:
+            await self.database.transaction(index.compact)
+            await self.database.scrub()
+            await self.database.transaction(
+                lambda sql: one(sql.execute("DELETE FROM meta WHERE name = 'remnants'", ()))
+            )
+
+    def note_deletion(self, sql: Sql) -> None:
+        self.may_have_remnants = True
+        sql.execute("INSERT INTO meta (name, value) VALUES ('remnants', '') ON CONFLICT (name) DO NOTHING", ())
+
+    def _spend_stamp(self, sql: Sql) -> Row | None:
+        self.may_have_remnants = one(sql.execute("SELECT 1 FROM meta WHERE name = 'remnants'", ())) is not None
+        return one(sql.execute("DELETE FROM meta WHERE name = 'hot_stamp' RETURNING value", ()))

@@ -93,7 +93,9 @@ async def test_the_demo_makes_up_a_typed_answer_after_its_calls(output, value, t
         """Says hi."""
         return "hi"
 
-    async with tercet.open_runtime(tmp_path, agents=[tercet.Agent(tools=[echo], output=output)]) as runtime:
+    async with tercet.open_runtime(
+        tmp_path, agents=[tercet.Agent(model="demo", tools=[echo], output=output)]
+    ) as runtime:
         session = await runtime.create_session()
         outcome = await session.wait((await session.prompt("call echo")).id)
     assert (outcome.status, outcome.value) == ("completed", value)

@@ -71,6 +71,9 @@ class Database(Protocol):
     def read_nowait(self, work: Callable[[Sql], T]) -> T:
         """As `read`, blocking the calling thread, whichever that is."""
 
+    async def scrub(self) -> None:
+        """Clears what was deleted out of the engine's files, if those are Tercet's own."""
+
     async def aclose(self) -> None: ...
 
 

@@ -42,6 +42,9 @@ class HostDatabase:
                 # A host may wrap what `work` raised.
                 raise (own_errors[-1] if own_errors else _fault(error)) from None
 
+    async def scrub(self) -> None:
+        """The files are the host's."""
+
     async def aclose(self) -> None:
         await trio.to_thread.run_sync(self._driver.close, limiter=self._threads)
 

@@ -17,6 +17,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from tercet.actors.storage.engines.database import DatabaseUnavailable, Dialect, Sql
 from tercet.actors.storage.engines.pipeline import Pipeline, Silent
+from tercet.actors.storage.migrations import SUPERSEDED
 from tercet.schema.errors import InvalidParams
 
 T = TypeVar("T")
@@ -41,6 +42,8 @@ _SCAN = (
     "SET LOCAL idle_in_transaction_session_timeout = '10min'",
     "SET LOCAL enable_seqscan = on",
 )
+# It fails, with no round trip of its own, if there is a later migration. Its lock keeps one from starting meanwhile.
+_FENCE = "UPDATE migration SET id = NULL WHERE id > ?"
 _EVICT = (
     "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() "
     "AND usename = current_user AND application_name LIKE 'tercet%' AND backend_xid IS NOT NULL "
@@ -98,6 +101,11 @@ class PostgresDatabase:
         self._writing, self._reading, self._scanning = (trio.CapacityLimiter(n) for n in (1, READERS, SCANNERS))
         self._listening, self._writing_aside = trio.CapacityLimiter(1), trio.CapacityLimiter(1)
         self._closed = False
+        self._fence: tuple[str, Callable[[], None]] | None = None
+
+    def fence(self, migration: str, on_superseded: Callable[[], None]) -> None:
+        """From now on, refuses each write if the database has a later migration than this one."""
+        self._fence = migration, on_superseded
 
     @classmethod
     async def open(cls, url: str, lease_seconds: float) -> Self:
@@ -117,13 +125,27 @@ class PostgresDatabase:
     async def transaction(self, work: Callable[[Sql], T]) -> T:
         self._writing_since = trio.current_time()
         try:
-            return await trio.to_thread.run_sync(self._writer.run, work, _WRITE, limiter=self._writing)
+            return await self._write(self._writer, work, self._writing)
         finally:
             self._writing_since = math.inf
 
     async def transaction_aside(self, work: Callable[[Sql], T]) -> T:
         """As `transaction`, and alongside one."""
-        return await trio.to_thread.run_sync(self._spare_writer.run, work, _WRITE, limiter=self._writing_aside)
+        return await self._write(self._spare_writer, work, self._writing_aside)
+
+    async def _write(self, link: _Link, work: Callable[[Sql], T], limiter: trio.CapacityLimiter) -> T:
+        def fenced(sql: Sql) -> T:
+            if self._fence:
+                sql.execute(_FENCE, self._fence[:1])
+            return work(sql)
+
+        try:
+            return await trio.to_thread.run_sync(link.run, fenced, _WRITE, limiter=limiter)
+        except psycopg.errors.NotNullViolation as error:
+            if not (self._fence and "migration" in str(error)):
+                raise
+            self._fence[1]()
+            raise DatabaseUnavailable(SUPERSEDED) from None
 
     async def read(self, work: Callable[[Sql], T]) -> T:
         return await trio.to_thread.run_sync(self.read_nowait, work, limiter=self._reading, abandon_on_cancel=True)
@@ -168,6 +190,9 @@ class PostgresDatabase:
             if trio.current_time() - self._writing_since > self._stall_seconds / 4:
                 with contextlib.suppress(DatabaseUnavailable):
                     await self.read(lambda sql: sql.execute(_EVICT, (self._stall_seconds,)))
+
+    async def scrub(self) -> None:
+        """The files are the server's."""
 
     async def aclose(self) -> None:
         self._closed = True

@@ -23,6 +23,8 @@ T = TypeVar("T")
 FILE_NAME = "tercet.sqlite3"
 BUSY_TIMEOUT_SECONDS = 5
 CHECKED_AT_OPEN_BYTES = 8 * 2**20
+REWRITTEN_BYTES = 256 * 2**20
+"""The largest file that a stop rewrites, which takes a few seconds."""
 DAMAGE_REMEDY = "restore it from a backup, or move it away to start empty"
 # How a file's header names its kind of journal.
 _ROLLBACK, _WAL = b"\x01", b"\x02"
@@ -33,6 +35,7 @@ _WRITER_PRAGMAS = (
     # An fsync is slower while the log still grows, so it is reused sooner than by default.
     "wal_autocheckpoint = 400",
     "journal_size_limit = 67108864",
+    "secure_delete = ON",
     "temp_store = MEMORY",
     "cache_size = -16000",
     # The log and its index, which are guarded next, do not exist before the first read.
@@ -118,6 +121,20 @@ class SqliteDatabase:
             with contextlib.closing(self._connect("ro")) as connection:
                 connection.execute("BEGIN")
                 return work(connection)
+        except sqlite3.DatabaseError as error:
+            raise _fault(self.path, error) from error
+
+    async def scrub(self) -> None:
+        """`secure_delete` overwrites a row, but not a copy that was left in a page when the row moved to another."""
+
+        def rewrite() -> None:
+            self._files.check()
+            if self.path.stat().st_size <= REWRITTEN_BYTES:
+                self._writer.execute("VACUUM")
+            self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
+        try:
+            await in_thread(rewrite)
         except sqlite3.DatabaseError as error:
             raise _fault(self.path, error) from error
 

@@ -70,6 +70,12 @@ def forget(sql: Sql, dialect: Dialect, session_id: str, condition: str = "TRUE",
             sql.execute("DELETE FROM search_words WHERE rowid = ?", (id,))
 
 
+def compact(sql: Sql) -> None:
+    """SQLite's index keeps the words of a deleted entry until its segments are merged."""
+    if one(sql.execute("SELECT 1 FROM sqlite_master WHERE name = 'search_words'", ())):
+        sql.execute("INSERT INTO search_words (search_words) VALUES ('optimize')", ())
+
+
 @frozen
 class Indexer:
     sql: Sql

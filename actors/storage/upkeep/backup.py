@@ -8,9 +8,11 @@ from pathlib import Path
 
 from tercet.actors.storage import migrations
 from tercet.actors.storage.engines.sqlite import BUSY_TIMEOUT_SECONDS, FILE_NAME
+from tercet.actors.storage.search import index
 from tercet.schema.errors import Conflict, InvalidParams, NotFound, Unavailable
 
 PAGES_AT_ONCE = 4096
+STEPS_AT_ONCE = 100_000
 
 
 def backup(data: Path, target: Path) -> int:
@@ -32,6 +34,8 @@ def backup(data: Path, target: Path) -> int:
     except OSError as error:
         raise Unavailable(f"cannot write {target} ({error.strerror}): choose another place") from None
     except sqlite3.DatabaseError as error:
+        if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_INTERRUPT:
+            raise KeyboardInterrupt from None  # Raised in the progress handler, which cannot pass it on.
         damaged = type(error) is sqlite3.DatabaseError
         remedy = "it is damaged, so keep your earlier backups" if damaged else "check free space and permissions"
         raise Unavailable(f"cannot copy {source} ({error}): {remedy}") from None
@@ -62,6 +66,11 @@ def _copy(source: Path, draft: str) -> None:
         # The callback lets Python handle Ctrl-C between steps.
         store.backup(copy, pages=PAGES_AT_ONCE, progress=lambda *_: None)
     with contextlib.closing(sqlite3.connect(draft, isolation_level=None)) as copy:
+        # Pages were copied as they were, with whatever deleted rows have left in them.
+        copy.set_progress_handler(lambda: None, STEPS_AT_ONCE)
+        copy.execute("PRAGMA journal_mode = OFF")
+        index.compact(copy)
+        copy.execute("VACUUM")
         # Out of WAL mode the copy is one file, and a runtime can tell that a WAL beside it is another's.
         copy.execute("PRAGMA journal_mode = DELETE")
         [(verdict,)] = copy.execute("PRAGMA quick_check(1)")

@@ -1,4 +1,4 @@
-"""A session's log as JSON Lines: how it is exported, and what a line must be like to be read back."""
+"""A session's log as JSON Lines: what a line must be like to be read back."""
 
 import json
 import re
@@ -9,8 +9,6 @@ import attrs
 import orjson
 from attrs import frozen
 
-from tercet.actors.storage import queries
-from tercet.actors.storage.engines.database import Sql, one
 from tercet.schema import codec, events
 from tercet.schema.arguments import (
     MAX_NAME_BYTES,
@@ -20,20 +18,17 @@ from tercet.schema.arguments import (
     check_name,
 )
 from tercet.schema.attachments import check_file, check_files, check_image, check_images
-from tercet.schema.errors import Conflict, InvalidParams, LimitExceeded, Unavailable
-from tercet.schema.events import Record
+from tercet.schema.errors import Conflict, InvalidParams, LimitExceeded
 from tercet.schema.ids import CallId, EventId, MessageId, PermissionId, SessionId
 from tercet.schema.json import MAX_DEPTH, JsonObject, check_json
-from tercet.schema.maintenance import TOO_LONG_REMEDY, ExportPage, check_log_size
+from tercet.schema.maintenance import TOO_LONG_REMEDY, check_log_size
 from tercet.schema.messages import ImagePart, attachments_of
 from tercet.schema.times import read_time
 
 # What is added to a session that exists is one transaction, which must end well within a node's lease.
 MAX_EVENTS = 100_000
-PAGE_CHARACTERS = 2**20
 # Counts are added up, and a sum must fit 64 bits.
 MAX_COUNT = 2**40
-_RESULTS = (events.ToolSucceeded.tag, events.ToolFailed.tag, events.OutputCopied.tag)
 _ID_FIELDS = {
     "message_id": MessageId,
     "call_id": CallId,
@@ -83,44 +78,26 @@ class _Envelope:
     whole_output: str | None = None
 
 
-def export_page(sql: Sql, session_id: str, cursor: str | None) -> ExportPage:
-    """A cursor names the log and its last event, then the line and the character at which to go on."""
-    state = queries.head(sql, session_id)
-    position = re.fullmatch(r"(evt_[^/]+)/([0-9]{1,18})/([0-9]{1,18})/([0-9]{1,18})", cursor or "")
-    if cursor is not None and position is None:
-        raise InvalidParams(f"cursor must be one that an earlier page gave, not {cursor!r:.60}")
-    if position and position[1] != state.log_id:
-        raise Conflict(f"{session_id} was deleted and made again during the export: start over")
-    last, seq, offset = map(int, position.groups()[1:]) if position else (state.seq, 1, 0)
-    [(origin,)] = sql.execute("SELECT value FROM meta WHERE name = 'store_id'", ())
-    records, _ = queries.records(sql, session_id, seq - 1, min(max(last - seq + 1, 1), 1000))
-    if not records or records[0].seq != seq or records[-1].seq != seq + len(records) - 1:
-        raise Unavailable(f"the log of {session_id} has a gap: run `tercet check`, and restore a backup")
-    pieces, room = [], PAGE_CHARACTERS
-    for record in records:
-        text = _write_line(sql, record, origin)[offset:]
-        pieces.append(text[:room])
-        if len(text) > room:
-            offset += room
-            break
-        seq, offset, room = seq + 1, 0, room - len(text)
-    return ExportPage("".join(pieces), f"{state.log_id}/{last}/{seq}/{offset}" if seq <= last else None)
-
-
-def read_log(log: bytes) -> list[Line]:
-    """The events of one session, in order and each once. It judges each line by itself and by the one before it."""
+def read_log(log: bytes) -> list[list[Line]]:
+    """The events of a session and of its descendants, each in order and once. A line is judged by those before it."""
     check_log_size(len(log))
-    lines: list[Line] = []
+    logs: dict[str, list[Line]] = {}
     for number, text in _numbered(log):
         with blaming(number):
             line = _read_line(number, text)
+            if logs and line.session_id not in logs and not getattr(line.data, "parent_id", None):
+                raise InvalidParams(
+                    f"this event is of {line.session_id}, not {next(iter(logs))}: "
+                    "a log holds one session, with its descendants"
+                )
+            lines = logs.setdefault(line.session_id, [])
             if not lines or _follows(lines, line):
                 lines.append(line)
         if len(lines) > MAX_EVENTS:
             raise LimitExceeded(f"the log is over the limit of {MAX_EVENTS:,} events: {TOO_LONG_REMEDY}")
-    if not lines:
+    if not logs:
         raise InvalidParams("the log has no events: give a file that `tercet export` wrote")
-    return lines
+    return list(logs.values())
 
 
 @contextmanager
@@ -130,18 +107,6 @@ def blaming(number: int) -> Iterator[None]:
         yield
     except (InvalidParams, LimitExceeded, Conflict) as error:
         raise type(error)(f"line {number}: {error}") from None
-
-
-def _write_line(sql: Sql, record: Record, origin: str) -> str:
-    line = record.wire() | {"version": record.version, "origin": origin}
-    if record.tag in _RESULTS and (result := orjson.loads(record.data)).get("cut"):
-        statement = "SELECT output FROM tool_output WHERE session_id = ? AND call_id = ?"
-        if (row := one(sql.execute(statement, (record.session_id, result["call_id"])))) is None:
-            raise Unavailable(f"event {record.seq} of {record.session_id} has lost its output: run `tercet check`")
-        line["whole_output"] = orjson.Fragment(row[0])
-    text = orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE).decode()
-    # JSON allows these three unescaped, but many programs take them for line ends.
-    return text.replace("\x85", r"\u0085").replace("\u2028", r"\u2028").replace("\u2029", r"\u2029")
 
 
 def _numbered(log: bytes) -> Iterator[tuple[int, bytes]]:
@@ -194,9 +159,7 @@ def _read_line(number: int, text: bytes) -> Line:
 
 def _follows(lines: list[Line], line: Line) -> bool:
     """Whether `line` is the next event, as against an earlier one again."""
-    first, index = lines[0], line.seq - lines[0].seq
-    if line.session_id != first.session_id:
-        raise InvalidParams(f"this event is of {line.session_id}, not {first.session_id}: a log holds one session")
+    index = line.seq - lines[0].seq
     if not 0 <= index <= len(lines):
         raise InvalidParams(f"the log has a gap, or is out of order: event {line.seq} follows event {lines[-1].seq}")
     if (

@@ -1,7 +1,7 @@
 """Replays a log from another store into this one.
 
 The writer must not wait while a long log is judged. So `compare` reads a snapshot, `fold` works from that alone, and
-`Import` has only to see that the session is still as the snapshot had it before it writes the rows.
+`ImportAll` has only to see that each session is still as the snapshot had it before it writes the rows.
 """
 
 from collections.abc import Iterator, Sequence
@@ -28,25 +28,13 @@ _SIGNAL = "the signal id "
 
 
 @frozen
-class Import(Operation[bool]):
-    """Answers whether it wrote the change, which it does only if the session is still `base`."""
+class Import:
+    """What one session's new lines change, if it is still `base`."""
 
     base: SessionState
     change: Change
     new_ids: dict[str, int]
     """Each id that the lines bring in, with its line."""
-
-    def session_ids(self) -> Sequence[str]:
-        return (self.base.id,)
-
-    def run(self, batch: Batch) -> bool:
-        session_id = self.base.id
-        if head_row(batch.change(session_id, create=True).state) != head_row(self.base):
-            return False
-        batch.flush()
-        self.check_ids(batch.sql)
-        batch.keep(self.change)
-        return True
 
     def check_ids(self, sql: Sql) -> None:
         """A new session's own rows can only be pieces of it."""
@@ -54,6 +42,29 @@ class Import(Operation[bool]):
         if used := [(self.new_ids[id], id, owner) for id, owner in uses if self.base.seq or owner != self.base.id]:
             number, id, owner = min(used)
             raise Conflict(f"line {number}: {id} is already used by {owner}: import into another store")
+
+
+@frozen
+class ImportAll(Operation[bool]):
+    """Answers whether it wrote them all. Otherwise it writes none."""
+
+    imports: Sequence[Import]
+
+    def session_ids(self) -> Sequence[str]:
+        return [each.base.id for each in self.imports]
+
+    def run(self, batch: Batch) -> bool:
+        if any(head_row(batch.change(each.base.id, create=True).state) != head_row(each.base) for each in self.imports):
+            return False
+        batch.flush()
+        self.check_ids(batch.sql)
+        for each in self.imports:
+            batch.keep(each.change)
+        return True
+
+    def check_ids(self, sql: Sql) -> None:
+        for each in self.imports:
+            each.check_ids(sql)
 
 
 def compare(sql: Sql, lines: Sequence[Line]) -> tuple[SessionState, Sequence[Line]]:
@@ -76,6 +87,15 @@ def compare(sql: Sql, lines: Sequence[Line]) -> tuple[SessionState, Sequence[Lin
                 "delete that session first, or import into another store"
             )
     return state, lines[len(known) :]
+
+
+def fold_all(compared: Sequence[tuple[SessionState, Sequence[Line]]]) -> ImportAll:
+    imports, shared = [fold(base, new) for base, new in compared if new], dict[str, int]()
+    for each in imports:
+        for id, number in each.new_ids.items():
+            if id.startswith(("msg_", "per_")) and shared.setdefault(id, number) != number:
+                raise InvalidParams(f"line {number}: {id} is already used on line {shared[id]}")
+    return ImportAll(imports)
 
 
 def fold(base: SessionState, lines: Sequence[Line]) -> Import:

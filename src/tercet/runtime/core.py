@@ -6,6 +6,7 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 import attrs
 import trio
@@ -33,6 +34,9 @@ from tercet.user_code import abandoned
 from tercet.workspace.connected import ConnectedWorkspaces
 from tercet.workspace.local import LocalWorkspace
 from tercet.workspace.workspace import UnavailableWorkspace, Workspace
+
+if TYPE_CHECKING:
+    from tercet.actors.storage.engines.postgres import PostgresDatabase
 
 NOWHERE = "/nonexistent"
 """The directory of a session that has no local files. Its forks and children inherit that."""
@@ -136,9 +140,14 @@ class Core:
                             logger.error("The runtime has closed, but %s still runs, and Trio will wait for it", held)
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
-        await self.tree.run(task_status=task_status)
+        with trio.CancelScope() as running:
+            if self.store.database.dialect == "postgres":
+                cast("PostgresDatabase", self.store.database).fence(max(migrations.MIGRATIONS), running.cancel)
+            await self.tree.run(task_status=task_status)
         # The stores may stay open for the host's block, but nothing that it waits for can happen any more.
         self.services.hub.close()
+        if running.cancel_called:
+            raise Unavailable(migrations.SUPERSEDED)
 
     async def open_database(self) -> Database:
         settings = self.settings

@@ -26,7 +26,7 @@ class CheckPage:
 
 @frozen
 class PrunePage:
-    """The ids of the sessions that were deleted, or would be. `kept` counts old ones with work or inputs to come."""
+    """The ids of the sessions that were deleted, or would be. `kept` counts old ones whose trees are still in use."""
 
     deleted: tuple[str, ...]
     kept: int
@@ -46,7 +46,7 @@ class Imported:
     """What `import_log` did.
 
     Attributes:
-        session_id: The session that the log is of.
+        session_id: The session that the log is of. Its descendants came with it.
         events: How many events the log has.
         added: How many of those were new to this store.
         interrupted: Whether the log ended in unfinished work, which was then stopped.
@@ -74,11 +74,11 @@ class Maintenance(Sender):
 
     @verb("store.prune", "work")
     async def prune(self, before: str, *, dry_run: bool = False, cursor: str | None = None) -> PrunePage:
-        """Deletes the sessions with no work, input or schedule that were last updated before an RFC 3339 time."""
+        """Deletes each tree of sessions that has nothing to come, and was last updated before an RFC 3339 time."""
 
     @verb("session.export", "read")
     async def export_log(self, session_id: str, *, cursor: str | None = None) -> ExportPage:
-        """A session's log as it stood when the first page was read."""
+        """The logs of a session and its descendants, each as it stood when its first page was read."""
 
     async def import_log(self, log: bytes) -> Imported:
         """Replays an exported log, whole or not at all, and starts nothing. It can be repeated, also if cancelled."""
@@ -87,7 +87,7 @@ class Maintenance(Sender):
 
 class HandlesAndLogs(Handles):
     async def export_log(self, session_id: str) -> bytes:
-        """Returns a session's whole log, for `import_log` to read into another store.
+        """Returns the whole logs of a session and its subagents' sessions, for `import_log` to read into another store.
 
         Args:
             session_id: The session's id.
@@ -114,7 +114,7 @@ class HandlesAndLogs(Handles):
         Raises:
             InvalidParams: A line cannot be read, or does not fit those before it. The message names the line.
             Conflict: The store has other events for this session, or uses one of the log's ids elsewhere.
-            LimitExceeded: The log has over 100,000 events or 256 MiB.
+            LimitExceeded: The log has over 256 MiB, or a session with over 100,000 events.
         """
         if not isinstance(log, bytes | str):
             raise InvalidParams(f"log must be what export_log gave, and not a {type(log).__name__}")

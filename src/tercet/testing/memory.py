@@ -37,6 +37,9 @@ class MemoryDatabase:
     async def scan(self, work: Callable[[Sql], T]) -> T:
         return self.read_nowait(work)
 
+    async def scrub(self) -> None:
+        pass
+
     async def aclose(self) -> None:
         pass
 

@@ -4,7 +4,7 @@ import pytest
 
 import tercet
 from support.stores import ask, pages, problems, upkeep
-from tercet.runtime import maintenance
+from tercet.actors.storage.upkeep import pruning
 
 FAR_OFF = "2999-01-01T00:00:00Z"
 
@@ -15,8 +15,8 @@ async def prune(runtime, before=FAR_OFF, **options):
 
 
 async def test_only_sessions_with_nothing_left_to_do_are_deleted(either, monkeypatch):
-    monkeypatch.setattr(maintenance, "PRUNE_SESSIONS", 2)
-    monkeypatch.setattr(maintenance, "PRUNE_EVENTS", 10)
+    monkeypatch.setattr(pruning, "PAGE_SESSIONS", 2)
+    monkeypatch.setattr(pruning, "PAGE_EVENTS", 10)
     expected = (["ses_history", "ses_imported", "ses_retried"], 5)
     async with tercet.open_runtime(either.load_sample().data, database=either.url) as runtime:
         await runtime.session("ses_exhausted").prompt("try later", resume=False)

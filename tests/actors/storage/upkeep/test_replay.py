@@ -5,7 +5,6 @@ import trio
 
 import tercet
 from support.stores import FORMAT, LONG_OUTPUT, ask, export, parse, problems, unparse, until_status, upkeep
-from tercet.actors.storage.upkeep import log_format
 
 LOG = (FORMAT / "ses_history.jsonl").read_bytes()
 
@@ -30,7 +29,7 @@ async def test_an_export_is_of_one_moment_however_it_is_paged(place, monkeypatch
     async with place.open() as runtime:
         await ask(runtime, "ses_a", "report")
         whole = await export(runtime, "ses_a")
-        monkeypatch.setattr(log_format, "PAGE_CHARACTERS", len(whole.splitlines(True)[0]) * 3)
+        monkeypatch.setattr("tercet.actors.storage.upkeep.export.PAGE_CHARACTERS", len(whole.splitlines(True)[0]) * 3)
         page = first = await upkeep(runtime).export_log("ses_a")
         await ask(runtime, "ses_a")
         text = page.text
