@@ -12,13 +12,14 @@ from tercet.actors.storage import cuts, queries
 from tercet.actors.storage.engines.database import Sql
 from tercet.actors.storage.staging import PIECE_CHARACTERS, Builder, Taken
 from tercet.actors.storage.store import Store
+from tercet.runtime.asides import asides_of
 from tercet.runtime.core import Core
 from tercet.schema import events
 from tercet.schema.errors import Conflict, NotFound
 from tercet.schema.ids import MessageId, SessionId
 from tercet.schema.messages import Message, ToolPart
 from tercet.schema.money import Budget
-from tercet.schema.values import Session
+from tercet.schema.values import Event, Session
 
 PAGE_MESSAGES = 256
 
@@ -85,11 +86,12 @@ class _Copier:
                 each for (each,) in sql.execute("SELECT call_id FROM tool_output WHERE session_id = ?", (id,))
             }
         page, more = queries.messages(sql, id, self._after, PAGE_MESSAGES)
+        asides = asides_of(sql, id, [message.seq for message in page]) if page else {}
         for message in page:
             if message.seq >= self._end:
                 more = False
                 break
-            self._copy(sql, change, message, self._cut_calls)
+            self._copy(sql, change, message, asides.get(message.seq, ()), self._cut_calls)
             self._after = message.seq
             if change.outputs and sum(map(len, change.outputs.values())) > PIECE_CHARACTERS:
                 more = True
@@ -97,14 +99,14 @@ class _Copier:
         self.builder.add(change)
         return more
 
-    def _copy(self, sql: Sql, change: Change, message: Message, cut_calls: set[str]) -> None:
+    def _copy(self, sql: Sql, change: Change, message: Message, asides: tuple[Event, ...], cut_calls: set[str]) -> None:
         kind = getattr(message.parts[0], "id", None) if message.role == "system" else None
         if kind == COMPACTION_PART:
             made = queries.event_data(sql, self._source.id, message.seq, events.CompactionEnded)
             through = self._new_seqs[bisect.bisect_right(self._old_seqs, made.through_seq) - 1]
             change.emit(events.CompactionEnded(MessageId.create(), made.summary, through, task=made.task))
         elif kind != CONTEXT_PART:
-            change.emit(events.MessageCopied(evolve(message, seq=0, cost=None)))
+            change.emit(events.MessageCopied(evolve(message, seq=0, cost=None), asides))
             self._old_seqs.append(message.seq)
             self._new_seqs.append(change.state.seq)
         for part in message.parts:

@@ -66,6 +66,7 @@ async def test_no_method_shows_or_changes_what_is_anothers(site, stage):
     harmless = {
         "session.search",
         "session.list",
+        "session.recent",
         "grant.list",
         "session.unsubscribe",
         "server.info",

@@ -7,6 +7,7 @@ from attrs import frozen
 from tercet.schema.event_types.base import EventData
 from tercet.schema.messages import Failure, Message, Usage
 from tercet.schema.money import Reservation
+from tercet.schema.values import Event
 
 
 @frozen
@@ -114,10 +115,15 @@ class Reverted(EventData):
 
 @frozen
 class MessageCopied(EventData):
-    """A settled message from another session or program. In the transcript it has this event's sequence number."""
+    """A settled message from another session or program. In the transcript it has this event's sequence number.
+
+    `asides` are the source's events that tell how its work went: stops, retries, approvals, steps and failures. They
+    are for people to read, and change no state.
+    """
 
     tag = "message.copied"
     message: Message
+    asides: tuple[Event, ...] = ()
 
 
 @frozen

@@ -1,0 +1,135 @@
+"""What needs a person, across sessions, as one list: the calls that wait, then spent budgets, then cut-off calls.
+
+The last two hold nothing up, so they can be dismissed. That is noted in private keyed state, under the need's id.
+"""
+
+from collections.abc import Collection
+from contextlib import suppress
+
+import orjson
+from attrs import frozen
+
+from tercet.actors.storage import queries
+from tercet.actors.storage.engines.database import Sql, SqlValue
+from tercet.actors.storage.keyed_state import PRIVATE_NAMESPACE
+from tercet.actors.storage.pages import PAGE_BYTES
+from tercet.schema import codec, events
+from tercet.schema.errors import Damaged
+from tercet.schema.overview import Need, NeedKind, NeedPage
+from tercet.schema.values import PermissionRequest, Session, Wait
+
+DISMISSED = "dismissed/"
+DISMISSIBLE: tuple[NeedKind, ...] = ("budget", "cut_off")
+
+# Each gives a need's place in the order, its id, kind, session and call, and the event that tells of it.
+# A signal that shows nothing and is not for a user is a program's to send.
+_WAITS = """
+    SELECT '0' || w.since || w.call_id AS place, w.call_id || '/' || w.seq AS id, w.kind AS kind,
+        w.session_id AS session_id, w.call_id AS call_id, w.seq AS seq
+    FROM wait w WHERE w.kind IN ('approval', 'unknown', 'code') OR w.kind = 'signal' AND EXISTS (
+        SELECT 1 FROM event e WHERE e.session_id = w.session_id AND e.seq = w.seq AND (e.data LIKE ? OR e.data LIKE ?))
+"""
+# A child's failure is told to its parent. The id names no session, because a dismissal outlasts the session.
+_BUDGETS = """
+    SELECT '1' || s.created_at || s.id, s.created_at || '/' || coalesce(e.checksum, e.seq), 'budget', s.id, '', e.seq
+    FROM session s JOIN event e ON e.session_id = s.id AND e.seq = (
+        SELECT seq FROM event WHERE session_id = s.id AND type = 'status' ORDER BY seq DESC LIMIT 1)
+    WHERE s.status = 'failed' AND s.parent_id IS NULL AND e.data LIKE ?
+"""
+# Whoever stopped a call knows that it was cut off.
+_CUT_OFF = """
+    SELECT '2' || o.until || o.call_id, o.call_id, 'cut_off', o.session_id, o.call_id, o.seq
+    FROM offer o WHERE o.cause = 'unknown' AND o.until > ? AND 'status' <> coalesce((
+        SELECT e.type FROM event e WHERE e.session_id = o.session_id AND e.seq > o.seq
+        AND (e.type IN ('step.started', 'step.recovered') OR e.type = 'status' AND e.data LIKE ?)
+        ORDER BY e.seq LIMIT 1), '')
+"""
+_TREE = """
+    WITH RECURSIVE tree (id) AS (
+        SELECT id FROM session WHERE id = ? UNION SELECT s.id FROM session s JOIN tree ON s.parent_id = tree.id)
+    SELECT id FROM tree
+"""
+_FOR_USER, _SHOWS_REQUEST = '%"from_user":true%', '%"request":%'
+_IS_SPENT, _IS_STOP = '%"type":"budget_exhausted"%', '%"stopped":"interrupted"%'
+
+
+@frozen
+class Wanted:
+    """With an `owner`, it is what that user can act on. `session_id` stands for its descendants too."""
+
+    kinds: Collection[NeedKind]
+    owner: str | None
+    session_id: str | None
+    now: str
+
+
+def page(sql: Sql, wanted: Wanted, after: str, limit: int) -> NeedPage:
+    """It reads several tables, so it must run on one snapshot."""
+    source, values = _source(wanted)
+    statement = f"SELECT * FROM (SELECT n.*, count(*) OVER () AS total FROM {source}) n WHERE place > ? ORDER BY place"
+    rows = list(sql.execute(f"{statement} LIMIT ?", (*values, after, limit + 1)))
+    [(count,)] = [rows[0][-1:]] if rows else sql.execute(f"SELECT count(*) FROM {source}", values) if after else [(0,)]
+    found, size = list[Need](), 0
+    for taken, (place, id, kind, session_id, call_id, seq, _) in enumerate(rows, 1):
+        with suppress(Damaged), queries.reading(session_id):
+            found.append(_need(sql, id, kind, session_id, call_id, seq))
+            size += len(codec.encode(found[-1]))
+        if taken < len(rows) and (taken == limit or size > PAGE_BYTES):
+            return NeedPage(tuple(found), count, place)
+    return NeedPage(tuple(found), count)
+
+
+def is_listed(sql: Sql, wanted: Wanted, id: str) -> bool:
+    source, values = _source(wanted)
+    return bool(list(sql.execute(f"SELECT 1 FROM {source} AND n.id = ?", (*values, id))))
+
+
+def _source(wanted: Wanted) -> tuple[str, list[SqlValue]]:
+    text = (
+        f"({_WAITS} UNION ALL {_BUDGETS} UNION {_CUT_OFF}) n WHERE n.kind IN ({', '.join('?' * len(wanted.kinds))}) "
+        "AND NOT EXISTS (SELECT 1 FROM keyed_state k WHERE k.namespace = ? AND k.key = ? || n.id)"
+    )
+    question = _SHOWS_REQUEST if wanted.owner is None else _FOR_USER
+    values: list[SqlValue] = [_FOR_USER, question, _IS_SPENT, wanted.now, _IS_STOP]
+    values += [*wanted.kinds, PRIVATE_NAMESPACE, DISMISSED]
+    if wanted.owner is not None:
+        text += " AND n.session_id IN (SELECT id FROM session WHERE owned_by = ?)"
+        values.append(wanted.owner)
+    if wanted.session_id is not None:
+        text += f" AND n.session_id IN ({_TREE})"
+        values.append(wanted.session_id)
+    return text, values
+
+
+def _need(sql: Sql, id: str, kind: NeedKind, session_id: str, call_id: str, seq: int) -> Need:
+    state = queries.state(sql, session_id)
+    about = (id, kind, state.view(), _root(sql, state.parent_id))
+    if kind == "budget":
+        return Need(*about)
+    if kind == "cut_off":
+        return Need(*about, wait=_cut_off(sql, session_id, call_id, seq))
+    [record], _ = queries.records(sql, session_id, seq - 1, 1)
+    if kind == "approval":
+        asked = codec.decode(record.data, events.PermissionAsked)
+        call = (call_id, asked.tool, asked.arguments, asked.repeats, asked.once_only)
+        return Need(*about, approval=PermissionRequest(asked.id, session_id, *call))
+    parked, arguments = orjson.loads(record.data), state.arguments(state.call(call_id))
+    shown = (parked.get("name"), parked.get("request"), parked.get("until"), parked.get("from_user", False))
+    return Need(*about, wait=Wait(session_id, call_id, state.part(call_id).name, arguments, parked["kind"], *shown))
+
+
+def _root(sql: Sql, parent_id: str | None) -> Session | None:
+    root = None
+    while parent_id and (parent := queries.heads(sql, [parent_id]).get(parent_id)):
+        root, parent_id = parent.view(), parent.parent_id
+    return root
+
+
+def _cut_off(sql: Sql, session_id: str, call_id: str, seq: int) -> Wait:
+    tool, arguments = "", {}
+    for _, data in queries.call_events(sql, session_id, call_id, seq)[0]:
+        if isinstance(data, events.ToolCalled):
+            tool, arguments = data.name, data.arguments
+        elif isinstance(data, events.PermissionReplied) and data.arguments is not None:
+            arguments = data.arguments
+    return Wait(session_id, call_id, tool, arguments, "unknown")
