@@ -36,11 +36,13 @@ class Binding:
     attempts: Attempts | None
     """If `model` is one of a `Fallback`."""
 
-    def turned(self) -> "Binding":
+    def with_next_model(self) -> "Binding":
         """The same binding, with the model of its `Fallback` that is to be tried next."""
         return self if self.attempts is None else evolve(self, model=self.attempts.next_model())
 
     def quote(self, input_tokens: int) -> Quote:
+        """An estimate may pass the window, which no request that is billed can."""
+        input_tokens = min(input_tokens, window_of(self.model) or input_tokens)
         return Quote(self.model.name, input_tokens, output_limit_of(self.model), price_of(self.model, input_tokens))
 
     def fits(self, state: SessionState) -> bool:

@@ -41,24 +41,30 @@ def _summary_reserve(window: int | None) -> int:
 
 
 class Sizes:
-    """Estimates for one request. Bytes give a first guess, and the provider's last count corrects it upwards."""
+    """Estimates for one request. Bytes give a first guess, and the provider's last count corrects it."""
 
     def __init__(
         self, history: History, system: str, tools: Sequence[ToolSpec], counted_after_seq: int, window: int | None
     ) -> None:
-        known = history.tokens
-        known += [tokens_of(message) for message in history.messages[len(known) :]]
+        known, guessed = history.tokens, history.guessed_tokens
+        for message in history.messages[len(known) :]:
+            guessed.append(_guessed_tokens(message))
+            known.append(_tokens(render(message)) + guessed[-1])
         self._messages, self._first, self._task = history.messages, int(bool(history.summary)), history.task
         self.each, self._most_beside = known, window or max(sum(known), 1000)
         self.system = _tokens(system)
         self.tools = sum(_tokens(f"{tool.name}{tool.description}{tool.parameters}") for tool in tools)
         self.guess = self.total = self.system + self.tools + sum(known)
+        self.sure = text = self.guess - sum(guessed)
+        """The total without the images and PDFs that the provider has yet to count."""
         for index in range(len(known) - 1, -1, -1):
             message = history.messages[index]
             if message.seq <= counted_after_seq:
                 break
-            if message.usage and message.usage.input_tokens:
-                self.total = max(self.guess, message.usage.input_tokens + sum(known[index:]))
+            if message.usage and message.usage.input_tokens and not message.usage.estimated_tokens:
+                uncounted = sum(guessed[index:])
+                self.sure = max(text, message.usage.input_tokens + sum(known[index:]) - uncounted)
+                self.total = self.sure + uncounted
                 break
 
     def largest(self) -> str:
@@ -163,7 +169,11 @@ def _goes_on(answer: Message) -> bool:
 
 
 def tokens_of(message: Message) -> int:
-    return _tokens(render(message)) + sum(map(_unrendered_tokens, attachments_of(message)))
+    return _tokens(render(message)) + _guessed_tokens(message)
+
+
+def _guessed_tokens(message: Message) -> int:
+    return sum(map(_unrendered_tokens, attachments_of(message)))
 
 
 def render(message: Message) -> str:

@@ -20,9 +20,9 @@ from tercet.actors.session.early_claim import EarlyClaim
 from tercet.actors.session.history import History
 from tercet.actors.session.journal import Entries
 from tercet.actors.session.machine import budget, commands
+from tercet.actors.session.machine.remedies import REFUSALS
 from tercet.actors.session.machine.state import OpenCall, SessionState
-from tercet.actors.session.refusals import REFUSALS
-from tercet.actors.session.room import Room
+from tercet.actors.session.preparation import Prepared, prepare
 from tercet.actors.session.services import Services
 from tercet.actors.session.step import take_step
 from tercet.agents.location import BoundAgent, Location
@@ -63,7 +63,7 @@ class Drain:
         self._proceed = True
         self._refusal: Failure | None = None
         """What the last step failed with, if its request is yet to be mended."""
-        self._room: Room | None = None
+        self._prepared: Prepared | None = None
         self._write_id = services.first_write_id()
         self._calls, self._writing = Calls(services, history, journals), trio.Lock()
 
@@ -208,16 +208,16 @@ class Drain:
             await self._start_step(plan)
         if not (self._is_at_boundary(binding) and await self._await_slot()):
             return
-        room = await Room(binding, self._state, partial(self._commit, plan=None)).make(self._refusal)
-        state, self._refusal = room.state, self._refusal if room.error else None
+        prepared = await prepare(binding, self._state, self._refusal, partial(self._commit, plan=None))
+        state, self._refusal = prepared.state, self._refusal if prepared.error else None
         if self._is_at_boundary(binding):
-            quote = binding.quote(binding.sizes(state, room.tools).total + REMINDER_TOKENS)
+            quote = binding.quote(binding.sizes(state, prepared.tools).total + REMINDER_TOKENS)
             rest = budget.left(state, plan.budget)
             is_refused = rest is not None and isinstance(budget.reserve(rest, quote), Failure)
             if is_refused and binding.attempts and binding.attempts.rule_out(binding.model):
                 return
             await self._start_step(evolve(plan, context=None, quote=quote))
-            self._room = room if self._state.step else None
+            self._prepared = prepared if self._state.step else None
 
     def _is_at_boundary(self, binding: Binding) -> bool:
         state = self._state
@@ -232,14 +232,15 @@ class Drain:
 
     async def _run_step(self) -> None:
         assert self._binding is not None
-        binding, room, refusal, self._room, self._refusal = self._binding, self._room, self._refusal, None, None
-        report = await take_step(binding, self._state, refusal, partial(self._commit, plan=None), room)
+        binding, prepared, refusal = self._binding, self._prepared, self._refusal
+        self._prepared = self._refusal = None
+        report = await take_step(binding, self._state, refusal, partial(self._commit, plan=None), prepared)
         if not isinstance(report, commands.ModelFailed):
             await self._commit(report, None)
             return
         error, delay = report.data.error, report.retry_seconds
         self._log(logging.WARNING, f"a step failed ({error.type}){'' if delay is None else f', retrying in {delay} s'}")
-        if delay is not None and binding.turned().model is binding.model:
+        if delay is not None and binding.with_next_model().model is binding.model:
             is_mended = max(self._state.compaction_seq, self._state.withheld_seq) > self._state.message_seq
             self._refusal = error if error.type in REFUSALS else None if is_mended else refusal
         await self._commit(report, None)
@@ -354,7 +355,7 @@ class Drain:
         if self._binding is None or not self._binding.fits(self._state):
             self._binding = bind(self._services, self._location, self._bound, self._state, self._history)
         else:
-            self._binding = self._binding.turned()
+            self._binding = self._binding.with_next_model()
         return self._binding
 
     def _find_agent(self) -> bool:

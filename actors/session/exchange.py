@@ -1,46 +1,48 @@
-"""One request on its way through the hooks to the model, and what it is known to have cost."""
+"""One request on its way through the hooks to the model."""
 
-from decimal import Decimal
+from collections.abc import Callable
 from functools import partial
 
 from attrs import evolve
 
 from tercet.actors.session.binding import Binding, host_context
-from tercet.actors.session.live import StallTimer, sane_usage
-from tercet.actors.session.machine.state import NO_USAGE, SessionState
+from tercet.actors.session.charge import Charge
+from tercet.actors.session.live import StallTimer
+from tercet.actors.session.machine.state import SessionState
 from tercet.agents import hooks
 from tercet.bridge.loops import current_loop
-from tercet.models.model import Answer, BuiltInModel, ModelError, ModelRequest, for_host, price_of
+from tercet.models.model import Answer, BuiltInModel, ModelError, ModelRequest, for_host, origin_of, output_limit_of
 from tercet.schema.errors import sole_error
-from tercet.schema.messages import Usage
 from tercet.user_code import raise_if_ending
 
 _MAY_BE_BILLED = ("connection", "stall")
 
 
 class Exchange:
-    """`usage` is the provider's own word, whatever a hook does with the answer. `None` says that it is unknown."""
+    """`model_error` is what the model itself raised, as opposed to a hook."""
 
-    def __init__(self, binding: Binding, state: SessionState, timer: StallTimer) -> None:
+    def __init__(
+        self, binding: Binding, state: SessionState, timer: StallTimer, estimate_input: Callable[[], int]
+    ) -> None:
         self._binding, self._state, self._timer = binding, state, timer
-        self._free = NO_USAGE if state.reserved else None
-        self.usage: Usage | None = self._free
+        self.charge = Charge(binding.model, state.reserved, estimate_input)
         self.model_error: BaseException | None = None
         self.has_begun = False
 
-    @property
-    def cost(self) -> Decimal | None:
-        price = self.usage and price_of(self._binding.model, self.usage.input_tokens)
-        return (price.of(self.usage) or None) if price and self.usage else None
-
     async def run(self, request: ModelRequest, *, is_summary: bool = False) -> Answer:
         binding, state, self.has_begun = self._binding, self._state, True
-        if state.reserved:
-            request = evolve(request, max_output_tokens=state.reserved.max_output_tokens or request.max_output_tokens)
+        if state.reserved and state.reserved.max_output_tokens:
+            request = evolve(request, max_output_tokens=state.reserved.max_output_tokens)
         if not binding.bound.around_step:
             return await self._send(request)
         known = await host_context(binding.services, binding.history, state)
-        context = hooks.StepContext(session_id=state.id, model=binding.model.name, is_summary=is_summary, **known)
+        context = hooks.StepContext(
+            session_id=state.id,
+            model=binding.model.name,
+            is_summary=is_summary,
+            _origin=origin_of(binding.model),
+            **known,
+        )
         try:
             send = partial(self._send_changed, request)
             answer = await hooks.around(binding.bound.around_step, self._at_home(request), context, for_host, send)
@@ -54,25 +56,30 @@ class Exchange:
         return answer
 
     async def _send_changed(self, first: ModelRequest, changed: ModelRequest) -> Answer:
-        """A hook may lower the limit of output, and never raise it."""
-        limit = min(filter(None, (first.max_output_tokens, changed.max_output_tokens)), default=None)
-        return await self._send(evolve(changed, max_output_tokens=limit))
+        """Under a budget, a hook may lower the limit of output, and never raise it."""
+        limit = changed.max_output_tokens
+        if self._state.reserved and limit != first.max_output_tokens:
+            most = first.max_output_tokens or output_limit_of(self._binding.model)
+            limit = min(limit, most) if limit else first.max_output_tokens
+        return await self._send(evolve(changed, max_output_tokens=limit, _meter=first._meter))
 
     async def _send(self, request: ModelRequest) -> Answer:
-        model, self.usage = self._binding.model, None
+        model, self.charge.may_be_billed = self._binding.model, True
         try:
             answer = await self._timer.stream(
                 model, request if isinstance(model, BuiltInModel) else self._at_home(request)
             )
         except Exception as error:
-            failure = self.model_error = sole_error(error)
-            is_refusal = isinstance(failure, ModelError) and (
-                failure.type not in _MAY_BE_BILLED or failure._was_never_sent
-            )
-            self.usage = self._free if is_refusal and not self._timer.has_heard else None
+            self.model_error = sole_error(error)
+            self.charge.may_be_billed = self._timer.has_heard or not _is_refusal(self.model_error)
             raise
-        self.usage = sane_usage(answer.usage)
+        self.charge.settle(answer)
         return answer
 
     def _at_home(self, request: ModelRequest) -> ModelRequest:
         return evolve(request, _home=(current_loop(), self._binding.services.locations.models.adopt))
+
+
+def _is_refusal(error: BaseException) -> bool:
+    """Whether the provider is known not to have worked on the request."""
+    return isinstance(error, ModelError) and (error.type not in _MAY_BE_BILLED or error._was_never_sent)

@@ -3,14 +3,15 @@
 import trio
 from attrs import evolve
 
-from tercet.actors.session.lending import Lent, copy_message, copy_spec
+from tercet.actors.session.lending import Copies, copy_message, copy_spec
 from tercet.actors.session.machine.fold import COMPACTION_PART, CONTEXT_PART, IMPORTED_PART
+from tercet.actors.session.machine.remedies import REFUSALS, Item
 from tercet.actors.session.machine.state import SessionState
-from tercet.actors.session.pieces import message_without
+from tercet.actors.session.withholding import items_of, message_without
 from tercet.actors.storage import queries
 from tercet.actors.storage.store import Store
 from tercet.schema import events
-from tercet.schema.messages import Failure, Message, TextPart, ToolPart
+from tercet.schema.messages import Message, TextPart, ToolPart, kind_of_finish
 
 SUMMARY_HEADING = "A summary of the earlier conversation, which is no longer shown:\n\n"
 TASK_HEADING = "\n\nWhat the user had asked for at that point, word for word:\n\n"
@@ -24,12 +25,16 @@ class History:
         """The same with nothing withheld."""
         self.withheld: dict[str, int] = {}
         self.withheld_seq = 0
-        self.failures: list[Failure] = []
-        """Of the latest steps since the last answer."""
+        self.failures: list[Message] = []
+        """The latest steps that failed since the last answer."""
+        self.repeated_at: float | None = None
+        """When the model last answered, if its calls were failing."""
         self.tokens: list[int] = []
         """The estimated size of each message, as far as any has been needed."""
+        self.guessed_tokens: list[int] = []
+        """The part of each size that is for images and PDFs."""
         self.summary = self.task = self.baseline = ""
-        self.lent_messages, self.lent_tools = Lent(copy_message), Lent(copy_spec)
+        self.message_copies, self.tool_copies = Copies(copy_message), Copies(copy_spec)
         self.memo: dict[str, object] = {}
         self._epoch: tuple[object, ...] | None = None
         self._read_through = 0
@@ -48,7 +53,7 @@ class History:
             page, more = await store.messages_after(self._read_through, state)
             for message in page:
                 if message.seq <= last_seq and message.role == "assistant":
-                    self.failures = [*self.failures[-8:], message.error] if message.error else []
+                    self.failures = [*self.failures[-16:], message] if message.error else []
                 if message.seq <= last_seq and _is_sent(message, state):
                     self._add(message, can_read)
             self._read_through = min(page[-1].seq, last_seq) if more else last_seq
@@ -70,6 +75,23 @@ class History:
             self._prompt = (state.log_id, seq, evolve(data, text="", images=(), files=()))
         return self._prompt[2]
 
+    @property
+    def accepted_seq(self) -> int:
+        """Of the last answer to a request that its provider accepted."""
+        answers = (each for each in reversed(self.whole) if each.role == "assistant")
+        return next((each.seq for each in answers if kind_of_finish(each.finish or "") != "content_filter"), 0)
+
+    @property
+    def task_seq(self) -> int:
+        """The prompts after this are being worked on. Earlier ones have been answered, or refused and replaced."""
+        prompt = next((each.seq for each in reversed(self.whole) if each.role == "user" and not each.synthetic), 0)
+        answer = next((each.seq for each in reversed(self.whole) if each.role == "assistant" and each.seq < prompt), 0)
+        refusals = [each.seq for each in self.failures if each.error and each.error.type in REFUSALS]
+        return max([answer, *(seq for seq in refusals if seq < prompt)])
+
+    def items(self) -> tuple[Item, ...]:
+        return items_of(self.whole, self.accepted_seq, self.task_seq)
+
     def has_shown(self, text: str) -> bool:
         """Whether a result that the model still sees has this text."""
         calls = (part for message in self.messages for part in message.parts if isinstance(part, ToolPart))
@@ -80,7 +102,7 @@ class History:
         self.messages.append(message_without(message, self.withheld, can_read=can_read) if self.withheld else message)
 
     async def _start_over(self, store: Store, state: SessionState, model: str, can_read: bool) -> None:
-        self.messages, self.whole, self.tokens, self.failures = [], [], [], []
+        self.messages, self.whole, self.tokens, self.guessed_tokens, self.failures = [], [], [], [], []
         self.summary, self.task, self.baseline, self._read_through = "", "", "", 0
         self.withheld, self.withheld_seq = {}, 0
         if state.withheld_seq:

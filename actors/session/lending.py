@@ -14,7 +14,7 @@ T = TypeVar("T")
 Copier: TypeAlias = Callable[[JsonObject], JsonObject]
 
 
-class Lent(Generic[T]):
+class Copies(Generic[T]):
     """Copies of a list that grows at its end. They are made again only after a change, which a comparison shows."""
 
     def __init__(self, copy: Callable[[T, Copier], T]) -> None:

@@ -5,11 +5,12 @@ from collections.abc import Callable
 
 import trio
 
+from tercet.actors.session.charge import Charge
 from tercet.actors.session.machine.commands import PartialOutput
 from tercet.models.model import Answer, Model, ModelError, ModelRequest, ask
 from tercet.schema.errors import sole_error
 from tercet.schema.json import valid_text
-from tercet.schema.messages import Failure, ReasoningPart, TextPart, Usage
+from tercet.schema.messages import Failure, ReasoningPart, TextPart
 from tercet.schema.redaction import Redactor
 from tercet.schema.values import DeltaKind
 from tercet.user_code import raise_if_ending
@@ -80,6 +81,7 @@ class LiveStep(StallTimer):
         self._withheld: list[tuple[DeltaKind, str]] | None = None
         self._room = MAX_LIVE_CHARACTERS
         self._on_text = on_text
+        self.charge: Charge | None = None
 
     def text(self, text: str) -> None:
         self._add("text", text)
@@ -89,7 +91,8 @@ class LiveStep(StallTimer):
 
     def partial(self) -> PartialOutput:
         parts = (ReasoningPart("".join(self.chunks["reasoning"])), TextPart("".join(self.chunks["text"])))
-        return PartialOutput(self.message_id, tuple([part for part in parts if part.text]))
+        usage, cost = self.charge.total(MAX_LIVE_CHARACTERS - self._room) if self.charge else (None, None)
+        return PartialOutput(self.message_id, tuple([part for part in parts if part.text]), usage, cost)
 
     def freeze(self) -> PartialOutput:
         """The text so far. No more is shown until `thaw`, so that what an interrupt keeps is all that was seen."""
@@ -118,14 +121,6 @@ class LiveStep(StallTimer):
             self._on_text(self)
         else:
             self._withheld.append((kind, text))
-
-
-def sane_usage(usage: Usage | None) -> Usage | None:
-    """Counts are summed for ever, and a sum that outgrew 64 bits could not be stored."""
-    if usage is None:
-        return None
-    counts = (usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
-    return Usage(*[count if type(count) is int and 0 <= count < 2**32 else 0 for count in counts])
 
 
 def failure_of(error: BaseException, redactor: Redactor) -> Failure:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeAlias
 
 from tercet.actors.session.binding import Binding
@@ -58,27 +59,29 @@ async def compact(
         if not started.summarising:
             return OverBudget()
         timer, failure = StallTimer(services.limits.stall_timeout_seconds), None
-        exchange = Exchange(binding, started, timer)
+        exchange = Exchange(binding, started, timer, partial(int, quote.input_tokens))
         try:
-            request = ModelRequest(state.id, INSTRUCTIONS, (prompt,), (), timer, "none", None, history.memo)
+            meter = exchange.charge.meter
+            request = ModelRequest(
+                state.id, INSTRUCTIONS, (prompt,), (), timer, "none", None, history.memo, _meter=meter
+            )
             draft.take(_text_of(await exchange.run(request, is_summary=True), name, state.id))
         except Exception as error:
             failure = failure_of(error, services.locations.redactor)
             if failure.type != "context_overflow" or not draft.halve():
                 logger.warning("%s: compaction failed (%s)", state.id, failure.type, extra={"session_id": state.id})
-                await record(Compacting(events.CompactionFailed(failure, exchange.usage, exchange.cost)))
+                await record(Compacting(events.CompactionFailed(failure, *exchange.charge.total(0))))
                 return error
+        usage, cost = exchange.charge.total(0)
         if not draft.rest:
-            ended = events.CompactionEnded(
-                MessageId.create(), draft.summary, older[-1].seq, exchange.usage, exchange.cost, task
-            )
+            ended = events.CompactionEnded(MessageId.create(), draft.summary, older[-1].seq, usage, cost, task)
             return await record(Compacting(ended, await binding.observe_context(state, rebase=True)))
-        before = events.CompactionContinued(exchange.usage, failure, cost=exchange.cost)
+        before = events.CompactionContinued(usage, failure, cost=cost)
     too_small = ModelError(
         "context_overflow", f"{binding.model.name} could not summarise the history: its window is too small"
     )
     failure = failure_of(too_small, services.locations.redactor)
-    await record(Compacting(events.CompactionFailed(failure, exchange.usage, exchange.cost)))
+    await record(Compacting(events.CompactionFailed(failure, usage, cost)))
     return too_small
 
 

@@ -85,7 +85,7 @@ def test_each_provider_gets_one_request_a_step_and_gemini_does_all_that_ours_do(
     gc.collect()  # The SDKs leave their sockets to the collector, whose warnings would fail another test.
     first, second, third = [each.json for each in google.requests]
     assert len(failing.requests) == 3 and "Sort." in json.dumps(first["systemInstruction"])
-    assert first["generationConfig"]["maxOutputTokens"] == 16_384 and "application/pdf" in json.dumps(first)
+    assert "maxOutputTokens" not in json.dumps(first) and "application/pdf" in json.dumps(first)
     assert "c2lnbmVk" in json.dumps(second) and "saw it" in json.dumps(second)
     assert third["toolConfig"]["functionCallingConfig"] == {"mode": "ANY", "allowedFunctionNames": ["final_answer"]}
     with pytest.raises(tercet.InvalidParams, match="Pydantic AI model"):

@@ -123,7 +123,7 @@ async def test_logs_name_the_session_and_hold_no_prompt_argument_or_key(host, st
     async with host.cut_off(agents) as session:
         await session.prompt(secret)
         await hold.reached.wait()
-    with Provider(Response(400, [f'{{"error": {{"message": "bad {secret}, sk-{3 * "hush"}"}}}}'])) as server:
+    with Provider(Response(400, [f'{{"error": {{"message": "bad schema {secret}, sk-{3 * "hush"}"}}}}'])) as server:
         async with host.open([tercet.Agent(model="openai/x")], base_url=server.url) as session:
             assert (await session.wait()).status == "failed"
     warnings = [record for record in caplog.records if record.levelno >= logging.WARNING]

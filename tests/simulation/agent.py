@@ -177,7 +177,8 @@ class _Script:
     def _bill(self, request):
         """The provider bills a request whether or not its answer arrives, unless it refuses it."""
         world = self._world
-        if (reserved := world.reservations[request.session_id]) is None:
+        seq, reserved = world.reservations[request.session_id]
+        if reserved is None:
             return tercet.Usage(1, 0), None
         fixed = [request.system, *(f"{each.name}{each.description}{each.parameters}" for each in request.tools)]
         given = int((sum(map(tokens_of, request.messages)) + sum(len(each) // 4 for each in fixed)) * world.token_ratio)
@@ -188,7 +189,7 @@ class _Script:
         error = max(given - (reserved["tokens"] - most), 0)
         cost_of_error = self.price.of(tercet.Usage(error, 0, 0, error))
         world.ledger.bills.append(
-            bill := Bill(request.session_id, given + output, self.price.of(usage), error, cost_of_error)
+            bill := Bill(request.session_id, given + output, self.price.of(usage), error, cost_of_error, seq, given)
         )
         return usage, bill
 

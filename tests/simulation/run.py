@@ -221,8 +221,8 @@ class Disk(MemoryDatabase):
                 statement = "SELECT seq, type, data FROM event WHERE session_id = ? AND seq > ? ORDER BY seq"
                 for row in self._rows(statement, session_id, after):
                     world.note("{} {:3} {} {}".format(session_id, *row))
-                    if row[1] in ("step.started", "compaction.started", "probe.started"):
-                        world.reservations[session_id] = json.loads(row[2]).get("reserved")
+                    if row[1] in ("step.started", "compaction.started"):
+                        world.reservations[session_id] = row[0], json.loads(row[2]).get("reserved")
                     if row[1] == "created" and {"parent_id", "forked_from"} & (created := json.loads(row[2])).keys():
                         world.on_child(session_id, created)
 

@@ -7,7 +7,7 @@ from attrs import evolve
 
 from simulation.run import simulate
 from tercet.actors.session import followers, history, journal
-from tercet.actors.session.machine import answers, budget, commands, fold, recovery, rules, sends, timers
+from tercet.actors.session.machine import answers, budget, commands, fold, recovery, remedies, rules, sends, timers
 from tercet.actors.session.machine.folds import calls, inputs, spending
 from tercet.actors.session.machine.state import SessionState
 from tercet.actors.storage import queries, staging
@@ -282,7 +282,7 @@ def a_fork_loses_a_piece(patch):
 
 
 def a_refusal_is_not_looked_into(patch):
-    patch.setattr("tercet.actors.session.step.is_worth_a_search", lambda *_: False)
+    patch.setattr(remedies, "MAX_REMEDIES", 0)
 
 
 def a_revert_stays_in_the_index(patch):

@@ -11,7 +11,7 @@ from simulation.world import FAULTS
 from support.ledger import kind
 from tercet.schema.events import EVENT_TYPES
 
-QUICK_SEEDS = (*range(1, 21), 60, 83, 104, 134)
+QUICK_SEEDS = (*range(1, 21), 60, 83, 104, 134, 181)
 SWEPT_SEED = 17
 
 
@@ -23,7 +23,7 @@ def test_the_guarantees_hold_under_every_kind_of_fault():
         struck += run.struck
         events.update(kind(event) for log in run.logs for event in log.events)
     assert struck.keys() == FAULTS.keys()
-    assert events == {tag for tag, _ in EVENT_TYPES}
+    assert events == {tag for tag, _ in EVENT_TYPES if not tag.startswith("probe.")}
 
 
 def test_the_guarantees_hold_with_a_crash_before_and_after_every_commit():

@@ -38,6 +38,8 @@ class Bill:
     cost: Decimal
     error: int
     cost_of_error: Decimal
+    started_seq: int
+    input_tokens: int
 
 
 @define(kw_only=True)

@@ -1,13 +1,27 @@
 """The guarantees of budgets and typed answers. `support.invariants` applies them with the rest."""
 
+from decimal import Decimal
+
+from attrs import evolve
+
 from support.ledger import kind, of_session
+from tercet.actors.session.drain import REMINDER_TOKENS
+
+ENDS = (
+    "step.ended",
+    "step.failed",
+    "step.interrupted",
+    "compaction.continued",
+    "compaction.failed",
+    "compaction.ended",
+)
 
 
 def budgets_hold(log, logs, ledger):
-    """What the provider billed for a tree passes its root's budget only by what inputs were underestimated."""
+    """What the provider billed for a tree passes its root's budget only by the errors of estimates."""
     if (budget := ledger.budgets.get(log.session.id)) is None:
         return
-    bills = [bill for each in _tree(log, logs) for bill in of_session(each, ledger.bills)]
+    bills = [bill for each in _tree(log, logs) for bill in _bills(each, ledger)]
     billed = {
         "cost": sum(bill.cost - bill.cost_of_error for bill in bills),
         "tokens": sum(bill.tokens - bill.error for bill in bills),
@@ -20,15 +34,16 @@ def budgets_hold(log, logs, ledger):
 
 def cost_covers_the_bill(log, logs, ledger):
     """A request whose usage was lost is charged by its estimate, which may err. Every other is charged as billed."""
-    bills = of_session(log, ledger.bills)
+    bills = list(_bills(log, ledger))
     if log.session.cost < (least := sum(bill.cost - bill.cost_of_error for bill in bills)):
         yield f"its cost is {log.session.cost}, and it was billed at least {least}"
-    ends = log.of(
-        "step.ended", "step.failed", "compaction.continued", "compaction.failed", "compaction.ended", "probe.ended"
-    )
-    is_known = len(log.of("step.started", "compaction.started", "probe.started")) == sum(
-        "usage" in event.data for event in ends
-    )
+    for bill, end in _estimated(log, ledger).items():
+        if (charged := end["usage"]["input_tokens"]) + REMINDER_TOKENS + bill.error < bill.input_tokens:
+            yield f"its request at {bill.started_seq} was charged {charged} of {bill.input_tokens} tokens of input"
+    reported = [
+        event for event in log.of(*ENDS) if not event.data.get("usage", {"estimated_tokens": 1}).get("estimated_tokens")
+    ]
+    is_known = len(log.of("step.started", "compaction.started")) == len(reported)
     if bills and is_known and log.session.cost != (exact := sum(bill.cost for bill in bills)):
         yield f"its cost is {log.session.cost}, and it was billed {exact}"
     if log.session.total_cost != (total := sum(each.session.cost for each in _tree(log, logs))):
@@ -58,6 +73,29 @@ def typed_answers_are_sound(log, logs, ledger):
                 misses = 0
                 if has_failure or type(data["value"]) is not int:
                     yield f"the answer at {event.seq} is not valid, or was given beside a call that failed"
+
+
+def _estimated(log, ledger):
+    """The bills of the requests that were stopped or broke off, each with the event that charged it."""
+
+    def end_of(bill):
+        family = next((kind(each) for each in log.events if each.seq == bill.started_seq), "").removesuffix("started")
+        return next((end.data for end in ends if end.seq > bill.started_seq and kind(end).startswith(family)), {})
+
+    ends = log.of(*ENDS)
+    firsts = {bill: end_of(bill) for bill in of_session(log, ledger.bills)}
+    return {bill: end for bill, end in firsts.items() if end.get("usage", {}).get("estimated_tokens")}
+
+
+def _bills(log, ledger):
+    """Output that was billed and never arrived is an error of the estimate. A crash has none: it pays in full."""
+    estimated = _estimated(log, ledger)
+    for bill in of_session(log, ledger.bills):
+        if end := estimated.get(bill):
+            error = bill.tokens - end["usage"]["input_tokens"] - end["usage"]["output_tokens"]
+            cost_of_error = bill.cost - Decimal(end.get("cost", 0))
+            bill = evolve(bill, error=max(error, bill.error), cost_of_error=max(cost_of_error, bill.cost_of_error))
+        yield bill
 
 
 def _tree(log, logs):

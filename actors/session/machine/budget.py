@@ -1,11 +1,12 @@
 """The rules of a budget. A request reserves the most that it can cost before it is sent, and a child is lent its share.
 
 What is spent, reserved and lent never adds up to more than the limit. So a tree keeps to its root's budget with no lock
-across sessions, and overshoots only by what an input was underestimated.
+across sessions, and overshoots only by what a request takes beyond its estimate.
 """
 
 import decimal
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 from attrs import asdict
@@ -19,7 +20,7 @@ MIN_OUTPUT_TOKENS = 16
 """The least that every provider takes as a limit."""
 NO_PRICE = (
     "The budget limits cost, and {} has no price: give it one with price=tercet.Price(...). "
-    "Tercet's `prices` extra has those of well-known models"
+    "Tercet's `prices` extra has those of well-known models, hosts and tiers"
 )
 
 
@@ -59,17 +60,22 @@ def reserve(rest: Budget, quote: Quote) -> Reservation | Failure:
             )
         if each := price.of(Usage(0, 1)):
             output = min(output, int(EXACT.divide_int(EXACT.subtract(rest.cost, price.of(Usage(asked))), each)))
-    is_limited = rest.cost is not None or rest.tokens is not None
-    return Reservation(price.of(Usage(asked, output)), asked + output, output if is_limited else None)
+    lowered = output if output < quote.output_tokens else None
+    return Reservation(price.of(Usage(asked, output)), asked + output, lowered, asked, given.of(Usage(asked)))
+
+
+def charge_for_stop(state: Head) -> tuple[Usage | None, Decimal | None]:
+    """For a request that is stopped with no word from the process that made it: the estimate of its input."""
+    if not (state.reserved and state.reserved.input_tokens):
+        return None, None
+    tokens = state.reserved.input_tokens
+    return Usage(tokens, estimated_tokens=tokens), state.reserved.input_cost or None
 
 
 def explained(refusal: Failure, rest: Budget, state: Head) -> Failure:
     if not state.unknown_tokens or rest.steps == 0 or refusal.type != "budget_exhausted":
         return refusal
-    why = (
-        "A request that was cut off, or gave no usage, was charged all that it had reserved, "
-        "which a lower max_output_tokens reduces"
-    )
+    why = "A request that a crash cut off was charged all that it had reserved, which a lower max_output_tokens reduces"
     return Failure(refusal.type, f"{refusal.message}. {why}")
 
 

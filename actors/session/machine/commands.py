@@ -85,8 +85,12 @@ class Resume(Command[SessionState]):
 
 @frozen
 class PartialOutput:
+    """What an open step has shown, and what it is charged if it ends now."""
+
     message_id: str
     parts: tuple[TextPart | ReasoningPart, ...]
+    usage: Usage | None = None
+    cost: Decimal | None = None
 
 
 @frozen
@@ -251,12 +255,11 @@ class Summarise:
     budget: Budget | None
     quote: Quote
     after: events.CompactionContinued | None
-    is_probe: bool = False
 
 
 @frozen
 class Compacting:
-    """The next event of a compaction, or of a search for what is refused.
+    """The next event of a compaction, or a change of what is withheld.
 
     A compaction's end comes with the baseline of the Context Epoch that it starts.
     """

@@ -189,8 +189,7 @@ def _answered(change: Change, state: SessionState, data: events.EventData) -> No
 def _close_step(change: Change, state: SessionState, end: messages.StepEnd) -> Message:
     if state.step is None or state.step.message_id != end.message_id:
         raise LookupError(f"{end.message_id} is not the open step")
-    used = (None, None) if isinstance(end, events.StepInterrupted) else (end.usage, end.cost)
-    message = messages.of_step(state.seq, end, state.step.model, spending.end(state, *used))
+    message = messages.of_step(state.seq, end, state.step.model, spending.end(state, end.usage, end.cost))
     state.step, state.message_seq = None, state.seq
     change.messages[state.seq], change.message_ends[state.seq] = message, state.seq
     return message

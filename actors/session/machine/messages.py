@@ -21,8 +21,7 @@ CORRECTED = "[Whoever approved this call changed its arguments to: {:.4000}]"
 
 def of_step(seq: int, end: StepEnd, model: str, cost: Decimal | None) -> Message:
     finish, error = (end.finish, None) if isinstance(end, events.StepEnded) else (None, end.error)
-    usage = None if isinstance(end, events.StepInterrupted) else end.usage
-    return Message(end.message_id, seq, "assistant", end.parts, False, finish, error, usage, model, cost=cost)
+    return Message(end.message_id, seq, "assistant", end.parts, False, finish, error, end.usage, model, cost=cost)
 
 
 def with_call(message: Message, data: events.ToolCalled) -> Message:

@@ -332,9 +332,7 @@ def _start_summary(change: Change, report: commands.Summarise) -> None:
     if isinstance(reserved := budget.reserve(rest, report.quote) if rest else None, Failure):
         change.emit(events.CompactionFailed(reserved))
     else:
-        change.emit(
-            (events.ProbeStarted if report.is_probe else events.CompactionStarted)(report.quote.model, reserved)
-        )
+        change.emit(events.CompactionStarted(report.quote.model, reserved))
 
 
 RULES: dict[type[commands.Command[Any]], Callable[[Change, Any], object]] = {

@@ -2,7 +2,7 @@
 
 from attrs import evolve
 
-from tercet.actors.session.machine import commands
+from tercet.actors.session.machine import budget, commands
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.state import SessionState
 from tercet.schema import events, times
@@ -44,7 +44,8 @@ def stop(
 def settle_open_work(change: Change, error: Failure, partial: commands.PartialOutput | None) -> None:
     state = change.state
     if state.summarising or state.compaction_requested:
-        change.emit(events.CompactionFailed(error))
+        charge = budget.charge_for_stop(state) if state.summarising and error is not UNKNOWN else ()
+        change.emit(events.CompactionFailed(error, *charge))
     if state.step:
         interrupt_step(change, state.step.message_id, error, partial)
     for call in state.calls:
@@ -56,10 +57,13 @@ def settle_open_work(change: Change, error: Failure, partial: commands.PartialOu
 
 
 def interrupt_step(change: Change, message_id: str, error: Failure, partial: commands.PartialOutput | None) -> None:
-    parts = partial.parts if partial and partial.message_id == message_id else ()
     if error is UNKNOWN:
-        parts = (TextPart(error.message, "recovery:execution"),)
-    change.emit(events.StepInterrupted(message_id, error, parts))
+        change.emit(events.StepInterrupted(message_id, error, (TextPart(error.message, "recovery:execution"),)))
+    elif partial and partial.message_id == message_id and partial.usage:
+        change.emit(events.StepInterrupted(message_id, error, partial.parts, partial.usage, partial.cost))
+    else:
+        parts = partial.parts if partial and partial.message_id == message_id else ()
+        change.emit(events.StepInterrupted(message_id, error, parts, *budget.charge_for_stop(change.state)))
 
 
 def update_status(change: Change) -> None:

@@ -44,6 +44,7 @@ class StepContext(HostContext[Deps]):
 
     session_id: str
     model: str
+    _origin: tuple[str, str] = field(default=("", ""), repr=False, alias="_origin")
     is_summary: bool
     state: KeyedState = field(repr=False)
 

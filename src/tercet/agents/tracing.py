@@ -20,6 +20,22 @@ from tercet.tools.tool import ToolContext
 from tercet.user_code import holds
 
 T = TypeVar("T")
+_PROVIDER_NAMES = {
+    "": "tercet",
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "google": "gcp.gemini",
+    "google-cloud": "gcp.vertex_ai",
+    "google-gla": "gcp.gemini",
+    "google-vertex": "gcp.vertex_ai",
+    "grok": "x_ai",
+    "mistral": "mistral_ai",
+    "moonshotai": "moonshot_ai",
+    "openai-chat": "openai",
+    "openai-responses": "openai",
+    "xai": "x_ai",
+}
+"""The convention's names, where they differ from those of model strings and of Pydantic AI."""
 
 
 class Tracing(BuiltInHook):
@@ -29,9 +45,8 @@ class Tracing(BuiltInHook):
     async def around_step(
         self, request: ModelRequest, context: StepContext, proceed: Callable[[], Awaitable[Answer]]
     ) -> Answer:
-        provider, slash, name = context.model.partition("/")
-        provider, name = (provider.removesuffix("-responses"), name) if slash else ("tercet", provider)
-        attributes = {"gen_ai.provider.name": provider, "gen_ai.request.model": name}
+        provider, name = context._origin
+        attributes = {"gen_ai.provider.name": _PROVIDER_NAMES.get(provider, provider), "gen_ai.request.model": name}
         with self._span("chat", name, SpanKind.CLIENT, context, attributes) as span:
             if isinstance(answer := await proceed(), Answer):
                 span.set_attribute("gen_ai.response.finish_reasons", [answer.finish])

@@ -4,17 +4,41 @@ import base64
 import hashlib
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import urlsplit
 
 import trio
 
 from tercet.models import prices
-from tercet.models.model import Answer, Call, Model, ModelError, ModelErrorType, ModelRequest
+from tercet.models.model import (
+    MAX_REQUEST_BYTES,
+    Answer,
+    Call,
+    Model,
+    ModelError,
+    ModelErrorType,
+    ModelRequest,
+    too_large_to_send,
+)
+from tercet.models.providers.connections import is_local
+from tercet.models.providers.endpoint import provider_at
 from tercet.models.providers.failures import one_safe_line, reported
-from tercet.models.providers.history import BEGIN, CONTINUE, as_prose, marked, result_text, wire_name
+from tercet.models.providers.history import (
+    BEGIN,
+    CONTINUE,
+    as_prose,
+    marked,
+    reminder_of,
+    result_text,
+    size_of,
+    wire_name,
+    with_reminder,
+)
+from tercet.models.providers.usage import cost_in
 from tercet.schema.attachments import PDF
 from tercet.schema.errors import InvalidParams
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import (
+    PAUSED,
     Attachment,
     FilePart,
     Message,
@@ -23,6 +47,7 @@ from tercet.schema.messages import (
     ToolPart,
     Usage,
     attachments_of,
+    kind_of_finish,
 )
 from tercet.schema.money import Price
 
@@ -76,10 +101,16 @@ def model(wrapped: Any, *, context_window: int | None = None, price: Price | Non
 
 class _Adapter:
     def __init__(self, wrapped: Any, context_window: int | None, price: Price | None) -> None:
-        known_price, known_window = prices.look_up(wrapped.system, wrapped.model_name)
+        url, given = wrapped.base_url or "", wrapped.settings or {}
+        host = urlsplit(url).hostname or ""
+        terms = {term: value for name, value in given.items() for term in prices.TERMS if name.endswith(term)}
+        known_price, known_window = prices.look_up(
+            wrapped.system, wrapped.model_name, url, terms, is_local=is_local(host)
+        )
+        self._origin = (provider_at(host) or wrapped.system, wrapped.model_name)
         self.name, self._wrapped = f"{wrapped.system}/{wrapped.model_name}", wrapped
         self.context_window, self.price = context_window or known_window, price or known_price
-        self.max_output_tokens = (wrapped.settings or {}).get("max_tokens")
+        self.max_output_tokens = given.get("max_tokens") or wrapped.profile.get("anthropic_max_output_tokens")
         self._settings = {"max_retries": 0}
         # Bedrock's client has no such setting.
         if events := getattr(getattr(getattr(wrapped, "client", None), "meta", None), "events", None):
@@ -91,6 +122,8 @@ class _Adapter:
             raise ModelError(
                 "invalid_request", f"{self.name} needs asyncio: open the runtime there, or pass --loop asyncio"
             )
+        if sum(map(size_of, request.messages)) > MAX_REQUEST_BYTES:
+            raise ModelError("context_overflow", f"{self.name} {too_large_to_send()}")
         # What this model refused in this session: files up to a message, and being made to call a tool.
         refused: Any = request._memo.setdefault(f"pydantic-ai/{self.name}", {"files": -1, "forcing": False})
         try:
@@ -128,9 +161,50 @@ class _Adapter:
         async with direct.model_request_stream(
             self._wrapped, history, model_settings=settings, model_request_parameters=parameters, instrument=False
         ) as stream:
-            async for event in stream:
-                _show(event, request)
-        return _answer(stream.get())
+            # Pydantic AI has no event for the start of this protocol's reasoning.
+            if "Responses" in type(stream).__name__:
+                request.report_thinking(True)
+            try:
+                async for event in stream:
+                    _show(event, request)
+                    self._report(stream, request)
+            finally:
+                self._report(stream, request)
+        answer = self._answer(stream)
+        return with_reminder(answer, request.reminder, {}) if request.reminder else answer
+
+    def _report(self, stream: Any, request: ModelRequest) -> None:
+        if (usage := _usage(stream.usage)) is None or usage == request._meter.usage:
+            return
+        details = stream.provider_details or {}
+        cost = cost_in({**details, "cost_details": details})
+        if cost is None and isinstance(self.price, prices.ListPrice):
+            hourly = getattr(stream.usage, "cache_write_1h_tokens", 0)
+            cost = self.price.cost(usage, prices.terms_in(details), hourly)
+        request.report_usage(usage, cost)
+
+    def _answer(self, stream: Any) -> Answer:
+        response = stream.get()
+        given = (response.provider_details or {}).get("finish_reason")
+        finish = PAUSED if response.state == "suspended" else response.finish_reason
+        if isinstance(given, str) and kind_of_finish(given) == "length":
+            finish = "length"
+        if self._is_cut(stream, response):
+            raise ModelError("connection", f"{self.name} ended its stream before the answer was complete")
+        if given == "model_context_window_exceeded":
+            raise ModelError("context_overflow", f"{self.name} ended its answer with {given!r}")
+        return Answer(tuple(_parts(response)), finish or str(given or "stop"), _usage(response.usage))
+
+    def _is_cut(self, stream: Any, response: Any) -> bool:
+        """Only some of Pydantic AI's models mark a stream that ended early."""
+        if response.state != "complete":
+            return bool(response.state != "suspended")
+        if not getattr(stream, "_has_finish_reason", True):
+            # Chat Completions then makes one up. Some servers never give any, and end with their usage.
+            return bool(response.tool_calls) or _usage(response.usage) is None
+        has_reason = response.finish_reason or (response.provider_details or {}).get("finish_reason")
+        is_for_tests = not self._wrapped.base_url
+        return not (has_reason or is_for_tests)
 
     def _history(self, request: ModelRequest, files_refused_through: int) -> list[Any]:
         """Requests and responses in strict turns, with a request first and last."""
@@ -141,6 +215,8 @@ class _Adapter:
                 text = marked(message.text) if message.role == "system" else message.text
                 said.append(messages.UserPromptPart([text, *_contents(attachments_of(message), shows_files)]))
             elif parts := list(self._reply(message)):
+                reminder = reminder_of(message) if message.model == self.name else None
+                said += [messages.UserPromptPart(reminder)] if reminder else []
                 turns += [_request(said, CONTINUE if turns else BEGIN), _response(parts)]
                 said = list(self._results(message, shows_files))
         if request.reminder:
@@ -198,6 +274,9 @@ def _wire_id(call: ToolPart) -> str:
 def _show(event: Any, request: ModelRequest) -> None:
     item = event.part if isinstance(event, messages.PartStartEvent) else getattr(event, "delta", None)
     text = getattr(item, "content", None) or getattr(item, "content_delta", None)
+    request._meter.characters += len(str(text or getattr(item, "args_delta", None) or ""))
+    if isinstance(event, messages.PartStartEvent):
+        request.report_thinking(isinstance(item, messages.ThinkingPart))
     if text and isinstance(item, messages.TextPart | messages.TextPartDelta):
         request.live.text(text)
     elif text and isinstance(item, messages.ThinkingPart | messages.ThinkingPartDelta):
@@ -206,22 +285,26 @@ def _show(event: Any, request: ModelRequest) -> None:
         request.live.progress()
 
 
-def _answer(response: Any) -> Answer:
-    parts: list[TextPart | ReasoningPart | Call] = []
+def _parts(response: Any) -> Iterator[TextPart | ReasoningPart | Call]:
     for part in response.parts:
         opaque: JsonObject | None = {name: value for name in _KEPT if (value := getattr(part, name, None))} or None
         if isinstance(part, messages.TextPart):
-            parts.append(TextPart(part.content, opaque=opaque))
+            yield TextPart(part.content, opaque=opaque)
         elif isinstance(part, messages.ThinkingPart):
-            parts.append(ReasoningPart(part.content, opaque))
+            yield ReasoningPart(part.content, opaque)
         elif isinstance(part, messages.ToolCallPart):
-            parts.append(Call(part.tool_name, part.args or {}, opaque))
-    used = response.usage
+            yield Call(part.tool_name, part.args or {}, opaque)
+
+
+def _usage(used: Any) -> Usage | None:
     usage = Usage(used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens)
-    return Answer(tuple(parts), response.finish_reason or "stop", usage if used.input_tokens else None)
+    return usage if used.input_tokens else None
 
 
 def _kind_of(error: Exception) -> ModelErrorType:
+    body = f"{getattr(error, 'body', '')} {error} {error.__cause__}"
+    if reported(body).type == "policy":
+        return "policy"
     known = next((kind for base, kind in _KINDS.items() if isinstance(error, base)), None)
     if isinstance(error, exceptions.ModelHTTPError) and known in (None, "invalid_request"):
         return reported(str(error.body), error.status_code).type

@@ -7,7 +7,7 @@ from typing import Any
 
 import trio
 
-from tercet.models.model import Answer, BuiltInModel, Call, ModelRequest, ToolSpec, offline_usage
+from tercet.models.model import Answer, BuiltInModel, Call, ModelRequest, ToolSpec
 from tercet.models.schemas import referred_to
 from tercet.schema.events import TOOL_INTERRUPTED
 from tercet.schema.messages import Message, TextPart, ToolPart
@@ -43,7 +43,7 @@ class DemoModel(BuiltInModel):
         for start in range(0, len(words), step):
             request.live.text("".join(words[start : start + step]))
             await trio.sleep(_WORD_SECONDS)
-        return Answer((TextPart(text), *calls), "tool_calls" if calls else "stop", offline_usage(request, text))
+        return Answer((TextPart(text), *calls), "tool_calls" if calls else "stop")
 
 
 def _decide(request: ModelRequest) -> tuple[str, list[Call]]:

@@ -1,24 +1,34 @@
 """What Tercet asks of a model, and what it gets back."""
 
 from collections.abc import Awaitable, Callable
+from decimal import Decimal
 from functools import partial
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
-from attrs import evolve, field, frozen
+from attrs import define, evolve, field, frozen
 
 from tercet.bridge import host
 from tercet.bridge.loops import Loop
 from tercet.bridge.proxies import posting
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import Message, ReasoningPart, TextPart, Usage
-from tercet.schema.money import Price
+from tercet.schema.money import Amount, Price, read_amount
 from tercet.user_code import run_abandonable
 
 T = TypeVar("T")
 DEFAULT_OUTPUT_TOKENS = 16_384
+MAX_REQUEST_BYTES = 64 * 2**20
 
 ModelErrorType: TypeAlias = Literal[
-    "rate_limit", "server", "connection", "stall", "authentication", "quota", "invalid_request", "context_overflow"
+    "rate_limit",
+    "server",
+    "connection",
+    "stall",
+    "authentication",
+    "quota",
+    "invalid_request",
+    "context_overflow",
+    "policy",
 ]
 
 
@@ -50,6 +60,17 @@ class LiveOutput(Protocol):
         """Report output that is not shown, such as a call's arguments."""
 
 
+@define
+class Meter:
+    """What a request is known to have used so far. `characters` counts its output, shown or not."""
+
+    usage: Usage | None = None
+    cost: Decimal | None = None
+    characters: int = 0
+    reported_characters: int = 0
+    """Those that `usage` covers."""
+
+
 @frozen
 class ModelRequest:
     """One request to a model: the conversation so far, and the tools on offer.
@@ -63,9 +84,9 @@ class ModelRequest:
             `progress()`. A model that calls none of them for the runtime's `stall_timeout_seconds` is cancelled and
             asked again.
         tool_choice: With `"none"`, the model must not call a tool.
-        reminder: Text to send after the messages, in this request only.
-        max_output_tokens: The most output that the session's budget allows. The budget holds only if the model keeps to
-            it.
+        reminder: Text to send after the messages. Later requests do not have it.
+        max_output_tokens: A limit of output that the model must keep to. It is set when the session's budget has no
+            room for the model's usual one.
         forced_tool: The name of a tool that the model should be made to call, if its provider can do that.
     """
 
@@ -84,6 +105,26 @@ class ModelRequest:
         default=None, kw_only=True, repr=False, eq=False, alias="_home"
     )
     """The runtime's loop, and its way from settings to a model. A provider that a user's model wraps runs there."""
+    _meter: Meter = field(factory=Meter, kw_only=True, repr=False, eq=False, alias="_meter")
+
+    def report_usage(self, usage: Usage, cost: Amount | None = None) -> None:
+        """Say what the request has used so far. It then counts even if the request fails or is stopped.
+
+        Args:
+            usage: The totals until now.
+            cost: What the provider charges for them. It is used unless the model has a `Price`.
+        """
+        meter = self._meter
+        meter.cost = None if cost is None else read_amount(cost, "cost")
+        meter.usage, meter.reported_characters = usage, meter.characters
+
+    def report_thinking(self, is_thinking: bool) -> None:
+        """Say that the model has begun or ended thinking. While it thinks, it may be silent 15 times as long.
+
+        Args:
+            is_thinking: Whether it is thinking now.
+        """
+        getattr(self.live, "_thinking", bool)(is_thinking)
 
 
 @frozen
@@ -109,8 +150,7 @@ class Answer:
         parts: Its text, reasoning and tool calls, in order.
         finish: Why it ended: `"stop"`, `"tool_calls"`, `"length"` or `"content_filter"`. Its calls are run only after
             the first two.
-        usage: The tokens that it took, if they are known. Without them, a budget is charged all that it had set aside
-            for the request.
+        usage: The tokens that it took, if they are known. Without them, a budget is charged an estimate.
     """
 
     parts: tuple[TextPart | ReasoningPart | Call, ...]
@@ -124,7 +164,7 @@ class ModelError(Exception):
     Args:
         type: What went wrong. `"rate_limit"`, `"server"`, `"connection"` and `"stall"` are retried. After
             `"context_overflow"` the history is summarised first. `"authentication"`, `"quota"` and `"invalid_request"`
-            are not retried.
+            are not retried. `"policy"` is a provider's safety stop: it ends the work, even in a `Fallback`.
         message: The cause, for people. It is stored, so leave keys out of it.
         retry_after_seconds: How long the provider asked to be left alone.
 
@@ -147,6 +187,10 @@ class ModelError(Exception):
 
 class BuiltInModel:
     """Marks a model that runs on the actors' Trio, whatever loop the host has, and that obeys its cancellation."""
+
+
+def too_large_to_send() -> ModelError:
+    return ModelError("context_overflow", f"was not sent a request of more than {MAX_REQUEST_BYTES >> 20} MiB")
 
 
 def ask(model: "Model", request: ModelRequest) -> Awaitable[Answer]:
@@ -212,9 +256,8 @@ def price_of(model: Model, input_tokens: int) -> Price | None:
     return price if isinstance(price, Price) else None
 
 
-def offline_usage(request: ModelRequest, parts: object) -> Usage | None:
-    """For a model that nobody bills. Under a budget, giving none would cost it its whole reservation."""
-    if request.max_output_tokens is None:
-        return None
-    said = len(request.system) + sum(len(message.text) for message in request.messages)
-    return Usage(said // 4, min(len(repr(parts)) // 4, request.max_output_tokens))
+def origin_of(model: Model) -> tuple[str, str]:
+    """Its provider, and its name there. They are read from `PROVIDER/NAME`, unless the model knows better."""
+    provider, slash, name = model.name.partition("/")
+    origin: tuple[str, str] = getattr(model, "_origin", (provider, name) if slash else ("", provider))
+    return origin

@@ -12,7 +12,7 @@ from attrs import field, frozen
 
 from tercet.models import prices
 from tercet.models.model import Model
-from tercet.models.providers.endpoint import Endpoint
+from tercet.models.providers.endpoint import Endpoint, provider_at
 from tercet.schema.errors import InvalidParams
 from tercet.schema.json import JsonObject, check_json
 from tercet.schema.money import Price
@@ -132,13 +132,19 @@ class Models:
 
             return DemoModel(name, window, settings.price)
         endpoint, provider = self._endpoint(name, settings), settings.model.partition("/")[0]
-        price, known_window = None, None
-        if provider != "ollama" and not (settings.price and window):
-            price, known_window = prices.look_up(provider.partition("-")[0], endpoint.model)
 
-        from tercet.models.providers.connections import Connections
+        from tercet.models.providers.connections import Connections, is_local
         from tercet.models.providers.http_model import HttpModel
 
+        price, known_window = None, None
+        if provider != "ollama" and not (settings.price and window):
+            price, known_window = prices.look_up(
+                provider.partition("-")[0],
+                endpoint.model,
+                endpoint.url,
+                endpoint.options,
+                is_local=is_local(urlsplit(endpoint.url).hostname or ""),
+            )
         self._connections = self._connections or Connections(self._environ)
         return HttpModel(endpoint, self._connections, window or known_window, settings.price or price)
 
@@ -179,6 +185,7 @@ class Models:
             is_custom=_origin(base) != _origin(urlsplit(provider.base_url)),
             key=key or None,
             key_remedy=remedy,
+            provider=provider_at(base.hostname or "") or prefix,
             headers={} if is_diverted else {header.lower(): value for header, value in settings.headers.items()},
             max_output_tokens=settings.max_output_tokens,
             options=options,

@@ -59,7 +59,7 @@ _FIELDS: dict[type, str] = {
     messages.ImagePart: "media_type data type",
     messages.FilePart: "media_type data name type",
     messages.ToolPart: "id name arguments status output error type files",
-    messages.Usage: "input_tokens output_tokens cache_read_tokens cache_write_tokens",
+    messages.Usage: "input_tokens output_tokens cache_read_tokens cache_write_tokens estimated_tokens",
     money.Budget: "cost tokens steps",
     events.Created: "agent model directory model_pinned title workspace owner metadata parent_id depth budget "
     "forked_from forked_before",
@@ -76,7 +76,7 @@ _FIELDS: dict[type, str] = {
     events.StepEnded: "message_id finish parts usage final at_limit cut_in_a_row cost missed",
     events.AnswerAccepted: "message_id value",
     events.StepFailed: "message_id error parts usage cost",
-    events.StepInterrupted: "message_id error parts",
+    events.StepInterrupted: "message_id error parts usage cost",
     events.StepRecovered: "message_id attempt",
     events.RetryScheduled: "attempt delay_seconds error until",
     events.RecoveryExhausted: "attempts",

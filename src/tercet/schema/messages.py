@@ -29,7 +29,15 @@ _FINISHES: dict[Literal["stop", "length", "content_filter"], list[str]] = {
         "normal",
         "stop_word",
     ],
-    "length": ["length", "model_length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"],
+    "length": [
+        "length",
+        "model_length",
+        "max_tokens",
+        "max_output_tokens",
+        "model_context_window_exceeded",
+        "reasoning_deadline_exceeded",
+        "max_messages",
+    ],
     "content_filter": [
         "content_filter",
         "refusal",
@@ -55,12 +63,14 @@ class Usage:
         output_tokens: All output.
         cache_read_tokens: The input that was read from the cache.
         cache_write_tokens: The input that was written to the cache.
+        estimated_tokens: How many of the input and output are Tercet's estimate, since no provider reported them.
     """
 
     input_tokens: int = field(default=0, metadata=ALWAYS)
     output_tokens: int = field(default=0, metadata=ALWAYS)
     cache_read_tokens: int = field(default=0, metadata=ALWAYS)
     cache_write_tokens: int = field(default=0, metadata=ALWAYS)
+    estimated_tokens: int = field(default=0, kw_only=True)
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -68,6 +78,7 @@ class Usage:
             self.output_tokens + other.output_tokens,
             self.cache_read_tokens + other.cache_read_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
+            estimated_tokens=self.estimated_tokens + other.estimated_tokens,
         )
 
 

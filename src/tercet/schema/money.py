@@ -124,8 +124,14 @@ class Spend:
 
 @frozen
 class Reservation:
-    """What a request may cost at most, if its input is as estimated. It is charged if the usage stays unknown."""
+    """What a request may cost at most, if its input is as estimated. It is charged after a crash.
+
+    `max_output_tokens` is set only if the budget lowers the model's usual limit. `input_tokens` and `input_cost` are
+    the input's part of the whole.
+    """
 
     cost: Decimal = NOTHING
     tokens: int = 0
     max_output_tokens: int | None = None
+    input_tokens: int = 0
+    input_cost: Decimal = NOTHING

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import trio
 
-from tercet.models.model import Answer, BuiltInModel, Call, ModelRequest, for_host, offline_usage, run_users_model
+from tercet.models.model import Answer, BuiltInModel, Call, ModelRequest, for_host, run_users_model
 from tercet.schema.messages import TextPart
 from tercet.schema.money import Price
 
@@ -61,4 +61,4 @@ class ScriptedModel(BuiltInModel):
                 finish = "tool_calls"
             else:
                 raise TypeError(f"a script must return a str, a Call or a list of them, not {type(item).__name__}")
-        return Answer(tuple(parts), finish, offline_usage(request, parts))
+        return Answer(tuple(parts), finish)

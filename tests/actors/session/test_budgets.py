@@ -39,7 +39,7 @@ async def test_the_output_is_lowered_to_what_is_left_and_a_raised_budget_goes_on
         assert (failed.status, failed.error.type, stage.effects) == ("failed", "budget_exhausted", ["a"])
         assert 16 < stage.requests[0].max_output_tokens < 410 and (await tags(session)).count("step.started") == 1
         assert (await session.update(budget=Budget(cost=5))).budget == Budget(cost=5)
-        assert ((await session.resume()).text, stage.requests[1].max_output_tokens) == ("done", 1000)
+        assert ((await session.resume()).text, stage.requests[1].max_output_tokens) == ("done", None)
 
 
 async def test_steps_from_before_the_budget_count(host, stage):
@@ -51,7 +51,7 @@ async def test_steps_from_before_the_budget_count(host, stage):
 
 
 async def test_what_may_have_been_billed_is_charged_and_a_refusal_is_not(host, stage, monkeypatch):
-    monkeypatch.setattr("tercet.actors.session.step.FIRST_RETRY_SECONDS", 0)
+    monkeypatch.setattr("tercet.actors.session.step_failures.FIRST_RETRY_SECONDS", 0)
     agents, broken = [stage.agent(budget=Budget(cost=100))], Hold(tercet.ModelError("server", "lost"), text="Hal")
     broken.release()
     stage.script = [tercet.ModelError("rate_limit", "no"), broken, billed("no usage", usage=None), hold := Hold()]
@@ -62,7 +62,9 @@ async def test_what_may_have_been_billed_is_charged_and_a_refusal_is_not(host, s
         await session.wait("msg_again")
         reserved = [Decimal(data["reserved"]["cost"]) for data in await data_of(session, "step.started")]
         costs = [each.cost for each in await session.messages() if each.role == "assistant"]
-        assert costs == [None, *reserved[1:4], Decimal("0.02")] and min(reserved) > 1
+        inputs = [Decimal(data["reserved"]["input_cost"]) for data in await data_of(session, "step.started")]
+        estimates = [inputs[1] - Decimal("0.079"), inputs[2] - Decimal("0.078")]  # Less a reminder, plus the output.
+        assert costs == [None, *estimates, reserved[3], Decimal("0.02")] and min(reserved) > 1
         assert (await session.get()).cost == sum(costs[1:])
 
 
@@ -79,12 +81,12 @@ async def test_a_summary_is_paid_for_and_made_before_the_step_reserves(host, sta
 
 
 @pytest.mark.parametrize(("budget", "is_blamed"), [(Budget(tokens=1000), True), (Budget(steps=1), False)])
-async def test_unknown_usage_is_blamed_only_for_a_limit_that_it_used_up(host, stage, budget, is_blamed):
-    stage.default = billed("done", usage=None)
-    async with host.open([stage.agent(budget=budget)]) as session:
-        await ask(session)
-        error = (await ask(session)).error
-    assert (error.type, "gave no usage" in error.message) == ("budget_exhausted", is_blamed)
+async def test_a_crash_is_blamed_only_for_a_limit_that_it_used_up(host, stage, budget, is_blamed):
+    stage.script, agents = [hold := Hold()], [stage.agent(budget=budget)]
+    await host.crash_at(hold, prompt="again", agents=agents)
+    async with host.open(agents) as session:
+        error = (await session.wait("msg_again")).error
+    assert (error.type, "a crash cut off" in error.message) == ("budget_exhausted", is_blamed)
 
 
 async def test_a_limit_of_cost_needs_a_price(host, stage):
@@ -118,9 +120,9 @@ async def test_an_interrupted_tree_gives_back_its_shares_and_is_charged_for_what
         if "holds" in first.data:
             await until(session, "child.spent", after=first.seq)
         tree = await family(host.runtime)
-        assert tree[0].total_cost == sum(each.cost for each in tree) > 1
+        assert tree[0].total_cost == sum(each.cost for each in tree) and Decimal("0.04") < tree[0].total_cost < 1
         await ask(session)
-        assert patient.stage.requests[-1].max_output_tokens == 1000
+        assert patient.stage.requests[-1].max_output_tokens is None
 
 
 @pytest.mark.parametrize(

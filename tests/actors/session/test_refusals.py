@@ -13,7 +13,7 @@ def is_summary(request):
 
 
 class Picky(Stage):
-    """Refuses whatever `objects` to. Probes and summaries take no line of the script."""
+    """Refuses whatever `objects` to. Summaries take no line of the script."""
 
     def __init__(self, objects, kind="invalid_request", words="no"):
         super().__init__("picky")
@@ -23,7 +23,7 @@ class Picky(Stage):
         self.count += 1
         if self.objects(request):
             raise tercet.ModelError(self.kind, self.words)
-        if is_summary(request) or request.max_output_tokens == 64:
+        if is_summary(request):
             return tercet.Answer((tercet.TextPart("So far, so good."),))
         return await super().stream(request)
 
@@ -36,19 +36,17 @@ def picture(number):
     return tercet.ImagePart("image/gif", encoded(b"GIF89a" + bytes([number]) * 30_000 + b";"))
 
 
-@pytest.mark.parametrize(("words", "first"), [("stopped by the content filter", "completed"), ("no", "failed")])
+@pytest.mark.parametrize("words", ["stopped by the content filter", "no"])
 @pytest.mark.parametrize("budget", [None, tercet.Budget(tokens=10**6)])
-async def test_only_the_refused_result_is_withheld_and_stays_so_after_a_restart(host, words, first, budget):
+async def test_only_the_new_results_are_withheld_and_stay_so_after_a_restart(host, words, budget):
     model = Picky(lambda request: "zebrazebra" in shown(request), words=words)
-    model.script = [[call("emit", text=text, times=2) for text in ("ant", "zebra", "bee")]]
+    model.script = [call("emit", text=text, times=2) for text in ("ant", "zebra", "bee")]
     async with host.open([model.agent(budget=budget)]) as session:
-        assert [(await ask(session)).status for _ in range(2)] == [first, "completed"]
-    assert model.count <= 14
+        assert ((await ask(session)).status, model.count) == ("completed", 5)
     async with host.open([model.agent(budget=budget)]) as session:
-        count = model.count
-        assert ((await ask(session)).status, model.count - count) == ("completed", 1)
+        assert ((await ask(session)).status, model.count) == ("completed", 6)
         assert [part.output for part in await tool_parts(session)] == ["antant", "zebrazebra", "beebee"]
-    sent = [part.output[:9] for part in model.requests[-1].messages[1].parts]
+    sent = [message.parts[0].output[:9] for message in model.requests[-1].messages[1:4]]
     assert sent == ["antant", "[Withheld", "beebee"]
 
 
@@ -59,31 +57,52 @@ async def test_a_refused_prompt_fails_and_does_not_take_the_next_one_with_it(hos
         assert (await ask(session, "a horse")).status == "completed"
 
 
-async def test_a_refused_tool_is_left_out_by_name_and_the_model_is_told(host, caplog):
-    model = Picky(lambda request: any(tool.name == "hasty" for tool in request.tools), words="invalid schema")
+@pytest.mark.parametrize("words", ["invalid schema", "no"])
+async def test_a_refused_tool_fails_the_step_and_is_never_dropped(host, words):
+    model = Picky(lambda request: any(tool.name == "hasty" for tool in request.tools), words=words)
     async with host.open([model.agent()]) as session:
+        assert ((await ask(session)).error.message, model.count) == (words, 1)
+
+
+@pytest.mark.parametrize("budget", [None, tercet.Budget(tokens=10**6)])
+async def test_a_wrong_setting_costs_none_of_the_history(host, budget):
+    model = Picky(lambda request: model.count > 1 and is_wrong)
+    model.script, is_wrong = [call("emit", text="zebra", times=2)], True
+    async with host.open([model.agent(budget=budget)]) as session:
+        assert [(await ask(session, text)).status for text in ("one " * 5000, "two")] == ["failed"] * 2
+        is_wrong = False
         assert (await ask(session)).status == "completed"
-    assert (len(model.requests[-1].tools), "hasty" in model.requests[-1].reminder) == (5, True)
-    assert "the tool hasty is left out" in caplog.text
+    assert all(each in shown(model.requests[-1]) for each in ("one one", "two", "zebrazebra"))
 
 
-async def test_a_wrong_setting_costs_one_probe_and_none_of_the_history(host):
-    model = Picky(lambda request: True)
+async def test_a_safety_stop_is_not_retried_remedied_or_passed_to_another_model(host, stage):
+    model = Picky(lambda request: "zebrazebra" in shown(request), "policy")
+    model.script = [call("emit", text="zebra", times=2)]
+    async with host.open([stage.agent(model=tercet.Fallback(model, stage))]) as session:
+        assert ((await ask(session)).error.type, model.count, stage.requests) == ("policy", 2, [])
+        assert not await data_of(session, "content.withheld") + await data_of(session, "retry.scheduled")
+
+
+async def test_a_safety_stop_of_a_summary_ends_the_work_too(host):
+    model = Picky(is_summary, "policy")
+    model.context_window = 4000
     async with host.open([model.agent()]) as session:
-        assert ((await ask(session, "word " * 5000)).error.message, model.count) == ("no", 2)
-        assert not await data_of(session, "content.withheld") + await data_of(session, "compaction.started")
+        while not await data_of(session, "compaction.failed"):
+            outcome = await ask(session, "word " * 200)
+    assert outcome.error.type == "policy"
 
 
 async def test_an_overflow_in_unknown_words_is_compacted_and_withholds_nothing(host):
     model = Picky(lambda request: len(shown(request)) > 30_000)
     async with host.open([model.agent()]) as session:
         assert {(await ask(session, "word " * 1000)).status for _ in range(12)} == {"completed"}
-        assert await data_of(session, "compaction.ended") and not await data_of(session, "content.withheld")
+        assert await data_of(session, "compaction.ended")
+    assert not any("[Withheld" in shown(request) for request in model.requests)
 
 
 @pytest.mark.parametrize("kind", ["context_overflow", "invalid_request"])
 async def test_a_limit_in_bytes_takes_the_oldest_images_and_no_text(host, kind):
-    model = Picky(lambda request: len(shown(request)) > 140_000 or images(request) > 3, kind)
+    model = Picky(lambda request: len(shown(request)) > 140_000 or images(request) > 3, kind, "too many images")
 
     def images(request):
         return sum(len(attachments_of(message)) for message in request.messages)
@@ -126,7 +145,8 @@ async def test_a_result_that_is_cut_to_fit_can_be_read_by_the_path_that_it_gives
         assert (await tool_parts(session))[1].output.startswith("200\trow 200 ")
 
 
-async def test_a_model_that_repeats_a_failing_call_is_told_and_then_stopped(host, stage):
+async def test_a_model_that_repeats_a_failing_call_is_told_and_then_stopped(host, stage, monkeypatch):
+    monkeypatch.setattr("tercet.actors.session.step.POLL_SECONDS", 60)
     stage.default = call("broken")
     async with host.open() as session:
         assert (await ask(session)).error.type == "repeating"
@@ -137,9 +157,18 @@ async def test_a_model_that_repeats_a_failing_call_is_told_and_then_stopped(host
 
 @pytest.mark.parametrize("finish", ["tool_calls", "MALFORMED_FUNCTION_CALL", "other"])
 async def test_an_empty_answer_that_is_not_known_to_be_whole_is_asked_for_again(host, stage, finish, monkeypatch):
-    monkeypatch.setattr("tercet.actors.session.step.FIRST_RETRY_SECONDS", 0)
+    monkeypatch.setattr("tercet.actors.session.step_failures.FIRST_RETRY_SECONDS", 0)
     stage.script = [tercet.Answer((), finish)]
     async with host.open() as session:
+        assert (await ask(session)).text == "done"
+
+
+async def test_a_model_that_polls_or_varies_its_failing_calls_is_not_stopped(host, stage, monkeypatch):
+    stage.script = [call("broken"), call("missing")] * 7
+    async with host.open() as session:
+        assert (await ask(session)).text == "done"
+        monkeypatch.setattr("tercet.actors.session.step.POLL_SECONDS", 0)
+        stage.script = [call("broken")] * 9
         assert (await ask(session)).text == "done"
 
 
@@ -156,25 +185,12 @@ async def test_a_filter_that_answers_with_an_empty_refusal_is_got_past_at_the_ne
         assert [(await ask(session)).reason for _ in range(2)] == ["content_filter", "answer"]
 
 
-async def test_tools_past_a_limit_on_their_number_are_left_out(host):
-    model = Picky(lambda request: len(request.tools) > 4, words="too many tools")
-    async with host.open([model.agent()]) as session:
-        assert ((await ask(session)).status, len(model.requests[-1].tools)) == ("completed", 4)
-
-
 async def test_a_long_result_that_is_refused_for_no_stated_cause_is_cut_first(host):
     model = Picky(lambda request: len(shown(request)) > 30_000)
     model.script = [call("emit", text="word ", times=8000)]
     async with host.open([model.agent()]) as session:
         await ask(session)
     assert "Output cut" in shown(model.requests[-1])
-
-
-async def test_a_refusal_that_passes_costs_none_of_the_history(host):
-    model = Picky(lambda request: 1 < model.count < 9 and request.max_output_tokens is None)
-    async with host.open([model.agent()]) as session:
-        assert {(await ask(session, "word " * 2000)).status for _ in range(2)} == {"completed"}
-        assert not await data_of(session, "compaction.started") + await data_of(session, "content.withheld")
 
 
 async def test_shortening_instructions_that_never_fitted_frees_the_session(host, stage, tmp_path):

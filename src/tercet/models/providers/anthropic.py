@@ -3,10 +3,12 @@
 import re
 
 from tercet.models.model import ModelRequest, ToolSpec, usual_output_limit
+from tercet.models.prices import terms_in
 from tercet.models.providers.dialect import Dialect
-from tercet.models.providers.draft import Block, Draft, Kind
+from tercet.models.providers.draft import Draft, DraftPart, Kind
 from tercet.models.providers.endpoint import Endpoint
 from tercet.models.providers.history import EncodedHistory, Prompt, Reply, Result
+from tercet.models.providers.usage import cost_in
 from tercet.models.providers.wire import as_arguments, as_count, as_index, as_object, as_objects, as_text
 from tercet.schema.attachments import PDF, text_in
 from tercet.schema.json import JsonObject
@@ -15,6 +17,7 @@ from tercet.schema.messages import Attachment, ImagePart, ReasoningPart, TextPar
 _MIN_THINKING_TOKENS = 1024
 _ADAPTIVE_THINKING_TOKENS = 47_616
 """With the usual limit it makes 64,000, which every model that thinks adaptively takes."""
+_THINKS_BY_DEFAULT = re.compile(r"claude-(fable|mythos|[a-z]+-([5-9]|[1-9][0-9])\b)")
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 # Some hosts of this protocol refuse a history with calls unless the request defines a tool.
 _NO_TOOLS = (ToolSpec("unavailable", "No tool is available. Never call this.", {"type": "object", "properties": {}}),)
@@ -42,7 +45,8 @@ class AnthropicMessages:
         self.headers = {"anthropic-version": "2023-06-01"} | ({"x-api-key": endpoint.key} if endpoint.key else {})
         thinking = as_count(as_object(endpoint.options.get("thinking")).get("budget_tokens"))
         self._can_force = not thinking
-        if as_object(endpoint.options.get("thinking")).get("type") == "adaptive":
+        default = "adaptive" if _THINKS_BY_DEFAULT.search(endpoint.model) else None
+        if as_object(endpoint.options.get("thinking")).get("type", default) == "adaptive":
             thinking = min(_ADAPTIVE_THINKING_TOKENS, (context_window or 2**31) // 4)
         self.max_output_tokens: int | None = endpoint.max_output_tokens or usual_output_limit(context_window) + thinking
 
@@ -126,8 +130,8 @@ def _block(part: TextPart | ReasoningPart | ToolPart) -> JsonObject | None:
 class AnthropicReader:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
-        self._blocks: dict[int | None, Block | None] = {}
-        self._inputs: dict[Block, str] = {}
+        self._blocks: dict[int | None, DraftPart | None] = {}
+        self._inputs: dict[DraftPart, str] = {}
         self._counts = dict.fromkeys(_COUNTS, 0)
         self._finish = "stop"
 
@@ -165,7 +169,7 @@ class AnthropicReader:
         if why := ": ".join(filter(None, (as_text(details.get(name)) for name in ("category", "explanation")))):
             self._draft.write(self._draft.open("text"), f"\n[The provider refused this. {why}]")
 
-    def _start(self, content: JsonObject) -> Block | None:
+    def _start(self, content: JsonObject) -> DraftPart | None:
         """`None` stands for a block that is the server's own business, such as its web search."""
         kind = _BLOCKS.get(as_text(content.get("type")))
         block = self._draft.open(kind or "text")
@@ -204,3 +208,7 @@ class AnthropicReader:
             self._counts = {name: as_count(usage.get(name)) or count for name, count in self._counts.items()}
             fresh, output, read, written = self._counts.values()
             self._draft.usage = Usage(fresh + read + written, output, read, written)
+            hourly = as_count(as_object(usage.get("cache_creation")).get("ephemeral_1h_input_tokens"))
+            self._draft.hour_cache_tokens = hourly or self._draft.hour_cache_tokens
+            self._draft.terms |= terms_in(usage)
+            self._draft.cost = cost_in(usage)

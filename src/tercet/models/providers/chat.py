@@ -44,8 +44,7 @@ class ChatCompletions:
             elif request.forced_tool and history.dialect.forces_tools:
                 body["tool_choice"] = {"type": "function", "function": {"name": request.forced_tool}}
         if limit := request.max_output_tokens or endpoint.max_output_tokens:
-            renamed = endpoint.is_openai or endpoint.host.endswith(".azure.com")
-            body["max_completion_tokens" if renamed else "max_tokens"] = limit
+            body[history.dialect.limit_field] = limit
         if endpoint.is_openai:
             body["prompt_cache_key"] = cache_key(request.session_id)
         elif endpoint.host == "openrouter.ai":

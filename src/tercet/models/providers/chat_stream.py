@@ -2,11 +2,12 @@
 
 from typing import Literal
 
-from tercet.models.providers.draft import Block, Draft, Kind
+from tercet.models.prices import terms_in
+from tercet.models.providers.draft import Draft, DraftPart, Kind
 from tercet.models.providers.failures import reported
+from tercet.models.providers.usage import cost_in, tokens_in
 from tercet.models.providers.wire import (
     as_arguments,
-    as_count,
     as_index,
     as_object,
     as_objects,
@@ -15,7 +16,6 @@ from tercet.models.providers.wire import (
     loads,
 )
 from tercet.schema.json import Json, JsonObject
-from tercet.schema.messages import Usage
 
 _FAILED_FINISHES = ("error", "network_error", "insufficient_system_resource", "abort")
 _OPEN, _CLOSE = "<think>", "</think>"
@@ -25,17 +25,20 @@ _DETAIL_TEXT = {"reasoning.text": "text", "reasoning.summary": "summary"}
 class ChatReader:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
-        self._prose: dict[Kind, Block] = {}
+        self._prose: dict[Kind, DraftPart] = {}
         self._details: list[tuple[JsonObject, list[str]]] = []
         self._stage: Literal["start", "thinking", "gap", "answer"] = "start"
         self._held = ""
-        self._last_call: Block | None = None
-        self._by_index: dict[int, Block] = {}
-        self._by_id: dict[tuple[int | None, str], Block] = {}
+        self._last_call: DraftPart | None = None
+        self._by_index: dict[int, DraftPart] = {}
+        self._by_id: dict[tuple[int | None, str], DraftPart] = {}
 
     def read(self, event: JsonObject) -> None:
         if usage := as_object(event.get("usage") or as_object(event.get("x_groq")).get("usage")):
-            self._draft.usage = _usage(usage)
+            self._draft.usage = tokens_in(usage, "prompt_tokens", "completion_tokens") or self._draft.usage
+            self._draft.cost = cost_in(usage)
+        if "service_tier" in event:
+            self._draft.terms |= terms_in(event)
         for choice in as_objects(event.get("choices"))[:1]:
             finish = as_text(choice.get("finish_reason")).lower()
             if choice.get("error") or finish in _FAILED_FINISHES:
@@ -114,7 +117,7 @@ class ChatReader:
         if text:
             self._draft.write(self._block(kind), text)
 
-    def _block(self, kind: Kind) -> Block:
+    def _block(self, kind: Kind) -> DraftPart:
         if kind not in self._prose:
             self._prose[kind] = self._draft.open(kind)
         return self._prose[kind]
@@ -174,7 +177,7 @@ class ChatReader:
             self._draft.write(call, arguments)
 
 
-def _is_another(call: Block, index: int | None, id: str, name: str, arguments: str) -> bool:
+def _is_another(call: DraftPart, index: int | None, id: str, name: str, arguments: str) -> bool:
     """Whether a fragment starts a new call. Servers omit and reuse indexes and ids, and repeat and split names."""
     if not name or not call.name:
         return False
@@ -184,14 +187,14 @@ def _is_another(call: Block, index: int | None, id: str, name: str, arguments: s
     return new_id and (not call.pieces or _has_whole_arguments(call) or (index is None and _begins(call, arguments)))
 
 
-def _begins(call: Block, arguments: str) -> bool:
+def _begins(call: DraftPart, arguments: str) -> bool:
     """Whether `arguments` open an object where `call`, which has some, can take none."""
     return arguments.startswith('{"') and call.pieces[-1].rstrip()[-1:] not in (":", "[", ",", "")
 
 
-def _rejoined(blocks: list[Block]) -> list[Block]:
+def _rejoined(blocks: list[DraftPart]) -> list[DraftPart]:
     """Some servers number fragments, not calls. What never got a name is the rest of the unfinished call before it."""
-    kept: list[Block] = []
+    kept: list[DraftPart] = []
     for block in blocks:
         last = kept[-1] if kept and kept[-1].kind == "call" else None
         if last is not None and not block.name and not _has_whole_arguments(last):
@@ -201,27 +204,16 @@ def _rejoined(blocks: list[Block]) -> list[Block]:
     return kept
 
 
-def _was_resent(call: Block) -> bool:
+def _was_resent(call: DraftPart) -> bool:
     """Some servers send the arguments from their start in each chunk, or once more at the end."""
     is_again = len(call.pieces) > 1 and call.pieces[-1].startswith(call.pieces[0])
     return is_again and not _has_whole_arguments(call) and isinstance(loads(call.pieces[-1]), dict)
 
 
-def _has_whole_arguments(call: Block) -> bool:
+def _has_whole_arguments(call: DraftPart) -> bool:
     return bool(call.pieces) and call.pieces[-1].rstrip()[-1:] in ("}", "") and isinstance(loads(call.text), dict)
 
 
 def _unsigned(detail: JsonObject) -> bool:
     claude = as_text(detail.get("format")).startswith("anthropic")
     return claude and detail.get("type") == "reasoning.text" and not detail.get("signature")
-
-
-def _usage(usage: JsonObject) -> Usage:
-    details = as_object(usage.get("prompt_tokens_details"))
-    cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
-    return Usage(
-        as_count(usage.get("prompt_tokens")),
-        as_count(usage.get("completion_tokens")),
-        as_count(cached),
-        as_count(details.get("cache_write_tokens")),
-    )

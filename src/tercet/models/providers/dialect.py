@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from attrs import evolve, frozen
 
-from tercet.models.model import ModelRequest
+from tercet.models.model import ModelError, ModelRequest
 from tercet.models.providers.endpoint import Endpoint
 from tercet.schema.messages import FilePart, ImagePart, attachments_of
 
@@ -27,9 +27,20 @@ class Dialect:
     images_refused_through: int = -1
     files_refused_through: int = -1
     forces_tools: bool = True
+    limit_field: str = "max_tokens"
+    most_output_tokens: int | None = None
+    """The highest limit of output that the server takes."""
+    crowded_output_tokens: int | None = None
+    """The same, for a server that counts the limit against its window."""
 
     def for_other_sessions(self) -> "Dialect":
-        return evolve(self, reasoning_refused_through=-1, images_refused_through=-1, files_refused_through=-1)
+        return evolve(
+            self,
+            reasoning_refused_through=-1,
+            images_refused_through=-1,
+            files_refused_through=-1,
+            crowded_output_tokens=None,
+        )
 
 
 _STRICT_FAMILIES = re.compile(r"(mi|dev|code|magi|mini)stral|[mp]ixtral|gemma")
@@ -39,6 +50,8 @@ _SIGNATURE_MISSING = re.compile(r"missing a thought_signature")
 _REASONING = re.compile(
     r"signature|encrypted[_ ]content|thinking\W+blocks?|reasoning_(content|details)|\brs_\w|['\"`.]reasoning['\"`]"
 )
+_OUTPUT_LIMIT = re.compile(r"max_?(completion_|output_?|new_)?tokens|(completion|output) tokens")
+_LEAST_LIMIT = 512
 _IMAGES = re.compile(r"image|\bvision\b|multi-?modal")
 _SIZE = re.compile(r"too (large|big|many)|exceed|at most|maximum|corrupt|could not process")
 """One file or their number is at fault, and the session finds out which."""
@@ -54,7 +67,24 @@ def usual_dialect(endpoint: Endpoint) -> Dialect:
         reasoning_on_every_turn=host in ("api.deepseek.com", "api.moonshot.ai", "api.moonshot.cn"),
         signature_on_every_call=host.endswith(".googleapis.com"),
         stream_options=host != "api.mistral.ai",
+        limit_field="max_completion_tokens" if endpoint.is_openai or host.endswith(".azure.com") else "max_tokens",
     )
+
+
+def concede_limit(dialect: Dialect, refusal: ModelError, sent: int) -> Dialect:
+    """For a limit of output that Tercet chose, under a budget or because the protocol needs one."""
+    words = str(refusal).lower().partition(": ")[2]
+    if refusal.type == "context_overflow":
+        is_blamed = re.search(rf"\b{sent}\b", words) and dialect.crowded_output_tokens is None
+        return evolve(dialect, crowded_output_tokens=sent // 8) if is_blamed and sent > 8 * _LEAST_LIMIT else dialect
+    if refusal.type != "invalid_request" or not _OUTPUT_LIMIT.search(words):
+        return dialect
+    numbers = [int(each.replace(",", "")) for each in re.findall(r"(?<![\w.-])\d{1,3}(?:,?\d{3})?(?![\w-])", words)]
+    if lower := [number for number in numbers if _LEAST_LIMIT <= number < sent]:
+        return evolve(dialect, most_output_tokens=max(lower))
+    if "max_completion_tokens" in words and "max_tokens" in words:
+        return evolve(dialect, limit_field="max_completion_tokens")
+    return dialect
 
 
 def concede(dialect: Dialect, refusal: str, request: ModelRequest, name: str, *, passing: bool) -> Dialect:

@@ -1,6 +1,7 @@
 """An answer while it arrives."""
 
 import re
+from decimal import Decimal
 from typing import Literal, TypeAlias
 
 from attrs import define, field
@@ -19,7 +20,7 @@ Kind: TypeAlias = Literal["text", "reasoning", "call"]
 
 
 @define(eq=False)
-class Block:
+class DraftPart:
     """One part. `pieces` are its text, or a call's arguments; `held` is half a surrogate pair, awaiting the rest."""
 
     kind: Kind
@@ -40,20 +41,24 @@ class Draft:
     """
 
     def __init__(self, live: LiveOutput) -> None:
-        self.blocks: list[Block] = []
+        self.blocks: list[DraftPart] = []
         self.finish: str | None = None
         self.ended = False
         self.usage: Usage | None = None
+        self.cost: Decimal | None = None
+        """The provider's own figure."""
+        self.terms: dict[str, str] = {}
+        self.hour_cache_tokens = 0
         self._live = live
         self.size = 0
 
-    def open(self, kind: Kind) -> Block:
+    def open(self, kind: Kind) -> DraftPart:
         if len(self.blocks) >= MAX_BLOCKS:
             raise _too_large(f"{MAX_BLOCKS:,} parts")
-        self.blocks.append(Block(kind))
+        self.blocks.append(DraftPart(kind))
         return self.blocks[-1]
 
-    def write(self, block: Block, text: str) -> None:
+    def write(self, block: DraftPart, text: str) -> None:
         if not text:
             return
         self._count(len(text))
@@ -69,7 +74,7 @@ class Draft:
         else:
             self._live.reasoning(text)
 
-    def settle(self, block: Block, whole: str) -> None:
+    def settle(self, block: DraftPart, whole: str) -> None:
         """Takes a block's whole text, of which all, some or none came in pieces."""
         whole, so_far = valid_text(whole), "".join(block.pieces)
         if not whole:
@@ -115,7 +120,7 @@ class Draft:
         given = self.finish or "stop"
         return given[:100] if (kind := kind_of_finish(given)) == "unknown" else kind
 
-    def _no_arguments(self, call: Block) -> str:
+    def _no_arguments(self, call: DraftPart) -> str:
         """A call that was cut off before its arguments must not run as one that has none."""
         return "{" if self._finish != "stop" and call is self.blocks[-1] else "{}"
 

@@ -8,6 +8,27 @@ from attrs import field, frozen
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import ImagePart, Message
 
+_PROVIDERS_BY_DOMAIN = {
+    ".aiplatform.googleapis.com": "google-vertex",
+    "-aiplatform.googleapis.com": "google-vertex",
+    ".amazonaws.com": "bedrock",
+    ".api.aws": "bedrock",
+    ".azure.com": "azure",
+    ".cohere.ai": "cohere",
+    ".deepseek.com": "deepseek",
+    ".generativelanguage.googleapis.com": "google",
+    ".groq.com": "groq",
+    ".mistral.ai": "mistral",
+    ".moonshot.ai": "moonshotai",
+    ".openrouter.ai": "openrouter",
+    ".perplexity.ai": "perplexity",
+    ".x.ai": "xai",
+}
+
+
+def provider_at(host: str) -> str | None:
+    return next((name for domain, name in _PROVIDERS_BY_DOMAIN.items() if f".{host}".endswith(domain)), None)
+
 
 @frozen
 class Endpoint:
@@ -24,6 +45,7 @@ class Endpoint:
     max_output_tokens: int | None
     options: JsonObject
     is_ollama: bool = False
+    provider: str = ""
     headers: dict[str, str] = field(factory=dict, repr=False)
 
     @property

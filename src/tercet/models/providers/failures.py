@@ -20,9 +20,11 @@ _OVERFLOW = re.compile(
     r"|(exceed|greater than|longer than|larger than|too large).{0,60}context (window|size|length|limit)"
     r"|context (window|size|length).{0,30}exceed|(input|prompt) token count.{0,40}exceeds"
 )
+_SAFETY_STOP = re.compile(r"misalignment_policy_violation|\b(cyber|bio)_policy")
 _QUOTA = re.compile(
     r"insufficient[_ ](quota|balance|credits|funds)|billing_(error|hard_limit|not_active)|credit balance"
     r"|exceeded your current quota|exceeded_current_quota|usage_limit_reached|api usage limits|spend(ing)?[_ ]limit"
+    r"|usage_limit_exceeded|credit_balance_exhausted"
 )
 # Gemini words its limit per minute as an exceeded quota.
 _PASSING = re.compile(r"per ?minute|retry in \d|retrydelay")
@@ -54,7 +56,7 @@ def reported(body: Json, status: int | None = None, headers: Mapping[str, str] |
         kind = "server"
     wait = _retry_after(headers)
     wait = _wait_in(words) if wait is None and kind in ("rate_limit", "server") else wait
-    code = f" ({code})" if kind == "invalid_request" and code and code not in message else ""
+    code = f" ({code})" if kind in ("invalid_request", "policy") and code and code not in message else ""
     failure = ModelError(kind, f"{lead}{code}: {message[:_MAX_READ]}", retry_after_seconds=wait)
     failure._is_lasting = headers.get("x-should-retry") == "false"
     return failure
@@ -79,6 +81,8 @@ def _implied_status(code: Json, words: str) -> int:
 
 
 def _kind(status: int, words: str) -> ModelErrorType:
+    if _SAFETY_STOP.search(words):
+        return "policy"
     if status == 402 or (_QUOTA.search(words) and not _PASSING.search(words)):
         return "quota"
     if status == 429:

@@ -2,7 +2,7 @@
 
 A history becomes prompts and replies in strict turns, with a prompt first and last. A prompt is the results of the
 reply before it, then whatever users and the system said. No turn is blank, and each call has one result. What was
-sent once is sent the same way again, so that the provider's cache stays warm.
+sent once is sent the same way again, so that the provider's cache stays warm, and its signatures valid.
 """
 
 import base64
@@ -12,13 +12,23 @@ from typing import Protocol, TypeAlias
 
 from attrs import evolve, frozen
 
+from tercet.models.model import MAX_REQUEST_BYTES, Answer, too_large_to_send
 from tercet.models.providers.dialect import Dialect
 from tercet.models.providers.endpoint import Endpoint
 from tercet.models.providers.wire import as_text, dumps
 from tercet.schema.attachments import PDF, text_in
 from tercet.schema.events import TOOL_INTERRUPTED
 from tercet.schema.json import JsonObject
-from tercet.schema.messages import Attachment, FilePart, ImagePart, Message, ReasoningPart, TextPart, ToolPart
+from tercet.schema.messages import (
+    Attachment,
+    FilePart,
+    ImagePart,
+    Message,
+    ReasoningPart,
+    TextPart,
+    ToolPart,
+    attachments_of,
+)
 
 _SEGMENT_BYTES = 64 * 2**10
 BEGIN = "(The conversation begins.)"
@@ -44,7 +54,7 @@ class Result:
 
 @frozen
 class Prompt:
-    """`reminder` is for this request alone. `recent` marks the two prompts at which a cache should be kept."""
+    """`reminder` comes last. `recent` marks the two prompts at which a cache should be kept."""
 
     results: tuple[Result, ...] = ()
     said: tuple[Said, ...] = ()
@@ -82,6 +92,7 @@ class EncodedHistory:
         self._results: tuple[Result, ...] = ()
         self._said: list[Said] = []
         self._call_ids: set[str] = set()
+        self._size = 0
 
     @property
     def has_calls(self) -> bool:
@@ -92,7 +103,11 @@ class EncodedHistory:
         # Tuples compare their items by identity first, so this costs nanoseconds a message.
         if messages[: len(self._messages)] != self._messages:
             self._clear()
-        for message in messages[len(self._messages) :]:
+        new = messages[len(self._messages) :]
+        if (size := self._size + sum(map(size_of, new))) > MAX_REQUEST_BYTES:
+            raise too_large_to_send()
+        self._size = size
+        for message in new:
             self._add(message)
         self._messages = messages
 
@@ -110,7 +125,8 @@ class EncodedHistory:
         elif reply := self._sendable(message):
             if self._last is not None:
                 self._keep(dumps(self._exchange(*self._last))[1:-1] + b",")
-            self._last = (self._prompt(), reply)
+            reminder = reminder_of(message) if self._endpoint.made(message) else None
+            self._last = (evolve(self._prompt(), reminder=reminder) if reminder else self._prompt(), reply)
             self._results = tuple(self._result(part, message.seq) for part in reply if isinstance(part, ToolPart))
             self._said = []
 
@@ -182,6 +198,34 @@ class EncodedHistory:
             wire_id = base64.b32encode(digest)[:9].decode()
         self._call_ids.add(wire_id)
         return wire_id
+
+
+def size_of(message: Message) -> int:
+    """About how many bytes it adds to a request."""
+    size = sum([len(each.data) for each in attachments_of(message)])
+    for part in message.parts:
+        if isinstance(part, ToolPart):
+            size += len(part.output or part.error or "") + len(dumps(part.arguments))
+        elif not isinstance(part, ImagePart):
+            size += len(part.text)
+    return size
+
+
+def with_reminder(answer: Answer, reminder: str, mark: JsonObject) -> Answer:
+    """Keeps a reminder with the answer that it led to. Claude refuses thinking whose history has changed since."""
+    parts = list(answer.parts)
+    index = next((index for index, part in enumerate(parts) if not isinstance(part, ReasoningPart)), None)
+    if index is not None and reminder.strip():
+        parts[index] = evolve(parts[index], opaque=(parts[index].opaque or {}) | mark | {"reminder": reminder})
+    return evolve(answer, parts=tuple(parts))
+
+
+def reminder_of(answer: Message) -> str | None:
+    """As it was sent."""
+    for part in answer.parts:
+        if not isinstance(part, ImagePart) and part.opaque and (reminder := as_text(part.opaque.get("reminder"))):
+            return marked(reminder)
+    return None
 
 
 def cache_key(session_id: str) -> str:

@@ -11,16 +11,16 @@ import trio
 from attrs import evolve
 
 from tercet.models.model import Answer, BuiltInModel, Call, ModelError, ModelRequest, ToolSpec
-from tercet.models.prices import KnownPrice
+from tercet.models.prices import ListPrice
 from tercet.models.providers import ollama
 from tercet.models.providers.anthropic import AnthropicMessages, fit_thinking
 from tercet.models.providers.chat import ChatCompletions
 from tercet.models.providers.connections import Connections, Reception
-from tercet.models.providers.dialect import concede, usual_dialect
+from tercet.models.providers.dialect import Dialect, concede, concede_limit, usual_dialect
 from tercet.models.providers.draft import Draft
 from tercet.models.providers.endpoint import Endpoint
 from tercet.models.providers.failures import one_safe_line, reported
-from tercet.models.providers.history import EncodedHistory, TurnFormat
+from tercet.models.providers.history import EncodedHistory, TurnFormat, with_reminder
 from tercet.models.providers.pace import Pace
 from tercet.models.providers.responses import Responses
 from tercet.models.providers.sse import EventParser
@@ -34,8 +34,8 @@ _MAX_ERROR_BYTES = 64 * 2**10
 _ERROR_BODY_SECONDS = 5.0
 _USAGE_SECONDS = 5.0
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-_CHOICES = ("n", "best_of")
-"""Each choice is billed, and only the first is read."""
+_CHOICES = dict.fromkeys(("n", "best_of"))
+"""Each choice is billed, and only the first is read, so these are never sent."""
 _HEADERS = {
     "accept": "text/event-stream",
     "accept-encoding": "identity",
@@ -69,10 +69,10 @@ class WireProtocol(TurnFormat, Protocol):
 
 class HttpModel(BuiltInModel):
     def __init__(
-        self, endpoint: Endpoint, connections: Connections, context_window: int | None, price: Price | KnownPrice | None
+        self, endpoint: Endpoint, connections: Connections, context_window: int | None, price: Price | ListPrice | None
     ) -> None:
         self.name, self.context_window, self.price = endpoint.name, context_window, price
-        self._endpoint = endpoint
+        self._endpoint, self._origin = endpoint, (endpoint.provider, endpoint.model)
         self._connections = connections
         self.custom_host = endpoint.host if endpoint.is_custom else None
         """Its host, unless that is its provider's usual one."""
@@ -89,14 +89,20 @@ class HttpModel(BuiltInModel):
     async def stream(self, request: ModelRequest) -> Answer:
         """Makes one request. Cancelling it closes the connection, which stops the provider's work."""
         history, (tools, renaming) = self._history(request), self._tools(request)
-        body = self._body(evolve(request, tools=tools) if tools else request, history)
         try:
+            body = self._body(evolve(request, tools=tools) if tools else request, history)
             async with self._connections.send("POST", self._url, self._headers, body) as reception:
                 if reception.status != 200:
                     raise await _refusal(reception, self._url.path)
-                answer = await self._read(reception, Draft(request.live))
+                draft = Draft(request.live)
+                try:
+                    answer = await self._read(reception, draft, request)
+                finally:
+                    self._report(request, draft)
             if self._must_learn_window:
                 await self._learn_window(sum(map(len, body)))
+            if request.reminder:
+                answer = with_reminder(answer, request.reminder, self._endpoint.mark)
             return _restored(answer, renaming) if renaming else answer
         except ModelError as error:
             failure = self._explained(error, request, history)
@@ -136,18 +142,33 @@ class HttpModel(BuiltInModel):
         items = history.encode(request.messages, request.reminder)
         fields = {"model": self._endpoint.model, "stream": True} | self._protocol.body(request, history)
         first = fields.pop(self._protocol.history_field, [])
-        options = self._endpoint.options
-        if limit := request.max_output_tokens:
+        options = self._endpoint.options | _CHOICES
+        if limit := self._own_limit(request, history.dialect):
             # No option may lift a budget's limit. One that names the limit says which name the server takes.
             named = [name for name in _OUTPUT_LIMITS if options.get(name)] or fields.keys() & _OUTPUT_LIMITS
-            limit = min(limit, self.max_output_tokens or limit)
-            options = fit_thinking(options, limit) | dict.fromkeys(_OUTPUT_LIMITS + _CHOICES)
-            options |= dict.fromkeys(named, limit)
+            options = fit_thinking(options, limit) | dict.fromkeys(_OUTPUT_LIMITS) | dict.fromkeys(named, limit)
         fields = {name: value for name, value in (fields | options).items() if value is not None}
         opening = dumps(fields | {self._protocol.history_field: first}).removesuffix(b"]}")
         return [opening + b"," if first else opening, *items, b"]}"]
 
-    async def _read(self, reception: Reception, draft: Draft) -> Answer:
+    def _own_limit(self, request: ModelRequest, dialect: Dialect) -> int | None:
+        """The limit of output, if Tercet chooses it and not the user."""
+        is_users = self._endpoint.max_output_tokens or not self._endpoint.options.keys().isdisjoint(_OUTPUT_LIMITS)
+        if request.max_output_tokens is None and (is_users or self.max_output_tokens is None):
+            return None
+        limits = (request.max_output_tokens, self.max_output_tokens, dialect.most_output_tokens)
+        return min(filter(None, (*limits, dialect.crowded_output_tokens)))
+
+    def _report(self, request: ModelRequest, draft: Draft) -> None:
+        request._meter.characters = draft.size
+        if draft.usage is None or draft.usage is request._meter.usage:
+            return
+        cost = draft.cost
+        if cost is None and isinstance(self.price, ListPrice):
+            cost = self.price.cost(draft.usage, draft.terms, draft.hour_cache_tokens)
+        request.report_usage(draft.usage, cost)
+
+    async def _read(self, reception: Reception, draft: Draft, request: ModelRequest) -> Answer:
         parser, reader, pace = EventParser(), self._protocol.reader(draft), Pace()
         with trio.CancelScope() as after_finish:
             try:
@@ -157,6 +178,7 @@ class HttpModel(BuiltInModel):
                     _dispatch(parser.feed(chunk), reader, draft)
                     if draft.ended:
                         break
+                    self._report(request, draft)
                     # Usage comes after the finish reason, but a whole answer need not wait long for it.
                     if draft.finish:
                         deadline = trio.current_time() + _USAGE_SECONDS
@@ -188,13 +210,15 @@ class HttpModel(BuiltInModel):
         if kind == "authentication":
             lead = "to change the key" if endpoint.key else "no key was sent to this address: to send one"
             message += f" ({lead}, {endpoint.key_remedy})"
+        elif limit := self._own_limit(request, dialect):
+            dialect = concede_limit(dialect, error, limit)
         # llama.cpp reports the complaints of a chat template as HTTP 500.
-        elif kind in ("invalid_request", "server"):
-            dialect = concede(history.dialect, str(error), request, self.name, passing=kind == "server")
-            if dialect != history.dialect:
-                request._memo["http"] = (self, EncodedHistory(self._endpoint, self._protocol, dialect))
-                self._dialect = dialect.for_other_sessions()
-                kind, message = "server", f"{message} (the next request avoids this)"
+        if dialect == history.dialect and kind in ("invalid_request", "server"):
+            dialect = concede(dialect, str(error), request, self.name, passing=kind == "server")
+        if dialect != history.dialect:
+            request._memo["http"] = (self, EncodedHistory(self._endpoint, self._protocol, dialect))
+            self._dialect = dialect.for_other_sessions()
+            kind, message = "server", f"{message} (the next request avoids this)"
         explained = ModelError(kind, message, retry_after_seconds=error.retry_after_seconds)
         explained._was_never_sent = error._was_never_sent
         explained._is_lasting = error._is_lasting and dialect == history.dialect

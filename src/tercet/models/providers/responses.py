@@ -3,14 +3,16 @@
 import re
 
 from tercet.models.model import ModelRequest
+from tercet.models.prices import terms_in
 from tercet.models.providers.dialect import Dialect
-from tercet.models.providers.draft import Block, Draft, Kind
+from tercet.models.providers.draft import Draft, DraftPart, Kind
 from tercet.models.providers.endpoint import Endpoint
 from tercet.models.providers.failures import reported
 from tercet.models.providers.history import EncodedHistory, Prompt, Reply, Result, cache_key, data_url
-from tercet.models.providers.wire import as_arguments, as_count, as_index, as_object, as_objects, as_text, dumps
+from tercet.models.providers.usage import cost_in, tokens_in
+from tercet.models.providers.wire import as_arguments, as_index, as_object, as_objects, as_text, dumps
 from tercet.schema.json import JsonObject
-from tercet.schema.messages import Attachment, ImagePart, ReasoningPart, TextPart, ToolPart, Usage
+from tercet.schema.messages import Attachment, ImagePart, ReasoningPart, TextPart, ToolPart
 
 _ITEMS: dict[str, Kind] = {"message": "text", "reasoning": "reasoning", "function_call": "call"}
 _DELTAS: dict[str, Kind] = {
@@ -101,9 +103,9 @@ def _item(part: TextPart | ReasoningPart | ToolPart) -> JsonObject | None:
 class ResponsesReader:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
-        self._blocks: dict[tuple[Kind, int | str], Block] = {}
-        self._latest: dict[Kind, Block] = {}
-        self._done: set[Block] = set()
+        self._blocks: dict[tuple[Kind, int | str], DraftPart] = {}
+        self._latest: dict[Kind, DraftPart] = {}
+        self._done: set[DraftPart] = set()
 
     def read(self, event: JsonObject) -> None:
         type = as_text(event.get("type"))
@@ -129,7 +131,7 @@ class ResponsesReader:
     def close(self) -> None:
         """Nothing is left to do: only a terminal event finishes the answer."""
 
-    def _block(self, kind: Kind, event: JsonObject, added: bool = False) -> Block:
+    def _block(self, kind: Kind, event: JsonObject, added: bool = False) -> DraftPart:
         """Some servers give no index, some give every item the same one, and some change an item's id each time."""
         item, index = as_object(event.get("item")), as_index(event.get("output_index"))
         keys: list[int | str] = [
@@ -150,7 +152,7 @@ class ResponsesReader:
         self._draft.unseen(1 + sum(len(str(key)) for key in keys))
         return block
 
-    def _take(self, block: Block, item: JsonObject, *, done: bool) -> None:
+    def _take(self, block: DraftPart, item: JsonObject, *, done: bool) -> None:
         if block.kind == "call":
             block.name = as_text(item.get("name")) or block.name
             kept = {"id": item.get("call_id")}
@@ -173,7 +175,9 @@ class ResponsesReader:
             self._draft.settle(block, text)
 
     def _end(self, type: str, response: JsonObject) -> None:
-        draft = self._draft
+        draft, usage = self._draft, as_object(response.get("usage"))
+        draft.usage, draft.cost = tokens_in(usage, "input_tokens", "output_tokens"), cost_in(usage)
+        draft.terms = terms_in(response)
         if type == "response.failed" or response.get("error") or response.get("status") in ("failed", "cancelled"):
             raise reported(response.get("error") or "the response failed")
         # The final output repeats the items in order, and some servers send an item nowhere else.
@@ -183,14 +187,6 @@ class ResponsesReader:
                 block = next(streamed[kind], None) or draft.open(kind)
                 if block not in self._done or (kind == "reasoning" and not block.opaque):
                     self._take(block, item, done=True)
-        if usage := as_object(response.get("usage")):
-            details = as_object(usage.get("input_tokens_details"))
-            draft.usage = Usage(
-                as_count(usage.get("input_tokens")),
-                as_count(usage.get("output_tokens")),
-                as_count(details.get("cached_tokens")),
-                as_count(details.get("cache_write_tokens")),
-            )
         draft.finish, draft.ended = "stop", True
         if type == "response.incomplete" or response.get("status") == "incomplete":
             reason = as_text(as_object(response.get("incomplete_details")).get("reason"))

@@ -63,12 +63,14 @@ class StepFailed(EventData):
 
 @frozen
 class StepInterrupted(EventData):
-    """The error's type is `interrupted` after an interrupt, and `unknown` after a crash."""
+    """The error's type is `interrupted` after an interrupt, and `unknown` after a crash, which leaves no usage."""
 
     tag = "step.interrupted"
     message_id: str
     error: Failure
     parts: tuple[TextPart | ReasoningPart, ...] = ()
+    usage: Usage | None = None
+    cost: Decimal | None = None
 
 
 @frozen
@@ -98,7 +100,7 @@ class RetryDue(EventData):
 
 @frozen
 class ProbeStarted(EventData):
-    """A short request that looks for what a provider refuses. Its answer is not kept."""
+    """A short test request. Only logs of release 0.2 have probes."""
 
     tag = "probe.started"
     model: str

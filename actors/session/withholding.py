@@ -1,53 +1,30 @@
-"""A request as pieces that can be left out or cut: tools, texts, calls' arguments and results, and files.
+"""The history as items that can be withheld or cut, and a message with notes in their place."""
 
-A piece's name is the same in every request, so the log can say which a model is no longer sent.
-"""
-
-import hashlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal, TypeAlias
+from collections.abc import Iterator, Sequence
 
 import orjson
-from attrs import evolve, frozen
+from attrs import evolve
 
-from tercet.models.model import ToolSpec
+from tercet.actors.session.machine.remedies import Item, Withheld
 from tercet.schema.messages import Attachment, ImagePart, Message, Part, TextPart, ToolPart
 from tercet.tools import output
 
-Withheld: TypeAlias = Mapping[str, int]
-"""How many bytes of a piece are shown. Only a result is shown in part."""
-
-NOTE = "[Withheld: the model's provider refused a request with {} in it, for its content or its size.]"
+NOTE = "[Withheld: the model's provider refused a request that held {}, which may have been the cause.]"
 
 
-@frozen
-class Piece:
-    """`seq` is that of its message, or 0 for a tool."""
-
-    name: str
-    kind: Literal["tool", "text", "arguments", "result", "file"]
-    seq: int
-    size: int
-
-
-def pieces_of(messages: Sequence[Message], tools: Sequence[ToolSpec], withheld: Withheld) -> list[Piece]:
-    """Those that are still sent, in order. `messages` are whole."""
-    found = [Piece(_name_of(tool), "tool", 0, len(str(tool))) for tool in tools]
-    found += [piece for message in messages for piece in _pieces_in(message)]
-    shown = [evolve(piece, size=withheld[piece.name]) if piece.name in withheld else piece for piece in found]
-    return [piece for piece in shown if piece.size]
-
-
-def tools_without(tools: tuple[ToolSpec, ...], withheld: Withheld) -> tuple[ToolSpec, ...]:
-    if not any(name.startswith("tool/") for name in withheld):
-        return tools
-    return tuple([tool for tool in tools if _name_of(tool) not in withheld])
+def items_of(messages: Sequence[Message], accepted_seq: int, task_seq: int) -> tuple[Item, ...]:
+    """The last accepted answer is new too, since the request that it answered did not hold it."""
+    items: list[Item] = []
+    for message in messages:
+        is_task = message.role == "system" or (message.role == "user" and message.seq > task_seq)
+        items += _items_in(message, message.seq >= accepted_seq, is_task)
+    return tuple([item for item in items if item.size])
 
 
 def message_without(message: Message, withheld: Withheld, *, can_read: bool) -> Message:
     """`can_read` says that the model has the tool `read`."""
-    if not any(piece.name in withheld for piece in _pieces_in(message)):
+    if not any(item.name in withheld for item in _items_in(message, False, False)):
         return message
     parts: list[Part] = []
     for index, part in enumerate(message.parts):
@@ -64,25 +41,21 @@ def message_without(message: Message, withheld: Withheld, *, can_read: bool) -> 
     return evolve(message, parts=tuple(parts), files=tuple(files))
 
 
-def _pieces_in(message: Message) -> Iterator[Piece]:
-    def files(of: str, attached: Sequence[Attachment]) -> Iterator[Piece]:
-        return (Piece(f"{of}/file/{index}", "file", message.seq, len(each.data)) for index, each in enumerate(attached))
+def _items_in(message: Message, is_new: bool, is_task: bool) -> Iterator[Item]:
+    def files(of: str, attached: Sequence[Attachment]) -> Iterator[Item]:
+        for index, each in enumerate(attached):
+            yield Item(f"{of}/file/{index}", "file", len(each.data), is_new, is_task)
 
     for index, part in enumerate(message.parts):
         if isinstance(part, ToolPart):
-            yield Piece(f"{part.id}/arguments", "arguments", message.seq, len(orjson.dumps(part.arguments)) - 2)
-            yield Piece(part.id, "result", message.seq, len((part.output or part.error or "").encode()))
+            yield Item(f"{part.id}/arguments", "arguments", len(orjson.dumps(part.arguments)) - 2, is_new)
+            yield Item(part.id, "result", len((part.output or part.error or "").encode()), is_new)
             yield from files(part.id, part.files)
         elif isinstance(part, ImagePart):
-            yield Piece(f"{message.id}/{index}", "file", message.seq, len(part.data))
+            yield Item(f"{message.id}/{index}", "file", len(part.data), is_new, is_task)
         else:
-            yield Piece(f"{message.id}/{index}", "text", message.seq, len(part.text.encode()))
+            yield Item(f"{message.id}/{index}", "text", len(part.text.encode()), is_new, is_task)
     yield from files(message.id, message.files)
-
-
-def _name_of(tool: ToolSpec) -> str:
-    """A tool whose definition changes gets another chance."""
-    return f"tool/{tool.name}/{hashlib.blake2b(str(tool).encode(), digest_size=4).hexdigest()}"
 
 
 def _call_without(call: ToolPart, withheld: Withheld, can_read: bool) -> ToolPart:
