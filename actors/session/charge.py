@@ -40,7 +40,7 @@ class Charge:
         reported = self.meter.usage and _sane(self.meter.usage)
         if not (reported or self.may_be_billed):
             return NO_USAGE if self._reserved else None, None
-        if not (self._reserved or price_of(self._model, 0)):
+        if not (self._reserved or getattr(self._model, "price", None)):
             return reported, self._cost(reported, NO_USAGE) if reported else None
         known = reported or NO_USAGE
         rest = Usage(0 if known.input_tokens else self._estimate_input(), self._unreported_output(shown_characters))

@@ -1,4 +1,4 @@
-"""Pydantic AI's real SDKs against a provider on loopback. One test, since loading them takes seconds."""
+"""Pydantic AI's real SDKs against a provider on loopback."""
 
 import asyncio
 import gc
@@ -102,3 +102,21 @@ print(status, {"genai_prices", "pydantic_ai", "jsonschema"} & set(sys.modules))
 """
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("completed set()\n", "")
+
+
+def test_a_budget_s_limit_that_the_server_refuses_is_lowered(tmp_path, monkeypatch):
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    from tercet.integrations.pydantic_ai import model
+
+    async def main():
+        chosen = model(OpenAIChatModel("m", provider=OpenAIProvider(base_url=provider.url, api_key="none")))
+        async with tercet.open_runtime(tmp_path, [tercet.Agent(model=chosen)]) as runtime:
+            assert (await ask(await runtime.create_session(budget=tercet.Budget(tokens=9000)))).text == "done"
+
+    monkeypatch.setattr("tercet.actors.session.step_failures.FIRST_RETRY_SECONDS", 0)
+    with Provider(refuse(400, "max_tokens is too large: this model supports at most 4096")) as provider:
+        asyncio.run(main())
+    gc.collect()
+    assert provider.requests[1].json["max_completion_tokens"] == 4096

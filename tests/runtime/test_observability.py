@@ -111,6 +111,17 @@ trio.run(main)
     assert (done.stdout, done.stderr) == ("completed False\n", "")
 
 
+@pytest.mark.parametrize(("name", "shown"), [("alias", "openai"), ("openai-chat/gpt", "openai"), (None, "aws.bedrock")])
+async def test_a_span_has_the_convention_s_name_of_the_provider(host, stage, provider, exporter, name, shown):
+    stage.name, models = "bedrock/gpt", {"alias": tercet.ModelSettings("openai/gpt")}
+    with Provider() as server:
+        options = {"models": models, "base_url": server.url, "tracer_provider": provider}
+        async with host.open([tercet.Agent(model=name or stage)], **options) as session:
+            await ask(session)
+    [span] = exporter.get_finished_spans()
+    assert (span.name, span.attributes["gen_ai.provider.name"]) == ("chat gpt", shown)
+
+
 async def test_logs_name_the_session_and_hold_no_prompt_argument_or_key(host, stage, caplog, monkeypatch):
     async def lookup(name: str) -> str:
         raise KeyError(name)

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import trio
+from attrs import evolve
 
 from tercet.models import prices
 from tercet.models.model import (
@@ -20,6 +21,7 @@ from tercet.models.model import (
     too_large_to_send,
 )
 from tercet.models.providers.connections import is_local
+from tercet.models.providers.dialect import Dialect, concede_limit
 from tercet.models.providers.endpoint import provider_at
 from tercet.models.providers.failures import one_safe_line, reported
 from tercet.models.providers.history import (
@@ -124,30 +126,28 @@ class _Adapter:
             )
         if sum(map(size_of, request.messages)) > MAX_REQUEST_BYTES:
             raise ModelError("context_overflow", f"{self.name} {too_large_to_send()}")
-        # What this model refused in this session: files up to a message, and being made to call a tool.
-        refused: Any = request._memo.setdefault(f"pydantic-ai/{self.name}", {"files": -1, "forcing": False})
+        key = f"pydantic-ai/{self.name}"
+        dialect: Any = request._memo.get(key, Dialect())
         try:
-            return await self._ask(request, refused["files"], refused["forcing"])
+            return await self._ask(request, dialect)
         except (exceptions.AgentRunError, exceptions.UserError, NotImplementedError) as error:
-            kind, text = _kind_of(error), f"{self.name}: {one_safe_line(str(error), ())}"
-            wait = getattr(error, "retry_after", None)
-        if kind == "invalid_request":
-            files = max((each.seq for each in request.messages if attachments_of(each)), default=-1)
-            if request.forced_tool and not refused["forcing"]:
-                refused["forcing"], kind = True, "server"
-            elif files > refused["files"]:
-                refused["files"], kind = files, "server"
-            else:
-                refused.update(files=-1, forcing=False)
-        raise ModelError(kind, text, retry_after_seconds=wait)
+            text, wait = f"{self.name}: {one_safe_line(str(error), ())}", getattr(error, "retry_after", None)
+            failure = ModelError(_kind_of(error), text, retry_after_seconds=wait)
+        conceded = _concede(dialect, failure, request)
+        if conceded != dialect:
+            request._memo[key] = conceded
+            raise ModelError("server", f"{failure} (the next request avoids this)")
+        if failure.type == "invalid_request":
+            request._memo.pop(key, None)  # Nothing that was given up has helped.
+        raise failure
 
-    async def _ask(self, request: ModelRequest, files_refused_through: int, is_forcing_refused: bool) -> Answer:
+    async def _ask(self, request: ModelRequest, dialect: Dialect) -> Answer:
         settings: Any = dict(self._settings)
-        if request.max_output_tokens:
-            settings["max_tokens"] = request.max_output_tokens
+        if limit := _limit(request, dialect):
+            settings["max_tokens"] = limit
         if request.tools and request.tool_choice == "none":
             settings["tool_choice"] = "none"
-        elif request.forced_tool and not is_forcing_refused:
+        elif request.forced_tool and dialect.forces_tools:
             settings["tool_choice"] = [request.forced_tool]
         parameters = models.ModelRequestParameters(
             function_tools=[
@@ -157,7 +157,7 @@ class _Adapter:
                 for each in request.tools
             ]
         )
-        history = self._history(request, files_refused_through)
+        history = self._history(request, dialect.files_refused_through)
         async with direct.model_request_stream(
             self._wrapped, history, model_settings=settings, model_request_parameters=parameters, instrument=False
         ) as stream:
@@ -244,6 +244,25 @@ class _Adapter:
             if call.files:
                 contents = _contents(list(call.files), shows_files)
                 yield messages.UserPromptPart([f"The files of the call {_wire_id(call)}:", *contents])
+
+
+def _limit(request: ModelRequest, dialect: Dialect) -> int | None:
+    limits = (request.max_output_tokens, dialect.most_output_tokens, dialect.crowded_output_tokens)
+    return request.max_output_tokens and min(filter(None, limits))
+
+
+def _concede(dialect: Dialect, failure: ModelError, request: ModelRequest) -> Dialect:
+    """Gives up, in turn, a limit that the server does not take, a forced tool, and the files."""
+    if limit := _limit(request, dialect):
+        lowered = evolve(concede_limit(dialect, failure, limit), limit_field=dialect.limit_field)
+        if lowered != dialect:
+            return lowered
+    if failure.type != "invalid_request":
+        return dialect
+    if request.forced_tool and dialect.forces_tools:
+        return evolve(dialect, forces_tools=False)
+    files = [each.seq for each in request.messages if attachments_of(each)]
+    return evolve(dialect, files_refused_through=max([dialect.files_refused_through, *files]))
 
 
 def _request(parts: list[Any], filler: str, instructions: str | None = None) -> Any:

@@ -8,7 +8,7 @@ from itertools import islice
 
 from tercet.models.schemas import referred_to
 from tercet.schema.errors import InvalidParams, TercetError
-from tercet.schema.json import MAX_DEPTH, Json, JsonObject, check_json, copy_json, valid_text
+from tercet.schema.json import MAX_DEPTH, SCALAR_NAMES, Json, JsonObject, check_json, copy_json, valid_text
 from tercet.tools.tool import ToolError
 
 MAX_ARGUMENT_CHARACTERS = 8 * 1024 * 1024
@@ -39,8 +39,18 @@ def read_arguments(given: JsonObject | str) -> JsonObject:
 
 def coerced(arguments: JsonObject, schema: JsonObject) -> JsonObject:
     """Each value of the wrong type, that has one possible meaning under the schema, as that meaning."""
+    if _are_plain_and_right(arguments, schema.get("properties")):
+        return arguments
     result = _coerced(arguments, schema, _Choices(schema), MAX_COERCED_DEPTH)
     return result if isinstance(result, dict) else arguments
+
+
+def _are_plain_and_right(arguments: JsonObject, properties: Json) -> bool:
+    """Most calls have only strings and numbers of the declared types, and need no search of the schema."""
+    try:
+        return all(properties[name]["type"] == SCALAR_NAMES[type(value)] for name, value in arguments.items())
+    except (LookupError, TypeError):
+        return False
 
 
 class _Choices(dict[int, tuple[list[tuple[JsonObject, set[str]]], set[str]]]):

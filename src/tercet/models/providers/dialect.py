@@ -73,7 +73,7 @@ def usual_dialect(endpoint: Endpoint) -> Dialect:
 
 def concede_limit(dialect: Dialect, refusal: ModelError, sent: int) -> Dialect:
     """For a limit of output that Tercet chose, under a budget or because the protocol needs one."""
-    words = str(refusal).lower().partition(": ")[2]
+    words = str(refusal).lower()
     if refusal.type == "context_overflow":
         is_blamed = re.search(rf"\b{sent}\b", words) and dialect.crowded_output_tokens is None
         return evolve(dialect, crowded_output_tokens=sent // 8) if is_blamed and sent > 8 * _LEAST_LIMIT else dialect
