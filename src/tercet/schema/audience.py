@@ -106,7 +106,7 @@ _FIELDS: dict[type, str] = {
     events.CompactionEnded: "message_id through_seq usage cost",
     events.ContentWithheld: "model",
     events.Reverted: "before from_seq message_seq unanswered clears_title",
-    events.MessageCopied: "message",
+    events.MessageCopied: "message asides",
     events.OutputCopied: "call_id cut",
 }
 SHOWN = {kind: frozenset(names.split()) for kind, names in _FIELDS.items()}
