@@ -20,7 +20,7 @@ from tercet.actors.storage.cache.hot import Entry
 from tercet.actors.storage.engines.database import Sql
 from tercet.actors.storage.projections import PROJECTIONS, SESSION_TABLES, Rows, head_row
 from tercet.actors.storage.search import index
-from tercet.schema.errors import Damaged, TercetError
+from tercet.schema.errors import Damaged, TercetError, Unavailable
 from tercet.schema.events import Record
 from tercet.schema.messages import Failure
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from tercet.actors.storage.placement import Placement
 
 T = TypeVar("T")
+_WITH_TEXT = {commands.Admit, commands.Signal, commands.CreateSchedule, commands.ResolveCall, commands.AnswerPermission}
 
 
 class Operation(Request[T], abc.ABC):
@@ -235,8 +236,19 @@ class Batch:
     def _decide(self, command: Any) -> object:
         change = self.change(command.session_id, create=type(command) is commands.Create, for_user=command.for_user)
         result = RULES[type(command)](change, command)
+        if type(command) in _WITH_TEXT and not self._placement.redact and "redact" in (change.state.setup or ()):
+            _refuse_unredacted(command)
         self.keep(change)
         return result
+
+
+def _refuse_unredacted(command: commands.Command[Any]) -> None:
+    """A process that does not execute a session can still write to it."""
+    if not isinstance(command, commands.AnswerPermission) or command.message:
+        raise Unavailable(
+            f"{command.session_id} ran with `redact`, and this text would be stored without it: "
+            "send it through the program that gives that"
+        )
 
 
 @frozen

@@ -68,7 +68,7 @@ class Chat:
         session, id = self.session, _our_id(MessageId, said.id, self.session.id).partition(_AGAIN)[0]
         is_new, is_same = not await self.exists(), False
         await self.sessions.create_session(
-            session.id, agent=self._agent, title=said.text.strip()[:TITLE_CHARACTERS] or None
+            session.id, agent=self._agent, title=self._redact(said.text).strip()[:TITLE_CHARACTERS] or None
         )
         try:
             if not (is_same := (receipt := await self._prompt(said, id)).duplicate):

@@ -4,6 +4,7 @@ import re
 import shlex
 import signal
 import subprocess
+import threading
 
 import pytest
 
@@ -57,13 +58,11 @@ def test_a_pipe_gets_the_answer_and_nothing_else(cli, provider, scripted):
     assert all(note in result.err for note in ("Let me look.", "glob", "retry 1"))
 
 
-def test_a_slow_answer_streams_into_a_pipe(server, provider, scripted):
+def test_a_slow_attempt_that_fails_leaves_nothing_in_a_pipe(cli, provider, scripted):
     gate = Gate()
-    provider.script = [[delta(content="half "), gate, *say("whole")]]
-    with server.popen("run", "go", "--data", server.data, *scripted, stdout=subprocess.PIPE) as run:
-        first = run.stdout.read(5)
-        gate.open()
-        assert (first, run.stdout.read(), run.wait()) == (b"half ", b"whole\n", 0)
+    provider.script = [[delta(content="half "), gate, DROP], say("whole")]
+    threading.Timer(1.5, gate.open).start()
+    assert cli("run", "go", *scripted).out == "whole\n"
 
 
 def test_standard_input_takes_the_place_of_a_dash_or_of_no_prompt(cli, provider, scripted):

@@ -81,3 +81,13 @@ async def test_a_step_that_is_given_a_marker_does_not_run(host, patient, source,
 )
 def test_the_markers_are_what_took_the_values_places(original, redacted, markers):
     assert markers_in(original, redacted) == markers
+
+
+async def test_a_process_without_redact_stores_no_text_in_a_session_that_had_it(host):
+    async with host.open(redact=redact):
+        pass
+    async with host.open() as session:
+        for write in (session.signal("go", CARD), session.prompt(CARD, resume=False)):
+            with pytest.raises(tercet.Unavailable, match="would be stored without it"):
+                await write
+        assert (await session.get()).seq == 1

@@ -99,12 +99,9 @@ def one(rows: Iterable[Row]) -> Row | None:
 
 def insert(sql: Sql, head: str, rows: Sequence[Sequence[SqlValue]], tail: str = "") -> None:
     """Inserts many rows in few statements. Their sizes are powers of two, so that few need preparing."""
-    start = 0
-    while start < len(rows):
-        count = min(1 << (len(rows) - start).bit_length() - 1, MAX_ROWS_PER_STATEMENT)
-        values = list(itertools.chain.from_iterable(rows[start : start + count]))
-        sql.execute(_insert_statement(head, len(rows[0]), count, tail), values)
-        start += count
+    if rows:
+        for statement, part in _insert_plan(head, len(rows[0]), len(rows), tail):
+            sql.execute(statement, [*itertools.chain.from_iterable(rows[part])])
 
 
 def select_in(sql: Sql, statement: str, keys: Sequence[str], *values: SqlValue) -> list[Row]:
@@ -116,6 +113,16 @@ def select_in(sql: Sql, statement: str, keys: Sequence[str], *values: SqlValue) 
         marks = ",".join("?" * len(chunk))
         rows += sql.execute(statement.replace("{keys}", marks), [*chunk * statement.count("{keys}"), *values])
     return rows
+
+
+@functools.lru_cache(maxsize=1024)
+def _insert_plan(head: str, width: int, total: int, tail: str) -> list[tuple[str, slice]]:
+    plan, start = [], 0
+    while start < total:
+        count = min(1 << (total - start).bit_length() - 1, MAX_ROWS_PER_STATEMENT)
+        plan.append((_insert_statement(head, width, count, tail), slice(start, start + count)))
+        start += count
+    return plan
 
 
 @functools.cache

@@ -76,6 +76,8 @@ class Locations:
     ) -> None:
         """`options` are those that sessions are to remember, apart from their models' addresses."""
         self._options, self._has_base_url, self._is_demo_unasked = options, has_base_url, is_demo_unasked
+        self._served: dict[str, Setup | None] = {}
+        """By agent, a setup that is known to lack nothing."""
         self._offers = functools.lru_cache(KEPT_OFFERS)(self._make_offer)
         self.models, self.redactor, self._outer_hooks = models, redactor, outer_hooks
         self.offered = tuple({agent.name: None for agent in agents})
@@ -134,6 +136,8 @@ class Locations:
 
     def lack(self, session: Remembering) -> str | None:
         """What the session ran with and this process does not have, with the remedy."""
+        if not session.model_pinned and self._served.get(session.agent, False) == session.setup:
+            return None
         if session.agent not in self.agents:
             return f"it uses the agent {session.agent!r}, which is not here: add it, or update the session's agent"
         offer = self.offer(session.agent, pinned := session.pinned_model)
@@ -141,6 +145,8 @@ class Locations:
             return lack
         if self._is_demo_unasked and session.model != "demo" and not (pinned or self.agents[session.agent].model):
             return f"it last ran {session.model}: pass --model {session.model}, or another model"
+        if not (pinned or self._is_demo_unasked) and session.setup == offer.setup:
+            self._served[session.agent] = session.setup
         return None
 
     def setup_after(self, session: Remembering, agent: str | None, model: str | None) -> Setup:

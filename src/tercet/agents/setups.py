@@ -28,6 +28,7 @@ class Remembering(Protocol):
 
     agent: str
     model: str
+    model_pinned: bool
     setup: Setup | None
 
     @property

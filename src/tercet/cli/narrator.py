@@ -107,11 +107,6 @@ class Narrator:
     def streams(self) -> bool:
         return self._answers is not None
 
-    def stream_to(self, answers: Writer) -> None:
-        """Streams from now on, beginning with the step's text so far."""
-        self._answers = answers
-        answers.write(self._shown)
-
     def remember(self, data: events.EventData | None) -> None:
         """Learns what later events refer to by id."""
         if isinstance(data, events.ToolCalled):

@@ -45,7 +45,6 @@ NO_ANSWER = {
     "content_filter": "the provider's content filter stopped it",
     "step_limit": "the agent reached its limit of steps",
 }
-HOLD_BACK_SECONDS = 1
 
 
 @frozen
@@ -79,12 +78,12 @@ class _Run:
     def __init__(self, options: Options, as_json: bool, input_is_spent: bool) -> None:
         self._options, self._as_json, self._input_is_spent = options, as_json, input_is_spent
         self._out, self._notes = Writer(sys.stdout), Writer(sys.stderr)
+        # A pipe cannot take back the text of an attempt that fails, so it gets only the final answer.
         self._narrator = Narrator(self._out if self._out.is_terminal else None, self._notes)
         self._status = 1
         self._signal: int | None = None
         self._has_begun = False
         self._heard_at = 0.0
-        self._text_since = math.inf
 
     def main(self, wanted: Wanted, prompt: Prompt | None) -> int:
         # What a tool prints is not part of the answer.
@@ -128,11 +127,6 @@ class _Run:
             nursery.start_soon(self._see_to_waits, nursery.cancel_scope)
             if self._notes.is_terminal:
                 nursery.start_soon(self._show_spinner)
-            is_typed = (
-                isinstance(self._place, Embedded) and self._place.core.locations.agent(session.agent).output is not None
-            )
-            if not (self._narrator.streams or self._as_json or is_typed):
-                nursery.start_soon(self._stream_if_slow)
             outcome = await wait()
             nursery.cancel_scope.cancel()
         if outcome is not None:
@@ -158,17 +152,7 @@ class _Run:
         finally:
             self._notes.flash()
 
-    async def _stream_if_slow(self) -> None:
-        """A pipe cannot take back the text of an attempt that fails, so text that is quickly over is held back."""
-        while trio.current_time() - self._text_since < HOLD_BACK_SECONDS:  # noqa: ASYNC110
-            await trio.sleep(FRAME_SECONDS)
-        self._narrator.stream_to(self._out)
-
     def _receive(self, item: Event | Delta) -> None:
-        if isinstance(item, Delta) and item.kind == "text":
-            self._text_since = min(self._text_since, trio.current_time())
-        elif isinstance(item, Event) and item.type.startswith("session.step."):
-            self._text_since = math.inf
         if self._out.is_terminal or isinstance(item, Event):
             self._heard_at = trio.current_time()
             self._notes.flash()

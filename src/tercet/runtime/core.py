@@ -59,6 +59,8 @@ class Core:
         A tenant uses its `host`'s secrets, counters, connections to providers and MCP servers.
         """
         self.settings, self._is_tenant = settings, host is not None
+        self._root: Path = host._root if host else settings.data
+        """The data directory, which for a tenant holds the other tenants too."""
         self.workspaces = ConnectedWorkspaces() if workspaces is None else workspaces
         self.secrets: set[str] = host.secrets if host else set()
         """Values that are kept out of commands' environments."""
@@ -203,7 +205,7 @@ class Core:
             directory,
             secrets=lambda: self.secrets,
             hidden_variables=hidden,
-            store=str(self.settings.data),
+            store=str(self._root),
             configuration=self.settings.configuration,
         )
 
