@@ -5,6 +5,7 @@ from typing import Any
 
 from attrs import evolve
 
+from tercet.gateway.console.methods import CONSOLE_METHODS
 from tercet.gateway.protocol import rpc, shapes
 from tercet.gateway.server import openrpc
 from tercet.gateway.server.subscriptions import Subscriptions
@@ -17,7 +18,7 @@ from tercet.schema.maintenance import check_log_size
 from tercet.schema.values import ActorStatistics, StateEntry, User
 from tercet.schema.verbs import VERBS
 
-METHODS = Table()
+METHODS = Table(CONSOLE_METHODS)
 for verb in VERBS.values():
     METHODS.add_verb(verb)
 

@@ -6,8 +6,11 @@ Whose session it is, is no matter of rights: to a user's `Backend`, the sessions
 import re
 from collections.abc import Container
 
+from tercet.gateway.protocol import shapes
+from tercet.schema import audience, overview
 from tercet.schema.errors import Forbidden
 from tercet.schema.json import JsonObject
+from tercet.schema.money import Spend
 from tercet.schema.values import User
 
 ROUTES = re.compile(r"/|/rpc|/(ai-sdk|ag-ui)/.*")
@@ -36,6 +39,10 @@ METHODS: dict[str, set[str]] = {
     "permission.list": {"session_id", "cursor", "limit"},
     "wait.list": {"session_id", "kind", "cursor", "limit"},
     "session.signal": {"session_id", "name", "value", "id"},
+    "session.overview": {"session_id"},
+    "session.history": {"session_id", "before_seq", "limit"},
+    "session.recent": {"status", "cursor", "limit"},
+    "need.list": {"session_id", "cursor", "limit"},
     "server.info": set(),
     "rpc.cancel": {"id"},
     "rpc.discover": set(),
@@ -46,7 +53,19 @@ APPROVING = METHODS | {
     "session.resolve_call": {"session_id", "call_id", "output", "error", "retry"},
     "grant.list": {"cursor", "limit"},
     "grant.revoke": {"id"},
+    "need.dismiss": {"session_id", "id"},
 }
+_RESULTS: dict[type, str] = {
+    shapes.ServerInfo: "version agents model tenant user budgets",
+    User: "id may_approve",
+    Spend: "cost tokens steps",
+    overview.Need: "id kind session root approval wait",
+    overview.NeedPage: "needs count cursor",
+    overview.Overview: "session spent budget unanswered compacting stopping",
+    overview.HistoryPage: "events admissions before_seq",
+}
+"""What a user sees of the results that only a gateway gives."""
+audience.SHOWN.update({kind: frozenset(names.split()) for kind, names in _RESULTS.items()})
 
 
 def check(user: User, method: str, params: JsonObject, known: Container[str]) -> None:

@@ -44,11 +44,14 @@ class Method:
 
 class Table(dict[str, Method]):
     def method(self, name: str, kind: Kind) -> Callable[[H], H]:
-        """Declares `handler(context, **parameters)`."""
+        """Declares `handler(context, **parameters)`. A user is shown of its result what `audience` allows."""
 
         def declare(handler: H) -> H:
+            async def start(context: Context, given: object) -> object:
+                return context.caller.backend.shown(await handler(context, **vars(given)))
+
             result, params = typing.get_type_hints(handler)["return"], parameters_of(handler, {})
-            self[name] = Method(name, kind, _summary(handler), params, result, lambda on, p: handler(on, **vars(p)))
+            self[name] = Method(name, kind, _summary(handler), params, result, start)
             return handler
 
         return declare

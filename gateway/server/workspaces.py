@@ -44,6 +44,6 @@ async def _hello(link: Socket) -> wire.Hello:
     if frame is None:
         raise trio.BrokenResourceError("no hello came")
     hello = wire.read_report(frame)
-    if not isinstance(hello, wire.Hello) or hello.version not in wire.VERSIONS_SERVED:
+    if not isinstance(hello, wire.Hello) or hello.version != wire.VERSION:
         raise InvalidParams(f"it must start with a hello of version {wire.VERSION}: run the same Tercet at both ends")
     return hello

@@ -73,7 +73,7 @@ class Backend:
             core.locations,
             StoredState(core.store, core.settings.max_json_depth),
         )
-        self.loop = current_loop()
+        self.loop, self.core = current_loop(), core
         self._core, self._store = core, core.store
 
     def for_user(self, user: str) -> "Backend":
