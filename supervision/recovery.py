@@ -12,6 +12,7 @@ from attrs import frozen
 
 from tercet.actors.mailbox import Mailbox
 from tercet.schema.errors import Unavailable
+from tercet.supervision.misfits import free_misfits
 from tercet.supervision.sessions import LiveSessions
 
 PAGE = 64
@@ -28,6 +29,13 @@ class Sweep:
 
 @trio.lowlevel.enable_ki_protection
 async def run_recovery(sessions: LiveSessions, mailbox: Mailbox[Sweep]) -> None:
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(free_misfits, sessions)
+        await _keep_sweeping(sessions, mailbox)
+        nursery.cancel_scope.cancel()
+
+
+async def _keep_sweeping(sessions: LiveSessions, mailbox: Mailbox[Sweep]) -> None:
     sweeper = _Sweeper(sessions)
     placement = sessions.services.placement
     asked = False

@@ -9,9 +9,9 @@ from tercet.actors.mailbox import Mailbox
 from tercet.actors.request import Request, protected
 from tercet.actors.session.coordinator import Coordinator
 from tercet.actors.session.drain import Drain
+from tercet.actors.session.durable_calls import StoredJournal
 from tercet.actors.session.early_claim import EarlyClaim
 from tercet.actors.session.history import History
-from tercet.actors.session.journal import Entries
 from tercet.actors.session.services import Services
 
 
@@ -67,7 +67,7 @@ class _SessionActor:
         self._services, self._session_id, self._mailbox, self._nursery = services, session_id, mailbox, nursery
         self._drains, self._coordinator = drains, Coordinator()
         self._history = History()
-        self._journals: dict[str, Entries] = {}
+        self._journals: dict[str, StoredJournal] = {}
         self._drain: Drain | None = None
         self._awaiting_claim: list[Recover] = []
         self._awaiting_cleanup: list[AwaitCleanup] = []

@@ -1,86 +1,125 @@
 """A drain's tool calls: it runs each, and gathers what they have to report for the drain's next write."""
 
-import threading
+import logging
 from collections.abc import Callable
-from functools import partial
 
 import trio
-from attrs import evolve
+from attrs import define, evolve, field
 
 from tercet.actors.request import protected
 from tercet.actors.session.binding import context_of, latest_prompt, toolbox_of
+from tercet.actors.session.durable_calls import DurableRun, StoredJournal
 from tercet.actors.session.history import History
-from tercet.actors.session.journal import Entries, Run
-from tercet.actors.session.machine.commands import CallsEnded, Ending, StepNews
+from tercet.actors.session.machine.commands import CallsEnded, StepNews, is_overtaken
 from tercet.actors.session.machine.state import OpenCall, SessionState
+from tercet.actors.session.progress import LiveOutput
 from tercet.actors.session.services import Services
 from tercet.agents.location import BoundAgent
 from tercet.agents.toolbox import Toolbox
-from tercet.bridge.loops import Loop, current_loop
+from tercet.bridge.loops import current_loop
 from tercet.schema import events
-from tercet.schema.calls import FileChange, ToolResult
-from tercet.schema.json import copy_json, valid_text
+from tercet.schema.calls import CUT_OFF, Ending, FileChange, Parking, ToolResult
+from tercet.schema.json import copy_json
 from tercet.schema.values import Progress
-from tercet.tools.durable import Durable
 from tercet.tools.tool import ToolContext
+from tercet.user_code import is_cancelled
 from tercet.workspace import undo
 
-MAX_PROGRESS_CHARACTERS = 2**16
+COMPENSATION_SECONDS = 30
 STILL_UNKNOWN = "The effect of the earlier attempt may still have happened."
-_CUT_OFF = ToolResult(events.TOOL_INTERRUPTED, failed=True, unknown=True)
+logger = logging.getLogger("tercet.session")
+
+
+@define
+class _Launched:
+    """One run of a call, as that was when the run began."""
+
+    call: OpenCall
+    run: DurableRun | None = None
+    scope: trio.CancelScope = field(factory=trio.CancelScope)
+
+    def cancel(self) -> None:
+        if self.run:
+            self.run.durable.close()
+        self.scope.cancel()
+
+    async def cancel_after(self, seconds: float) -> None:
+        await trio.sleep(seconds)
+        self.cancel()
+
+
+@define
+class _Commit:
+    done: trio.Event = field(factory=trio.Event)
+    state: SessionState | None = None
 
 
 @protected
 class Calls:
-    def __init__(self, services: Services, history: History, journals: dict[str, Entries]) -> None:
+    def __init__(self, services: Services, history: History, journals: dict[str, StoredJournal]) -> None:
         self.reruns: frozenset[str] = frozenset()
         """Those that a crash cut off, and that run again."""
         self.may_start_steps = True
+        self.leaves_to_others = False
+        """A call does not fit this node's code, and other nodes are to try theirs."""
         self.results: dict[str, Ending] = {}
         self.news = trio.Event()
         """What the drain waits on, and renews. A callback would make a cycle, and leave each drain to the collector."""
         self._services, self._history, self._journals = services, history, journals
-        self._launched: set[str] = set()
+        self._launched: dict[str, _Launched] = {}
         self._steps: list[StepNews] = []
-        self._gathering = _Commit()
+        self._gathering = self._committing = _Commit()
 
     @property
     def has_news(self) -> bool:
         return bool(self.results or self._steps)
 
     async def launch(self, nursery: trio.Nursery, bound: BoundAgent, state: SessionState) -> None:
-        """Runs each call that is committed as started, and has no task yet."""
+        """Runs each call that is committed as started and has no task yet, and cancels each that a stop has reached."""
         for call in state.calls:
-            if call.status == "running" and call.id not in self._launched:
-                self._launched.add(call.id)
+            if launched := self._launched.get(call.id):
+                if call.is_stopping and not launched.call.is_stopping:
+                    launched.cancel()
+            elif call.status == "running":
+                launched = self._launched[call.id] = _Launched(call)
                 context = await context_of(self._services, self._history, state, call)
                 toolbox = await toolbox_of(self._services, self._history, bound, state)
                 # A call that has steps or waits in the log keeps its journal, whatever its tool has become.
-                is_durable = call.entries or toolbox.is_durable(state.part(call.id).name)
-                run = await self._begin_run(state, call) if is_durable else None
-                nursery.start_soon(self._run, toolbox, state, call, context, run)
+                if call.has_journal or toolbox.is_durable(state.part(call.id).name):
+                    launched.run = await self._begin_run(state, call)
+                if call.is_stopping:
+                    nursery.start_soon(launched.cancel_after, COMPENSATION_SECONDS)
+                nursery.start_soon(self._run, toolbox, state, launched, context)
 
     def take(self) -> tuple[CallsEnded, Callable[[SessionState], None]]:
         """The report, and what to call with the state after its commit."""
         report, commit = CallsEnded(self.results, tuple(self._steps)), self._gathering
-        self.results, self._steps, self._gathering = {}, [], _Commit()
+        self.results, self._steps, self._gathering, self._committing = {}, [], _Commit(), commit
 
         def committed(state: SessionState) -> None:
-            self._launched -= report.results.keys()
+            for call_id in report.results:
+                del self._launched[call_id]
             for call_id in self._journals.keys() - {call.id for call in state.calls}:
                 del self._journals[call_id]
-            commit.goes_on = state.claim.owner is not None
+            commit.state = state
             commit.done.set()
 
         return report, committed
 
-    async def _begin_run(self, state: SessionState, call: OpenCall) -> Run:
-        store = self._services.store
-        entries = self._journals.setdefault(call.id, Entries(call.id, state.message_seq))
-        if call.entries:
-            await store.patiently(partial(entries.read, store, state))
+    def close(self) -> None:
+        """Once the drain makes no more writes for them, no body may wait for one."""
+        if self._launched:
+            for launched in self._launched.values():
+                launched.cancel()
+            self._committing.done.set()
+            self._gathering.done.set()
+
+    async def _begin_run(self, state: SessionState, call: OpenCall) -> DurableRun:
+        stored = self._journals.setdefault(call.id, StoredJournal(state, call))
+        if call.has_journal:
+            await stored.read(self._services.store, state)
         prompt = await latest_prompt(self._services, self._history, state)
-        return Run(self._services, state, call, entries, self._record, prompt)
+        return DurableRun(self._services, state, call, stored, prompt, self._record)
 
     async def _record(self, step: StepNews) -> bool:
         if not isinstance(step, events.ToolStepEnded) and not self.may_start_steps:
@@ -88,56 +127,74 @@ class Calls:
         self._steps.append(step)
         self.news.set()
         await (commit := self._gathering).done.wait()
-        return commit.goes_on
+        return (
+            commit.state is not None and commit.state.claim.owner is not None and not is_overtaken(step, commit.state)
+        )
 
-    async def _run(
-        self, toolbox: Toolbox, state: SessionState, call: OpenCall, context: ToolContext, run: Run | None
-    ) -> None:
-        name, loop, redactor = state.part(call.id).name, current_loop(), self._services.locations.redactor
-        output = _LiveOutput(loop, lambda text: self._services.hub.progressed(Progress(state.id, call.id, text)))
-        durable, changes = Durable(call.id, run, loop, redactor) if run else None, list[FileChange]()
-        context = evolve(context, _show=output.add, _durable=durable, _keep=changes.append)
+    async def _run(self, toolbox: Toolbox, state: SessionState, launched: _Launched, context: ToolContext) -> None:
+        call, run = launched.call, launched.run
+        ending: Ending = CUT_OFF
         try:
-            # The tool gets a copy: the part's own arguments are stored again when the call settles.
-            arguments, is_corrected = copy_json(state.arguments(call)), call.corrected is not None and not call.has_run
-            result = await toolbox.run(name, arguments, context, is_corrected=is_corrected)
-            if changes:
-                result = evolve(result, changes=tuple(undo.redacted(each, redactor) for each in changes))
-            is_repeat = call.repeats or (call.id in self.reruns and not call.durable)
-            if result.failed and not (result.unknown or result.is_verdict) and is_repeat:
-                result = evolve(result, text=f"{result.text}\n{STILL_UNKNOWN}", unknown=True)
-            self.results[call.id] = result if run is None else run.conclude(result)
+            with launched.scope:
+                if call.has_journal or not call.is_stopping:
+                    ending = await self._run_tool(toolbox, state, launched, context)
+            if run:
+                if is_cancelled() and not run.has_succeeded(ending):
+                    return  # The next drain runs it again.
+                ending = await run.conclude(ending)
         finally:
-            output.close()
-            if run is not None:
-                run.conclude(_CUT_OFF)
+            if run:
+                run.durable.close()
+        if isinstance(ending, Parking) and ending.data.kind == "code":
+            ending = self._park_or_leave(state.id, ending)
+        self.results[call.id] = ending
         self.news.set()
 
+    async def _run_tool(
+        self, toolbox: Toolbox, state: SessionState, launched: _Launched, context: ToolContext
+    ) -> ToolResult | Parking:
+        call, durable, changes = launched.call, launched.run.durable if launched.run else None, list[FileChange]()
+        output = LiveOutput(
+            current_loop(), lambda text: self._services.hub.progressed(Progress(state.id, call.id, text))
+        )
+        context = evolve(context, _show=output.add, _durable=durable, _keep=changes.append)
+        # The tool gets a copy: the part's own arguments are stored again when the call settles.
+        arguments, is_corrected = copy_json(state.arguments(call)), call.corrected is not None and not call.has_run
+        try:
+            result = await toolbox.run(state.part(call.id).name, arguments, context, is_corrected=is_corrected)
+        finally:
+            output.close()
+        if isinstance(result, Parking):
+            return result
+        if changes:
+            redactor = self._services.locations.redactor
+            result = evolve(result, changes=tuple(undo.redacted(each, redactor) for each in changes))
+        # A journal knows which of the steps that it has taken over are in doubt.
+        is_repeat = (call.repeats and not call.continues) or call.id in self.reruns
+        if result.failed and not (result.unknown or result.is_verdict) and is_repeat:
+            return evolve(result, text=f"{result.text}\n{STILL_UNKNOWN}", unknown=True)
+        return result
 
-class _Commit:
-    def __init__(self) -> None:
-        self.done, self.goes_on = trio.Event(), False
+    def _park_or_leave(self, session_id: str, misfit: Parking) -> Ending:
+        call_id = misfit.data.call_id
+        if self.leaves_to_others or self._services.placement.leave_to_others(session_id):
+            self.leaves_to_others = True
+            return events.ToolPaused(call_id)
+        message = "%s: %s is parked, because its code does not fit it. `tercet waits` says what differs"
+        logger.warning(message, session_id, call_id, extra={"session_id": session_id})
+        return misfit
 
 
-class _LiveOutput:
-    """Gathers a call's progress from any thread. If it comes faster than it can be passed on, the latest is kept."""
-
-    def __init__(self, loop: Loop, show: Callable[[str], None]) -> None:
-        self._loop, self._show, self._lock = loop, show, threading.Lock()
-        self._text, self._is_closed = "", False
-
-    def add(self, text: str) -> None:
-        with self._lock:
-            is_first, self._text = not self._text, (self._text + text)[-MAX_PROGRESS_CHARACTERS:]
-        if is_first:
-            self._loop.offer(self._pass_on)
-
-    def close(self) -> None:
-        self._pass_on()
-        self._is_closed = True
-
-    def _pass_on(self) -> None:
-        with self._lock:
-            text, self._text = self._text, ""
-        if text and not self._is_closed:
-            self._show(valid_text(text))
+async def try_code(services: Services, state: SessionState, call: OpenCall) -> str | None:
+    """Why this process's code would park an open call, if it would. It runs no step."""
+    location, history = services.locations.get(state.directory, state.workspace), History()
+    bound = location.agent(state.step_agent or state.agent) or location.agent(state.agent)
+    if bound is None or services.locations.lack(state) or services.placement.obstacle(state, bound.agent.name):
+        return "this process cannot execute its session"
+    context = await context_of(services, history, state, call)
+    if call.has_journal:
+        await (stored := StoredJournal(state, call)).read(services.store, state)
+        prompt = await latest_prompt(services, history, state)
+        context = evolve(context, _durable=DurableRun(services, state, call, stored, prompt, None).durable)
+    toolbox = await toolbox_of(services, history, bound, state)
+    return await toolbox.try_code(state.part(call.id).name, copy_json(state.arguments(call)), context)

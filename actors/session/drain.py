@@ -16,9 +16,9 @@ from tercet.actors.request import Reply, protected
 from tercet.actors.session import summary
 from tercet.actors.session.binding import Binding, bind, grants, toolbox_of
 from tercet.actors.session.calls import Calls
+from tercet.actors.session.durable_calls import StoredJournal
 from tercet.actors.session.early_claim import EarlyClaim
 from tercet.actors.session.history import History
-from tercet.actors.session.journal import Entries
 from tercet.actors.session.machine import budget, commands
 from tercet.actors.session.machine.remedies import REFUSALS
 from tercet.actors.session.machine.state import OpenCall, SessionState
@@ -51,7 +51,7 @@ class Drain:
         services: Services,
         session_id: str,
         history: History,
-        journals: dict[str, Entries],
+        journals: dict[str, StoredJournal],
         on_claimed: Callable[[], None],
     ) -> None:
         self.epoch: int | None = None
@@ -124,7 +124,7 @@ class Drain:
             self._log(logging.DEBUG, f"left for the next sweep: {error}")
             return False
         self.epoch = state.claim.epoch
-        if not state.needs_drain:
+        if not state.needs_drain or services.placement.is_left_to_others(state.id):
             return False
         self._location = services.locations.get(state.directory, state.workspace)
         was_left = services.placement.others_had_their_turn(state.id)
@@ -167,12 +167,11 @@ class Drain:
             await self._pause(self._services.jitter.uniform(0, min(2 ** min(earlier, 8), MAX_STAGGER_SECONDS)))
 
     async def _is_rerunnable(self, call: OpenCall) -> bool:
-        if not (call.status == "running" and (call.idempotent or call.durable)):
+        if not (call.status == "running" and call.idempotent) or call.durable:
             return False
         name, granted = self._state.part(call.id).name, partial(grants, self._services, self._state)
         toolbox = await toolbox_of(self._services, self._history, self._bound, self._state)
-        judged = await toolbox.judge(name, self._state.arguments(call), granted)
-        return judged.durable if call.durable else judged.idempotent
+        return (await toolbox.judge(name, self._state.arguments(call), granted)).idempotent
 
     async def _cross_boundary(self) -> None:
         """Starts the next step where that takes more than `_ready_plan` can do."""
@@ -252,18 +251,19 @@ class Drain:
 
         async def store_results() -> None:
             while is_compacting:
-                if self._calls.has_news:
-                    async with self._writing:
-                        report, committed = self._calls.take()
-                        committed(await self._commit(report, None))
-                else:
-                    self._calls.news = trio.Event()
-                    await self._calls.news.wait()
+                await self._calls.news.wait()
+                self._calls.news = trio.Event()
+                async with self._writing:
+                    report, committed = self._calls.take()
+                    committed(await self._commit(report, None))
+                if self._state.stopping_through:
+                    compacting.cancel()
 
         is_compacting = True
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(store_results)
-            await self._compact_on_request()
+            with trio.CancelScope() as compacting:
+                nursery.start_soon(store_results)
+                await self._compact_on_request()
             is_compacting = False
             self._calls.news.set()
 
@@ -298,11 +298,15 @@ class Drain:
                     await self._commit_results()
             except* TercetError as errors:
                 ending = errors.exceptions[0]
+            finally:
+                self._calls.close()
             nursery.cancel_scope.cancel()
         if ending is not None:
             raise ending
 
     async def _commit_results(self) -> None:
+        if self._calls.leaves_to_others:
+            self.hand_over()
         if is_cancelled():
             self._proceed = False
         report, committed = self._calls.take()

@@ -5,6 +5,7 @@ from attrs import evolve
 
 from tercet.actors.session.lending import Copies, copy_message, copy_spec
 from tercet.actors.session.machine.fold import COMPACTION_PART, CONTEXT_PART, IMPORTED_PART
+from tercet.actors.session.machine.folds.history import REVERTED_PART
 from tercet.actors.session.machine.remedies import REFUSALS, Item
 from tercet.actors.session.machine.state import SessionState
 from tercet.actors.session.withholding import items_of, message_without
@@ -128,6 +129,6 @@ def _is_sent(message: Message, state: SessionState) -> bool:
         # An update from before the baseline is already in it.
         [part] = message.parts
         kind = part.id if isinstance(part, TextPart) else None
-        return kind == IMPORTED_PART or (kind == CONTEXT_PART and message.seq > state.baseline_seq)
+        return kind in (IMPORTED_PART, REVERTED_PART) or (kind == CONTEXT_PART and message.seq > state.baseline_seq)
     # The user has seen the text of a step that they interrupted. A failed step's is kept, but not sent again.
     return message.error is None or (message.error.type == "interrupted" and bool(message.text.strip()))

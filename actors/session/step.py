@@ -13,13 +13,12 @@ from tercet.actors.session.exchange import Exchange
 from tercet.actors.session.history import History
 from tercet.actors.session.live import LiveStep
 from tercet.actors.session.machine.commands import ModelAnswered, ModelFailed
-from tercet.actors.session.machine.folds.calls import fingerprint
 from tercet.actors.session.machine.state import SessionState
 from tercet.actors.session.preparation import Prepared, prepare
 from tercet.actors.session.step_failures import FailedStep
 from tercet.models.model import Answer, BuiltInModel, Call, Meter, ModelError, ModelRequest
 from tercet.schema import events
-from tercet.schema.calls import FINAL_ANSWER, JudgedCall, has_failed
+from tercet.schema.calls import FINAL_ANSWER, JudgedCall, fingerprint, has_failed
 from tercet.schema.errors import TercetError, sole_error
 from tercet.schema.json import JsonObject, check_json, copy_json, valid_text
 from tercet.schema.messages import PAUSED, Failure, Message, ReasoningPart, TextPart, ToolPart, kind_of_finish

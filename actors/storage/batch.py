@@ -5,6 +5,7 @@ A rule decides before anything is written, so a refusal needs no savepoint and n
 
 import abc
 from collections.abc import Collection, Container, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from attrs import evolve, frozen
@@ -15,7 +16,7 @@ from tercet.actors.session.machine.fold import Admission, Change
 from tercet.actors.session.machine.remembered import Remembered
 from tercet.actors.session.machine.rules import RULES
 from tercet.actors.session.machine.state import SessionState
-from tercet.actors.storage import blobs, keyed_state, queries
+from tercet.actors.storage import blobs, keyed_state, offers, queries
 from tercet.actors.storage.cache.hot import Entry
 from tercet.actors.storage.engines.database import Sql
 from tercet.actors.storage.projections import PROJECTIONS, SESSION_TABLES, Rows, head_row
@@ -93,6 +94,7 @@ class Batch:
             admissions=self._admissions,
             signal_uses=self._signal_uses,
             redact=self._placement.redact,
+            find_offers=partial(offers.find, self.sql),
         )
 
     def keep(self, change: Change) -> None:
@@ -106,6 +108,9 @@ class Batch:
             records, self.heads[state.id] = self._rows.add(change, new=before is None)
             self.states[state.id] = state
         self.committed.append((change, records))
+        if change.offers:
+            self.flush()
+            offers.write(self.sql, state, change.offers, self.now)
         if change.sends:
             self.send(change.sends)
         for seq, signal_id, _, fingerprint in change.signals:

@@ -1,18 +1,30 @@
 """Reads of a log at a cut: where a user message is, what stood before it, and which calls came after it."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import orjson
+from attrs import evolve
 
 from tercet.actors.session.machine.folds.history import leaves_unanswered
 from tercet.actors.session.machine.titles import is_taken_from
-from tercet.actors.storage import queries
+from tercet.actors.storage import offers, queries
 from tercet.actors.storage.engines.database import Sql, one
 from tercet.schema import events
 from tercet.schema.calls import FINAL_ANSWER
 from tercet.schema.errors import InvalidParams, NotFound
-from tercet.schema.messages import Message
+from tercet.schema.messages import Message, ToolPart
 
+MAX_NOTICED_CALLS = 50
+_NOTICE = (
+    "A part of this conversation was taken back. These calls were made in it, and have not been undone. "
+    "Do not make them again unless the user wants them to happen twice:"
+)
+_ENDS: dict[str | None, str] = {
+    "succeeded": "succeeded",
+    "unknown": "may have taken effect",
+    "partial": "failed after some of its steps",
+}
 _CALL_EVENTS = (events.ToolCalled.tag, events.ToolStarted.tag, events.ToolFailed.tag, events.MessageCopied.tag)
 
 
@@ -31,11 +43,29 @@ def position(sql: Sql, session_id: str, message_id: str) -> int:
 
 
 def revert_to(sql: Sql, session_id: str, before: str) -> events.Reverted:
-    """The event that takes the history back to just before a user message.
+    """The event that takes the history back to just before a user message."""
+    return _revert_at(sql, session_id, before, position(sql, session_id, before))
 
-    What is not found between the cut and the last revert before it is as that revert left it.
-    """
-    cut = position(sql, session_id, before)
+
+def regeneration(sql: Sql, session_id: str, message_id: str | None) -> events.Reverted | None:
+    """The event that takes away a user message's answer, if it has one. Calls whose effects may stand are kept."""
+    start = _latest_prompt(sql, session_id) if message_id is None else position(sql, session_id, message_id)
+    standing = {call.data.call_id for call in offers.standing_calls(sql, session_id, range(start, offers.NO_END))}
+    first_to_go = None
+    for message in _messages_after(sql, session_id, start):
+        if any(isinstance(part, ToolPart) and part.id in standing for part in message.parts):
+            first_to_go = None
+        elif message.role != "system":
+            first_to_go = first_to_go or message
+        if message.role == "user" and not message.synthetic:
+            break
+    if first_to_go is None:
+        return None
+    return evolve(_revert_at(sql, session_id, first_to_go.id, first_to_go.seq), regenerates=True)
+
+
+def _revert_at(sql: Sql, session_id: str, before: str, cut: int) -> events.Reverted:
+    """What is not found between the cut and the last revert before it is as that revert left it."""
 
     def latest(kind: type[events.EventData], after: int, having: str = "") -> tuple[int, Any]:
         statement = "SELECT seq, data FROM event WHERE session_id = ? AND seq > ? AND seq < ? AND type = ? "
@@ -63,7 +93,7 @@ def revert_to(sql: Sql, session_id: str, before: str) -> events.Reverted:
         f"ON i.session_id = m.session_id AND i.admitted_seq = m.admitted_seq {within} AND i.synthetic = 0"
     )
     left_over = (step, context, baseline, compaction, metadata, _is_owed(sql, session_id, cut))
-    return events.Reverted(before, cut, *left_over, gave_title(sql, session_id, cut))
+    return events.Reverted(before, cut, *left_over, gave_title(sql, session_id, cut), _notice(sql, session_id, cut))
 
 
 def gave_title(sql: Sql, session_id: str, seq: int) -> bool:
@@ -72,6 +102,17 @@ def gave_title(sql: Sql, session_id: str, seq: int) -> bool:
     if one(sql.execute(earlier, (session_id, seq))) or not (message := _message_at(sql, session_id, seq)):
         return False
     return is_taken_from(queries.head(sql, session_id).title, message.text)
+
+
+def _notice(sql: Sql, session_id: str, cut: int) -> str | None:
+    calls = offers.standing_calls(sql, session_id, range(cut, offers.NO_END))
+    lines = [
+        f"- {call.data.name}({orjson.dumps(call.arguments).decode():.500}), which {_ENDS[call.end]}"
+        for call in calls[-MAX_NOTICED_CALLS:]
+    ]
+    if len(calls) > MAX_NOTICED_CALLS:
+        lines.append(f"- and {len(calls) - MAX_NOTICED_CALLS:,} earlier calls")
+    return "\n".join([_NOTICE, *lines]) if lines else None
 
 
 def started_calls(sql: Sql, session_id: str, seqs: range) -> list[tuple[events.ToolCalled, bool]]:
@@ -109,11 +150,29 @@ def _brief(id: str, data: Any) -> events.ToolCalled:
 
 
 def _is_owed(sql: Sql, session_id: str, cut: int) -> bool:
+    last = next((each for each in _messages_before(sql, session_id, cut) if each.role != "system"), None)
+    return last is not None and leaves_unanswered(last)
+
+
+def _latest_prompt(sql: Sql, session_id: str) -> int:
+    for message in _messages_before(sql, session_id, offers.NO_END):
+        if message.role == "user" and not message.synthetic:
+            return message.seq
+    raise NotFound(f"{session_id} has no user message to answer again")
+
+
+def _messages_before(sql: Sql, session_id: str, seq: int) -> Iterator[Message]:
+    """Newest first."""
     statement = "SELECT seq FROM message WHERE session_id = ? AND seq < ? ORDER BY seq DESC LIMIT 1"
-    while row := one(sql.execute(statement, (session_id, cut))):
-        if (message := _message_at(sql, session_id, cut := row[0])) and message.role != "system":
-            return leaves_unanswered(message)
-    return False
+    while row := one(sql.execute(statement, (session_id, seq))):
+        if message := _message_at(sql, session_id, seq := row[0]):
+            yield message
+
+
+def _messages_after(sql: Sql, session_id: str, seq: int) -> Iterator[Message]:
+    while page := queries.messages(sql, session_id, seq, 64)[0]:
+        yield from page
+        seq = page[-1].seq
 
 
 def _message_at(sql: Sql, session_id: str, seq: int) -> Message | None:

@@ -40,6 +40,10 @@ def unchecked(sql: Sql, session_id: str, row: Row) -> Record:
     return Record(session_id, seq, id or event_id(session_id, seq, time), tag, version, time, data)
 
 
+def time_in(row: Row) -> str:
+    return str(row[4] or time_of(row[5]))
+
+
 def data_of(record: Record) -> events.EventData:
     return codec.decode(record.data, events.EVENT_TYPES[record.tag, record.version])
 

@@ -60,23 +60,22 @@ class WaitFilter:
 
 
 def permission_requests(sql: Sql, wanted: WaitFilter) -> Listing[PermissionRequest]:
-    rows, more = _open_waits(sql, wanted, "approval", _TREE)
+    rows, more = _open_waits(sql, wanted, "approval")
     found = []
-    for _, _, asker, _, text in rows:
+    for since, _, asker, _, owner, text in rows:
         with suppress(Damaged), reading(asker):
             data = codec.decode(text, events.PermissionAsked)
-            found.append(
-                PermissionRequest(data.id, asker, data.call_id, data.tool, data.arguments, data.repeats, data.once_only)
-            )
+            call = (data.call_id, data.tool, data.arguments, data.repeats)
+            found.append(PermissionRequest(data.id, asker, *call, data.once_only, owner, since, data.until))
     return Listing.of(found, _cursor(rows[-1]) if more else None)
 
 
 def waits(sql: Sql, wanted: WaitFilter, kind: WaitKind | None) -> Listing[Wait]:
     """A page of the parked calls. It reads several tables, so it must run on one snapshot."""
-    rows, more = _open_waits(sql, wanted, kind, "?")
+    rows, more = _open_waits(sql, wanted, kind)
     found, size, state = [], 0, None
     for row in rows:
-        _, _, session_id, call_id, text = row
+        _, _, session_id, call_id, _, text = row
         with suppress(Damaged), reading(session_id):
             if state is None or state.id != session_id:
                 state = queries.state(sql, session_id)
@@ -95,17 +94,41 @@ def tree(sql: Sql, session_id: str) -> list[str]:
     return [id for (id,) in sql.execute(_TREE, (session_id,))]
 
 
-def _open_waits(sql: Sql, wanted: WaitFilter, kind: WaitKind | None, sessions: str) -> tuple[list[Row], bool]:
-    """`sessions` is a query of the ids that go with `wanted.session_id`."""
+def misfits(sql: Sql, after: tuple[str, int, str]) -> list[tuple[str, int, str, str]]:
+    """A page of the calls that are parked for their code: since when, at which event, and in which session."""
+    statement = (
+        "SELECT since, seq, session_id, call_id FROM wait WHERE kind = 'code' AND (since, seq, session_id) > (?, ?, ?) "
+        "ORDER BY since, seq, session_id LIMIT ?"
+    )
+    return [(since, seq, id, call_id) for since, seq, id, call_id in sql.execute(statement, (*after, SCANNED_AT_ONCE))]
+
+
+def at_work_in_tree(sql: Sql, session_id: str) -> list[Head]:
+    statement = f"SELECT id FROM session WHERE id IN ({_TREE}) AND status || '' NOT IN ('idle', 'failed')"
+    return list(queries.heads(sql, [id for (id,) in sql.execute(statement, (session_id,))]).values())
+
+
+def is_stopping(sql: Sql, session_id: str) -> bool:
+    """Whether a stop is still on its way through a tree, or a call in it has yet to react. It needs one snapshot."""
+    on_its_way = f"SELECT 1 FROM send WHERE session_id IN ({_TREE}) AND due_at = '' LIMIT 1"
+    return bool(one(sql.execute(on_its_way, (session_id,)))) or any(
+        head.claim.stop_seq or any(call.is_stopping and not call.wait for call in head.calls)
+        for head in at_work_in_tree(sql, session_id)
+        if not head.lacks_agent
+    )
+
+
+def _open_waits(sql: Sql, wanted: WaitFilter, kind: WaitKind | None) -> tuple[list[Row], bool]:
     where, values = _where(
-        (f"w.session_id IN ({sessions})", wanted.session_id and [wanted.session_id]),
+        (f"w.session_id IN ({_TREE})", wanted.session_id and [wanted.session_id]),
         ("w.session_id IN (SELECT id FROM session WHERE owned_by = ?)", wanted.owner and [wanted.owner]),
         # Behind an expression, the index of kinds is not preferred to that of sessions.
         ("w.kind || '' = ?" if wanted.session_id or wanted.owner else "w.kind = ?", kind and [kind]),
         ("(w.since, w.seq, w.session_id) > (?, ?, ?)", wanted.after if wanted.after[0] else None),
     )
     statement = (
-        "SELECT w.since, w.seq, w.session_id, w.call_id, e.data FROM wait w "
+        "SELECT w.since, w.seq, w.session_id, w.call_id, (SELECT owned_by FROM session WHERE id = w.session_id), "
+        "e.data FROM wait w "
         f"JOIN event e ON e.session_id = w.session_id AND e.seq = w.seq WHERE {where or 'TRUE'} "
         "ORDER BY w.since, w.seq, w.session_id LIMIT ?"
     )

@@ -1,7 +1,10 @@
 """The stored schema. A released migration is never edited: a change is a new entry at the end."""
 
+from collections.abc import Callable
+
 import trio
 
+from tercet.actors.storage import offers
 from tercet.actors.storage.engines.database import Database, Dialect, Sql
 from tercet.actors.storage.leases import lease
 from tercet.schema.errors import NotFound, Unavailable
@@ -52,6 +55,7 @@ TABLES = frozenset(
         "wait",
         "signal",
         "send",
+        "offer",
         "blob",
         "blob_use",
         "file_change",
@@ -61,7 +65,7 @@ TABLES = frozenset(
 )
 """What the migrations add up to."""
 
-MIGRATIONS: dict[str, tuple[str, ...]] = {
+MIGRATIONS: dict[str, tuple[str | Callable[[Sql], None], ...]] = {
     "20261225000000_initial": (
         "CREATE TABLE migration (id {key} PRIMARY KEY, applied_at TEXT NOT NULL) {clustered}",
         "CREATE TABLE meta (name {key} PRIMARY KEY, value TEXT NOT NULL) {clustered}",
@@ -175,6 +179,16 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
     ),
     # No table changes. It keeps out earlier releases, which would run sessions without what those remember.
     "20270101000000_setups": (),
+    "20270101010000_offers": (
+        """CREATE TABLE offer (
+            tree {key} NOT NULL, key {key} NOT NULL, fingerprint {key} NOT NULL, session_id {key} NOT NULL,
+            call_id TEXT NOT NULL, seq BIGINT NOT NULL, cause TEXT NOT NULL, until TEXT NOT NULL,
+            PRIMARY KEY (tree, key, fingerprint)
+        ) {clustered}""",
+        "CREATE INDEX offer_by_fingerprint ON offer (tree, fingerprint)",
+        "CREATE INDEX offer_by_session ON offer (session_id)",
+        offers.move_from_heads,
+    ),
 }
 SUPERSEDED = "a newer Tercet has migrated the database, so this node has stopped: upgrade it"
 OLD_NODES_SECONDS = 30
@@ -253,6 +267,9 @@ def _keep_others_out(sql: Sql, id: str) -> None:
 
 def apply(sql: Sql, dialect: Dialect, id: str) -> None:
     for statement in MIGRATIONS[id]:
-        sql.execute(statement.format(**_WORDS[dialect]), ())
+        if callable(statement):
+            statement(sql)
+        else:
+            sql.execute(statement.format(**_WORDS[dialect]), ())
     # An engine may keep a write's error back until a statement that gives rows.
     list(sql.execute("INSERT INTO migration (id, applied_at) VALUES (?, ?) RETURNING id", (id, timestamp())))

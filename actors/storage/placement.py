@@ -112,6 +112,13 @@ class Placement:
     def others_had_their_turn(self, session_id: str) -> bool:
         return True
 
+    def leave_to_others(self, session_id: str) -> bool:
+        """For a session whose call this node's code does not fit. Says whether other nodes are now to try theirs."""
+        return False
+
+    def is_left_to_others(self, session_id: str) -> bool:
+        return False
+
     def obstacle(self, head: Head, agent: str) -> str | None:
         """What this node lacks and another may have. With no other, the step or the tool fails and says so."""
         return None

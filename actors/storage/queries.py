@@ -18,6 +18,7 @@ from tercet.actors.storage.pages import PAGE_BYTES, page_of
 from tercet.schema import codec, events
 from tercet.schema.errors import Damaged, InvalidParams, NotFound
 from tercet.schema.events import Record
+from tercet.schema.ids import CallId, PermissionId
 from tercet.schema.messages import Message, ToolPart
 from tercet.schema.values import Outcome, PendingInput, Schedule, Status
 
@@ -83,6 +84,8 @@ def read_head(session_id: str, row: str | bytes, kind: type[H]) -> H:
             if call["status"] == "asking":  # As the first release wrote it.
                 wait = {"kind": "approval", "name": call["permission_id"], "resources": call.get("resources", ())}
                 call.update(status="parked", wait=wait)
+        if "inherited_keys" in fields:  # A migration has made offers of them.
+            fields["may_have_offers"] = True
         found = codec.load(fields, kind)
         found.claim = codec.load(fields, Claim)
         if found.id != session_id or not (found.log_id and found.seq > 0):
@@ -209,16 +212,57 @@ def signal_use(sql: Sql, session_id: str, id: str) -> tuple[int, str] | None:
 
 
 def call_events(sql: Sql, session_id: str, call_id: str, after: int) -> tuple[list[tuple[int, events.EventData]], bool]:
-    """A page of the events whose first field names this call, and whether more follows."""
+    """A page of the events whose first field names this call or its request for approval, and whether more follows."""
     start = f'{{"call_id":"{call_id}"'
+    reply = f'{{"id":"{PermissionId.prefix}{call_id.removeprefix(CallId.prefix)}"'
     statement = (
-        f"SELECT {event_rows.COLUMNS} FROM event e WHERE session_id = ? AND seq > ? AND substr(data, 1, ?) = ? "
-        "ORDER BY seq LIMIT 257"
+        f"SELECT {event_rows.COLUMNS} FROM event e WHERE session_id = ? AND seq > ? "
+        "AND (substr(data, 1, ?) = ? OR substr(data, 1, ?) = ?) ORDER BY seq LIMIT 257"
     )
-    rows, more = page_of(sql.execute(statement, (session_id, after, len(start), start)), 256)
+    rows, more = page_of(sql.execute(statement, (session_id, after, len(start), start, len(reply), reply)), 256)
     with reading(session_id):
         found = [event_rows.read(sql, session_id, row) for row in rows]
         return [(each.seq, event_rows.data_of(each)) for each in found], more
+
+
+def journal_events(
+    sql: Sql, place: events.CallPlace
+) -> tuple[list[tuple[int, events.EventData, events.SignalReceived | None]], bool]:
+    """As `call_events`, each with the signal that it consumes."""
+    page, more = call_events(sql, place.session_id, place.call_id, place.seq)
+    found = []
+    for seq, data in page:
+        signal_seq = data.signal_seq if isinstance(data, events.ToolWoken) else 0
+        signal = event_data(sql, place.session_id, signal_seq, events.SignalReceived) if signal_seq else None
+        found.append((seq, data, signal))
+    return found, more
+
+
+def continued_call(sql: Sql, place: events.CallPlace) -> events.CallPlace | None:
+    """The call whose steps this one took over."""
+    continued = None
+    for _, data in call_events(sql, place.session_id, place.call_id, place.seq)[0]:
+        if isinstance(data, events.ToolCalled | events.PermissionReplied) and data.arguments is not None:
+            continued = data.continues
+    return continued
+
+
+def log(
+    sql: Sql, session_id: str, seqs: range, kinds: Sequence[type[events.EventData]]
+) -> Iterator[tuple[int, events.EventData]]:
+    """The events of some kinds within `seqs`, a few at a time. A damaged one is left out: it may be reverted."""
+    tags = ", ".join(f"'{kind.tag}'" for kind in kinds)
+    statement = (
+        f"SELECT {event_rows.COLUMNS} FROM event e WHERE session_id = ? AND seq >= ? AND seq < ? AND type IN ({tags}) "
+        "ORDER BY seq LIMIT 65"
+    )
+    start, more = seqs.start, True
+    while more:
+        rows, more = page_of(sql.execute(statement, (session_id, start, seqs.stop)), 64)
+        for row in rows:
+            start = row[0] + 1
+            with suppress(Damaged, *UNREADABLE):
+                yield row[0], event_rows.data_of(event_rows.read(sql, session_id, row))
 
 
 def input_outcome(sql: Sql, session_id: str, input_id: str) -> tuple[outcome.InputState, Status, Outcome | None]:

@@ -24,9 +24,9 @@ OR_UPDATE = (
 )
 EVENTS_AT_ONCE = 256
 _PAGE = (
-    "SELECT m.seq, m.through_seq, m.model, m.cost, "
+    "SELECT m.seq, m.through_seq, m.model, m.cost, m.data IS NOT NULL, "
     f"{event_rows.COLUMNS.replace('e.data', 'coalesce(m.data, e.data)')} FROM message m "
-    "LEFT JOIN event e ON e.session_id = m.session_id AND e.seq = coalesce(m.admitted_seq, m.seq) AND m.data IS NULL "
+    "LEFT JOIN event e ON e.session_id = m.session_id AND e.seq = coalesce(m.admitted_seq, m.seq) "
     "WHERE m.session_id = ? AND m.seq > ? ORDER BY m.seq LIMIT ?"
 )
 _CALLS = (
@@ -72,17 +72,23 @@ def page(sql: Sql, session_id: str, after: int, limit: int) -> tuple[list[Messag
 
 
 def _without_calls(sql: Sql, session_id: str, row: Row) -> Message:
-    seq, _, model, cost, *event = row
-    if event[0] is None:
-        return codec.decode(blobs.put_back(sql, session_id, event[-1]), Message)
-    match data := event_rows.data_of(event_rows.read(sql, session_id, event)):
+    seq, _, model, cost, is_whole, *event = row
+    if is_whole:
+        message = codec.decode(blobs.put_back(sql, session_id, event[-1]), Message)
+    else:
+        message = _message_in(event_rows.data_of(event_rows.read(sql, session_id, event)), seq, model, cost)
+    return evolve(message, created_at=message.created_at or event_rows.time_in(event))
+
+
+def _message_in(data: events.EventData, seq: int, model: str, cost: str | None) -> Message:
+    match data:
         case events.PromptAdmitted():
             return user_message(seq, data)
         case events.MessageCopied():
             return evolve(data.message, seq=seq)
         case events.StepEnded() | events.StepFailed() | events.StepInterrupted():
-            return messages.of_step(seq, data, model, cost and Decimal(cost))
-    raise LookupError(f"event {event[0]} is no message")
+            return messages.of_step(seq, data, model, None if cost is None else Decimal(cost))
+    raise LookupError(f"event {seq} is no message")
 
 
 def _between(log: Iterator[Row], after: int, through: int) -> list[Row]:

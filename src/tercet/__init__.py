@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         Conflict,
         EffectUnknown,
         Forbidden,
+        Interrupted,
         InvalidParams,
         LimitExceeded,
         NotFound,
@@ -82,8 +83,8 @@ _HOMES = {
     "runtime.runtime": "Runtime open_runtime run_runtime",
     "schema.api": "SessionHandle Sessions",
     "schema.codec": "to_json",
-    "schema.errors": "Conflict EffectUnknown Forbidden InvalidParams LimitExceeded NotFound TercetError Unavailable "
-    "WaitEnded",
+    "schema.errors": "Conflict EffectUnknown Forbidden Interrupted InvalidParams LimitExceeded NotFound TercetError "
+    "Unavailable WaitEnded",
     "schema.keyed_state": "KeyedState",
     "schema.maintenance": "Imported",
     "schema.messages": "Failure FilePart ImagePart Message ReasoningPart TextPart ToolPart Usage",
@@ -120,6 +121,7 @@ __all__ = [
     "Grant",
     "ImagePart",
     "Imported",
+    "Interrupted",
     "InvalidParams",
     "KeyedState",
     "LimitExceeded",

@@ -72,6 +72,7 @@ class SessionHandle(_Blocking):
     interrupt = _blocking(api.SessionHandle.interrupt)
     compact = _blocking(api.SessionHandle.compact)
     revert = _blocking(api.SessionHandle.revert)
+    regenerate = _blocking(api.SessionHandle.regenerate)
     fork = _giving_handle(api.SessionHandle.fork)
     messages = _blocking(api.SessionHandle.messages)
     events = _blocking(api.SessionHandle.events)

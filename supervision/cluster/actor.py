@@ -130,7 +130,7 @@ class _Cluster:
                 live = services.hub.live.get(session_id)
                 partial = None if live is None else live.freeze()
                 services.store.submit(commands.Interrupt(session_id, partial, relayed=True))
-            elif state.startable() or (state.compaction_requested and not state.summarising):
+            elif state.startable() or state.stopping_through or (state.compaction_requested and not state.summarising):
                 drain.nudge()
 
     async def _check_followed(self, session_ids: list[str]) -> None:

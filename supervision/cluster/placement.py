@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from typing import TypeVar
 
+import trio
+
 from tercet.actors.session.machine.state import Head
 from tercet.actors.storage import queries
 from tercet.actors.storage.cache.copies import SharedCopies
@@ -20,6 +22,7 @@ T = TypeVar("T")
 
 UNSHARED_DRAINS = 8
 TOLERATED_RATIO = 1.25
+LEFT_SECONDS, LEFT_ONCE_IN_SECONDS = 2, 30
 
 _BLOB_LOCKS = 0x7465726365740100
 
@@ -38,6 +41,7 @@ class Clustered(Placement):
         self.renewal = Renewal(database, self, lease_seconds)
         self.peers = Peers(self.node)
         self._locations = locations
+        self._left: dict[str, float] = {}
 
     async def stop(self, stamp: str | None) -> None:
         await self.renewal.release()
@@ -77,6 +81,17 @@ class Clustered(Placement):
 
     def others_had_their_turn(self, session_id: str) -> bool:
         return session_id in self.unserved
+
+    def leave_to_others(self, session_id: str) -> bool:
+        now = trio.current_time()
+        self._left = {id: since for id, since in self._left.items() if now < since + LEFT_ONCE_IN_SECONDS}
+        if session_id in self._left or self.peers.lightest() is None:
+            return False
+        self._left[session_id] = self.unserved[session_id] = now
+        return True
+
+    def is_left_to_others(self, session_id: str) -> bool:
+        return session_id in self._left and trio.current_time() < self._left[session_id] + LEFT_SECONDS
 
     def obstacle(self, head: Head, agent: str) -> str | None:
         chosen = self._locations.agent(agent)

@@ -80,7 +80,6 @@ async def test_unusable_arguments_fail_as_an_empty_object(bench, text, cause):
 
 async def test_an_unknown_tool_fails_with_the_list_of_tools(bench):
     assert await bench(echo).error("ech") == "Unknown tool 'ech'. The available tools are: echo"
-    assert (await bench(echo).run("ech")).failed
 
 
 @pytest.mark.parametrize(
@@ -205,7 +204,7 @@ async def test_a_sources_tools_come_and_go_and_never_replace_the_agents_own(benc
     assert (await box.action("first"), await box.text("echo", text="own")) == ("ask", "own")
     source.offer("second")
     assert (await box.action("second"), await box.text("second", a=1)) == ("allow", "remote {'a': 1}")
-    assert "Unknown tool" in (await box.run("first")).text
+    assert (await box.run("first")).data.request == "the agent no longer has the tool first"
 
 
 async def test_a_source_that_hangs_keeps_its_last_tools(bench, autojump_clock):

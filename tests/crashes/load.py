@@ -131,8 +131,9 @@ class Load:
         """One for each wait, since an older wait of the same name would take it."""
         await trio.sleep(random.uniform(0, 0.2))
         id = f"signal-{parked.seq}"
-        await insist(session.signal, parked.data["name"], id, id=id)
-        self.ledger.signals.append((session.id, id))
+        with contextlib.suppress(tercet.Conflict):  # The wait has ended.
+            await insist(session.signal, parked.data["name"], id, id=id)
+            self.ledger.signals.append((session.id, id))
 
     async def _resolve(self, session, call_id):
         answer = random.choice(({"output": "It went through"}, {"error": "It did not"}, {"retry": True}))

@@ -30,7 +30,7 @@ class Play:
 
     def answer(self, request):
         if not request.tools:
-            return " ".join(marks(request))
+            return " ".join(marks(request)) or "Only a notice."
         expected = self.expected[request.session_id]
         if marks(request) != expected or holds_unsettled_call(request) or request.messages[0].role == "assistant":
             return tercet.ModelError("quota", f"{marks(request)} was sent for {expected}")

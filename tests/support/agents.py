@@ -8,6 +8,7 @@ await hold.reached.wait()  # the second step is in flight until hold.release()
 import trio
 
 import tercet
+from support.bodies import pause
 from tercet.testing import Call
 
 
@@ -94,7 +95,7 @@ class Stage:
 
     async def stream(self, request):
         self.requests.append(request)
-        await trio.lowlevel.checkpoint()
+        await pause(0)
         line, streamed = self.script.pop(0) if self.script else self.default, ""
         if callable(line):
             line = line(request)

@@ -2,7 +2,7 @@
 
 import itertools
 
-from tercet.actors.session.machine import commands, outcome
+from tercet.actors.session.machine import commands, offers, outcome
 from tercet.actors.session.machine.fold import Admission, Change
 from tercet.actors.session.machine.rules import RULES
 from tercet.actors.session.machine.state import SessionState
@@ -23,17 +23,26 @@ class Machine:
         self.state, self.log, self.now = SessionState(id=ID), [], "2027-01-01T00:00:00.000000Z"
         self.foreign = False
         self._max_steps, self._max_recoveries = max_steps, max_recoveries
-        self._numbers, self._admissions = itertools.count(1), {}
+        self._numbers, self._admissions, self._offers = itertools.count(1), {}, []
         self.apply(commands.Create(ID, events.Created("agent", "model", "/")))
 
     def apply(self, command):
-        self.change = Change(self.state, self.now, foreign=self.foreign, admissions=self._admissions)
+        known = {"admissions": self._admissions, "find_offers": self._find_offers}
+        self.change = Change(self.state, self.now, foreign=self.foreign, **known)
         self.result = RULES[type(command)](self.change, command)
         self.state = self.change.state
         self._admissions |= {data.id: Admission(ID, each.admitted_seq, data) for each, data in self.change.admitted}
+        for news in self.change.offers:
+            if isinstance(news, offers.Offer):
+                self._offers.append(news)
+            elif isinstance(news, offers.Spent):
+                self._offers = [each for each in self._offers if each.key != news.key]
         emitted = [data for *_, data in self.change.events]
         self.log += emitted
         return " ".join(data.tag for data in emitted if data.tag != "status")
+
+    def _find_offers(self, tree, fingerprints):
+        return [each for each in self._offers if each.fingerprint in fingerprints]
 
     def prompt(self, text, delivery="steer", *, held=False):
         return self.apply(

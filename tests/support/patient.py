@@ -1,11 +1,13 @@
 """An agent that waits, and a wall clock that a test can move."""
 
+import contextlib
 from datetime import datetime, timedelta
 
 import pytest
 
 import tercet
 from support.agents import Stage, call, tool_parts
+from tercet.bridge.host import named
 
 
 class Patient:
@@ -24,6 +26,7 @@ class Patient:
             tercet.tool(work, name="pay", on_unknown="ask"),
             tercet.tool(work, name="both", durable=True, on_unknown="ask"),
             tercet.tool(work, name="hurried", durable=True, timeout=0.3),
+            tercet.tool(work, name="firm", durable=True, interruptible=False),
         ]
         helper = self.helper.agent(name="helper")
         helper = self.helper.agent(name="helper", tools=[*helper.tools, *tools])
@@ -68,3 +71,20 @@ def clock(monkeypatch):
     monkeypatch.setattr("tercet.schema.events.datetime", Clock)
     monkeypatch.setattr("tercet.supervision.courier.LONGEST_SLEEP_SECONDS", 0.02)
     return Clock
+
+
+@pytest.fixture
+def loop():
+    """What the tools run on. A test may be parametrized by it."""
+    return "trio"
+
+
+@pytest.fixture
+def reopen(host, patient, loop):
+    @contextlib.asynccontextmanager
+    async def reopen(*, crash=False, agents=None, **options):
+        with named(loop):
+            async with (host.cut_off if crash else host.open)(agents or [patient.agent()], **options):
+                yield host.runtime
+
+    return reopen

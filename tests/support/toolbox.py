@@ -38,7 +38,7 @@ class Bench:
             _stored_output=stored_output,
         )
         result = await self.toolbox.run(name, arguments, context)
-        if result.whole is not None:
+        if getattr(result, "whole", None) is not None:
             self.stored[context.call_id] = result.whole
         return result
 

@@ -39,7 +39,7 @@ def each_signal_is_consumed_once(log, ledger):
     for id in received:
         if taken[repr(id)] > 1:
             yield f"the signal {id} reached {taken[repr(id)]} waits"
-    kept, waiting = {}, {}
+    kept, waiting, unanswered = {}, {}, defaultdict(set)
     for event in log.events:
         data = event.data
         match kind(event):
@@ -47,6 +47,7 @@ def each_signal_is_consumed_once(log, ledger):
                 kept[event.seq] = data["name"]
             case "tool.parked" if data["kind"] == "signal":
                 waiting[data["call_id"]] = data["name"]
+                unanswered[data["call_id"]].discard(data["name"])
             case "tool.woken" if name := waiting.get(data["call_id"]):
                 if data["reason"] == "signal":
                     if (_first(kept, name), _first(waiting, name)) != (data["signal_seq"], data["call_id"]):
@@ -55,6 +56,9 @@ def each_signal_is_consumed_once(log, ledger):
                 elif name in kept.values():
                     yield f"the wait that ended at {event.seq} missed a signal"
                 del waiting[data["call_id"]]
+                unanswered[data["call_id"]].update(filter(None, [data.get("unanswered")]))
+            case "tool.succeeded" | "tool.failed":
+                kept = {seq: name for seq, name in kept.items() if name not in unanswered[data["call_id"]]}
 
 
 def every_wait_ends(log, ledger):

@@ -6,10 +6,10 @@ every other call of its step has succeeded, so it takes no further request.
 
 from attrs import evolve
 
-from tercet.actors.session.machine import commands, waiting
+from tercet.actors.session.machine import commands, offers
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.status import stop
-from tercet.schema import events
+from tercet.schema import events, times
 from tercet.schema.calls import FINAL_ANSWER, JudgedCall
 from tercet.schema.ids import CallId, PermissionId
 from tercet.schema.messages import PAUSED, Failure, ToolPart, kind_of_finish
@@ -20,6 +20,10 @@ OVERTAKEN = "Not accepted: another call of this step failed. Take its error into
 SECOND_ANSWER = "Not accepted: an earlier call of this step has given the answer"
 MAX_CUT_IN_A_ROW = 3
 CALL_PAST_ALLOWANCE = "Not run: the step limit was reached"
+NOBODY_APPROVES = (
+    "Permission rejected: this call needs an approval, and nobody is there to give one. "
+    "Go on without it, or say what you need"
+)
 CALL_OF_PARTIAL_ANSWER = {
     "length": "Not run: your answer was cut off at the limit of output tokens. Call it again, and write less at a time",
     "content_filter": "Not run: the provider refused or filtered this answer",
@@ -87,13 +91,35 @@ def _why_to_give_up(change: Change, report: commands.ModelAnswered, at_limit: bo
 
 def _record_call(change: Change, call: JudgedCall, position: int) -> None:
     id, name, arguments = call.id, call.name, call.arguments
-    key, repeats = (None, None) if call.action == "fail" else waiting.key_on_offer(change, name, arguments)
-    kind = (call.sequential, call.durable, call.asks_if_unknown, call.answers_with)
-    change.emit(events.ToolCalled(id, name, arguments, position, call.idempotent, key, call.opaque, repeats, *kind))
+    offer = None if call.action == "fail" else offers.find(change, name, arguments, call.fingerprint)
+    repeats = offer.place.call_id if offer else None
+    called = events.ToolCalled(
+        id,
+        name,
+        arguments,
+        position,
+        idempotent=call.idempotent,
+        idempotency_key=offer.key if offer else None,
+        opaque=call.opaque,
+        repeats=repeats,
+        sequential=call.sequential,
+        durable=call.durable,
+        asks_if_unknown=call.asks_if_unknown,
+        answers_with=call.answers_with,
+        continues=offer.steps if offer and call.durable else None,
+        fingerprint=call.fingerprint,
+        uninterruptible=call.uninterruptible,
+        builtin=call.builtin,
+    )
+    change.emit(called)
     if call.action == "fail":
         change.emit(events.ToolFailed(id, call.error))
+    elif call.action == "ask" and call.approval_timeout == 0:
+        change.emit(events.ToolFailed(id, NOBODY_APPROVES))
     elif call.action == "ask":
         request_id = PermissionId.prefix + id.removeprefix(CallId.prefix)
-        change.emit(events.PermissionAsked(request_id, id, name, arguments, call.resources, repeats, call.once_only))
+        until = times.after(change.now, call.approval_timeout) if call.approval_timeout else None
+        asked = events.PermissionAsked(request_id, id, name, arguments, call.resources, repeats, call.once_only, until)
+        change.emit(asked)
         if call.shown:
             change.file_changes.append((change.state.seq, id, call.shown))

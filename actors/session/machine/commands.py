@@ -9,7 +9,7 @@ from attrs import field, frozen
 from tercet.actors.request import Request
 from tercet.actors.session.machine.state import Head, SessionState
 from tercet.schema import events
-from tercet.schema.calls import JudgedCall, Parking, ToolResult
+from tercet.schema.calls import Ending, JudgedCall, Parking, ToolResult
 from tercet.schema.errors import Conflict
 from tercet.schema.ids import MessageId
 from tercet.schema.json import JsonObject
@@ -24,6 +24,10 @@ Lack: TypeAlias = Callable[[Head], str | None]
 
 class Stale(Conflict):
     """An execution write named an epoch that has passed."""
+
+
+class Outdated(Conflict):
+    """A command was worked out from a state that has changed since."""
 
 
 @frozen
@@ -61,6 +65,7 @@ class Admit(Command[Receipt]):
     chosen: bool
     max_pending: int
     lack: Lack | None = None
+    replacing: "Cut | None" = None
 
     def message_id(self) -> str | None:
         return self.data.id if self.chosen else None
@@ -111,11 +116,13 @@ class AnswerPermission(Command[SessionState]):
     arguments: JsonObject | None = None
     covers: tuple[str, ...] = ()
     """What `always` saves, in place of the request's own resources."""
+    fingerprint: str | None = None
 
 
 @frozen
 class Signal(Command[bool]):
     data: events.SignalReceived
+    call_id: str | None = None
 
 
 @frozen
@@ -124,6 +131,14 @@ class ResolveCall(Command[None]):
 
     call_id: str
     result: ToolResult | None
+
+
+@frozen
+class CodeFits(Command[None]):
+    """This process has code that fits the call which was parked at `seq`."""
+
+    call_id: str
+    seq: int
 
 
 @frozen
@@ -153,12 +168,18 @@ class RequestCompaction(Command[SessionState]):
 
 
 @frozen
-class Revert(Command[SessionState | None]):
-    """`data` was worked out from the log up to `seq`. It answers `None` if the log has grown since."""
+class Cut:
+    """A revert, as it was worked out from the log up to `seq`. It is `Outdated` if the log has grown since."""
 
     data: events.Reverted
     log_id: str
     seq: int
+
+
+@frozen
+class Revert(Command[SessionState]):
+    cut: Cut
+    lack: Lack | None = None
 
 
 @frozen
@@ -199,7 +220,7 @@ class Plan:
 
 @frozen
 class TakeClaim:
-    """`rerunnable` are the started calls whose tools are still declared idempotent, or durable."""
+    """`rerunnable` are the started calls whose tools are still declared idempotent."""
 
     log_id: str
     max_recoveries: int
@@ -226,10 +247,6 @@ class ModelFailed:
     asked: bool = False
 
 
-Ending: TypeAlias = ToolResult | Parking | events.ToolPaused
-"""How one run of a tool ends."""
-
-
 @frozen
 class TakeSignal:
     """A wait that a kept signal may end at once, so that the body need not be unwound and replayed."""
@@ -239,6 +256,12 @@ class TakeSignal:
 
 
 StepNews: TypeAlias = events.ToolStepStarted | events.ToolStepEnded | TakeSignal
+
+
+def is_overtaken(news: StepNews, state: SessionState) -> bool:
+    """Whether it starts a step that a stop has come before. Such a step is neither recorded nor run."""
+    is_start = isinstance(news, events.ToolStepStarted) and not news.compensates
+    return is_start and any(call.id == news.call_id and call.is_stopping for call in state.calls)
 
 
 @frozen

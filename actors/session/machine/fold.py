@@ -10,7 +10,7 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from tercet.actors.session.machine import messages, sends
+from tercet.actors.session.machine import messages, offers, sends
 from tercet.actors.session.machine.folds import calls, children, history, inputs, spending
 from tercet.actors.session.machine.outcome import InputState, decided_by
 from tercet.actors.session.machine.remembered import Remembered
@@ -46,10 +46,12 @@ class Change:
         admissions: Mapping[str, Admission] = {},
         signal_uses: Mapping[tuple[str, str], tuple[int, str]] = {},
         redact: Callable[[events.EventData], events.EventData] | None = None,
+        find_offers: offers.Finder = offers.find_none,
     ) -> None:
         self.state, self.now, self.admissions = state.copy(), now, admissions
         self._redact, self.signal_uses = redact, signal_uses
         """By session and id, the sequence number and the fingerprint of an earlier signal."""
+        self.find_offers = find_offers
         self.foreign = foreign
         """Another node holds the claim, and its lease has not expired."""
         self.events: list[tuple[int, str, str, events.EventData]] = []
@@ -69,6 +71,7 @@ class Change:
         self.copied: list[tuple[int, str]] = []
         self.reverted: list[range] = []
         self.sends: sends.Sends = {}
+        self.offers: list[offers.Offer | offers.Spent | offers.Dropped] = []
 
         # What the rules add, which no event holds.
         self.outputs: dict[str, str] = {}
@@ -126,6 +129,7 @@ def _created(change: Change, state: SessionState, data: events.Created) -> None:
     state.directory, state.workspace, state.setup = data.directory, data.workspace, data.setup
     state.owned_by, state.metadata, state.parent_id = data.owner, data.metadata, data.parent_id
     state.parent_log_id, state.depth, state.by_user = data.parent_log_id, data.depth, data.by_user
+    state.root_log_id = data.root_log_id
     state.budget, state.share, state.forked_from = data.budget, data.share, data.forked_from
 
 
@@ -147,6 +151,7 @@ def _status(change: Change, state: SessionState, data: events.StatusChanged) -> 
     state.status, state.error = data.status, data.error
     if data.stopped:
         state.continuing, state.retries, state.cut_in_a_row, state.misses = False, 0, 0, 0
+        state.stopping_through = 0
         inputs.set_held(change, lambda pending: pending.held or pending.queued_seq <= data.held_through)
         if state.retry_at:
             _retry_due(change, state, data)
@@ -155,6 +160,10 @@ def _status(change: Change, state: SessionState, data: events.StatusChanged) -> 
         inputs.set_held(change, lambda _: False)
     if state.parent_log_id and not state.at_work:
         children.report(change, decided_by(data) or Outcome("cancelled"))
+
+
+def _stop_requested(change: Change, state: SessionState, data: events.StopRequested) -> None:
+    state.stopping_through = data.held_through
 
 
 def _step_started(change: Change, state: SessionState, data: events.StepStarted) -> None:
@@ -181,7 +190,6 @@ def _answered(change: Change, state: SessionState, data: events.EventData) -> No
         raise LookupError("an answer cannot end the work while a step or a call is open")
     state.unanswered = state.continuing = False
     state.recoveries = state.misses = 0
-    state.inherited_keys = tuple([kept for kept in state.inherited_keys if (kept.until or "") > change.now])
     if state.parent_log_id:
         children.report(change, decided_by(data))
 
@@ -272,6 +280,7 @@ _FOLDS: dict[type[events.EventData], Callable[[Change, SessionState, Any], objec
     events.Created: _created,
     events.Updated: _updated,
     events.StatusChanged: _status,
+    events.StopRequested: _stop_requested,
     events.StepStarted: _step_started,
     events.StepEnded: _step_ended,
     events.StepFailed: _close_step,

@@ -73,4 +73,5 @@ def _with_status(
 
 
 def _with_parts(old: Message, parts: tuple[Part, ...]) -> Message:
-    return Message(old.id, old.seq, "assistant", parts, False, old.finish, None, old.usage, old.model, cost=old.cost)
+    known = (old.finish, None, old.usage, old.model)
+    return Message(old.id, old.seq, "assistant", parts, False, *known, cost=old.cost, created_at=old.created_at)

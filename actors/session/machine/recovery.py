@@ -14,7 +14,7 @@ from tercet.actors.session.machine.status import (
 )
 from tercet.actors.session.machine.waiting import settle
 from tercet.schema import events
-from tercet.schema.calls import ToolResult
+from tercet.schema.calls import CUT_OFF
 from tercet.schema.messages import Failure
 
 MAX_FREE_RERUNS = 50
@@ -29,7 +29,7 @@ def recover(change: Change, claim: commands.TakeClaim) -> None:
     state = change.state
     for call in state.calls:
         if call.status == "running":
-            _recover_for_free(change, call, call.id in claim.rerunnable)
+            _recover_for_free(change, call, _runs_again(call, claim))
     if not state.in_flight:
         return
     attempt = state.recoveries + 1
@@ -51,11 +51,13 @@ def recover(change: Change, claim: commands.TakeClaim) -> None:
     for call in state.calls:
         if call.status != "running":
             continue
-        if (call.idempotent or call.durable) and call.id in claim.rerunnable:
+        if _runs_again(call, claim):
             change.emit(events.ToolRetried(call.id, attempt))
+        elif state.stopping_through:
+            fail_call(change, call.id, CUT_OFF)
         else:
             abandoned = state.message.id if state.message else None
-            fail_call(change, call.id, events.TOOL_INTERRUPTED, unknown=True)
+            fail_call(change, call.id, CUT_OFF)
     if abandoned is None:
         return
     # A step whose calls run in turns can be abandoned twice. It still gets one continue.
@@ -66,9 +68,14 @@ def recover(change: Change, claim: commands.TakeClaim) -> None:
         change.emit(events.PromptAdmitted(f"msg_continue-{digest}", CONTINUE, "steer", synthetic=True))
 
 
+def _runs_again(call: OpenCall, claim: commands.TakeClaim) -> bool:
+    """A durable call's journal keeps its steps from running twice, and parks it if its code no longer fits."""
+    return call.durable or (call.idempotent and call.id in claim.rerunnable and not call.is_stopping)
+
+
 def _recover_for_free(change: Change, call: OpenCall, is_rerunnable: bool) -> None:
     """What repeats no effect cannot loop, and spends no budget."""
     if is_rerunnable and call.durable and not call.open_steps and call.pauses < MAX_FREE_RERUNS:
         change.emit(events.ToolPaused(call.id))
     elif call.asks_if_unknown and not is_rerunnable:
-        settle(change, call.id, ToolResult(events.TOOL_INTERRUPTED, failed=True, unknown=True))
+        settle(change, call.id, CUT_OFF)

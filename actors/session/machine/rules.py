@@ -24,6 +24,7 @@ from tercet.actors.session.machine import (
     recovery,
     remembered,
     sends,
+    status,
     timers,
     titles,
     waiting,
@@ -94,6 +95,8 @@ def admit(change: Change, command: commands.Admit) -> Receipt:
         raise LimitExceeded(f"{state.id} has {command.max_pending:,} pending inputs: wait for them, or cancel some")
     if not data.held:
         _check_lack(state, command.lack)
+    if command.replacing:
+        _cut(change, command.replacing)
     change.emit(data)
     receipt = Receipt(data.id, state.id, data.delivery, state.seq, False)
     if state.awaits_title:
@@ -136,7 +139,7 @@ def interrupt(change: Change, command: commands.Interrupt) -> SessionState | Non
     if command.relayed:
         if not state.claim.stop_seq or change.foreign:
             return None
-        stop(change, None, state.claim.stop_seq, command.partial)
+        status.interrupt(change, state.claim.stop_seq, command.partial)
         return state
     at_work = state.at_work
     if command.drop_pending:
@@ -160,6 +163,8 @@ def abandon(change: Change, command: commands.Abandon) -> None:
 def request_compaction(change: Change, command: commands.RequestCompaction) -> SessionState:
     state = change.state
     _check_lack(state, command.lack)
+    if state.stopping_through:
+        raise Conflict(f"{state.id} is being stopped: compact it once its calls have ended")
     if not state.compaction_requested:
         change.emit(events.CompactionRequested())
         update_status(change)
@@ -167,15 +172,21 @@ def request_compaction(change: Change, command: commands.RequestCompaction) -> S
     return state
 
 
-def revert(change: Change, command: commands.Revert) -> SessionState | None:
+def revert(change: Change, command: commands.Revert) -> SessionState:
+    _cut(change, command.cut)
+    if command.cut.data.regenerates:
+        resume(change, commands.Resume(command.session_id, command.lack))
+    return change.state
+
+
+def _cut(change: Change, cut: commands.Cut) -> None:
     state = change.state
+    if (state.log_id, state.seq) != (cut.log_id, cut.seq):
+        raise commands.Outdated(f"{state.id} keeps changing: leave it alone, and try again")
     check_at_rest(state)
-    if (state.log_id, state.seq) != (command.log_id, command.seq):
-        return None
-    change.emit(command.data)
+    change.emit(cut.data)
     if state.status == "failed":
         change.emit(STATUS_EVENTS["idle"])
-    return state
 
 
 def check_at_rest(head: Head) -> None:
@@ -213,8 +224,8 @@ def execute(change: Change, command: commands.Execute) -> SessionState:
     state.claim = Claim(claim.epoch, claim.owner, claim.claimed_seq, command.write_id, claim.stop_seq)
     _record(change, command)
     if state.claim.stop_seq:
-        stop(change, None, state.claim.stop_seq)
-    elif state.claim.owner is not None:
+        status.interrupt(change, state.claim.stop_seq)
+    if state.claim.owner is not None:
         _advance(change, command)
     return state
 
@@ -244,10 +255,14 @@ def _record(change: Change, command: commands.Execute) -> None:
             if state.lacks_agent:
                 change.emit(STATUS_EVENTS["running"])
             state.claim = evolve(state.claim, epoch=state.claim.epoch + 1, owner=command.owner, claimed_seq=state.seq)
-            if state.in_flight and not state.claim.stop_seq:
+            if state.claim.stop_seq:
+                status.interrupt(change, state.claim.stop_seq)
+            if state.in_flight:
                 recovery.recover(change, report)
         case commands.ModelFailed():
             _record_failure(change, report)
+        case commands.Summarise() | commands.Compacting() if state.stopping_through:
+            pass  # The stop has ended that compaction.
         case commands.Summarise():
             _start_summary(change, report)
         case commands.Compacting():
@@ -262,7 +277,7 @@ def _record_results(change: Change, report: commands.CallsEnded) -> None:
     for step in report.steps:
         if isinstance(step, commands.TakeSignal):
             waiting.take_signal(change, step)
-        else:
+        elif not commands.is_overtaken(step, change.state):
             change.emit(step)
     for call_id, ending in report.results.items():
         if isinstance(ending, ToolResult):
@@ -284,7 +299,9 @@ def _record_failure(change: Change, report: commands.ModelFailed) -> None:
 
 def _advance(change: Change, command: commands.Execute) -> None:
     state = change.state
-    if not command.proceed:
+    if state.stopping_through and not state.calls:
+        pass  # The stop is complete.
+    elif not command.proceed:
         if not state.in_flight:
             state.claim = evolve(state.claim, owner=None)
     elif state.compaction_requested or state.summarising:
@@ -345,6 +362,7 @@ RULES: dict[type[commands.Command[Any]], Callable[[Change, Any], object]] = {
     commands.AnswerPermission: waiting.answer_permission,
     commands.Signal: waiting.signal,
     commands.ResolveCall: waiting.resolve_call,
+    commands.CodeFits: waiting.code_fits,
     commands.CreateSchedule: timers.create_schedule,
     commands.DeleteSchedule: timers.delete_schedule,
     commands.Abandon: abandon,

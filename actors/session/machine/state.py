@@ -11,7 +11,7 @@ from typing import Literal, Self
 from attrs import define, field, frozen
 
 from tercet.schema.codec import TRANSIENT
-from tercet.schema.events import AnswersWith
+from tercet.schema.events import AnswersWith, CallPlace, Leftover
 from tercet.schema.json import JsonObject, copy_json
 from tercet.schema.messages import Failure, Message, ToolPart, Usage
 from tercet.schema.money import EXACT, NOTHING, Budget, Reservation, Spend
@@ -75,6 +75,7 @@ class OpenWait:
     children: tuple[str, ...] = ()
     resources: tuple[str, ...] = ()
     once_only: bool = False
+    left: Leftover | None = None
 
 
 @frozen
@@ -103,20 +104,31 @@ class OpenCall:
     """Those that the present run of its body has started and not ended."""
     pauses: int = 0
     """Since its last step or wait."""
+    unanswered_signals: tuple[str, ...] = ()
+    """Those whose latest wait ended without them."""
+    continues: CallPlace | None = None
+    fingerprints: tuple[str, ...] = ()
+    """Of its arguments without their defaults, where those differ from the arguments as they are."""
+    uninterruptible: bool = False
+    is_stopping: bool = False
+
+    @property
+    def has_started(self) -> bool:
+        return self.has_run or self.status == "running"
 
     @property
     def may_have_acted(self) -> bool:
-        return self.has_acted or self.status == "running"
+        """It, or a call whose key it has taken over."""
+        return self.has_acted or self.status == "running" or (self.has_run and self.repeats is not None)
 
+    @property
+    def has_journal(self) -> bool:
+        return bool(self.entries or self.continues)
 
-@frozen
-class InheritedKey:
-    """The idempotency key of a call whose outcome is unknown, kept for the model's first repeat of that call."""
-
-    fingerprint: str
-    key: str
-    call_id: str | None = None
-    until: str | None = None
+    @property
+    def needs_person(self) -> bool:
+        """It waits for `resolve_call`."""
+        return self.wait is not None and self.wait.kind in ("unknown", "code")
 
 
 @frozen
@@ -200,6 +212,8 @@ class Head(Summary):
     """The `admitted_seq` of the oldest input that is pending or for later, or 0 if there is none."""
     signals_from: int = 0
     """The same, of the kept signals."""
+    late_signals: tuple[str, ...] = ()
+    """Those that a call has ended without. One that comes now may be that call's, and must not end another's wait."""
     schedules: tuple[Recurring, ...] = ()
     step: OpenStep | None = None
     calls: tuple[OpenCall, ...] = ()
@@ -215,7 +229,10 @@ class Head(Summary):
     cut_in_a_row: int = 0
     recoveries: int = 0
     recovered_step: str | None = None
-    inherited_keys: tuple[InheritedKey, ...] = ()
+    may_have_offers: bool = False
+    """It spares most sessions the look for keys on offer. It is a hint, and not a fact of the log."""
+    stopping_through: int = 0
+    """While calls outlast an interrupt: the inputs up to here will be held."""
     compaction_requested: bool = False
     summarising: bool = False
     """A request for a summary, or a probe, has started, and has no outcome yet."""
@@ -232,6 +249,7 @@ class Head(Summary):
 
     # Of a child.
     parent_log_id: str | None = None
+    root_log_id: str | None = None
     depth: int = 0
     has_reported: bool = False
     """Its parent has been sent the outcome of its task."""
@@ -259,6 +277,11 @@ class Head(Summary):
     def pinned_model(self) -> str | None:
         """The model that was chosen for this session, or `None` if it follows its agent's."""
         return self.model if self.model_pinned else None
+
+    @property
+    def tree(self) -> str:
+        """What all sessions of one tree have in common."""
+        return self.root_log_id or self.parent_log_id or self.log_id
 
     @property
     def in_flight(self) -> bool:

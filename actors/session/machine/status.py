@@ -2,14 +2,14 @@
 
 from attrs import evolve
 
-from tercet.actors.session.machine import budget, commands
+from tercet.actors.session.machine import budget, commands, offers
 from tercet.actors.session.machine.fold import Change
-from tercet.actors.session.machine.state import SessionState
+from tercet.actors.session.machine.state import OpenCall, SessionState
 from tercet.schema import events, times
+from tercet.schema.calls import ToolResult, with_steps
 from tercet.schema.messages import Failure, TextPart
 from tercet.schema.values import Status
 
-KEY_OFFER_SECONDS = 24 * 3600
 INTERRUPTED = Failure("interrupted", "Step interrupted")
 UNKNOWN = Failure("unknown", events.STEP_UNKNOWN)
 STATUS_EVENTS: dict[Status, events.StatusChanged] = {
@@ -22,7 +22,38 @@ def stop_or_ask_owner(change: Change, partial: commands.PartialOutput | None) ->
     if change.foreign:
         change.state.claim = evolve(change.state.claim, stop_seq=change.state.seq)
     else:
-        stop(change, None, change.state.seq, partial)
+        interrupt(change, change.state.seq, partial)
+
+
+def interrupt(change: Change, held_through: int, partial: commands.PartialOutput | None = None) -> None:
+    """Stops the work. If calls outlast that, all else ends now, and the stop is complete when they have ended."""
+    state = change.state
+    held_through = max(held_through, state.claim.stop_seq, state.stopping_through)
+    if state.lacks_agent or not any(map(_outlasts_a_stop, state.calls)):
+        stop(change, None, held_through, partial)
+        return
+    state.claim = evolve(state.claim, stop_seq=0)
+    if not state.stopping_through or any(each.queued_seq > state.stopping_through for each in state.pending):
+        change.emit(events.StopRequested(held_through))
+    _end_compaction(change, INTERRUPTED)
+    for call in state.calls:
+        if not (_outlasts_a_stop(call) or call.status == "running"):
+            _cut_off(change, call)
+        elif not (call.uninterruptible or call.is_stopping):
+            # The drain is not fenced. It cancels what runs, and reports how that has ended.
+            change.emit(events.ToolStopping(call.id))
+            if call.wait and call.wait.kind in ("signal", "time"):
+                end_wait(change, call, "withdrawn")
+    update_status(change)
+    change.wake = True
+
+
+def _outlasts_a_stop(call: OpenCall) -> bool:
+    if not call.has_started:
+        return False
+    may_compensate = call.durable and call.has_journal
+    needs_person = call.asks_if_unknown and call.may_have_acted
+    return call.uninterruptible or may_compensate or needs_person
 
 
 def stop(
@@ -31,7 +62,7 @@ def stop(
     """Ends the work, as failed with an error and as interrupted without. Inputs admitted later still run."""
     state = change.state
     settle_open_work(change, UNKNOWN if error else INTERRUPTED, partial)
-    held_through = max(held_through, state.claim.stop_seq)
+    held_through = max(held_through, state.claim.stop_seq, state.stopping_through)
     if error:
         change.emit(events.StatusChanged("failed", "failed", error, held_through))
     else:
@@ -43,17 +74,41 @@ def stop(
 
 def settle_open_work(change: Change, error: Failure, partial: commands.PartialOutput | None) -> None:
     state = change.state
-    if state.summarising or state.compaction_requested:
-        charge = budget.charge_for_stop(state) if state.summarising and error is not UNKNOWN else ()
-        change.emit(events.CompactionFailed(error, *charge))
+    _end_compaction(change, error)
     if state.step:
         interrupt_step(change, state.step.message_id, error, partial)
     for call in state.calls:
-        if call.wait and call.wait.kind == "approval":
-            change.emit(events.PermissionReplied(call.wait.name or "", call.id, "withdrawn"))
-        elif call.wait:
-            change.emit(events.ToolWoken(call.id, "withdrawn"))
-        fail_call(change, call.id, events.TOOL_INTERRUPTED, unknown=call.may_have_acted)
+        _cut_off(change, call)
+
+
+def _end_compaction(change: Change, error: Failure) -> None:
+    state = change.state
+    if state.summarising or state.compaction_requested:
+        charge = budget.charge_for_stop(state) if state.summarising and error is not UNKNOWN else ()
+        change.emit(events.CompactionFailed(error, *charge))
+
+
+def _cut_off(change: Change, call: OpenCall) -> None:
+    if call.wait and call.wait.kind == "approval":
+        change.emit(events.PermissionReplied(call.wait.name or "", call.id, "withdrawn"))
+    elif call.wait:
+        end_wait(change, call, "withdrawn")
+    left = leftover_of(call)
+    error = with_steps(events.TOOL_INTERRUPTED, left.succeeded if left else ())
+    fail_call(change, call.id, ToolResult(error, failed=True, unknown=call.may_have_acted, left=left))
+
+
+def leftover_of(call: OpenCall) -> events.Leftover | None:
+    """Of a call that is ended from outside."""
+    if call.wait and call.wait.left:
+        return call.wait.left
+    return events.Leftover() if call.durable and call.has_journal and call.may_have_acted else None
+
+
+def end_wait(change: Change, call: OpenCall, reason: events.WakeReason) -> None:
+    """Wakes a call without what it waited for."""
+    unanswered = call.wait.name if call.wait and call.wait.kind == "signal" else None
+    change.emit(events.ToolWoken(call.id, reason, unanswered=unanswered))
 
 
 def interrupt_step(change: Change, message_id: str, error: Failure, partial: commands.PartialOutput | None) -> None:
@@ -68,6 +123,9 @@ def interrupt_step(change: Change, message_id: str, error: Failure, partial: com
 
 def update_status(change: Change) -> None:
     state = change.state
+    if state.stopping_through and not state.calls:
+        stop(change, None, state.stopping_through)
+        return
     status = status_of(state)
     if status != state.status:
         change.emit(STATUS_EVENTS[status])
@@ -92,8 +150,7 @@ def has_step_to_take(state: SessionState) -> bool:
     return state.continuing or any(has_stepped or not pending.held for pending in state.pending)
 
 
-def fail_call(
-    change: Change, call_id: str, error: str, *, unknown: bool, cut: bool = False, detail: str | None = None
-) -> None:
-    until = times.after(change.now, KEY_OFFER_SECONDS) if unknown else None
-    change.emit(events.ToolFailed(call_id, error, cut, unknown, until, detail))
+def fail_call(change: Change, call_id: str, result: ToolResult) -> None:
+    until = times.after(change.now, offers.SECONDS) if result.unknown or result.left else None
+    is_cut = result.whole is not None
+    change.emit(events.ToolFailed(call_id, result.text, is_cut, result.unknown, until, result.detail, result.left))

@@ -5,24 +5,26 @@ A parked call holds no task and no claim. Waking makes it `ready`, and the next 
 
 from attrs import evolve
 
-from tercet.actors.session.machine import budget, commands, remembered, sends
+from tercet.actors.session.machine import budget, commands, offers, remembered, sends
 from tercet.actors.session.machine.fold import Change
-from tercet.actors.session.machine.folds.calls import fingerprint
 from tercet.actors.session.machine.state import OpenCall, OpenWait, SessionState
-from tercet.actors.session.machine.status import fail_call, stop_or_ask_owner, update_status
+from tercet.actors.session.machine.status import end_wait, fail_call, leftover_of, stop_or_ask_owner, update_status
 from tercet.schema import events, times
-from tercet.schema.calls import Parking, ToolResult
+from tercet.schema.calls import Parking, ToolResult, fingerprint, with_steps
 from tercet.schema.errors import Conflict, Forbidden, InvalidParams, LimitExceeded
 from tercet.schema.ids import MessageId
-from tercet.schema.json import JsonObject
 from tercet.schema.messages import Failure
 
 MAX_KEPT_SIGNALS = 1000
+NOT_APPROVED = "Nobody approved this call in time, so it was not run. Go on without it, or say what you need"
 
 
 def park(change: Change, parking: Parking) -> None:
     """What it would wait for may have come while it was on its way here."""
     state, data = change.state, parking.data
+    if state.call(data.call_id).is_stopping and data.kind != "code":
+        change.emit(events.ToolPaused(data.call_id))
+        return
     change.emit(data if data.seconds is None else evolve(data, until=times.after(change.now, data.seconds)))
     for number, child in enumerate(parking.children):
         share = budget.share(state, parking.budget, data.call_id, len(parking.children) - number)
@@ -35,21 +37,20 @@ def park(change: Change, parking: Parking) -> None:
 
 def take_signal(change: Change, news: commands.TakeSignal) -> None:
     """The log gets what it would if the call were parked, woken and run again, unless another call was quicker."""
-    if any(kept.name == news.parking.data.name for kept in change.state.signals):
+    is_kept = any(kept.name == news.parking.data.name for kept in change.state.signals)
+    if is_kept and not change.state.call(news.call_id).is_stopping:
         park(change, news.parking)
         change.emit(events.ToolResumed(news.call_id))
 
 
 def settle(change: Change, call_id: str, result: ToolResult) -> None:
     if result.unknown and change.state.call(call_id).asks_if_unknown:
-        change.emit(events.ToolParked(call_id, "unknown", request=result.detail or result.text))
+        change.emit(events.ToolParked(call_id, "unknown", request=result.detail or result.text, left=result.left))
         return
     if result.whole is not None:
         change.outputs[call_id] = result.whole
     if result.failed:
-        fail_call(
-            change, call_id, result.text, unknown=result.unknown, cut=result.whole is not None, detail=result.detail
-        )
+        fail_call(change, call_id, result)
     else:
         change.emit(events.ToolSucceeded(call_id, result.text, result.whole is not None, result.files))
     if result.changes:
@@ -74,8 +75,10 @@ def answer_permission(change: Change, command: commands.AnswerPermission) -> Ses
             raise InvalidParams(f"{part.name} must be approved each time: reply 'once' or 'reject'")
         change.remembered.append(remembered.grant(state, part.name, command.covers or wait.resources))
     if command.arguments is not None and fingerprint("", command.arguments) != fingerprint("", part.arguments):
-        key, repeats = key_on_offer(change, part.name, command.arguments)
-        data = evolve(data, arguments=command.arguments, idempotency_key=key, repeats=repeats)
+        data = evolve(data, arguments=command.arguments, fingerprint=command.fingerprint)
+        if offer := offers.find(change, part.name, command.arguments, command.fingerprint, instead_of=call):
+            steps = offer.steps if call.durable else None
+            data = evolve(data, idempotency_key=offer.key, repeats=offer.place.call_id, continues=steps)
     change.emit(data)
     if command.answer == "reject":
         reason = f"Permission rejected: {command.message}" if command.message else "Permission rejected"
@@ -94,28 +97,29 @@ def awaiting_approval(state: SessionState, id: str) -> tuple[OpenCall, OpenWait]
     raise Conflict(f"{id} has already been answered or withdrawn")
 
 
-# Unknown calls
-
-
-def key_on_offer(change: Change, name: str, arguments: JsonObject) -> tuple[str | None, str | None]:
-    """The key and the id of the unknown call that such a call would repeat."""
-    state = change.state
-    if state.inherited_keys:
-        wanted, taken = fingerprint(name, arguments), {other.idempotency_key for other in state.calls}
-        for kept in state.inherited_keys:
-            if kept.fingerprint == wanted and kept.key not in taken and (kept.until is None or kept.until > change.now):
-                return kept.key, kept.call_id or kept.key
-    return None, None
+# Calls whose outcome is unknown, or whose code does not fit
 
 
 def resolve_call(change: Change, command: commands.ResolveCall) -> None:
     id, result = command.call_id, command.result
-    if not any(call.id == id and wait.kind == "unknown" for call, wait in change.state.parked()):
-        raise Conflict(f"{id} is not waiting as unknown: it has been settled already, or never was unknown")
-    change.emit(events.ToolWoken(id, "retry" if result is None else "resolved", by=command.for_user))
-    if result is not None:
+    call = next((call for call in change.state.calls if call.id == id and call.needs_person), None)
+    if call is None or call.wait is None:
+        raise Conflict(f"{id} is not waiting as unknown or for code: it has been settled already, or never was")
+    if result is None:
+        change.emit(events.ToolWoken(id, "accepted" if call.wait.kind == "code" else "retry", by=command.for_user))
+    else:
+        change.emit(events.ToolWoken(id, "resolved", by=command.for_user))
+        if result.failed and (left := leftover_of(call)):
+            result = evolve(result, text=with_steps(result.text, left.succeeded), left=left)
         settle(change, id, result)
     go_on(change)
+
+
+def code_fits(change: Change, command: commands.CodeFits) -> None:
+    for call, wait in change.state.parked():
+        if (call.id, wait.kind, wait.seq) == (command.call_id, "code", command.seq):
+            change.emit(events.ToolWoken(call.id, "fits"))
+            go_on(change)
 
 
 # Signals, steers and timeouts
@@ -130,10 +134,19 @@ def signal(change: Change, command: commands.Signal) -> bool:
     takers = [
         call
         for call, wait in state.parked()
-        if (wait.kind, wait.name) == ("signal", data.name) and (wait.from_user or command.for_user is None)
+        if (wait.kind, wait.name) == ("signal", data.name)
+        and (wait.from_user or command.for_user is None)
+        and command.call_id in (None, call.id)
     ]
+    if not takers and command.call_id:
+        raise Conflict(f"{command.call_id} is not waiting for {data.name!r}: it may have been answered, or have ended")
     if not takers and command.for_user is not None:
         raise Forbidden(f"nothing in {state.id} waits for a user to send {data.name!r}")
+    if not takers and data.name in state.late_signals:
+        raise Conflict(
+            f"the last call that waited for {data.name!r} has ended without it, and this may be its late answer. "
+            "If it is for a later call, send it again once that call waits"
+        )
     if not takers and len(state.signals) >= MAX_KEPT_SIGNALS:
         raise LimitExceeded(
             f"{state.id} keeps {MAX_KEPT_SIGNALS:,} signals that nothing has waited for: check their names"
@@ -150,13 +163,17 @@ def yield_to_steers(change: Change) -> None:
     yielding = [call for call in state.calls if call.wait and call.wait.interruptible]
     if yielding and any(each.delivery == "steer" and not (each.held or each.synthetic) for each in state.pending):
         for call in yielding:
-            change.emit(events.ToolWoken(call.id, "prompt"))
+            end_wait(change, call, "prompt")
 
 
 def time_up(change: Change, message: sends.TimeUp) -> None:
     for call, wait in change.state.parked():
         if call.id == message.call_id and wait.until and wait.until <= change.now:
-            change.emit(events.ToolWoken(call.id, "time"))
+            if wait.kind == "approval":
+                change.emit(events.PermissionReplied(wait.name or "", call.id, "reject", NOT_APPROVED))
+                change.emit(events.ToolFailed(call.id, f"Permission rejected: {NOT_APPROVED}"))
+            else:
+                end_wait(change, call, "time")
             go_on(change)
 
 

@@ -34,6 +34,7 @@ _PROJECTIONS = {
     "wait": "seq, call_id, since, kind",
     "signal": "seq, id, name, fingerprint, kept",
 }
+_NOT_IN_THE_LOG = ("claim", "replay_owner", "may_have_offers")
 _TIMERS = "SELECT key FROM send WHERE session_id = ?"
 
 
@@ -193,7 +194,7 @@ def _compare_head(sql: Sql, replayed: SessionState) -> None:
         raise Unsound("its row in session cannot be read") from None
     if stored.seq > replayed.seq:
         raise Unsound(f"the log has a gap: event {replayed.seq + 1} is missing")
-    logged = [each.name for each in attrs.fields(Head) if each.name not in ("claim", "replay_owner")]
+    logged = [each.name for each in attrs.fields(Head) if each.name not in _NOT_IN_THE_LOG]
     if stored.requests < replayed.requests:  # The first release did not count them.
         stored.requests = replayed.requests
     wrong = [name for name in logged if getattr(stored, name) != getattr(replayed, name)]

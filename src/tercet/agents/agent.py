@@ -18,6 +18,7 @@ from tercet.schema.calls import FINAL_ANSWER
 from tercet.schema.errors import InvalidParams
 from tercet.schema.json import check_text
 from tercet.schema.money import Budget, check_budget
+from tercet.schema.times import check_seconds
 from tercet.tools.delegation import delegating_tool
 from tercet.tools.function import tool
 from tercet.tools.tool import Tool, ToolSource
@@ -66,6 +67,8 @@ class Agent:
             patterns of paths or commands to those. The last match wins. A function `(arguments, context)` may stand in
             for an action, and return one for each call. With no rule, your own tools and built-in reads inside the
             directory are allowed, and everything else asks.
+        approval_timeout: The most seconds that a call waits for approval. It is then rejected, and the model is told.
+            With 0, nobody is asked. The default is no limit.
         max_steps: The most requests to the model after each prompt, not counting retries. The last one may call no
             tool.
         context: Sources of facts that the model is kept up to date on. The default is `builtin_context` for an agent
@@ -88,6 +91,7 @@ class Agent:
     instructions: str = field(default="", repr=False)
     tools: tuple[Tool | ToolSource, ...] = field(default=(), converter=_to_tools)
     permissions: Rules = field(factory=lambda: Rules({}), converter=read_permissions)
+    approval_timeout: float | None = None
     max_steps: int = 50
     context: tuple[ContextSource, ...] | None = field(default=None, converter=_to_context)
     output: object = None
@@ -109,6 +113,8 @@ class Agent:
         try:
             check_flag(self.for_users, "for_users")
             check_budget(self.budget)
+            if self.approval_timeout is not None:
+                check_seconds(self.approval_timeout, "approval_timeout")
             if self.model is not None:
                 check_model(self.model, "model")
             if self.output is not None:

@@ -1,6 +1,7 @@
 """One agent's tools in one workspace: what the model is offered, whether a call may run, and running it."""
 
 import copy
+import hashlib
 import inspect
 import logging
 import operator
@@ -9,6 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeAlias
 
+import orjson
 import trio
 from attrs import evolve, frozen
 
@@ -18,29 +20,31 @@ from tercet.agents.attempt import Attempt
 from tercet.agents.permissions import RuleFunction, blanket_for, following_links, policy_for
 from tercet.bridge.host import on_host
 from tercet.models.model import Call, ToolSpec
-from tercet.schema.calls import FINAL_ANSWER, FileChange, JudgedCall, ToolResult
-from tercet.schema.errors import EffectUnknown, ToolInterrupted, Unavailable, sole_error
-from tercet.schema.events import TOOL_INTERRUPTED
+from tercet.schema.calls import CUT_OFF, FINAL_ANSWER, FileChange, JudgedCall, Parking, ToolResult, fingerprint, misfit
+from tercet.schema.errors import EffectUnknown, Interrupted, ToolInterrupted, Unavailable, sole_error
 from tercet.schema.ids import CallId
 from tercet.schema.json import JsonObject, copy_json, valid_text
 from tercet.schema.redaction import Redactor
 from tercet.tools import output
-from tercet.tools.arguments import coerced, read_arguments
+from tercet.tools.arguments import coerced, read_arguments, without_defaults
 from tercet.tools.declared import declared_tool
 from tercet.tools.durable import Suspended
 from tercet.tools.failures import detail, explain, leaves_doubt
 from tercet.tools.families import is_of_granted_family
 from tercet.tools.output import Output
+from tercet.tools.replay import Misfit
 from tercet.tools.threads import tool_threads
 from tercet.tools.tool import Bounded, Scope, Tool, ToolContext, ToolError, ToolSource
 from tercet.user_code import holds, is_cancelled, raise_if_ending, run_abandonable
 from tercet.workspace.policy import ACTIONS, ANYTHING, Action, Policy, Resource
+from tercet.workspace.threads import started_for
 from tercet.workspace.workspace import Access, Workspace, WorkspaceError
 
 ContextOf: TypeAlias = Callable[[str], Awaitable[ToolContext]]
 """Makes the context of a call, from its id."""
 
 LOOKUP_TIMEOUT_SECONDS = 30
+STOPPED_THREAD_SECONDS = 10
 
 _logger = logging.getLogger("tercet.tools")
 
@@ -62,6 +66,7 @@ class Toolbox:
         self, agent: Agent, workspace: Workspace, around: Sequence[hooks.Around] = (), redactor: Redactor | None = None
     ) -> None:
         self._permissions, self._typed = agent.permissions, agent._typed
+        self._approval_timeout = agent.approval_timeout
         self._around, self._redactor = around, redactor or Redactor()
         self.workspace = workspace.under(Access(policy_for(agent.permissions, "read"), agent.env))
         self._own = {each.name: self._entry_for(each) for each in agent.tools if isinstance(each, Tool)}
@@ -114,10 +119,28 @@ class Toolbox:
             if entry.function and context_of:
                 entry = self._entry_for(tool, await _consult(entry.function, name, stored, await context_of(id)))
             asking = () if entry.action == "allow" else await self._needing_approval(entry, parsed)
+            if entry.function and asking:
+                # The function may say otherwise of other arguments, so `always` must not cover those.
+                asking = [Resource(name=_these_arguments(stored), default="ask")]
             ungranted = _ungranted(asking, granted(name) if tool.always else (), entry.scope.policy) if asking else ()
-            kind = (tool.idempotent, tool.sequential, None, tool.durable, tool.on_unknown == "ask", not tool.always)
-            judged = JudgedCall(name, stored, "ask" if ungranted else "allow", "", ungranted, *kind, id)
-            return evolve(judged, shown=await self._shown(tool, parsed)) if ungranted else judged
+            plain = without_defaults(stored, tool.spec.parameters)
+            return JudgedCall(
+                name,
+                stored,
+                "ask" if ungranted else "allow",
+                resources=ungranted,
+                idempotent=tool.idempotent,
+                sequential=tool.sequential,
+                durable=tool.durable,
+                asks_if_unknown=tool.on_unknown == "ask",
+                once_only=not tool.always,
+                id=id,
+                shown=await self._shown(tool, parsed) if ungranted else None,
+                approval_timeout=self._approval_timeout,
+                fingerprint=None if plain is stored else fingerprint(name, plain),
+                uninterruptible=not tool.interruptible,
+                builtin=tool.is_builtin,
+            )
         except BaseException as error:
             raise_if_ending(error)
             _logger.debug("a call of %.64s cannot run", name, exc_info=error)
@@ -127,14 +150,16 @@ class Toolbox:
 
     async def run(
         self, name: str, arguments: JsonObject, context: ToolContext, *, is_corrected: bool = False
-    ) -> ToolResult:
+    ) -> ToolResult | Parking:
         """Runs a call that was allowed or approved. No rule has seen the arguments of one that `is_corrected`."""
         attempt = Attempt()
         try:
-            entry = self._own.get(name) or await self._find(name)
-            parsed = entry.tool.parse(arguments)
-            if context._durable and not entry.tool.durable:
-                raise EffectUnknown(f"{name} is no longer a durable tool, so this call cannot go on.")
+            try:
+                entry, parsed = await self._fitting(name, arguments, context)
+            except Misfit as error:
+                if is_corrected and error.__cause__:
+                    raise error.__cause__ from None
+                return misfit(context.call_id, self._redactor.result(valid_text(str(error)))[:4000])
             if entry.function and is_corrected:
                 entry = self._entry_for(entry.tool, await _consult(entry.function, name, arguments, context))
             if entry.action != "allow":
@@ -148,8 +173,8 @@ class Toolbox:
         except BaseException as error:
             raise_if_ending(error)
             # How a suspended run ends is for its journal to say.
-            if holds(error, (ToolInterrupted, Suspended)) or is_cancelled():
-                return ToolResult(TOOL_INTERRUPTED, failed=True, unknown=True)
+            if holds(error, (ToolInterrupted, Interrupted, Suspended)) or is_cancelled():
+                return CUT_OFF
             session_id, kind = context.session_id, type(sole_error(error)).__name__
             _logger.info("%s: tool %.64s raised %s", session_id, name, kind, extra={"session_id": session_id})
             # The exception's text may quote the call's arguments.
@@ -157,6 +182,32 @@ class Toolbox:
             result = self._result(explain(error), context, failed=True, unknown=leaves_doubt(error))
             is_chosen = isinstance(sole_error(error), ToolError | WorkspaceError)
             return evolve(result, is_verdict=attempt.has_started and is_chosen, detail=detail(error, self._redactor))
+
+    async def try_code(self, name: str, arguments: JsonObject, context: ToolContext) -> str | None:
+        """Why an open call would park for its code, if it would. A durable one needs the context of a dry run."""
+        try:
+            entry, parsed = await self._fitting(name, arguments, context)
+            if context._durable:
+                await _run_in_time(entry, parsed, context)
+        except Misfit as error:
+            return str(error)
+        except BaseException as error:
+            raise_if_ending(error)
+        ending = context._durable and context._durable.ending
+        return str(ending.data.request) if isinstance(ending, Parking) else None
+
+    async def _fitting(self, name: str, arguments: JsonObject, context: ToolContext) -> tuple[_Entry, object]:
+        """The tool of a call that was judged earlier, perhaps by other code, and its parsed arguments."""
+        if name not in self._own:
+            await self.specs()
+        if (entry := self._entries.get(name)) is None:
+            raise Misfit(f"the agent no longer has the tool {name}")
+        if context._durable and not entry.tool.durable:
+            raise Misfit(f"{name} is no longer a durable tool")
+        try:
+            return entry, entry.tool.parse(arguments)
+        except ToolError as error:
+            raise Misfit(f"{name} no longer takes these arguments: {error}") from error
 
     def _offered(self) -> tuple[ToolSpec, ...]:
         specs = tuple(entry.tool.spec for entry in self._entries.values() if entry.action != "deny")
@@ -281,6 +332,12 @@ async def _tools_of(source: ToolSource, last: Sequence[Tool]) -> Sequence[Tool]:
         return last
 
 
+def _these_arguments(arguments: JsonObject) -> str:
+    """What a grant for exactly these arguments is saved as."""
+    text = orjson.dumps(arguments, option=orjson.OPT_SORT_KEYS)
+    return text.decode() if len(text) <= 1024 else f"the arguments with the SHA-256 {hashlib.sha256(text).hexdigest()}"
+
+
 def _ungranted(asking: Iterable[Resource], grants: Collection[str], policy: Policy) -> tuple[str, ...]:
     others = (resource for resource in asking if not is_of_granted_family(resource, grants, policy))
     names = ((resource.name, resource.whole or resource.name) for resource in others)
@@ -294,7 +351,16 @@ def _any_granted(grants: Collection[str], *names: str) -> bool:
 async def _run_in_time(entry: _Entry, parsed: object, context: ToolContext) -> Output:
     """Whatever a tool makes of being cancelled at its timeout, its outcome is unknown."""
     tool, last_word, late = entry.tool, "", list[Output]()
-    name, run = f"the tool {tool.name}", partial(tool.run, parsed, context, entry.scope)
+    name = f"the tool {tool.name}"
+    run: Callable[[], Awaitable[Output]] = partial(tool.run, parsed, context, entry.scope)
+    durable, whose = context._durable, (context.session_id, tool.name)
+    # An earlier run's thread must not land after this one. A stopped call has little time, and compensates regardless.
+    if durable and durable.is_stopping:
+        await tool_threads.outlast(whose, STOPPED_THREAD_SECONDS)
+    elif not await tool_threads.outlast(whose, tool.timeout):
+        raise Unavailable(f"Not run: an earlier call of {tool.name} is still running, and may yet take effect.")
+    started_for.set(whose)
+    run = partial(durable.run, run) if durable else run
     with trio.move_on_after(tool.timeout) as timer:
         try:
             text = await run_abandonable(name, context.session_id, run, on_host=tool.on_host, late=late.append)

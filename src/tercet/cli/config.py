@@ -64,6 +64,7 @@ class _AgentTable:
     tools: tuple[str, ...] = ()
     mcp: tuple[str, ...] = ()
     permissions: dict[str, Any] = field(factory=dict)
+    approval_timeout: float | None = None
     max_steps: int | None = None
     subagents: tuple[str, ...] = ()
     description: str | None = None
@@ -262,6 +263,7 @@ def _agent(
             instructions=table.instructions,
             tools=tools,
             permissions=permissions,
+            approval_timeout=table.approval_timeout,
             budget=table.budget,
             output=table.output,
             env=table.env,

@@ -140,16 +140,15 @@ def agents(command: F) -> F:
     )(command)
 
 
+def loop(command: F) -> F:
+    loops = click.Choice(["trio", "asyncio"])
+    return option("--loop", "NAME", "What your async tools and models run on.", type=loops, default="trio")(command)
+
+
 def tuning(command: F) -> F:
     return _together(
         option("--context-window", "TOKENS", "Compact history before it outgrows this.", type=_Integer(1, 2**31 - 1)),
-        option(
-            "--loop",
-            "NAME",
-            "What your async tools and models run on.",
-            type=click.Choice(["trio", "asyncio"]),
-            default="trio",
-        ),
+        loop,
         count("--max-recoveries", "Crashes in a row that one session is recovered from.", 5, least=0),
         seconds("--grace", "How long running work may take to reach a boundary at exit.", 20, 0),
         seconds("--lease", "With --database, how long a silent server keeps its sessions.", 10, 0.5),

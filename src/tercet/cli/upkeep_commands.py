@@ -1,7 +1,7 @@
 """The arguments and help of the commands that look after a store. Each imports its work when it runs."""
 
 from datetime import timedelta
-from typing import Any
+from typing import Any, Literal
 
 import click
 
@@ -9,11 +9,20 @@ from tercet.cli import flags
 from tercet.cli.invocation import read_options, run_on_trio
 
 
-@click.command(short_help="Verify the store against its logs.")
+@click.command(short_help="Verify the store, or that new code fits its open calls.")
+@flags.option("--app", "FILE.py:NAME", "List the open calls that this code would park. It runs no step.")
+@flags.loop
 @flags.as_json()
 @flags.store_or_server
-def check(as_json: bool, **shared: Any) -> int:
-    """Verify the store, and that its projections equal a replay of its logs. The exit status is 0 if it is sound."""
+def check(app: str | None, loop: Literal["trio", "asyncio"], as_json: bool, **shared: Any) -> int:
+    """Verify the store, and that its projections equal a replay of its logs. The exit status is 0 if it is sound.
+
+    With --app, try that code on each open call instead, as before a deploy. The exit status is 0 if it fits them all.
+    """
+    if app is not None:
+        from tercet.cli.deploys import check_app
+
+        return check_app(read_options(shared), app, loop, as_json)
     from tercet.cli.upkeep import check
 
     return run_on_trio(check(read_options(shared), as_json))

@@ -39,7 +39,18 @@ def _handler(name: str) -> Callable[..., Awaitable[Any]]:
     verb = VERBS[name]
     if command := next((each for each in RULES if each.verb == verb.name), None):
         return partial(_write, verb, command)
-    for module in ("verbs", "listing", "waiting", "previews", "forks", "reverts", "maintenance"):
+    for module in (
+        "verbs",
+        "listing",
+        "stops",
+        "edits",
+        "waiting",
+        "previews",
+        "forks",
+        "reverts",
+        "maintenance",
+        "deploys",
+    ):
         served = vars(importlib.import_module(f"tercet.runtime.{module}"))
         if inspect.isfunction(found := served.get(verb.declaration.__name__)):
             return found

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, cast
 import attrs
 import trio
 
+from tercet.actors.session.machine.commands import Lack
 from tercet.actors.session.services import Host, Limits, Services
 from tercet.actors.statistics import Statistics
 from tercet.actors.storage import migrations
@@ -107,6 +108,11 @@ class Core:
     @property
     def sessions(self) -> LiveSessions:
         return self.tree.sessions
+
+    @property
+    def lack(self) -> Lack | None:
+        """Where another process may execute a session, what this one lacks is no reason to refuse its work."""
+        return self.locations.lack if self.settings.executes != "none" and self.services.placement.is_alone else None
 
     def for_user(self, user: str) -> "Core":
         """The same runtime, as far as that user's sessions go."""

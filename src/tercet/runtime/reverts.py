@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from attrs import evolve
 
@@ -32,8 +33,9 @@ async def revert(core: Core, session_id: str, before: str, files: bool) -> Resto
         workspace = core.locations.get(head.directory, head.workspace).files
         seqs = range(data.from_seq, head.revert_seq if is_done else head.seq + 1)
         result = await _restore(core, head, seqs, workspace) if files else Restoration()
-        after = head if is_done else await core.store.write(commands.Revert(session_id, data, head.log_id, head.seq))
-        if after is not None:
+        with suppress(commands.Outdated):
+            if not is_done:
+                await core.store.write(commands.Revert(session_id, commands.Cut(data, head.log_id, head.seq)))
             return result
     raise Conflict(f"{session_id} keeps changing: leave it alone, and revert it again")
 

@@ -4,17 +4,14 @@ A verb that is one command needs nothing here: its command names it. The rest re
 """
 
 from collections.abc import Awaitable, Sequence
-from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
-import trio
 from attrs import evolve
 
 from tercet.actors.session.machine import commands
-from tercet.actors.storage import listings, queries
-from tercet.actors.storage.batch import DeleteSession
-from tercet.runtime import outcomes
+from tercet.actors.storage import queries
+from tercet.runtime import edits, outcomes
 from tercet.runtime.core import Core
 from tercet.schema.arguments import (
     MAX_PAGE,
@@ -26,7 +23,7 @@ from tercet.schema.arguments import (
     check_prompt,
 )
 from tercet.schema.attachments import check_files, check_images
-from tercet.schema.errors import Conflict, Damaged, InvalidParams, NotFound, Unavailable
+from tercet.schema.errors import InvalidParams, NotFound
 from tercet.schema.events import PromptAdmitted, Record, Updated
 from tercet.schema.ids import CallId, MessageId
 from tercet.schema.json import JsonObject, check_text
@@ -39,7 +36,6 @@ from tercet.tools.declared import check_declared
 MAX_TITLE_BYTES = 4096
 MAX_MODEL_BYTES = 256
 MAX_OUTPUT_PAGE = 2**20
-CLEANUP_TIMEOUT_SECONDS = 30
 
 
 async def get(core: Core, session_id: str) -> Session:
@@ -65,16 +61,6 @@ async def update(
     return (await core.store.write(commands.Update(session_id, data, core.locations.for_users, renew))).view()
 
 
-async def delete(core: Core, session_id: str) -> None:
-    for _ in range(5):
-        with suppress(Damaged):
-            await interrupt(core, session_id, False)
-        if await core.store.write(DeleteSession(session_id)):
-            await _await_sends(core)
-            return
-    raise Conflict(f"{session_id} keeps getting new work: stop prompting it, and delete it again")
-
-
 def prompt(
     core: Core,
     session_id: str,
@@ -87,6 +73,7 @@ def prompt(
     at: datetime | None,
     files: Sequence[FilePart],
     tools: Sequence[JsonObject],
+    replaces: str | None,
 ) -> Awaitable[Receipt]:
     data = PromptAdmitted(
         MessageId.create() if id is None else MessageId.check(id, "id"),
@@ -105,7 +92,9 @@ def prompt(
         if data.held:
             raise InvalidParams("at asks for work at that time, and resume=false for none: leave one of them out")
         data = evolve(data, delivery="queue", at=read_time(at, "at"))
-    command = commands.Admit(session_id, data, id is not None, core.settings.max_pending_inputs, _lack(core))
+    command = commands.Admit(session_id, data, id is not None, core.settings.max_pending_inputs, core.lack)
+    if replaces is not None:
+        return edits.replace(core, command, MessageId.check(replaces, "replaces"))
     return core.sessions.admit(core.store, command).wait()
 
 
@@ -116,36 +105,18 @@ async def wait(core: Core, session_id: str, input_id: str | None) -> Outcome:
 
 
 async def resume(core: Core, session_id: str) -> Outcome:
-    state = await core.store.write(commands.Resume(session_id, _lack(core)))
-    if state.claim.stop_seq:
-        # The work that it would join is being stopped on another node, so it starts after that.
+    state = await core.store.write(commands.Resume(session_id, core.lack))
+    if state.claim.stop_seq or state.stopping_through:
+        # The work that it would join is being stopped, so it starts after that.
         await outcomes.of_work(core.services, state)
-        state = await core.store.write(commands.Resume(session_id, _lack(core)))
+        state = await core.store.write(commands.Resume(session_id, core.lack))
     if not state.at_work:
         return await core.store.read(queries.latest_outcome, session_id, state.seq)
     return await outcomes.of_work(core.services, state)
 
 
-async def interrupt(core: Core, session_id: str, drop_pending: bool) -> bool:
-    check_flag(drop_pending, "drop_pending")
-    try:
-        with core.services.hub.frozen_text(session_id) as shown:
-            state = await core.store.write(commands.Interrupt(session_id, shown, drop_pending))
-    except NotFound:
-        if core.store.user is not None:
-            raise
-        return False
-    with trio.move_on_after(CLEANUP_TIMEOUT_SECONDS):
-        if state is not None and state.claim.stop_seq:
-            await outcomes.of_work(core.services, state)
-        await core.sessions.await_cleanup(session_id)
-        if state is not None:
-            await _await_descendants(core, session_id)
-    return state is not None
-
-
 async def compact(core: Core, session_id: str) -> Outcome:
-    state = await core.store.write(commands.RequestCompaction(session_id, _lack(core)))
+    state = await core.store.write(commands.RequestCompaction(session_id, core.lack))
     return await outcomes.of_compaction(core.services, state)
 
 
@@ -200,25 +171,6 @@ def choose_model(core: Core, agent: str | None, model: str | None) -> str:
         )
     pinned = None if model is None else check_name(model, "model", MAX_MODEL_BYTES)
     return core.locations.model(core.locations.agent(agent), pinned).name
-
-
-async def _await_sends(core: Core) -> None:
-    with trio.move_on_after(CLEANUP_TIMEOUT_SECONDS):
-        await core.tree.await_sends()
-
-
-async def _await_descendants(core: Core, session_id: str) -> None:
-    """The interrupt is committed, and reaches them whatever becomes of this."""
-    with suppress(Unavailable):
-        if len(tree := await core.store.read(listings.tree, session_id)) > 1:
-            await core.tree.await_sends()
-            for id in tree[1:]:
-                await core.sessions.await_cleanup(id)
-
-
-def _lack(core: Core) -> commands.Lack | None:
-    """Where another process may execute a session, what this one lacks is no reason to refuse its work."""
-    return core.locations.lack if core.settings.executes != "none" and core.services.placement.is_alone else None
 
 
 async def _check_page(core: Core, session_id: str, after: int, limit: int) -> None:

@@ -66,18 +66,20 @@ async def reply_permission(
     if by is not None and core.store.user not in (None, check_owner(by, "by")):
         raise Forbidden("only the operator may answer in another's name")
     session_id = await core.store.read(listings.permission_session, id, core.store.user)
+    fingerprint = None
     if arguments is not None:
         if reply != "once" or not isinstance(arguments, dict):
             raise InvalidParams("arguments must be a JSON object, and go only with the reply 'once'")
         arguments = check_value(arguments, "arguments")
-        await _judge(core, session_id, id, arguments)
+        fingerprint = await _judge(core, session_id, id, arguments)
     covers: tuple[str, ...] = ()
     if check_flag(family, "family"):
         covers = tuple([FAMILY_MARK + each for each in (await previews.preview_permission(core, id)).family])
         if reply != "always" or not covers:
             raise InvalidParams("family goes only with the reply 'always', to a request whose preview has a family")
     by = core.store.user or by
-    await core.store.write(commands.AnswerPermission(session_id, id, reply, message, by, arguments, covers))
+    command = commands.AnswerPermission(session_id, id, reply, message, by, arguments, covers, fingerprint)
+    await core.store.write(command)
 
 
 async def grants(core: Core, owner: str | None, cursor: str | None, limit: int) -> Listing[Grant]:
@@ -91,12 +93,14 @@ async def revoke_grant(core: Core, id: str) -> None:
     await core.store.write(stored_grants.Revoke(check_name(id, "id", 4096)))
 
 
-async def signal(core: Core, session_id: str, name: str, value: Json, id: str | None) -> bool:
+async def signal(core: Core, session_id: str, name: str, value: Json, id: str | None, call_id: str | None) -> bool:
+    if call_id is not None:
+        CallId.check(call_id, "call_id")
     if id is not None:
         check_name(id, "id", MAX_NAME_BYTES)
     stored = core.redactor.json(value := check_value(value, "value"))
     data = SignalReceived(check_name(name, "name", MAX_NAME_BYTES), stored, id, markers_in(value, stored))
-    return await core.store.write(commands.Signal(session_id, data))
+    return await core.store.write(commands.Signal(session_id, data, call_id))
 
 
 async def resolve_call(
@@ -137,15 +141,19 @@ async def _wanted(core: Core, session_id: str | None, cursor: str | None, limit:
     return listings.WaitFilter(session_id, core.store.user, (time, int(seq), id), limit)
 
 
-async def _judge(core: Core, session_id: str, permission_id: str, arguments: JsonObject) -> None:
-    """Refuses corrected arguments while the approver can still mend them. They are judged again where they run."""
+async def _judge(core: Core, session_id: str, permission_id: str, arguments: JsonObject) -> str | None:
+    """Refuses corrected arguments while the approver can still mend them. They are judged again where they run.
+
+    Returns their fingerprint, as `JudgedCall` has it.
+    """
     services, state = core.services, await core.store.scan(queries.state, session_id)
     call, _ = awaiting_approval(state, permission_id)
     bound = core.locations.get(state.directory, state.workspace).agent(state.step_agent or state.agent)
     if bound is None or core.settings.executes == "none" or services.placement.obstacle(state, bound.agent.name):
-        return
+        return None
     context = partial(binding.context_of, services, History(), state, call)
     toolbox = await binding.toolbox_of(services, History(), bound, state)
     judged = await toolbox.judge(state.part(call.id).name, arguments, lambda _: (), lambda _: context())
     if judged.action == "fail":
         raise InvalidParams(f"arguments cannot be used, and the request is still open: {judged.error}")
+    return judged.fingerprint

@@ -99,6 +99,7 @@ class SessionHandle(Protocol):
         at: datetime | None = None,
         files: Sequence[FilePart] = (),
         tools: Sequence[JsonObject] = (),
+        replaces: str | None = None,
     ) -> Receipt:
         """Sends a message to the agent, and returns once it is saved. `wait` gives the answer.
 
@@ -114,6 +115,8 @@ class SessionHandle(Protocol):
             files: Up to 20 PDFs and text files.
             tools: Tools that the caller runs itself, until the next prompt: each a `name`, a `description` and
                 `parameters`. A call of one waits for a signal with the call's id as its name.
+            replaces: The id of a user message that this one is an edit of. The work is stopped. Then one transaction
+                takes that message and all after it out of the conversation, as `revert` does, and saves this one.
 
         Returns:
             A receipt, whose `id` is what `wait` takes.
@@ -121,6 +124,7 @@ class SessionHandle(Protocol):
         Raises:
             Conflict: The id was used for another session, text, file, delivery, metadata or time.
             LimitExceeded: The prompt is too large, or too many are pending.
+            NotFound: `replaces` is not in the history.
             Unavailable: The runtime does not have the session's agent.
         """
 
@@ -214,6 +218,23 @@ class SessionHandle(Protocol):
             Conflict: The session is running or waiting.
         """
 
+    @verb("session.regenerate", "writes")
+    async def regenerate(self, message_id: str | None = None) -> Session:
+        """Has a user message answered again, and returns once that is saved. `wait()` gives the new answer.
+
+        The work is stopped, and the old answer and all after it leave the conversation. If that turn made calls whose
+        effects may stand, they are kept, and only what followed the last of them is written again.
+
+        Args:
+            message_id: The id of that user message. The default is the latest.
+
+        Returns:
+            The session, whose events after `seq` are those of the new answer.
+
+        Raises:
+            NotFound: There is no such message in the history.
+        """
+
     @verb("session.messages", "read")
     async def messages(self, *, after: int = 0, limit: int = 100) -> MessagePage:
         """Returns a page of the conversation, oldest first.
@@ -284,19 +305,22 @@ class SessionHandle(Protocol):
         """
 
     @verb("session.signal", "write", new_id=SignalId, result_field="delivered")
-    async def signal(self, name: str, value: Json = None, *, id: str | None = None) -> bool:
+    async def signal(self, name: str, value: Json = None, *, id: str | None = None, call_id: str | None = None) -> bool:
         """Sends a value to a tool that waits for it with `wait_for`. If none does yet, it is kept for the next.
 
         Args:
             name: What the tool waits for. Of several waits with this name, the oldest gets it.
             value: JSON of up to 4 MiB, which `wait_for` returns.
             id: Any text of up to 256 bytes, such as a webhook's own id. With one, sending it again is harmless.
+            call_id: The call that it is for, as `waits` lists it. It then ends that call's wait and no other, and is
+                never kept. Give it whenever you answer a question.
 
         Returns:
             Whether a wait has taken it.
 
         Raises:
-            Conflict: The id was used for another name or value.
+            Conflict: The id was used for another name or value. Or the call does not wait for this signal. Or nothing
+                waits for it, and it may be the late answer to a call that has ended without it.
             LimitExceeded: The value is too large, or 1,000 signals are kept.
         """
 
@@ -510,7 +534,7 @@ class Sessions(Protocol):
         """Returns the tool calls that are waiting for something, oldest first.
 
         Args:
-            session_id: Only those of this session.
+            session_id: Only those of this session and its subagents.
             kind: Only those that wait for this.
             cursor: The `cursor` of the page before.
             limit: The most to return, up to 1,000.

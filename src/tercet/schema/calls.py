@@ -1,16 +1,21 @@
 """What a toolbox says of a call, before it runs and after. The session's rules turn both into events."""
 
+import hashlib
 import re
-from typing import Literal
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
 
+import orjson
 from attrs import field, frozen
 
-from tercet.schema.events import AnswersWith, ChildStarted, ToolParked
+from tercet.schema.events import TOOL_INTERRUPTED, AnswersWith, ChildStarted, Leftover, ToolParked, ToolPaused
 from tercet.schema.ids import CallId
-from tercet.schema.json import JsonObject
+from tercet.schema.json import Json, JsonObject
 from tercet.schema.messages import Attachment
 from tercet.schema.money import Budget
 
+MAX_NAMED_STEPS = 50
 FAMILY_MARK = "\n\n"
 """Goes before a pattern among saved grants. No saved command starts so."""
 FINAL_ANSWER = "final_answer"
@@ -40,6 +45,11 @@ class JudgedCall:
     answers_with: AnswersWith | None = None
     shown: "FileChange | None" = None
     """The version of the file that an approval of this call would be for."""
+    approval_timeout: float | None = None
+    fingerprint: str | None = None
+    """That of its arguments without their defaults, where it may have spelled any out."""
+    uninterruptible: bool = False
+    builtin: bool = False
 
 
 @frozen
@@ -71,6 +81,7 @@ class ToolResult:
     changes: tuple[FileChange, ...] = ()
     detail: str | None = field(default=None, eq=False)
     """The text of the exception that it failed with, which is for the operator alone."""
+    left: Leftover | None = None
 
 
 @frozen
@@ -81,6 +92,29 @@ class Parking:
     children: tuple[ChildStarted, ...] = ()
     budget: Budget | None = None
     """That of the parent's agent."""
+
+
+Ending: TypeAlias = ToolResult | Parking | ToolPaused
+"""How one run of a tool ends."""
+
+
+CUT_OFF = ToolResult(TOOL_INTERRUPTED, failed=True, unknown=True)
+
+
+def misfit(call_id: str, why: str) -> Parking:
+    """Parks a call whose code does not fit it."""
+    return Parking(ToolParked(call_id, "code", request=why))
+
+
+def fingerprint(name: str, value: Json) -> str:
+    return hashlib.blake2b(orjson.dumps([name, value], option=orjson.OPT_SORT_KEYS), digest_size=16).hexdigest()
+
+
+def with_steps(error: str, succeeded: Sequence[str]) -> str:
+    """A failed call's error, which tells the model what has happened all the same."""
+    names = [f"{name!r}" + f" ({count} times)" * (count > 1) for name, count in Counter(succeeded).items()]
+    more = f", and {len(names) - MAX_NAMED_STEPS} more" * (len(names) > MAX_NAMED_STEPS)
+    return f"{error}\nThese steps had succeeded: {', '.join(names[:MAX_NAMED_STEPS])}{more}." if names else error
 
 
 def has_failed(output: str) -> bool:

@@ -76,6 +76,13 @@ class WaitEnded(Exception):
         return f"The wait for {self.name!r} ended: {'it timed out' if self.reason == 'timeout' else 'a prompt came'}"
 
 
+class Interrupted(BaseException):
+    """Raised in a durable tool, by the step or the wait that it is in, when its session is stopped.
+
+    Steps in the tool's `except` and `finally` blocks still run, for 30 seconds, so it can undo what it has done.
+    """
+
+
 class ToolInterrupted(EffectUnknown):
     """The server or workspace that ran a call went away."""
 

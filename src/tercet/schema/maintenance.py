@@ -7,6 +7,8 @@ from attrs import frozen
 
 from tercet.schema.api import Handles, Sender
 from tercet.schema.errors import InvalidParams, LimitExceeded
+from tercet.schema.events import CallPlace, SignalReceived
+from tercet.schema.json import JsonObject
 from tercet.schema.values import Session
 from tercet.schema.verbs import verb
 
@@ -22,6 +24,45 @@ class CheckPage:
     sessions: int
     events: int
     cursor: str | None = None
+
+
+@frozen
+class StartedCall:
+    """An open call, with what its tool is given. The events at `places` make up its journal, if it has one."""
+
+    session_id: str
+    call_id: str
+    agent: str
+    tool: str
+    arguments: JsonObject
+    idempotency_key: str
+    repeats: str | None = None
+    owner: str | None = None
+    metadata: JsonObject | None = None
+    prompt_metadata: JsonObject | None = None
+    places: tuple[CallPlace, ...] = ()
+
+
+@frozen
+class CallPage:
+    calls: tuple[StartedCall, ...]
+    cursor: str | None = None
+
+
+@frozen
+class JournalEvent:
+    """`signal` is the one that it consumes."""
+
+    seq: int
+    tag: str
+    data: JsonObject
+    signal: SignalReceived | None = None
+
+
+@frozen
+class JournalPage:
+    events: tuple[JournalEvent, ...]
+    more: bool
 
 
 @frozen
@@ -67,6 +108,14 @@ class Maintenance(Sender):
     @verb("store.check", "wait", repeatable=True)
     async def check(self, *, cursor: str | None = None) -> CheckPage:
         """Verifies the store, and that its projections equal a replay of its logs. It writes nothing."""
+
+    @verb("store.calls", "read")
+    async def open_calls(self, *, cursor: str | None = None) -> CallPage:
+        """The calls that have not ended, apart from those of tools that a prompt has declared."""
+
+    @verb("store.journal", "read")
+    async def journal(self, session_id: str, call_id: str, *, after: int = 0) -> JournalPage:
+        """One call's events."""
 
     @verb("store.rebuild", "write", repeatable=True)
     async def rebuild(self, session_id: str) -> Session:

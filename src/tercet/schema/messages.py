@@ -210,6 +210,7 @@ class Message:
         scheduled: Whether the prompt came from a schedule, or was sent with `at`.
         cost: What the request cost, if the model has a price.
         files: The files that the prompt was sent with.
+        created_at: When the prompt was saved or the answer ended, in RFC 3339.
     """
 
     id: str
@@ -225,6 +226,7 @@ class Message:
     scheduled: bool = False
     cost: Decimal | None = None
     files: tuple[FilePart, ...] = ()
+    created_at: str | None = field(default=None, eq=False)
 
     @property
     def text(self) -> str:

@@ -19,7 +19,7 @@ Delivery: TypeAlias = Literal["steer", "queue"]
 PermissionReply: TypeAlias = Literal["once", "always", "reject"]
 Reason: TypeAlias = Literal["answer", "length", "content_filter", "step_limit"]
 DeltaKind: TypeAlias = Literal["text", "reasoning"]
-WaitKind: TypeAlias = Literal["approval", "signal", "time", "child", "unknown"]
+WaitKind: TypeAlias = Literal["approval", "signal", "time", "child", "unknown", "code"]
 
 
 @frozen(kw_only=True)
@@ -179,8 +179,11 @@ class PermissionRequest:
         call_id: The call's id.
         tool: The tool's name.
         arguments: What the tool would be run with.
-        repeats: The id of an earlier, identical call whose effect may already have happened.
+        repeats: The id of an earlier, identical call whose effect may already have happened, in part or whole.
         once_only: Whether a reply of `always` is refused.
+        owner: The session's owner.
+        asked_at: When it began to wait, in RFC 3339.
+        until: When it is rejected if nobody has answered, if the agent has an `approval_timeout`.
     """
 
     id: str
@@ -190,6 +193,9 @@ class PermissionRequest:
     arguments: JsonObject
     repeats: str | None = None
     once_only: bool = False
+    owner: str | None = None
+    asked_at: str = ""
+    until: str | None = None
 
 
 @frozen
@@ -201,10 +207,10 @@ class Wait:
         call_id: The call's id.
         tool: The tool's name.
         arguments: The call's arguments.
-        kind: What it waits for: an `approval`, a `signal`, a `time`, a subagent (`child`), or `resolve_call`
-            (`unknown`).
+        kind: What it waits for: an `approval`, a `signal`, a `time`, a subagent (`child`), a person who finds out
+            what happened (`unknown`), or `code` that fits what the call has done so far.
         name: The signal's name, the subagent's name, or the id of the request for approval.
-        request: What the tool shows to whoever must answer or, for `unknown`, what went wrong.
+        request: What the tool shows to whoever must answer or, for `unknown` and `code`, what went wrong.
         until: When the wait ends by itself, in RFC 3339.
         from_user: Whether a gateway's user may send the signal.
     """

@@ -53,6 +53,16 @@ def _are_plain_and_right(arguments: JsonObject, properties: Json) -> bool:
         return False
 
 
+def without_defaults(arguments: JsonObject, schema: JsonObject) -> Json:
+    """One spelling for all arguments that mean the same."""
+    properties = schema.get("properties", {})
+    if _are_plain_and_right(arguments, properties) and all(
+        type(value) is not float and "default" not in properties[name] for name, value in arguments.items()
+    ):
+        return arguments
+    return _without_defaults(arguments, schema, _Choices(schema), MAX_COERCED_DEPTH)
+
+
 class _Choices(dict[int, tuple[list[tuple[JsonObject, set[str]]], set[str]]]):
     """For each part of a schema, its alternatives with their types, and all of those types. Each is found once."""
 
@@ -65,6 +75,32 @@ class _Choices(dict[int, tuple[list[tuple[JsonObject, set[str]]], set[str]]]):
             typed = [(each, _types_of(each)) for each in (found if len(found) <= MAX_CHOICES else [{}])]
             self[id(schema)] = typed, {kind for _, kinds in typed for kind in kinds}
         return self[id(schema)]
+
+
+def _without_defaults(value: Json, schema: Json, lookup: _Choices, depth: int) -> Json:
+    if type(value) is float and value.is_integer() and abs(value) < 2**53:
+        return int(value)
+    if not (depth and isinstance(value, list | dict)):
+        return value
+    fitting = [choice for choice, kinds in lookup.of(schema)[0] if _KINDS[type(value)][0] in kinds]
+    if isinstance(value, list):
+        items = fitting[0].get("items") if len(fitting) == 1 else None
+        return [_without_defaults(item, items, lookup, depth - 1) for item in value]
+    listed = [found for choice in fitting if isinstance(found := choice.get("properties"), dict)]
+    plain = {}
+    for name, item in value.items():
+        known = next((each[name] for each in listed if name in each), None)
+        if not (isinstance(known, dict) and _is_default(item, known, lookup)):
+            plain[name] = _without_defaults(item, known, lookup, depth - 1)
+    return plain
+
+
+def _is_default(value: Json, schema: JsonObject, lookup: _Choices) -> bool:
+    """A schema does not state a default of `None`, or one that a factory makes."""
+    if "default" not in schema:
+        return value is None if "null" in lookup.of(schema)[1] else value in ([], {})
+    # In Python, `True` would equal 1.
+    return (value, isinstance(value, bool)) == (schema["default"], isinstance(schema["default"], bool))
 
 
 def _coerced(value: Json, schema: Json, lookup: _Choices, depth: int) -> Json:

@@ -1,5 +1,6 @@
 """What a tool is given: who it runs for, its key, and the means to wait."""
 
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -11,7 +12,8 @@ from tercet.schema.host import Deps, HostContext
 from tercet.schema.json import Json
 from tercet.schema.keyed_state import KeyedState
 from tercet.schema.values import Outcome
-from tercet.tools.durable import Durable, key_suffix
+from tercet.tools.durable import Durable
+from tercet.tools.steps import key_suffix
 
 if TYPE_CHECKING:
     from tercet.agents.agent import Agent
@@ -44,7 +46,7 @@ class ToolContext(HostContext[Deps]):
         call_id: The call's id.
         epoch: A number that grows each time a process takes the session over. A service can use it to refuse a process
             that has been replaced.
-        repeats: If this call repeats one whose outcome is unknown, that call's id. The two have the same
+        repeats: If this call repeats one whose effect may stand, that call's id. The two have the same
             `idempotency_key`.
         state: The runtime's saved JSON values, by namespace and key.
         agent: The name of the agent that the session is running.
@@ -75,7 +77,7 @@ class ToolContext(HostContext[Deps]):
     def idempotency_key(self) -> str:
         """A key to pass to the service that has the side effect, so that it can recognise a repeat.
 
-        It stays the same when a call whose outcome is unknown is repeated. Inside `step`, it is that step's own.
+        It stays the same when an unknown, unfinished or reverted call is repeated. In `step`, it is that step's own.
         """
         return self._idempotency_key + key_suffix(self.call_id)
 
@@ -97,24 +99,24 @@ class ToolContext(HostContext[Deps]):
         """Run a function at most once, and save its result or its error for later runs of the tool.
 
         Args:
-            name: Names the step in the log. Each run of the tool must take the same steps in the same order, or the
-                call fails.
-            function: An async function, or a plain one, which runs in a thread. It must return JSON, and cannot itself
-                wait or take a step.
+            name: By this a later run finds the step in the log. If a deploy renames it, open calls park for `code`.
+            function: An async function, or a plain one, which runs in a thread. It may return whatever a tool may, and
+                cannot itself wait or take a step.
             *args: Its arguments.
             idempotent: Whether it is safe to run again after a crash has cut it off.
 
         Returns:
-            What the function returned.
+            The JSON form of what the function returned, the same at every run.
 
         Raises:
             EffectUnknown: A crash cut the step off, and it is not `idempotent`.
-            Exception: What the function raised, with its class and its message but no other attributes.
+            Interrupted: The session was stopped.
+            Exception: What the function raised, with its class, its message and the attributes that JSON can carry.
         """
-        return await self._durable_for("step").step(name, function, args, idempotent)
+        return await self._durable_for("step").step(name, function, args, idempotent, sys._getframe(1).f_code)
 
     async def sleep(self, seconds: float) -> None:
-        """Wait for a time. The wait survives restarts, and holds no task. An interrupt fails the call.
+        """Wait for a time. The wait survives restarts, and holds no task. A stop raises `Interrupted`.
 
         Args:
             seconds: How long to wait.
@@ -130,7 +132,7 @@ class ToolContext(HostContext[Deps]):
         interruptible: bool = False,
         from_user: bool = False,
     ) -> Json:
-        """Wait until `session.signal` sends a signal. The wait survives restarts, and an interrupt fails the call.
+        """Wait until `session.signal` sends a signal. The wait survives restarts. A stop raises `Interrupted`.
 
         Args:
             name: The signal's name. One that was sent before the wait began counts too.
@@ -150,7 +152,7 @@ class ToolContext(HostContext[Deps]):
     async def run_agent(self, agent: "Agent | str", text: str) -> Outcome:
         """Give a task to another agent, in a child session, and wait until it ends.
 
-        The wait survives restarts. An interrupt fails the call, and stops the child too.
+        The wait survives restarts. A stop reaches the child first, and then raises `Interrupted` here.
 
         Args:
             agent: One of the runtime's agents, or its name.

@@ -34,6 +34,7 @@ class ToolOptions(TypedDict, total=False):
     sequential: bool
     durable: bool
     on_unknown: OnUnknown
+    interruptible: bool
     always: bool
 
 
@@ -68,6 +69,8 @@ def tool(
             `timeout` covers each run of its body but not its waits.
         on_unknown (str): Who deals with a call whose outcome is unknown. With `"model"`, the default, the model is
             told. With `"ask"`, the call waits for `session.resolve_call`.
+        interruptible (bool): Whether a stop ends a call, as it does by default. If not, a call that has started runs to
+            its end, waits included.
         always (bool): Whether an approval may be given for good, as it may by default. If not, each call that asks for
             approval needs its own.
 

@@ -58,6 +58,7 @@ class Tool:
     """It waits for the calls before it in its step, and those after it wait for it."""
     durable: bool = False
     on_unknown: OnUnknown = "model"
+    interruptible: bool = True
     always: bool = True
     on_host: bool = False
     """`run` is for the loop that opened the runtime."""
@@ -85,7 +86,7 @@ class Tool:
             raise InvalidParams(f"tool {self.name}: timeout must be a positive number of seconds, not {self.timeout!r}")
         if self.on_unknown not in get_args(OnUnknown):
             raise InvalidParams(f"tool {self.name}: on_unknown must be 'model' or 'ask', not {self.on_unknown!r:.60}")
-        for name in ("idempotent", "sequential", "durable", "always"):
+        for name in ("idempotent", "sequential", "durable", "interruptible", "always"):
             if not isinstance(flag := getattr(self, name), bool):
                 raise InvalidParams(f"tool {self.name}: {name} must be True or False, not {flag!r}")
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import TypeVar
 
 import trio
@@ -13,16 +14,19 @@ T = TypeVar("T")
 MAX_ABANDONED_EACH = 256
 MAX_ABANDONED = 1024
 
+started_for: ContextVar[object] = ContextVar("tercet threads", default=None)
+"""On whose behalf this code starts threads."""
+
 
 class _Share:
     def __init__(self, limit: int) -> None:
         self.awaited = trio.CapacityLimiter(limit)
-        self.abandoned: list[tuple[str, trio.CapacityLimiter]] = []
+        self.abandoned: list[tuple[str, object, trio.CapacityLimiter]] = []
         """Each with a limiter of its own, which Trio releases when the thread ends."""
 
     def hanging(self) -> Counter[str]:
-        self.abandoned = [(what, thread) for what, thread in self.abandoned if thread.borrowed_tokens]
-        return Counter(what for what, _ in self.abandoned)
+        self.abandoned = [each for each in self.abandoned if each[2].borrowed_tokens]
+        return Counter(what for what, _, _ in self.abandoned)
 
 
 class Threads:
@@ -54,8 +58,19 @@ class Threads:
                     function, thread_name=self._name, abandon_on_cancel=True, limiter=thread
                 )
             except trio.Cancelled:
-                share.abandoned.append((what, thread))
+                share.abandoned.append((what, started_for.get(), thread))
                 raise
+
+    async def outlast(self, whose: object, seconds: float) -> bool:
+        """Waits for the abandoned threads that were `started_for` someone. Returns whether all have ended."""
+        share = self._share.get()
+        if not (share and share.abandoned and share.hanging()):
+            return True
+        with trio.move_on_after(seconds) as patience:
+            for thread in [thread for _, its, thread in share.abandoned if its == whose]:
+                async with thread:
+                    pass
+        return not patience.cancelled_caught
 
 
 def _check_room(hanging: Counter[str], what: str) -> None:

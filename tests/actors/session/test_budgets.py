@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 import tercet
-from support.agents import Hold, Stage, ask, call, data_of, family, tags, until
+from support.agents import Hold, Stage, ask, call, data_of, family, tags
 from tercet import Budget, Price, Usage
 
 DOLLAR_A_THOUSAND = Price(1000, 1000)
@@ -116,9 +116,6 @@ async def test_an_interrupted_tree_gives_back_its_shares_and_is_charged_for_what
         await session.prompt("go")
         await hold.reached.wait()
         await session.interrupt()
-        first = await until(session, "child.spent")
-        if "holds" in first.data:
-            await until(session, "child.spent", after=first.seq)
         tree = await family(host.runtime)
         assert tree[0].total_cost == sum(each.cost for each in tree) and Decimal("0.04") < tree[0].total_cost < 1
         await ask(session)

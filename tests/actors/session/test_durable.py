@@ -7,21 +7,11 @@ import pytest
 import trio
 
 import tercet
-from support.agents import Hold, ask, call, data_of, family, log, tags, tool_parts, until
+from support.agents import Hold, ask, call, family, log, tags, tool_parts, until
 from support.waiting import together
-from tercet.actors.session import journal
 from tercet.actors.session.machine import waiting
 from tercet.schema import codec, events
-
-
-@pytest.fixture
-def reopen(host, patient):
-    @contextlib.asynccontextmanager
-    async def reopen(*, crash=False, **options):
-        async with (host.cut_off if crash else host.open)([patient.agent()], **options):
-            yield host.runtime
-
-    return reopen
+from tercet.tools import durable
 
 
 @pytest.fixture
@@ -119,30 +109,6 @@ async def test_a_crash_between_steps_spends_no_budget(reopen, patient):
         assert (await patient.result(runtime.session("ses_1")), done) == ("through", [1])
 
 
-@pytest.mark.parametrize(("stages", "asked"), [(["bill"], "the step 'bill'"), ([], "nothing more")])
-async def test_a_deploy_that_changes_the_steps_fails_the_call_and_names_both(
-    reopen, patient, monkeypatch, stages, asked
-):
-    monkeypatch.setattr(journal, "TURN_SECONDS", 0.01)
-    done = []
-
-    async def old(context):
-        await context.step("place", done.append, "place")
-        await context.wait_for("go")
-
-    async def new(context):
-        for name in stages:
-            await context.step(name, done.append, name)
-
-    async with reopen() as runtime:
-        await until(await patient.start(runtime, old), "status", status="waiting")
-    patient.body = new
-    async with reopen() as runtime:
-        await (session := runtime.session("ses_1")).signal("go")
-        assert f"asks for {asked} where its log has the step 'place'" in await patient.result(session)
-        assert (done, (await data_of(session, "tool.failed"))[0]["unknown"]) == (["place"], True)
-
-
 @pytest.mark.parametrize("caught", [Exception, BaseException])
 async def test_no_handler_swallows_a_park(reopen, patient, caught):
     async def body(context):
@@ -220,7 +186,6 @@ async def test_waits_of_one_name_keep_their_own_answers_in_whatever_order_they_a
 
 
 async def test_a_request_may_differ_from_run_to_run(reopen, patient, monkeypatch):
-    monkeypatch.setattr(journal, "TURN_SECONDS", 0.01)
     async with reopen() as runtime:
         session = await patient.start(runtime, lambda context: context.wait_for("go", request=trio.current_time()))
         await session.signal("go", "gone")
@@ -247,7 +212,7 @@ async def overlapping(context):
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        (lambda context: context.step("odd", object), "the result of step 'odd', which has run,"),
+        (lambda context: context.step("huge", lambda: "a" * 2**23), "the result of step 'huge', which has run,"),
         (lambda context: context.step("outer", lambda: context.sleep(1)), "a step cannot wait"),
         (lambda context: context.step("none", 5), "needs a function"),
         (lambda context: context.sleep(-1), "seconds must be"),
@@ -271,7 +236,7 @@ async def test_steps_and_waits_are_limited(run, monkeypatch):
         while True:
             await context.sleep(0)
 
-    monkeypatch.setattr(journal, "MAX_ENTRIES", 5)
+    monkeypatch.setattr(durable, "MAX_ENTRIES", 5)
     assert "5 steps and waits" in await run(body)
 
 

@@ -47,7 +47,14 @@ async def pay() -> str:
 async def all_that_a_user_can_read(site, peer):
     """Every method that takes no more than a session, and every chat route."""
     ids = ["ses_a", *[each.id for each in await site.runtime.list_sessions(parent="ses_a")]]
-    changing = {"session.delete", "session.interrupt", "session.resume", "session.compact", "session.wait"}
+    changing = {
+        "session.delete",
+        "session.interrupt",
+        "session.resume",
+        "session.compact",
+        "session.wait",
+        "session.regenerate",
+    }
     seen = [await peer.call("session.search", text="secret")]
     for name, parameters in rights.APPROVING.items():
         for id in ids if name not in changing | {"session.create", "session.fork"} else ():
@@ -65,7 +72,7 @@ async def all_that_a_user_can_read(site, peer):
 
 
 async def test_no_route_shows_a_user_a_secret_from_any_field(open_site, stage, monkeypatch):
-    monkeypatch.setattr("tercet.actors.session.step.FIRST_RETRY_SECONDS", 0)
+    monkeypatch.setattr("tercet.actors.session.step_failures.FIRST_RETRY_SECONDS", 0)
     risk = [SECRETS["baseline"]]
     agent = stage.agent(
         instructions=SECRETS["instructions"],

@@ -1,5 +1,7 @@
 """Calls that wait for approval."""
 
+from unittest.mock import ANY
+
 import pytest
 import trio
 
@@ -18,7 +20,7 @@ async def asked(sessions, session, stage):
 
 async def test_a_call_waits_and_runs_once_when_approved(sessions, session, stage, asked):
     [part] = await tool_parts(session)
-    assert asked == tercet.PermissionRequest(asked.id, "ses_1", part.id, "guarded", {"label": "a"})
+    assert asked == tercet.PermissionRequest(asked.id, "ses_1", part.id, "guarded", {"label": "a"}, asked_at=ANY)
     assert (part.status, stage.effects, (await session.get()).status) == ("pending", [], "waiting")
     await sessions.reply_permission(asked.id, "once")
     assert (await session.wait("msg_go")).status == "completed"

@@ -75,7 +75,6 @@ async def test_an_interrupt_fails_a_parked_call_and_withdraws_its_timer(sessions
     await until(session, "status", status="waiting")
     assert await session.interrupt()
     clock.jump(20)
-    assert not await session.signal("never")
     assert (await patient.result(session), list(await sessions.waits())) == ("Tool execution interrupted", [])
     assert [data["reason"] for data in await data_of(session, "tool.woken")] == ["withdrawn"]
 

@@ -2,33 +2,26 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import orjson
 from attrs import evolve
 
-from tercet.actors.session.machine import messages, sends
+from tercet.actors.session.machine import messages, offers, sends
 from tercet.actors.session.machine.state import (
-    InheritedKey,
     KeptSignal,
     OpenCall,
     OpenWait,
     SessionState,
 )
 from tercet.schema import events
-from tercet.schema.json import Json
+from tercet.schema.calls import fingerprint
 from tercet.schema.messages import Message
 
 if TYPE_CHECKING:
     from tercet.actors.session.machine.fold import Change
 
-MAX_INHERITED_KEYS = 256
-
-
-def fingerprint(name: str, value: Json) -> str:
-    return hashlib.blake2b(orjson.dumps([name, value], option=orjson.OPT_SORT_KEYS), digest_size=16).hexdigest()
+MAX_LATE_SIGNALS = 64
 
 
 def supersede(change: Change) -> None:
@@ -58,17 +51,30 @@ def set_call(state: SessionState, call: OpenCall) -> None:
 
 def _called(change: Change, state: SessionState, data: events.ToolCalled) -> None:
     change.set_message(messages.with_call(_open_message(state), data))
-    key, kind = data.idempotency_key or data.call_id, (data.sequential, data.durable, data.asks_if_unknown)
-    state.calls += (OpenCall(data.call_id, "ready", key, data.idempotent, data.repeats, *kind, data.answers_with),)
+    call = OpenCall(
+        data.call_id,
+        "ready",
+        data.idempotency_key or data.call_id,
+        idempotent=data.idempotent,
+        repeats=data.repeats,
+        sequential=data.sequential,
+        durable=data.durable,
+        asks_if_unknown=data.asks_if_unknown,
+        answers_with=data.answers_with,
+        continues=data.continues,
+        fingerprints=(data.fingerprint,) if data.fingerprint else (),
+        uninterruptible=data.uninterruptible,
+    )
+    state.calls += (call,)
 
 
 def _started(change: Change, state: SessionState, data: events.ToolStarted) -> None:
     call = call_in(state, data.call_id, "ready")
     set_call(state, evolve(call, status="running"))
     change.set_message(messages.with_start(_open_message(state), call.id))
-    # Only now is an inherited key spent: a repeat that is rejected must leave it for the next.
-    if state.inherited_keys:
-        state.inherited_keys = tuple(kept for kept in state.inherited_keys if kept.key != call.idempotency_key)
+    # Only now is the offer spent: a repeat that is rejected must leave it for the next.
+    if call.repeats:
+        change.offers.append(offers.Spent(call.idempotency_key))
 
 
 def _succeeded(change: Change, state: SessionState, data: events.ToolSucceeded) -> None:
@@ -78,13 +84,15 @@ def _succeeded(change: Change, state: SessionState, data: events.ToolSucceeded) 
 
 def _failed(change: Change, state: SessionState, data: events.ToolFailed) -> None:
     call = call_in(state, data.call_id, "ready", "running")
-    if data.unknown:
-        part, until = state.part(data.call_id), data.key_offered_until
-        # The model may repeat what it asked for, or what it was told had run.
-        for same in dict.fromkeys(fingerprint(part.name, each) for each in (part.arguments, state.arguments(call))):
-            inherited = InheritedKey(same, call.idempotency_key, until and call.id, until)
-            state.inherited_keys = (*state.inherited_keys, inherited)[-MAX_INHERITED_KEYS:]
+    if data.unknown or data.left:
+        state.may_have_offers = True
+        change.offers += offers.of_failed(state, call, data, change.now)
     _settle(change, data)
+
+
+def _stopping(change: Change, state: SessionState, data: events.ToolStopping) -> None:
+    set_call(state, evolve(call := state.call(data.call_id), is_stopping=True))
+    _stop_children(change, call)
 
 
 def _retried(change: Change, state: SessionState, data: events.ToolRetried) -> None:
@@ -97,6 +105,22 @@ def _settle(change: Change, end: events.ToolSucceeded | events.ToolFailed) -> No
     settled = state.call(end.call_id)
     state.calls = tuple([call for call in state.calls if call is not settled])
     change.set_message(messages.with_result(_open_message(state), end, settled.corrected))
+    if late := settled.unanswered_signals:
+        state.late_signals = (*_without(state.late_signals, *late), *late)[-MAX_LATE_SIGNALS:]
+        for kept in state.signals:
+            if kept.name in late:
+                _consume(change, kept)
+
+
+def _without(names: tuple[str, ...], *gone: str | None) -> tuple[str, ...]:
+    return tuple([name for name in names if name not in gone])
+
+
+def _consume(change: Change, signal: KeptSignal) -> None:
+    state = change.state
+    state.signals = tuple([kept for kept in state.signals if kept.seq != signal.seq])
+    state.signals_from = state.signals[0].seq if state.signals else 0
+    change.consumed.append(signal.seq)
 
 
 def _open_message(state: SessionState) -> Message:
@@ -138,7 +162,7 @@ def _resumed(change: Change, state: SessionState, data: events.ToolResumed) -> N
 
 
 def _asked(change: Change, state: SessionState, data: events.PermissionAsked) -> None:
-    wait = OpenWait("approval", data.id, resources=data.resources, once_only=data.once_only)
+    wait = OpenWait("approval", data.id, until=data.until, resources=data.resources, once_only=data.once_only)
     _park(change, call_in(state, data.call_id, "ready"), wait)
     change.asked.append((state.seq, data.id, change.now))
 
@@ -149,16 +173,25 @@ def _replied(change: Change, state: SessionState, data: events.PermissionReplied
         raise LookupError(f"{data.call_id} is not waiting for {data.id}")
     if data.arguments is not None:
         call = evolve(
-            call, corrected=data.arguments, idempotency_key=data.idempotency_key or call.id, repeats=data.repeats
+            call,
+            corrected=data.arguments,
+            idempotency_key=data.idempotency_key or call.id,
+            repeats=data.repeats,
+            continues=data.continues,
+            fingerprints=(*call.fingerprints, data.fingerprint) if data.fingerprint else call.fingerprints,
         )
     _unpark(change, call, data.reply)
 
 
 def _parked(change: Change, state: SessionState, data: events.ToolParked) -> None:
-    call, is_unknown = call_in(state, data.call_id, "running"), data.kind == "unknown"
-    entries, has_acted = call.entries + (not is_unknown), call.has_acted or is_unknown
+    call = call_in(state, data.call_id, "running")
+    entries, has_acted = call.entries + (data.kind not in ("unknown", "code")), call.has_acted or data.kind == "unknown"
     call = evolve(call, has_run=True, has_acted=has_acted, entries=entries, open_steps=0, pauses=0)
-    _park(change, call, OpenWait(data.kind, data.name, state.seq, data.until, data.interruptible, data.from_user))
+    if data.kind == "signal":
+        call = evolve(call, unanswered_signals=_without(call.unanswered_signals, data.name))
+        state.late_signals = _without(state.late_signals, data.name)
+    wait = OpenWait(data.kind, data.name, state.seq, data.until, data.interruptible, data.from_user, left=data.left)
+    _park(change, call, wait)
 
 
 def _woken(change: Change, state: SessionState, data: events.ToolWoken) -> None:
@@ -168,10 +201,12 @@ def _woken(change: Change, state: SessionState, data: events.ToolWoken) -> None:
     if data.reason == "signal":
         if (consumed := KeptSignal(data.signal_seq, call.wait.name or "")) not in state.signals:
             raise LookupError(f"event {data.signal_seq} is no signal that {call.id} can consume")
-        state.signals = tuple([kept for kept in state.signals if kept.seq != consumed.seq])
-        state.signals_from = state.signals[0].seq if state.signals else 0
-        change.consumed.append(consumed.seq)
-    _unpark(change, evolve(call, repeats=call.id) if data.reason == "retry" else call, data.reason)
+        _consume(change, consumed)
+    if data.unanswered:
+        call = evolve(call, unanswered_signals=(*call.unanswered_signals, data.unanswered)[-MAX_LATE_SIGNALS:])
+    if data.reason == "retry":
+        call = evolve(call, repeats=call.id, is_stopping=False)
+    _unpark(change, call, data.reason)
 
 
 def _signal_received(change: Change, state: SessionState, data: events.SignalReceived) -> None:
@@ -195,10 +230,14 @@ def _unpark(change: Change, call: OpenCall, reason: str) -> None:
     change.waits[call.id] = None
     if wait.until:
         change.clear_timer(f"call/{call.id}")
-    for child_id in wait.children:
-        change.send(child_id, sends.FROM_PARENT, sends.StopChild(state.log_id, state.id))
+    _stop_children(change, call)
     if wait.kind == "approval" and wait.name:
         change.replied.append((wait.name, reason))
+
+
+def _stop_children(change: Change, call: OpenCall) -> None:
+    for child_id in call.wait.children if call.wait else ():
+        change.send(child_id, sends.FROM_PARENT, sends.StopChild(change.state.log_id, change.state.id))
 
 
 FOLDS: dict[type[events.EventData], Callable[[Change, SessionState, Any], None]] = {
@@ -206,6 +245,7 @@ FOLDS: dict[type[events.EventData], Callable[[Change, SessionState, Any], None]]
     events.ToolStarted: _started,
     events.ToolSucceeded: _succeeded,
     events.ToolFailed: _failed,
+    events.ToolStopping: _stopping,
     events.ToolRetried: _retried,
     events.ToolStepStarted: _step_started,
     events.ToolStepEnded: _step_ended,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
-from tercet.actors.session.machine import budget, sends
+from tercet.actors.session.machine import budget, offers, sends
 from tercet.actors.session.machine.folds.calls import set_call
 from tercet.actors.session.machine.state import (
     NO_USAGE,
@@ -31,6 +31,8 @@ def report(change: Change, outcome: Outcome | None) -> None:
     state = change.state
     owed, spent = None if state.has_reported else outcome, None if state.unreported == NO_USAGE else state.unreported
     total, lent = state.total_spend, state.lent
+    if owed and owed.status != "completed":
+        change.offers.append(offers.Dropped(range(state.seq), "untold"))
     if state.parent_id and (owed or spent or (total, lent) != (state.reported_spend, state.reported_loans)):
         charge = total - state.reported_spend
         message = sends.ChildReport(state.id, owed, spent, state.parent_log_id, charge or None, lent or None)
@@ -52,6 +54,7 @@ def _started(change: Change, state: SessionState, data: events.ChildStarted) -> 
         metadata=state.metadata,
         parent_id=state.id,
         parent_log_id=state.log_id,
+        root_log_id=state.tree,
         depth=state.depth + 1,
         share=data.share,
         setup=state.setup,
@@ -71,6 +74,7 @@ def _ended(change: Change, state: SessionState, data: events.ChildEnded) -> None
 
 
 def _spent(change: Change, state: SessionState, data: events.ChildEnded | events.ChildSpent) -> None:
+    state.may_have_offers = True
     if data.spent:
         state.children_usage += data.spent
         if state.parent_log_id:

@@ -14,11 +14,34 @@ AnswersWith: TypeAlias = Literal["arguments", "value"]
 
 
 @frozen
+class CallPlace:
+    """Where a call's events are: in that session's log, after `seq`."""
+
+    session_id: str
+    call_id: str
+    seq: int
+
+
+@frozen
+class Leftover:
+    """What a durable call that was cut short leaves to its repeat.
+
+    `succeeded` names the steps that did. `failed` are those whose errors ended it, each as `occurrence/name`. A call
+    that took a step after it was cut short is `undone`, and its repeat takes over only the steps that are in doubt.
+    """
+
+    succeeded: tuple[str, ...] = ()
+    failed: tuple[str, ...] = ()
+    undone: bool = False
+
+
+@frozen
 class ToolCalled(EventData):
     """`position` is the call's place among its message's parts. The idempotency key is `call_id` unless given.
 
-    `repeats` is the unknown call whose key it has. A `sequential` call overlaps no other of its step. A valid typed
-    answer has `answers_with`: its value is the arguments, or the one named `value`.
+    `repeats` is the call whose key it has, and `continues` the one whose steps it takes over. `fingerprint` is that of
+    its arguments without their defaults, if it spells any out. A `sequential` call overlaps no other of its step. A
+    valid typed answer has `answers_with`: its value is the arguments, or the one named `value`.
     """
 
     tag = "tool.called"
@@ -34,6 +57,10 @@ class ToolCalled(EventData):
     durable: bool = False
     asks_if_unknown: bool = False
     answers_with: AnswersWith | None = None
+    continues: CallPlace | None = None
+    fingerprint: str | None = None
+    uninterruptible: bool = False
+    builtin: bool = False
 
 
 @frozen
@@ -57,7 +84,7 @@ class ToolSucceeded(EventData):
 class ToolFailed(EventData):
     """With `unknown`, the tool had started and its effect may have happened.
 
-    Its key is then on offer to a repeat until `key_offered_until` or, without that, until the next final answer.
+    If it is unknown, or has something `left`, its key is on offer to a repeat until `key_offered_until`.
     `detail` is the text of an exception, where `error` has only its class.
     """
 
@@ -68,6 +95,15 @@ class ToolFailed(EventData):
     unknown: bool = False
     key_offered_until: str | None = None
     detail: str | None = None
+    left: Leftover | None = None
+
+
+@frozen
+class ToolStopping(EventData):
+    """A stop has reached a call that cannot end at once: it may compensate, or its outcome may need a person."""
+
+    tag = "tool.stopping"
+    call_id: str
 
 
 @frozen
@@ -79,13 +115,21 @@ class ToolRetried(EventData):
 
 @frozen
 class ToolStepStarted(EventData):
-    """`index` is its place among the call's steps and waits. A step that runs again starts again under its index."""
+    """`index` is its place among the call's steps and waits. A step that runs again starts again under its index.
+
+    `occurrence` counts the earlier steps of its name. A step that one of the body's tasks took has digests of its
+    `arguments` and of the `code` that asked for it. One that a stopped body's handler took `compensates`.
+    """
 
     tag = "tool.step_started"
     call_id: str
     index: int
     name: str
     idempotent: bool = False
+    occurrence: int | None = None
+    arguments: str | None = None
+    code: str | None = None
+    compensates: bool = False
 
 
 @frozen
@@ -102,35 +146,48 @@ class ToolStepEnded(EventData):
     error: Failure | None = None
     unknown: bool = False
     markers: tuple[str, ...] = ()
+    attributes: JsonObject | None = None
+    """Those of the exception that JSON can carry."""
 
 
 @frozen
 class ToolParked(EventData):
-    """`name` is that of a signal, or of the children's agent. A call that waits for approval has `permission.asked`."""
+    """`name` is that of a signal, or of the children's agent. A call that waits for approval has `permission.asked`.
+
+    A wait that goes on from an earlier attempt's has that one's `occurrence`.
+    """
 
     tag = "tool.parked"
     call_id: str
-    kind: Literal["signal", "time", "child", "unknown"]
+    kind: Literal["signal", "time", "child", "unknown", "code"]
     name: str | None = None
     request: Json = None
     until: str | None = None
     interruptible: bool = False
     from_user: bool = False
     seconds: float | None = None
+    occurrence: int | None = None
+    left: Leftover | None = None
 
 
-WakeReason: TypeAlias = Literal["signal", "time", "prompt", "children", "resolved", "retry", "withdrawn"]
+WakeReason: TypeAlias = Literal[
+    "signal", "time", "prompt", "children", "resolved", "retry", "withdrawn", "accepted", "fits"
+]
 
 
 @frozen
 class ToolWoken(EventData):
-    """`signal_seq` is the `signal.received` that it consumes. `by` is the user who settled an unknown call."""
+    """`signal_seq` is the `signal.received` that it consumes. `by` is the user who settled an unknown call.
+
+    `unanswered` names the signal that it waited for in vain, which may still be on its way.
+    """
 
     tag = "tool.woken"
     call_id: str
     reason: WakeReason
     signal_seq: int = 0
     by: str | None = None
+    unanswered: str | None = None
 
 
 @frozen
@@ -200,7 +257,7 @@ class ChildSpent(EventData):
 
 @frozen
 class PermissionAsked(EventData):
-    """`resources` are what a reply of `always` allows from then on."""
+    """`resources` are what a reply of `always` allows from then on. At `until` it is rejected."""
 
     tag = "permission.asked"
     id: str
@@ -210,11 +267,12 @@ class PermissionAsked(EventData):
     resources: tuple[str, ...] = ()
     repeats: str | None = None
     once_only: bool = False
+    until: str | None = None
 
 
 @frozen
 class PermissionReplied(EventData):
-    """With `arguments`, the call runs with those, and has this `idempotency_key` and `repeats` in place of its own."""
+    """With `arguments`, the call runs with those, and the fields after them take the place of its own."""
 
     tag = "permission.replied"
     id: str
@@ -225,3 +283,5 @@ class PermissionReplied(EventData):
     arguments: JsonObject | None = None
     idempotency_key: str | None = None
     repeats: str | None = None
+    continues: CallPlace | None = None
+    fingerprint: str | None = None

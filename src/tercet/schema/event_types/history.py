@@ -98,7 +98,8 @@ class Reverted(EventData):
     """The messages from `from_seq` on, the first of which is `before`, leave the history. The rest says what is left.
 
     Each other sequence number is that of the latest event of its kind that still counts. With `clears_title`, the title
-    was taken from `before`, and the next prompt gives the new one.
+    was taken from `before`, and the next prompt gives the new one. `notice` tells the model of the calls that have
+    left, and whose effects stand. With `regenerates`, the answer is written again.
     """
 
     tag = "reverted"
@@ -111,6 +112,8 @@ class Reverted(EventData):
     metadata_seq: int = 0
     unanswered: bool = False
     clears_title: bool = False
+    notice: str | None = None
+    regenerates: bool = False
 
 
 @frozen

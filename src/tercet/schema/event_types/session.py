@@ -15,9 +15,9 @@ from tercet.schema.values import Delivery, Status
 class Created(EventData):
     """A pinned model was chosen for this session. Any other follows the agent's.
 
-    `parent_log_id` is the id of the parent's first event, `depth` counts the ancestors, and `share` is what the
-    parent has lent it. With `by_user`, a gateway's user has made it, and not the application. `setup` has
-    the options that it does not go on without.
+    `parent_log_id` and `root_log_id` are the ids of those sessions' first events, `depth` counts the ancestors, and
+    `share` is what the parent has lent it. With `by_user`, a gateway's user has made it, and not the application.
+    `setup` has the options that it does not go on without.
     """
 
     tag = "created"
@@ -36,6 +36,7 @@ class Created(EventData):
     share: Budget | None = None
     forked_from: str | None = None
     forked_before: str | None = None
+    root_log_id: str | None = None
     by_user: bool = False
     setup: dict[str, str] | None = None
 
@@ -66,6 +67,14 @@ class StatusChanged(EventData):
     error: Failure | None = None
     held_through: int = 0
     resumed: bool = False
+
+
+@frozen
+class StopRequested(EventData):
+    """An interrupt that some calls outlast. The work ends with the last of them, and no step starts before."""
+
+    tag = "stop.requested"
+    held_through: int
 
 
 @frozen

@@ -62,8 +62,8 @@ def test_calls_behind_one_that_waits_for_approval_hold_no_claim():
     assert (session.calls, session.state.status) == ({"write": "parked", "read": "ready"}, "waiting")
 
 
-@pytest.mark.parametrize(("now", "key"), [("2027-01-01T23:59:00", "call_pay"), ("2027-01-02T00:01:00", "call_again")])
-def test_an_unknown_calls_key_is_on_offer_for_a_day_across_final_answers(now, key):
+@pytest.mark.parametrize(("now", "key"), [("2027-01-07T23:59:00", "call_pay"), ("2027-01-08T00:01:00", "call_again")])
+def test_an_unknown_calls_key_is_on_offer_for_a_week_across_final_answers(now, key):
     session = Machine().start(judged("pay"))
     session.finish("pay", result=ToolResult("timed out", failed=True, unknown=True))
     session.answer("Try again?")

@@ -63,3 +63,10 @@ CREATE TABLE search (
 CREATE INDEX search_by_words ON search USING GIN (words);
 
 CREATE TABLE unindexed (session_id TEXT COLLATE "C" PRIMARY KEY, after_seq BIGINT NOT NULL);
+CREATE TABLE offer (
+    tree TEXT COLLATE "C" NOT NULL, key TEXT COLLATE "C" NOT NULL, fingerprint TEXT COLLATE "C" NOT NULL, session_id TEXT COLLATE "C" NOT NULL,
+    call_id TEXT NOT NULL, seq BIGINT NOT NULL, cause TEXT NOT NULL, until TEXT NOT NULL,
+    PRIMARY KEY (tree, key, fingerprint)
+);
+CREATE INDEX offer_by_fingerprint ON offer (tree, fingerprint);
+CREATE INDEX offer_by_session ON offer (session_id);

@@ -62,3 +62,10 @@ CREATE TABLE search (
 );
 
 CREATE TABLE unindexed (session_id TEXT PRIMARY KEY, after_seq BIGINT NOT NULL) WITHOUT ROWID;
+CREATE TABLE offer (
+    tree TEXT NOT NULL, key TEXT NOT NULL, fingerprint TEXT NOT NULL, session_id TEXT NOT NULL,
+    call_id TEXT NOT NULL, seq BIGINT NOT NULL, cause TEXT NOT NULL, until TEXT NOT NULL,
+    PRIMARY KEY (tree, key, fingerprint)
+) WITHOUT ROWID;
+CREATE INDEX offer_by_fingerprint ON offer (tree, fingerprint);
+CREATE INDEX offer_by_session ON offer (session_id);

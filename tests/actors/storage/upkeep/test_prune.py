@@ -45,6 +45,7 @@ async def test_a_session_that_is_prompted_meanwhile_is_kept(place, monkeypatch):
 
         async def scan_then_race(*arguments):
             found = await scan(*arguments)
+            monkeypatch.undo()
             await runtime.session("ses_prompted").prompt("keep me", resume=False)
             await runtime.session("ses_deleted").delete()
             return found

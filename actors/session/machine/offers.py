@@ -1,0 +1,91 @@
+"""A repeat meets the record. A call whose effect may stand, while the model has cause to ask again, offers its key.
+
+The first identical call in the session's tree takes the offer: it gets the key and, if it is durable, the steps.
+
+| Cause | The call |
+|---|---|
+| `unknown` | may or may not have had its effect |
+| `unfinished` | is durable, and was cut short |
+| `reverted` | has left the history |
+| `untold` | succeeded in a child that ended with no answer. That child knows of it, and no other session does |
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from attrs import frozen
+
+from tercet.actors.session.machine.state import OpenCall, SessionState
+from tercet.schema import events, times
+from tercet.schema.calls import fingerprint
+from tercet.schema.json import JsonObject
+
+if TYPE_CHECKING:
+    from tercet.actors.session.machine.fold import Change
+
+Cause: TypeAlias = Literal["unknown", "unfinished", "reverted", "untold"]
+
+SECONDS = 7 * 86_400
+REVERTED_SECONDS = 86_400
+"""Shorter, since that call did succeed: the same one on another day is meant to happen again."""
+
+
+@frozen
+class Offer:
+    fingerprint: str
+    key: str
+    place: events.CallPlace
+    cause: Cause
+    until: str
+
+    @property
+    def steps(self) -> events.CallPlace | None:
+        return self.place if self.cause == "unfinished" else None
+
+
+@frozen
+class Spent:
+    key: str
+
+
+@frozen
+class Dropped:
+    """The calls in this stretch of the log, and those of its children, are to be offered if their effects may stand."""
+
+    seqs: range
+    cause: Cause
+
+
+Finder: TypeAlias = Callable[[str, Sequence[str]], Sequence[Offer]]
+"""Gives a tree's offers that have one of some fingerprints, oldest first."""
+
+
+def find_none(tree: str, fingerprints: Sequence[str]) -> Sequence[Offer]:
+    return ()
+
+
+def find(
+    change: Change, name: str, arguments: JsonObject, without_defaults: str | None, instead_of: OpenCall | None = None
+) -> Offer | None:
+    """The offer that such a call would take."""
+    state = change.state
+    if not (state.may_have_offers or state.parent_id):
+        return None
+    wanted = [fingerprint(name, arguments), *filter(None, [without_defaults])]
+    taken = {call.idempotency_key for call in state.calls if call is not instead_of}
+    for offer in change.find_offers(state.tree, wanted):
+        is_known_here = offer.cause == "untold" and offer.place.session_id == state.id
+        if offer.until > change.now and offer.key not in taken and not is_known_here:
+            return offer
+    return None
+
+
+def of_failed(state: SessionState, call: OpenCall, end: events.ToolFailed, now: str) -> list[Offer]:
+    """The model may repeat what it asked for, or what it was told had run."""
+    part, place = state.part(call.id), events.CallPlace(state.id, call.id, state.message_seq)
+    same = {fingerprint(part.name, part.arguments), fingerprint(part.name, state.arguments(call)), *call.fingerprints}
+    cause: Cause = "unfinished" if end.left else "unknown"
+    until = end.key_offered_until or times.after(now, SECONDS)
+    return [Offer(each, call.idempotency_key, place, cause, until) for each in sorted(same)]

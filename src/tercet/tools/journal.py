@@ -1,0 +1,198 @@
+"""A durable call's journal: its steps and waits, as its events tell them. Each has a kind, a name and an occurrence.
+
+A repeat reads the events of the call that it continues first, and then its own.
+"""
+
+from collections import Counter
+from typing import Literal, TypeAlias
+
+from attrs import define, field
+
+from tercet.schema import events
+from tercet.schema.json import Json
+from tercet.schema.values import Outcome
+
+Kind: TypeAlias = Literal["step", "signal", "time", "child"]
+Label: TypeAlias = tuple[Kind, str | None]
+
+
+@define(eq=False)
+class Entry:
+    """A step or a wait. `details` tell those of one name apart: a wait's request, children's tasks, a step's digest."""
+
+    label: Label
+    occurrence: int
+    details: list[Json] | None = None
+    index: int | None = None
+    """Its place in this call's own log. One that was taken over has none."""
+    started: int = 0
+    ended: int = 0
+    """These two count the journal's events."""
+    is_reopened: bool = False
+    """An earlier attempt did not get past it, so it is taken again."""
+    is_optional: bool = False
+    """It is never ahead: a person has accepted code that may leave it out, or what came before it has been undone."""
+    is_stopped: bool = False
+    """It was open when a stop came."""
+
+    # Of a step.
+    start: events.ToolStepStarted | None = None
+    end: events.ToolStepEnded | None = None
+    was_in_doubt: bool = False
+
+    # Of a wait.
+    reason: events.WakeReason | None = None
+    signal: events.SignalReceived | None = None
+    outcomes: list[Outcome | None] = field(factory=list)
+
+    @property
+    def id(self) -> str:
+        return f"{self.occurrence}/{self.label[1]}"
+
+    @property
+    def compensates(self) -> bool:
+        return self.start is not None and self.start.compensates
+
+    @property
+    def has_succeeded(self) -> bool:
+        if self.start:
+            return self.end is not None and self.end.error is None
+        if self.label[0] == "child":
+            return not self.unfinished_children
+        return self.reason == self.label[0]
+
+    @property
+    def is_in_doubt(self) -> bool:
+        if self.start is None or self.has_succeeded:
+            return False
+        return self.was_in_doubt or (self.end.unknown if self.end else not self.is_reopened)
+
+    @property
+    def unfinished_children(self) -> list[int]:
+        return [number for number, each in enumerate(self.outcomes) if each is None or each.status != "completed"]
+
+    def __str__(self) -> str:
+        return describe(self.label)
+
+
+class Journal:
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self.occurrences = Counter[Label]()
+        self.is_stopping = False
+        self.waits_ended = 0
+        self.last_wait: Entry | None = None
+        self._count = 0
+        self._steps: dict[int, Entry] = {}
+        self._by_id: dict[tuple[Label, int], Entry] = {}
+        self._wait: Entry | None = None
+        self._children: dict[str, int] = {}
+        self._children_to_start: list[int] = []
+        self._left: events.Leftover | None = None
+
+    @property
+    def succeeded(self) -> tuple[str, ...]:
+        """The names of the steps that have."""
+        return tuple([entry.start.name for entry in self.entries if entry.start and entry.has_succeeded])
+
+    @property
+    def has_progress(self) -> bool:
+        """Whether it holds anything that a repeat should not do or wait for again."""
+        return any(entry.start or entry.outcomes or entry.reason == "signal" for entry in self.entries)
+
+    def take(self, data: events.EventData, signal: events.SignalReceived | None = None) -> None:
+        """Raises `LookupError` for an event that does not fit."""
+        self._count += 1
+        match data:
+            case events.ToolStepStarted():
+                again = self._steps.get(data.index)
+                entry = self._open(("step", data.name), again.occurrence if again else data.occurrence)
+                entry.start, entry.end, entry.index = data, None, data.index
+                entry.details = None if data.arguments is None else [data.arguments]
+                self._steps[data.index] = entry
+            case events.ToolStepEnded():
+                self._steps[data.index].end, self._steps[data.index].ended = data, self._count
+            case events.ToolParked():
+                self._parked(data)
+            case events.ChildStarted():
+                self._child_started(data)
+            case events.ChildEnded():
+                self._open_wait().outcomes[self._children[data.child_id]] = data.outcome
+            case events.ToolWoken():
+                self._woken(data, signal)
+            case events.ToolStopping():
+                self.is_stopping = True
+                if self._wait:
+                    self._wait.is_stopped = True
+            case events.ToolFailed():
+                self._reopen(data.left or events.Leftover(), only_in_doubt=False)
+                self._steps.clear()
+                for entry in self.entries:
+                    entry.index = None
+
+    def _open(self, label: Label, occurrence: int | None) -> Entry:
+        occurrence = self.occurrences[label] if occurrence is None else occurrence
+        self.occurrences[label] = max(self.occurrences[label], occurrence + 1)
+        if (entry := self._by_id.get((label, occurrence))) is None:
+            entry = self._by_id[label, occurrence] = Entry(label, occurrence)
+            self.entries.append(entry)
+        entry.started, entry.ended, entry.is_reopened = self._count, 0, False
+        return entry
+
+    def _parked(self, data: events.ToolParked) -> None:
+        if data.kind == "unknown" or data.kind == "code":
+            self._left = data.left
+            return
+        entry = self._wait = self._open((data.kind, data.name), data.occurrence)
+        entry.index, self._children_to_start = -1, entry.unfinished_children[::-1]
+        if not entry.outcomes:
+            entry.details = details_of(data)
+
+    def _child_started(self, data: events.ChildStarted) -> None:
+        entry = self._open_wait()
+        if self._children_to_start:
+            self._children[data.child_id] = self._children_to_start.pop()
+        else:
+            self._children[data.child_id] = len(entry.outcomes)
+            entry.outcomes.append(None)
+            assert entry.details is not None
+            entry.details.append(data.text)
+
+    def _woken(self, data: events.ToolWoken, signal: events.SignalReceived | None) -> None:
+        if self._wait:
+            self._wait.reason, self._wait.signal, self._wait.ended = data.reason, signal, self._count
+            self._wait, self.last_wait, self.waits_ended = None, self._wait, self.waits_ended + 1
+        elif data.reason == "retry":
+            self._reopen(self._left or events.Leftover(), only_in_doubt=True)
+        elif data.reason == "accepted":
+            for entry in self.entries:
+                entry.is_optional = True
+
+    def _open_wait(self) -> Entry:
+        if self._wait is None:
+            raise LookupError("no wait is open")
+        return self._wait
+
+    def _reopen(self, left: events.Leftover, *, only_in_doubt: bool) -> None:
+        """Lets the next attempt take again what ended this one. A failure that the body went on from stays."""
+        is_undone = left.undone or any(entry.compensates and entry.has_succeeded for entry in self.entries)
+        entries = [entry for entry in self.entries if not entry.compensates]
+        # What has been undone is done again, as a later occurrence and so under another key.
+        self.entries = [entry for entry in entries if entry.is_in_doubt] if is_undone else entries
+        self.is_stopping, last_start = False, max((entry.started for entry in entries), default=0)
+        for entry in self.entries:
+            has_ended_it = is_undone or not 0 < entry.ended < last_start or entry.id in left.failed
+            is_settled = entry.has_succeeded or (only_in_doubt and entry.start and not entry.is_in_doubt)
+            if has_ended_it and not is_settled:
+                entry.was_in_doubt, entry.end, entry.reason, entry.is_reopened = entry.is_in_doubt, None, None, True
+            entry.is_stopped, entry.is_optional = False, entry.is_optional or is_undone
+
+
+def details_of(data: events.ToolParked) -> list[Json]:
+    return [] if data.kind == "child" else [data.request, data.seconds]
+
+
+def describe(label: Label) -> str:
+    kind, name = label
+    words = {"step": "the step", "signal": "the signal", "child": "the agent"}
+    return f"{words[kind]} {name!r}" if kind in words else "a sleep"

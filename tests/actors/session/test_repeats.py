@@ -1,0 +1,280 @@
+"""A repeat meets the record: after a failed step, a stop or a revert, and across a tree."""
+
+import dataclasses
+import threading
+
+import pytest
+
+import tercet
+from support.agents import Hold, ask, call, tool_parts, transcript, until
+from support.bodies import Bank, gather, on_both_loops
+from support.stores import problems
+from support.waiting import eventually, together
+
+
+@pytest.fixture
+def twice(reopen, patient):
+    """The model makes a call, and makes it again. The body is told which of the two it runs for."""
+
+    async def twice(body, *, stop_at=None):
+        calls = []
+
+        async def counted(context):
+            calls.extend({context.call_id} - set(calls))
+            return await body(context, len(calls) == 1)
+
+        async with reopen() as runtime:
+            session = await patient.start(runtime, counted)
+            if stop_at:
+                await stop_at(session)
+                await session.interrupt()
+            await session.wait()
+            patient.stage.script = [call("work", amount=0)]
+            await ask(session)
+            assert await problems(runtime) == []
+            return [part.output or part.error for part in await tool_parts(session)]
+
+    return twice
+
+
+@on_both_loops
+@pytest.mark.parametrize("error", [ConnectionRefusedError(), TimeoutError()])
+async def test_a_repeat_takes_over_the_steps_that_succeeded_and_the_keys_of_the_others(twice, error):
+    bank = Bank()
+
+    async def body(context, is_first):
+        await bank.take(context, "pay")
+        return await bank.take(context, "mail", error if is_first else None)
+
+    first, second = await twice(body)
+    assert (first.splitlines()[-1], second) == ("These steps had succeeded: 'pay'.", "mail")
+    assert (bank.asked, bank.done) == (["pay", "mail", "mail"], ["pay", "mail"])
+
+
+async def test_each_repeat_of_a_chain_goes_on_from_the_last(reopen, patient):
+    bank = Bank()
+
+    async def body(context):
+        for label in "abc":
+            await bank.take(context, label, None if label in bank.asked else OSError())
+        return "through"
+
+    async with reopen() as runtime:
+        session = await patient.start(runtime, body)
+        patient.stage.script += [call("work")] * 4
+        await session.wait("msg_go")
+        assert [part.status for part in await tool_parts(session)] == ["failed"] * 3 + ["succeeded"] * 2
+    assert "".join(bank.done) == "abcabc" and "".join(bank.asked) == "aabbccabc"
+
+
+async def test_a_failure_that_the_body_went_on_from_stays_and_a_signal_is_not_awaited_again(reopen, patient):
+    bank = Bank()
+
+    async def body(context):
+        try:
+            await bank.take(context, "card", ValueError())
+        except ValueError:
+            await bank.take(context, "voucher")
+        parcel = await context.wait_for("parcel")
+        await bank.take(context, "mail", None if context.repeats else OSError())
+        return parcel
+
+    async with reopen() as runtime:
+        session = await patient.start(runtime, body)
+        patient.stage.script.append(call("work"))
+        await session.signal("parcel", "at the door")
+        assert (await patient.result(session), bank.asked) == ("at the door", ["card", "voucher", "mail", "mail"])
+
+
+@on_both_loops
+async def test_the_step_that_ended_the_call_runs_again_though_another_task_went_on(twice):
+    bank = Bank()
+
+    async def body(context, is_first):
+        async def attempt():
+            try:
+                await bank.take(context, "mail", OSError() if is_first else None)
+            except OSError as error:
+                return error
+
+        [error] = await gather(attempt)
+        await bank.take(context, "note")
+        if error:
+            raise error
+        return "sent"
+
+    assert ((await twice(body))[1], bank.asked) == ("sent", ["mail", "note", "mail"])
+
+
+@pytest.mark.parametrize("ending", ["verdict", "undone"])
+async def test_a_call_that_has_finished_by_itself_is_done_anew(twice, ending):
+    bank = Bank()
+
+    async def body(context, is_first):
+        await bank.take(context, "pay")
+        if is_first and ending == "verdict":
+            raise tercet.ToolError("Out of stock.")
+        try:
+            await bank.take(context, "ship", OSError() if is_first else None)
+        except OSError:
+            await bank.take(context, "pay back")
+            raise
+
+    assert "'pay'" in (await twice(body))[0] and bank.done.count("pay") == 2
+
+
+async def test_after_compensation_only_the_step_in_doubt_keeps_its_key(twice):
+    bank = Bank()
+
+    async def body(context, is_first):
+        await bank.take(context, "hold")
+        try:
+            return await bank.take(context, "pay", "hang" if is_first else None)
+        except tercet.Interrupted:
+            await bank.take(context, "free")
+            raise
+
+    assert (await twice(body, stop_at=lambda _: eventually(lambda: "pay" in bank.asked)))[1] == "pay"
+    assert (bank.asked, bank.done) == (["hold", "pay", "free", "hold", "pay"], ["hold", "pay", "free", "hold"])
+
+
+async def test_a_stopped_calls_repeat_waits_again_and_does_not_pay_again(twice):
+    bank = Bank()
+
+    async def body(context, is_first):
+        await bank.take(context, "pay")
+        await context.sleep(600 * is_first)
+        return await bank.take(context, "record")
+
+    assert (await twice(body, stop_at=lambda session: until(session, "tool.parked")))[1] == "record"
+    assert bank.asked == ["pay", "record"]
+
+
+async def test_a_repeat_starts_only_the_children_that_did_not_answer(twice, patient):
+    hold = Hold()
+    patient.helper.default = lambda request: (
+        hold if (task := request.messages[0].text) == "b" and not hold.reached.is_set() else task.upper()
+    )
+
+    async def body(context, is_first):
+        return "".join(each.text for each in await context.run_agents("helper", ["a", "b", "c"]))
+
+    async def two_have_answered(session):
+        await until(session, "child.ended", after=(await until(session, "child.ended")).seq)
+        await hold.reached.wait()
+
+    assert (await twice(body, stop_at=two_have_answered))[1] == "ABC"
+    assert sorted(prompts[0] for prompts in patient.helper.prompts) == ["a", "b", "b", "c"]
+
+
+async def test_defaults_may_be_spelled_out_at_any_depth(host, stage):
+    @dataclasses.dataclass
+    class Line:
+        price: float
+        count: int = 1
+
+    keys = []
+
+    async def pay(lines: list[Line], context: tercet.ToolContext, currency: str = "EUR", note: str | None = None):
+        keys.append(context.idempotency_key)
+        raise TimeoutError
+
+    stage.script = [
+        call("pay", lines=[{"price": 2.0, "count": 1}], currency="EUR"),
+        call("pay", lines=[{"price": 2}]),
+        call("pay", note=None, lines=[{"price": 2}]),
+        call("pay", lines=[{"price": 2, "count": 2}]),
+    ]
+    async with host.open([stage.agent(tools=[pay], permissions={})]) as session:
+        await ask(session)
+    assert keys[0] == keys[1] == keys[2] != keys[3]
+
+
+@pytest.mark.parametrize("ending", [tercet.ModelError("authentication", "no such key"), "Paid."], ids=str)
+async def test_what_a_child_did_is_on_offer_only_if_it_never_answered(reopen, patient, ending):
+    patient.stage.script = [call("helper", task="Pay."), call("helper", task="Please pay.")]
+    patient.helper.script = [call("effect", label="a"), ending, call("effect", label="a")]
+    async with reopen() as runtime:
+        await ask(runtime.session("ses_1"))
+    assert len({each.idempotency_key for each in patient.helper.contexts}) == (2 if ending == "Paid." else 1)
+
+
+@pytest.mark.parametrize(("tool", "keys"), [("effect", 1), ("repeatable", 2)])
+async def test_an_edit_offers_the_keys_of_what_it_takes_back_and_tells_the_model(host, stage, tool, keys):
+    stage.script = [call(tool, label="a"), "Paid.", call(tool, label="a")]
+    async with host.open() as session:
+        await ask(session, "Pay.", id="msg_1")
+        for is_retry in (False, True):
+            assert (await session.prompt("Pay now.", id="msg_2", replaces="msg_1")).duplicate == is_retry
+        await session.wait("msg_2")
+        assert (stage.prompts[-1], await problems(host.runtime)) == (["Pay now."], [])
+    assert len({each.idempotency_key for each in stage.contexts}) == keys
+    assert ('effect({"label":"a"}), which succeeded' in stage.requests[-1].messages[0].text) == (keys == 1)
+
+
+async def test_a_revert_offers_what_the_children_did(reopen, patient):
+    patient.stage.script = [call("helper", task="Pay."), "Paid.", call("helper", task="Pay it.")]
+    patient.helper.script = [call("effect", label="a"), "Paid."] * 2
+    async with reopen() as runtime:
+        await ask(session := runtime.session("ses_1"), id="msg_1")
+        await session.revert(before="msg_1")
+        await ask(session)
+    first, second = patient.helper.contexts
+    assert (second.idempotency_key, second.repeats) == (first.idempotency_key, first.call_id)
+
+
+async def test_a_refused_edit_changes_nothing(host, stage):
+    async with host.open(max_pending_inputs=1) as session:
+        await ask(session, "Hello", id="msg_1")
+        await session.prompt("later", resume=False)
+        for text, options, error in [
+            (" ", {}, tercet.InvalidParams),
+            ("Hi", {"id": "msg_1"}, tercet.Conflict),
+            ("Hi", {}, tercet.LimitExceeded),
+        ]:
+            with pytest.raises(error):
+                await session.prompt(text, replaces="msg_1", **options)
+        assert await transcript(session) == [("user", "Hello"), ("assistant", "done")]
+
+
+@pytest.mark.parametrize(("tool", "runs"), [("effect", 1), ("repeatable", 2)])
+async def test_regenerate_keeps_the_calls_that_had_effects(host, stage, tool, runs):
+    stage.default = lambda request: call(tool, label="a") if request.messages[-1].role == "user" else "Again."
+    stage.script = [call(tool, label="a"), "Paid."]
+    async with host.open([stage.agent(max_steps=2)]) as session:
+        await ask(session, "Pay.")
+        await session.regenerate()
+        assert ((await session.wait()).text, len(stage.effects)) == ("Again.", runs)
+        assert await transcript(session) == [("user", "Pay."), ("assistant", ""), ("assistant", "Again.")]
+        assert await problems(host.runtime) == []
+
+
+async def test_two_regenerates_at_once_stop_the_work_and_leave_one_answer(host, stage):
+    stage.script = ["One.", hold := Hold()]
+    async with host.open() as session:
+        await ask(session, "First", id="msg_1")
+        await session.prompt("Second")
+        await hold.reached.wait()
+        results = await together(*[lambda: session.regenerate("msg_1")] * 2)
+        await session.wait()
+        assert [type(each) for each in results] == [tercet.Session] * 2
+        assert await transcript(session) == [("user", "First"), ("assistant", "done")]
+
+
+async def test_a_call_waits_for_the_abandoned_thread_of_the_one_before(host, stage):
+    release, prices = threading.Event(), []
+
+    @tercet.tool(timeout=0.1)
+    def set_price(cents: int):
+        release.wait(20 * (cents == 100))
+        prices.append(cents)
+
+    def let_go(request):
+        release.set()
+        return call("set_price", cents=300)
+
+    stage.script = [call("set_price", cents=100), call("set_price", cents=200), let_go]
+    async with host.open([stage.agent(tools=[set_price], permissions={})]) as session:
+        await ask(session)
+        assert (await tool_parts(session))[1].error.startswith("Not run: an earlier call of set_price is still")
+    assert prices == [100, 300]
