@@ -9,6 +9,7 @@
 Only a crash leaves no charge in the log, and the fold then takes the whole reservation.
 """
 
+import math
 from collections.abc import Callable
 from decimal import Decimal
 
@@ -43,15 +44,19 @@ class Charge:
         if not (self._reserved or getattr(self._model, "price", None)):
             return reported, self._cost(reported, NO_USAGE) if reported else None
         known = reported or NO_USAGE
-        rest = Usage(0 if known.input_tokens else self._estimate_input(), self._unreported_output(shown_characters))
+        output = self._unreported_output(known.output_tokens, shown_characters)
+        rest = Usage(0 if known.input_tokens else self._estimate_input(), output)
         usage = known + evolve(rest, estimated_tokens=rest.input_tokens + rest.output_tokens)
         return usage, self._cost(known, rest)
 
-    def _unreported_output(self, shown_characters: int) -> int:
+    def _unreported_output(self, reported_tokens: int, shown_characters: int) -> int:
         meter, parts = self.meter, self._answer.parts if self._answer else ()
         whole = sum(len(f"{part.name}{part.arguments}" if isinstance(part, Call) else part.text) for part in parts)
-        characters = max(whole, shown_characters, meter.characters) - meter.reported_characters
-        tokens = -(-max(characters, 0) // CHARACTERS_PER_TOKEN)
+        if meter.characters:
+            tokens = math.ceil((meter.characters - meter.reported_characters) / CHARACTERS_PER_TOKEN)
+        else:
+            # A user's model does not say how much of its output a report covers.
+            tokens = max(math.ceil(max(whole, shown_characters) / CHARACTERS_PER_TOKEN) - reported_tokens, 0)
         return min(tokens, (self._reserved and self._reserved.max_output_tokens) or tokens)
 
     def _cost(self, reported: Usage, estimated: Usage) -> Decimal | None:

@@ -25,7 +25,7 @@ LONGEST_STEP_SECONDS = 0.5
 LONGEST_TOOL_SECONDS = 2
 TOOL_TIMEOUT_SECONDS = 4
 TROUBLES = ("hang", "swallow", GeneratorExit, KeyboardInterrupt, tercet.EffectUnknown)
-FAILURES = ("rate_limit", "server", "connection", "authentication", "context_overflow")
+FAILURES = ("rate_limit", "server", "connection", "authentication", "context_overflow", "policy")
 
 
 def make_agents(world):

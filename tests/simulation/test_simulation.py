@@ -11,7 +11,7 @@ from simulation.world import FAULTS
 from support.ledger import kind
 from tercet.schema.events import EVENT_TYPES
 
-QUICK_SEEDS = (*range(1, 21), 60, 83, 104, 134, 181)
+QUICK_SEEDS = (*range(1, 21), 60, 83, 104, 116, 134, 154)
 SWEPT_SEED = 17
 
 

@@ -60,4 +60,11 @@ def no_refusal_is_final(log, logs, ledger):
             yield f"it gave up at {event.seq}, after {failures} failures"
 
 
-CHECKS = (messages_follow_reverts, forks_are_whole, no_refusal_is_final)
+def a_safety_stop_ends_the_work(log, logs, ledger):
+    for event, following in zip(log.events, log.events[1:], strict=False):
+        is_stop = kind(event) == "step.failed" and event.data["error"]["type"] == "policy"
+        if is_stop and kind(following) == "retry.scheduled":
+            yield f"the safety stop at {event.seq} is retried"
+
+
+CHECKS = (messages_follow_reverts, forks_are_whole, no_refusal_is_final, a_safety_stop_ends_the_work)

@@ -28,6 +28,7 @@ _CAUSES = {
     "stall": "The model did not answer",
     "context_overflow": "The conversation is too long for the model",
     "invalid_request": "The model refused the request",
+    "policy": "The model's provider stopped the work for safety",
     "invalid_output": "The model gave no valid answer",
     "no_model": "The agent has no model",
     "agent_missing": "The session waits for its agent",

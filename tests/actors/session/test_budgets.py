@@ -68,6 +68,19 @@ async def test_what_may_have_been_billed_is_charged_and_a_refusal_is_not(host, s
         assert (await session.get()).cost == sum(costs[1:])
 
 
+async def test_what_a_user_s_model_reports_before_it_fails_is_charged_once(host, stage):
+    def fail(request):
+        request.live.text("word " * 8)
+        request.report_usage(Usage(100, 10))
+        raise tercet.ModelError("quota", "no more")
+
+    stage.script = [fail]
+    async with host.open() as session:
+        await ask(session)
+        view = await session.get()
+    assert (view.usage, view.cost) == (Usage(100, 10), Decimal("0.11"))
+
+
 async def test_a_summary_is_paid_for_and_made_before_the_step_reserves(host, stage):
     stage.context_window, stage.default = 2000, billed("word " * 500)
     async with host.open([stage.agent(budget=Budget(steps=100, tokens=10**6))]) as session:

@@ -47,6 +47,7 @@ COSTS = [
     ("openrouter/a/b", {}, chat(MILLION | {"cost": 0.95}), "0.95"),
     ("openrouter/a/b", {"price": Price(10, 10)}, chat(MILLION | {"cost": 0.95}), "2"),
     ("openrouter/a/b", {}, chat(MILLION | OWN_KEY), "20"),
+    ("openrouter/a/b", {}, [sse({"error": {"code": 402}, "usage": MILLION | {"cost": 0.5}})], "0.5"),
     ("openai/grok", {}, chat(MILLION | {"cost_in_usd_ticks": 400_000_000}), "0.04"),
     ("openai/x", {"price": Price(0, 1)}, chat(MILLION | {"total_tokens": 1_100_000}), "1"),
     ("anthropic/claude-opus-5-6", {}, claude(input_tokens=1000), "0.024"),

@@ -24,7 +24,7 @@ from tercet.models.providers.history import EncodedHistory, TurnFormat, with_rem
 from tercet.models.providers.pace import Pace
 from tercet.models.providers.responses import Responses
 from tercet.models.providers.sse import EventParser
-from tercet.models.providers.wire import dumps, loads
+from tercet.models.providers.wire import as_object, dumps, loads
 from tercet.models.schemas import Mended
 from tercet.schema.errors import InvalidParams
 from tercet.schema.json import JsonObject
@@ -235,6 +235,8 @@ def _dispatch(events: Iterator[tuple[bytes, bytes]], reader: Reader, draft: Draf
     for name, data in events:
         event = None if data == b"[DONE]" else loads(data)
         if name == b"error" or (isinstance(event, dict) and _is_error(event)):
+            # OpenRouter gives the usage beside the error.
+            reader.read({"usage": as_object(event).get("usage")})
             raise reported(event or data.decode(errors="replace"))
         if isinstance(event, dict):
             if name and "type" not in event:
