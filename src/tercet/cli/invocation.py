@@ -26,7 +26,7 @@ def read_options(shared: dict[str, Any]) -> "Options":
 
     context = click.get_current_context()
     typed, inherited = {}, {}
-    for parameter in context.command.params:
+    for parameter in [each for each in context.command.params if each.name in shared]:
         source = context.get_parameter_source(parameter.name)
         if source is click.ParameterSource.COMMANDLINE:
             typed[parameter.name] = parameter.opts[0]

@@ -10,7 +10,7 @@ from tercet.cli.invocation import read_options, run_on_trio
 
 
 @click.command(short_help="Verify the store, or that new code fits its open calls.")
-@flags.option("--app", "FILE.py:NAME", "List the open calls that this code would park. It runs no step.")
+@flags.option("--app", "FILE.py:NAME", "List the open calls that this code would park. It runs no step.", envvar=None)
 @flags.loop
 @flags.as_json()
 @flags.store_or_server
