@@ -177,8 +177,8 @@ MIGRATIONS: dict[str, tuple[str | Callable[[Sql], None], ...]] = {
         "ALTER TABLE message ADD COLUMN model TEXT",
         "ALTER TABLE message ADD COLUMN cost TEXT",
     ),
-    # No table changes. It keeps out earlier releases, which would run sessions without what those remember.
-    "20270101000000_setups": (),
+    # It also keeps out earlier releases, which would run sessions without what those remember.
+    "20270101000000_setups": ("CREATE INDEX session_failed ON session (created_at, id) WHERE status = 'failed'",),
     "20270101010000_offers": (
         """CREATE TABLE offer (
             tree {key} NOT NULL, key {key} NOT NULL, fingerprint {key} NOT NULL, session_id {key} NOT NULL,

@@ -197,6 +197,9 @@ class FaultyDatabase:
         await self._world.pause(LONGEST_COMMIT_SECONDS)
         return self.read_nowait(work)
 
+    async def scrub(self):
+        pass
+
     async def aclose(self):
         pass
 
