@@ -5,6 +5,7 @@ from collections.abc import Callable
 import trio
 
 from tercet.actors.storage import offers
+from tercet.actors.storage.engines import schemas
 from tercet.actors.storage.engines.database import Database, Dialect, Sql
 from tercet.actors.storage.leases import lease
 from tercet.schema.errors import NotFound, Unavailable
@@ -213,7 +214,8 @@ def missing(sql: Sql, dialect: Dialect, name: str) -> list[str]:
     ours = "migration" in tables and len(tables & TABLES) > _FIRST_TABLES // 2
     applied = {row[0] for row in sql.execute("SELECT * FROM migration", ())} if ours else set()
     if not applied:
-        raise Unavailable(f"{name} holds tables that are not Tercet's, and was left untouched: use an empty database")
+        where = " in Tercet's schema" if dialect == "postgres" else ""
+        raise Unavailable(f"{name} holds tables{where} that are not Tercet's, and was left untouched: use an empty one")
     if unknown := applied - MIGRATIONS.keys():
         raise Unavailable(
             f"{name} was written by a newer Tercet (migration {min(map(str, unknown))!r:.60}), and was left untouched: "
@@ -233,7 +235,8 @@ async def migrate(database: Database, name: str, *, creates: bool = True) -> Non
             sql.execute("SET LOCAL lock_timeout = '60s'", ())
             sql.execute("SET LOCAL statement_timeout = '1h'", ())
             sql.execute("SELECT pg_advisory_xact_lock(?)", (_MIGRATION_LOCK,))
-        due = missing(sql, database.dialect, name)
+        is_there = database.dialect != "postgres" or schemas.ensure(sql, creates=creates)
+        due = missing(sql, database.dialect, name) if is_there else list(MIGRATIONS)
         if not creates and len(due) == len(MIGRATIONS):
             raise NoStore(f"{name} is empty, and was left untouched: choose the one that has your sessions")
         if due and database.dialect == "postgres" and len(due) < len(MIGRATIONS):

@@ -10,7 +10,7 @@ from pathlib import Path
 import trio
 
 from chaos.run import LEASE_SECONDS, run_chaos
-from support.postgres import Postgres, find_binaries
+from support.postgres import find_binaries
 
 
 def main():
@@ -21,8 +21,7 @@ def main():
         return "PostgreSQL is not installed: the chaos test starts a server of its own"
     folder = Path(tempfile.mkdtemp(prefix="tercet-chaos-"))
     print(f"The ledger and the nodes' logs are in {folder}. They are kept if a check fails.", flush=True)
-    with Postgres() as postgres:
-        result = trio.run(run_chaos, postgres, folder, faults)
+    result = trio.run(run_chaos, folder, faults)
     for violation in result.violations:
         print(violation)
     for name, count in [*result.counts.items(), ("violations", len(result.violations))]:

@@ -1,4 +1,4 @@
-"""Three real nodes under load, while they are killed and paused and their PostgreSQL is restarted."""
+"""Three real nodes under load, while they are killed and paused and their PostgreSQL is restarted and fails over."""
 
 import contextlib
 import json
@@ -13,6 +13,7 @@ import tercet
 from chaos.balancer import Balancer
 from crashes.load import SERVER_ENVIRONMENT, SERVER_OPTIONS, Load
 from support.invariants import Violation
+from support.postgres import Postgres, either_of
 from support.process import Server
 
 NODES = 3
@@ -20,7 +21,16 @@ USERS = 12
 LEASE_SECONDS = 2
 TAKEOVER_SECONDS = LEASE_SECONDS + 2
 PATIENCE_SECONDS = 60
-FAULTS = ("SIGKILL", "SIGSTOP", "PostgreSQL crash", "SIGKILL", "SIGSTOP", "PostgreSQL stop")
+FAULTS = (
+    "SIGKILL",
+    "SIGSTOP",
+    "PostgreSQL crash",
+    "failover",
+    "SIGKILL",
+    "SIGSTOP",
+    "PostgreSQL stop",
+    "standby lost, then failover",
+)
 
 
 @define
@@ -33,9 +43,10 @@ class Result:
     """The same for sessions that had just been recovered, which wait a random time on purpose."""
 
 
-async def run_chaos(postgres, folder, faults):
-    chaos = _Chaos(postgres, folder)
+async def run_chaos(folder, faults):
     async with contextlib.AsyncExitStack() as stack:
+        primary = stack.enter_context(Postgres())
+        chaos = _Chaos(primary, stack.enter_context(Postgres(standby_of=primary)), folder)
         for server in chaos.servers:
             stack.callback(server.kill)
         await chaos.start_nodes()
@@ -54,8 +65,9 @@ async def run_chaos(postgres, folder, faults):
 
 
 class _Chaos:
-    def __init__(self, postgres, folder):
-        self._postgres, self._url = postgres, postgres.create_database()
+    def __init__(self, primary, standby, folder):
+        self._postgres, self._standby = primary, standby
+        self._url = either_of(primary.create_database(), primary, standby)
         options = (*SERVER_OPTIONS, "--lease", LEASE_SECONDS)
         self.servers = [
             Server(folder, *options, name=f"node-{index}", environment=SERVER_ENVIRONMENT) for index in range(NODES)
@@ -77,6 +89,9 @@ class _Chaos:
         await self._await_prompts(random.randint(USERS, 3 * USERS))
         self.load.ledger.crashes += 1
         self.result.counts[fault] += 1
+        if fault.endswith("failover"):
+            await self._fail_over(lose_standby=fault != "failover")
+            return
         if fault.startswith("PostgreSQL"):
             await trio.to_thread.run_sync(self._postgres.crash if fault.endswith("crash") else self._postgres.stop)
             # A crash is mended at once, and a stop may outlast every lease.
@@ -92,6 +107,21 @@ class _Chaos:
             self.servers[index].wait()
             await self._start(index)
         balancer.down = None
+
+    async def _fail_over(self, lose_standby):
+        """The primary dies, and its disk with it. A standby that was away has none of the commits made meanwhile."""
+        if lose_standby:
+            await trio.to_thread.run_sync(self._standby.crash)
+            await trio.sleep(random.uniform(1, 3) * LEASE_SECONDS)
+            [(waiting,)] = await self._sql("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
+            self.result.counts["commits that only a lost primary had"] += waiting
+            if waiting > 2 * NODES:
+                self.violated("connections_are_bounded", f"{waiting} connections wait for the standby")
+        await trio.to_thread.run_sync(self._postgres.crash)
+        self._postgres, self._standby = self._standby, self._postgres
+        await trio.to_thread.run_sync(self._postgres.start)
+        await trio.to_thread.run_sync(self._postgres.promote)
+        await trio.to_thread.run_sync(self._standby.follow, self._postgres)
 
     async def judge(self, balancer):
         logs, found = await self.load.judge(balancer, self.servers[0].work)
@@ -171,4 +201,6 @@ class _Chaos:
                 self.result.counts["results checked for a stale writer"] += 1
 
     async def _sql(self, statement):
-        return await trio.to_thread.run_sync(self._postgres.execute, statement, self._url)
+        return await trio.to_thread.run_sync(
+            self._postgres.execute, statement, f"{self._url}?target_session_attrs=primary"
+        )

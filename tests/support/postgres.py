@@ -1,5 +1,6 @@
-"""A real, private PostgreSQL on loopback, run from this machine's binaries."""
+"""A real, private PostgreSQL on loopback, with a standby or a pooler, run from this machine's binaries."""
 
+import contextlib
 import itertools
 import os
 import pwd
@@ -36,7 +37,10 @@ def require_postgres():
     """Skips the test if PostgreSQL cannot run here, or fails it with TERCET_TEST_POSTGRES=required."""
     if find_binaries() and find_spec("psycopg"):
         return
-    reason = "PostgreSQL is not installed" if not find_binaries() else "psycopg is not installed"
+    _lack("PostgreSQL is not installed" if not find_binaries() else "psycopg is not installed")
+
+
+def _lack(reason):
     if os.environ.get("TERCET_TEST_POSTGRES") == "required":
         pytest.fail(f"{reason}, and TERCET_TEST_POSTGRES=required", pytrace=False)
     pytest.skip(reason)
@@ -49,9 +53,9 @@ class Postgres:
     a crash of the server but not of the machine.
     """
 
-    def __init__(self, *, fsync=False):
-        self._binaries, self._fsync = find_binaries(), fsync
-        self._password = secrets.token_hex(12)
+    def __init__(self, *, fsync=False, standby_of=None):
+        self._binaries, self._fsync, self._primary = find_binaries(), fsync, standby_of
+        self._password = standby_of._password if standby_of else secrets.token_hex(12)
         self._numbers = itertools.count(1)
         self._process = None
         self._as_user = {}
@@ -125,6 +129,45 @@ class Postgres:
         self.stop()
         self.start()
 
+    def follow(self, primary):
+        """Starts again from a copy of `primary`, as its standby. From then on, its commits wait for this server."""
+        self.crash()
+        shutil.rmtree(self._folder / "data", ignore_errors=True)
+        options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"]
+        self._run("pg_basebackup", "--dbname", primary.url(), "--pgdata=data", *options)
+        self.start()
+        primary.wait_for_standbys("*")
+        _until(lambda: primary.execute("SELECT 1 FROM pg_stat_replication WHERE sync_state = 'sync'"))
+
+    def wait_for_standbys(self, names):
+        self.execute(f"ALTER SYSTEM SET synchronous_standby_names = '{names}'")
+        self.execute("SELECT pg_reload_conf()")
+
+    def promote(self):
+        self.wait_for_standbys("")
+        assert self.execute("SELECT pg_promote()") == [(True,)]
+
+    @contextlib.contextmanager
+    def pooler(self, mode, size):
+        """Runs PgBouncer in front of this server. Gives a function from a URL of the server to one of the pooler."""
+        if not (program := shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")):
+            _lack("PgBouncer is not installed")
+        port = _free_port()
+        (self._folder / "users.txt").write_text(f'"tercet" "{self._password}"\n')
+        (self._folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = md5\nauth_file = users.txt\npool_mode = {mode}\ndefault_pool_size = {size}\n"
+        )
+        with open(self._folder / "log", "ab") as log:
+            process = subprocess.Popen([program, "pgbouncer.ini"], cwd=self._folder, stderr=log, **self._as_user)
+        try:
+            _until(lambda: _is_listening(port))
+            yield lambda url: url.replace(f":{self.port}/", f":{port}/")
+        finally:
+            process.kill()
+            process.wait()
+
     def _end(self, how):
         if self.running:
             self._process.send_signal(how)
@@ -138,6 +181,10 @@ class Postgres:
             self._as_user = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
             for path in (self._folder, self._folder / "password"):
                 os.chown(path, user.pw_uid, user.pw_gid)
+        self.port = _free_port()
+        if self._primary:
+            self.follow(self._primary)
+            return
         options = [
             "--username=tercet",
             "--pwfile=password",
@@ -146,9 +193,33 @@ class Postgres:
             "--no-locale",
             "--no-sync",
         ]
-        command = [self._binaries / "initdb", *options, "data"]
+        self._run("initdb", *options, "data")
+
+    def _run(self, program, *arguments):
+        command = [self._binaries / program, *arguments]
         done = subprocess.run(command, cwd=self._folder, capture_output=True, text=True, **self._as_user)
         if done.returncode:
-            raise RuntimeError(f"initdb failed:\n{done.stderr}")
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+            raise RuntimeError(f"{program} failed:\n{done.stderr}")
+
+
+def either_of(url, primary, standby):
+    """The URL of a database on `primary`, with both servers as its hosts."""
+    return url.replace(f":{primary.port}/", f":{primary.port},127.0.0.1:{standby.port}/")
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def _is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _until(condition):
+    deadline = time.monotonic() + START_TIMEOUT_SECONDS
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited for {START_TIMEOUT_SECONDS} s")
+        time.sleep(0.02)

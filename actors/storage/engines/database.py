@@ -15,6 +15,8 @@ Row: TypeAlias = Sequence[Any]
 Dialect: TypeAlias = Literal["sqlite", "postgres"]
 
 MAX_ROWS_PER_STATEMENT = 64
+SCANS = 4
+"""How many long reads run at once."""
 
 
 class DatabaseUnavailable(Unavailable):
@@ -66,7 +68,7 @@ class Database(Protocol):
         """Runs a few small indexed reads. It need not be a checkpoint."""
 
     async def scan(self, work: Callable[[Sql], T]) -> T:
-        """Runs long reads on one snapshot, off the event loop."""
+        """Runs long reads on one snapshot, off the event loop. Cancelling it interrupts the query."""
 
     def read_nowait(self, work: Callable[[Sql], T]) -> T:
         """As `read`, blocking the calling thread, whichever that is."""

@@ -5,42 +5,43 @@ lease. It has no timeout for a client that stops in the middle of a statement, s
 """
 
 import contextlib
+import logging
 import math
-import queue
-import re
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import psycopg
 import trio
-from psycopg.conninfo import conninfo_to_dict
 
-from tercet.actors.storage.engines.database import DatabaseUnavailable, Dialect, Sql
-from tercet.actors.storage.engines.pipeline import Pipeline, Silent
+from tercet.actors.storage.engines.database import SCANS, DatabaseUnavailable, Dialect, Sql
+from tercet.actors.storage.engines.links import FAULTS, WRITE, Link, Links
+from tercet.actors.storage.engines.pipeline import Pipeline
+from tercet.actors.storage.engines.postgres_url import milliseconds, parameters
+from tercet.actors.storage.engines.schemas import find_schema, search_path
 from tercet.actors.storage.migrations import SUPERSEDED
 from tercet.schema.errors import InvalidParams
+from tercet.schema.events import timestamp
 
 T = TypeVar("T")
+logger = logging.getLogger("tercet.storage")
 
 READERS = 3
-SCANNERS = 2
-MAX_RACES = 5
 RECONNECT_SECONDS = 0.25
-MAX_TIMEOUT_MS = 2**31 - 1
-_FAULTS = (
-    psycopg.OperationalError,
-    psycopg.InterfaceError,
-    psycopg.InternalError,
-    psycopg.errors.InsufficientPrivilege,
-    psycopg.errors.InvalidSchemaName,
-)
-_RACES = (psycopg.errors.UniqueViolation, psycopg.errors.DeadlockDetected)
-_WRITE = ("BEGIN ISOLATION LEVEL READ COMMITTED",)
+STUCK_COMMIT_SECONDS = 1.5
+CLOCK_SECONDS = 1
 _SCAN = (
     "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
     "SET LOCAL statement_timeout = '10min'",
     "SET LOCAL idle_in_transaction_session_timeout = '10min'",
-    "SET LOCAL enable_seqscan = on",
+)
+# Short statements are written for an index and planned once, and a plan made for a small table would outlive that.
+_INDEXES_ONLY = {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off", "enable_bitmapscan": "off"}
+_STUCK_COMMITS = (
+    "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND application_name LIKE 'tercet%' "
+    "AND wait_event = 'SyncRep' AND query_start < clock_timestamp() - make_interval(secs => ?) LIMIT 1"
 )
 # It fails, with no round trip of its own, if there is a later migration. Its lock keeps one from starting meanwhile.
 _FENCE = "UPDATE migration SET id = NULL WHERE id > ?"
@@ -53,54 +54,39 @@ _EVICT = (
 )
 
 
-class _Link:
-    """A connection that is made when it is needed, and made again after it breaks."""
+class _Clock:
+    """The server's time, kept between readings by a clock that nobody can set."""
 
-    def __init__(self, connect: Callable[[], Pipeline]) -> None:
-        self._connect = connect
-        self._pipeline: Pipeline | None = None
+    def __init__(self) -> None:
+        self._offset = self._read_at = -math.inf
 
-    def run(self, work: Callable[[Sql], T], begin: Sequence[str]) -> T:
-        """Runs `work` again if it lost a race with another node, or lost an old connection before its commit."""
-        races = 0
-        while True:
-            if self._pipeline is not None and not self._pipeline.is_sound:
-                self.close()
-            is_old = self._pipeline is not None
-            try:
-                self._pipeline = self._pipeline or self._connect()
-                return self._pipeline.run(work, begin)
-            except _RACES:
-                if (races := races + 1) == MAX_RACES:
-                    raise
-            except _FAULTS as error:
-                lost = self._pipeline is not None and not self._pipeline.is_sound
-                in_doubt = lost and self._pipeline is not None and self._pipeline.commit_sent and begin is _WRITE
-                self.close()
-                if in_doubt or not (lost and is_old) or isinstance(error, Silent):
-                    doubt = " (the write may have been committed)" if in_doubt else ""
-                    raise DatabaseUnavailable(f"PostgreSQL is unavailable{doubt}: {_one_line(error)}") from error
+    def now(self) -> str:
+        return timestamp(datetime.fromtimestamp(time.monotonic() + self._offset, UTC))
 
-    def close(self) -> None:
-        if self._pipeline is not None:
-            self._pipeline.close()
-        self._pipeline = None
+    def read_if_due(self, sql: Sql) -> None:
+        if (asked_at := time.monotonic()) >= self._read_at + CLOCK_SECONDS:
+            [(seconds,)] = sql.execute("SELECT date_part('epoch', clock_timestamp())", ())
+            self._read_at = time.monotonic()
+            # It moves only as far as this reading proves it wrong, so a slow answer does not turn time back.
+            self._offset = min(max(self._offset, seconds - self._read_at), seconds - asked_at)
 
 
 class PostgresDatabase:
     dialect: Dialect = "postgres"
 
     def __init__(self, url: str, lease_seconds: float) -> None:
-        self._parameters = _parameters(url, lease_seconds)
+        self._parameters = parameters(url, lease_seconds)
         self._lease_seconds = lease_seconds
         self._stall_seconds = lease_seconds / 3
-        self._writer = _Link(self._open_pipeline)
-        self._spare_writer = _Link(self._open_pipeline)
+        self._writer = Link(self._open_pipeline)
+        self._spare_writer = Link(self._open_pipeline)
         self._writing_since = math.inf
-        self._readers: queue.SimpleQueue[_Link] = queue.SimpleQueue()
-        self._writing, self._reading, self._scanning = (trio.CapacityLimiter(n) for n in (1, READERS, SCANNERS))
-        self._listening, self._writing_aside = trio.CapacityLimiter(1), trio.CapacityLimiter(1)
-        self._closed = False
+        self._readers = Links(self._open_pipeline, READERS)
+        self._scanners = Links(partial(self._open_pipeline, for_scans=True), SCANS)
+        self._writing, self._writing_aside, self._listening = (trio.CapacityLimiter(1) for _ in range(3))
+        self._schema: str | None = None
+        self._clock = _Clock()
+        self._may_lack_standby = True
         self._fence: tuple[str, Callable[[], None]] | None = None
 
     def fence(self, migration: str, on_superseded: Callable[[], None]) -> None:
@@ -111,9 +97,7 @@ class PostgresDatabase:
     async def open(cls, url: str, lease_seconds: float) -> Self:
         database = cls(url, lease_seconds)
         try:
-            [(encoding,)] = await database.read(lambda sql: list(sql.execute("SHOW server_encoding", ())))
-            if encoding not in ("UTF8", "SQL_ASCII"):
-                raise InvalidParams(f"the database's encoding is {encoding}: create it with ENCODING 'UTF8'")
+            await trio.to_thread.run_sync(database._survey, limiter=database._writing, abandon_on_cancel=True)
         except BaseException as error:
             await database.aclose()
             if isinstance(error, DatabaseUnavailable):
@@ -121,6 +105,19 @@ class PostgresDatabase:
                 raise DatabaseUnavailable(f"{error} ({remedy})") from None
             raise
         return database
+
+    def _survey(self) -> None:
+        with contextlib.closing(Link(self._open_pipeline)) as link:
+            [(encoding,)] = link.run(lambda sql: list(sql.execute("SHOW server_encoding", ())), ())
+            if encoding not in ("UTF8", "SQL_ASCII"):
+                raise InvalidParams(f"the database's encoding is {encoding}: create it with ENCODING 'UTF8'")
+            # A pooler that allows no transaction refuses this one, before anything has been written.
+            self._schema = link.run(find_schema, ("BEGIN READ ONLY",))
+            link.run(self._clock.read_if_due, ())
+
+    def now(self) -> str:
+        """By the server's clock. Any thread may call this."""
+        return self._clock.now()
 
     async def transaction(self, work: Callable[[Sql], T]) -> T:
         self._writing_since = trio.current_time()
@@ -133,48 +130,59 @@ class PostgresDatabase:
         """As `transaction`, and alongside one."""
         return await self._write(self._spare_writer, work, self._writing_aside)
 
-    async def _write(self, link: _Link, work: Callable[[Sql], T], limiter: trio.CapacityLimiter) -> T:
+    async def _write(self, link: Link, work: Callable[[Sql], T], limiter: trio.CapacityLimiter) -> T:
         def fenced(sql: Sql) -> T:
+            if self._may_lack_standby:
+                self._refuse_without_standby(sql)
+            self._clock.read_if_due(sql)
             if self._fence:
                 sql.execute(_FENCE, self._fence[:1])
             return work(sql)
 
         try:
-            return await trio.to_thread.run_sync(link.run, fenced, _WRITE, limiter=limiter)
+            return await trio.to_thread.run_sync(link.run, fenced, WRITE, limiter=limiter)
+        except DatabaseUnavailable:
+            self._may_lack_standby = True
+            raise
         except psycopg.errors.NotNullViolation as error:
             if not (self._fence and "migration" in str(error)):
                 raise
             self._fence[1]()
             raise DatabaseUnavailable(SUPERSEDED) from None
 
+    def _refuse_without_standby(self, sql: Sql) -> None:
+        """A commit waits for its standby even once its client has gone, so each new try would use up a connection.
+
+        Ending that wait is no remedy: it would show everyone a commit that a failover loses.
+        """
+        if list(sql.execute(_STUCK_COMMITS, (STUCK_COMMIT_SECONDS,))):
+            raise DatabaseUnavailable(
+                "PostgreSQL is waiting for a synchronous standby: bring one back, or change synchronous_standby_names"
+            )
+        self._may_lack_standby = False
+
     async def read(self, work: Callable[[Sql], T]) -> T:
-        return await trio.to_thread.run_sync(self.read_nowait, work, limiter=self._reading, abandon_on_cancel=True)
+        return await trio.to_thread.run_sync(
+            self.read_nowait, work, limiter=self._readers.limiter, abandon_on_cancel=True
+        )
 
     def read_nowait(self, work: Callable[[Sql], T]) -> T:
-        try:
-            link = self._readers.get_nowait()
-        except queue.Empty:
-            link = _Link(self._open_pipeline)
-        try:
-            return link.run(work, ())
-        finally:
-            self._readers.put(link)
-            self._close_readers(keep=0 if self._closed else READERS)
+        return self._readers.run(work, ())
 
     async def scan(self, work: Callable[[Sql], T]) -> T:
-        def run() -> T:
-            with contextlib.closing(_Link(self._open_pipeline)) as link:
-                return link.run(work, _SCAN)
-
-        return await trio.to_thread.run_sync(run, limiter=self._scanning, abandon_on_cancel=True)
+        run = partial(self._scanners.run, work, _SCAN, trio.from_thread.check_cancelled)
+        return await trio.to_thread.run_sync(run, limiter=self._scanners.limiter, abandon_on_cancel=True)
 
     async def listen(self, channel: str, deliver: Callable[[str], None]) -> None:
         """Passes on notifications until it is cancelled. Those sent while the connection is down are lost."""
         while True:
-            with contextlib.suppress(*_FAULTS):
+            with contextlib.suppress(*FAULTS):
                 connection = await trio.to_thread.run_sync(
                     self._open_listener, channel, limiter=self._listening, abandon_on_cancel=True
                 )
+                if connection is None:
+                    logger.info("The pooler shares its sessions, so this node polls for other nodes' changes")
+                    return
                 with contextlib.closing(connection):
                     while True:
                         while notification := connection.pgconn.notifies():
@@ -195,85 +203,49 @@ class PostgresDatabase:
         """The files are the server's."""
 
     async def aclose(self) -> None:
-        self._closed = True
-        self._writer.close()
-        self._spare_writer.close()
-        self._close_readers(keep=0)
+        for links in (self._writer, self._spare_writer, self._readers, self._scanners):
+            links.close()
 
-    def _close_readers(self, keep: int) -> None:
-        with contextlib.suppress(queue.Empty):
-            while self._readers.qsize() > keep:
-                self._readers.get_nowait().close()
+    def _connect(self) -> psycopg.Connection[Any]:
+        return psycopg.connect(**self._parameters, autocommit=True, prepare_threshold=None)
 
-    def _open_pipeline(self) -> Pipeline:
+    def _open_pipeline(self, *, for_scans: bool = False) -> Pipeline:
         lease = self._lease_seconds
         settings = {
-            "idle_in_transaction_session_timeout": _milliseconds(self._stall_seconds),
-            "lock_timeout": _milliseconds(lease * 0.7),
-            "statement_timeout": _milliseconds(lease * 0.75),
-            # Every statement is written for an index, and a plan made while a table was small would outlive that.
-            "plan_cache_mode": "force_generic_plan",
-            "enable_seqscan": "off",
-            "enable_bitmapscan": "off",
+            "idle_in_transaction_session_timeout": str(milliseconds(self._stall_seconds)),
+            "lock_timeout": str(milliseconds(lease * 0.7)),
+            "statement_timeout": str(milliseconds(lease * 0.75)),
+            "client_min_messages": "warning",
             "jit": "off",
+            **({} if for_scans else _INDEXES_ONLY),
+            **({"search_path": search_path(self._schema)} if self._schema else {}),
         }
-
-        def configure(sql: Sql) -> None:
-            for name, value in settings.items():
-                sql.execute(f"SET {name} = {value}", ())
-            sql.execute(
-                "SELECT set_config('synchronous_commit', 'on', false) "
-                "WHERE current_setting('synchronous_commit') = 'off'",
-                (),
-            )
-
-        pipeline = Pipeline(psycopg.connect(**self._parameters, autocommit=True), max(lease, 2))
+        pipeline = Pipeline(self._connect(), max(lease, 2))
         try:
-            pipeline.run(configure, ())
+            pipeline.configure(settings, prepares=not for_scans)
         except BaseException:
             pipeline.close()
             raise
         return pipeline
 
-    def _open_listener(self, channel: str) -> psycopg.Connection[Any]:
-        connection = psycopg.connect(**self._parameters, autocommit=True)
-        try:
+    def _open_listener(self, channel: str) -> psycopg.Connection[Any] | None:
+        """Gives none where the server's session would be lent to other clients."""
+        with contextlib.ExitStack() as stack:
+            connection = stack.enter_context(contextlib.closing(self._connect()))
+            if _process_of(connection) != connection.pgconn.backend_pid and not self._keeps_sessions(connection):
+                return None
             # The server keeps every notification until the slowest listener has it, so it must drop a dead one.
             connection.execute(f"SET tcp_user_timeout = '60s'; LISTEN {channel}".encode())
-        except BaseException:
-            connection.close()
-            raise
-        return connection
+            stack.pop_all()
+            return connection
+
+    def _keeps_sessions(self, pooled: psycopg.Connection[Any]) -> bool:
+        """A pooler does not tell its mode. Only in session mode do two clients each keep a process of their own."""
+        with contextlib.closing(self._connect()) as other:
+            seen = {(each is other, _process_of(each)) for each in (pooled, pooled, other) * 10}
+        return len(seen) == len({process for _, process in seen}) == 2
 
 
-def _parameters(url: str, lease_seconds: float) -> dict[str, Any]:
-    """No error may repeat any of the URL: a mistake can put the password in any part of it."""
-    advice = "database must be a URL such as postgresql://USER:PASSWORD@HOST:5432/NAME"
-    authority, _, path = url.partition("://")[2].partition("/")
-    if authority.count("@") > 1 or "@" in path.partition("?")[0]:
-        raise InvalidParams(f"{advice}, with @ and / in the password written as %40 and %2F")
-    try:
-        given = {} if "\0" in url else conninfo_to_dict(url)
-    except (psycopg.Error, UnicodeError):
-        given = {}
-    if not given or not re.fullmatch(r"[0-9,]*", str(given.get("port", ""))):
-        raise InvalidParams(advice)
-    if not re.fullmatch(r"[0-9]{1,6}", str(given.get("connect_timeout", 5))):
-        raise InvalidParams("connect_timeout in the database URL must be a whole number of seconds")
-    defaults = {
-        "connect_timeout": 5,
-        "keepalives_idle": 5,
-        "keepalives_interval": 2,
-        "tcp_user_timeout": _milliseconds(max(lease_seconds, 2)),
-    }
-    name = f"tercet {given.get('application_name', '')}".strip()
-    return defaults | given | {"client_encoding": "UTF8", "application_name": name}
-
-
-def _milliseconds(seconds: float) -> int:
-    return int(min(seconds * 1000, MAX_TIMEOUT_MS))
-
-
-def _one_line(error: Exception) -> str:
-    """The cause, without libpq's hints and its list of every address that it tried."""
-    return " ".join(str(error).strip().partition("\n")[0].split())
+def _process_of(connection: psycopg.Connection[Any]) -> int:
+    [(process,)] = connection.execute("SELECT pg_backend_pid()")
+    return int(process)

@@ -5,6 +5,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
@@ -13,7 +14,14 @@ import sqlite_anyio
 import trio
 
 from tercet.actors.storage import migrations
-from tercet.actors.storage.engines.database import DatabaseUnavailable, Dialect, Sql, in_thread, in_thread_at_once
+from tercet.actors.storage.engines.database import (
+    SCANS,
+    DatabaseUnavailable,
+    Dialect,
+    Sql,
+    in_thread,
+    in_thread_at_once,
+)
 from tercet.actors.storage.engines.sqlite_files import OpenFiles, sibling
 from tercet.schema.errors import InvalidParams, Unavailable
 from tercet.workspace.syncing import sync, sync_directories_above
@@ -44,7 +52,7 @@ _WRITER_PRAGMAS = (
 
 
 class SqliteDatabase:
-    """sqlite-anyio sets the writer up and closes it. It hops for each statement, so a batch takes one hop itself."""
+    """Long reads go through sqlite-anyio, which interrupts them. A batch must not be, and takes a hop of its own."""
 
     dialect: Dialect = "sqlite"
 
@@ -62,7 +70,7 @@ class SqliteDatabase:
         self._connection = sqlite_anyio.Connection(self._writer)
         self._files = OpenFiles()
         self._reading = threading.Lock()
-        self._scans = trio.CapacityLimiter(4)
+        self._scans = trio.CapacityLimiter(SCANS)
 
     @classmethod
     async def open(cls, directory: Path, *, doubles_locks: bool = True) -> Self:
@@ -114,13 +122,23 @@ class SqliteDatabase:
             raise _fault(self.path, error) from error
 
     async def scan(self, work: Callable[[Sql], T]) -> T:
-        return await in_thread(lambda: self.scan_nowait(work), self._scans)
+        """All of `work` runs inside one statement. So it takes one hop, and an interrupt also stops its next query."""
+        result: Future[T] = Future()
 
-    def scan_nowait(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        def run() -> None:
+            try:
+                result.set_result(work(connection))
+            except BaseException as error:  # SQLite would put an error of its own in its place.
+                result.set_exception(error)
+
         try:
-            with contextlib.closing(self._connect("ro")) as connection:
-                connection.execute("BEGIN")
-                return work(connection)
+            async with self._scans:
+                with contextlib.closing(self._connect("ro")) as connection:
+                    connection.create_function("work", 0, run)
+                    connection.execute("BEGIN")
+                    await sqlite_anyio.Connection(connection).execute("SELECT work()")
+            await trio.lowlevel.checkpoint_if_cancelled()
+            return result.result()
         except sqlite3.DatabaseError as error:
             raise _fault(self.path, error) from error
 

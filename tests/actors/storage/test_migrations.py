@@ -12,8 +12,8 @@ from tercet.actors.storage.engines.sqlite import SqliteDatabase
 SCHEMA = {
     "sqlite": "SELECT sql FROM sqlite_master WHERE sql IS NOT NULL",
     "postgres": "SELECT concat_ws(' ', table_name, ordinal_position, column_name, data_type, is_nullable, "
-    "collation_name) FROM information_schema.columns WHERE table_schema = 'public' "
-    "UNION ALL SELECT indexdef FROM pg_indexes WHERE schemaname = 'public'",
+    "collation_name) FROM information_schema.columns WHERE table_schema = current_schema() "
+    "UNION ALL SELECT replace(indexdef, schemaname || '.', '') FROM pg_indexes WHERE schemaname = current_schema()",
 }
 LATER = "29990101000000_later"
 
@@ -87,6 +87,8 @@ async def test_a_later_migration_is_applied_whole_or_not_at_all_and_once(either,
 
 @pytest.mark.parametrize("tables", [["invoice"], ["migration", "session_input"]])
 async def test_another_programs_database_is_refused_untouched(either, tables):
+    if either.url:
+        either.query("CREATE SCHEMA tercet")
     for table in tables:
         either.query(f"CREATE TABLE {table} (version INTEGER)")
     before = schema(either)

@@ -24,14 +24,6 @@ async def test_nodes_that_start_together_migrate_once(start, postgres, postgres_
     assert postgres.execute("SELECT count(*) FROM migration", postgres_url) == [(len(MIGRATIONS),)]
 
 
-async def test_a_foreign_database_is_refused_untouched(postgres, postgres_url, tmp_path):
-    postgres.execute("CREATE TABLE session (id INTEGER)", postgres_url)
-    assert "not Tercet's" in await refusal(tmp_path, postgres_url)
-    assert postgres.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'", postgres_url) == [
-        ("session",)
-    ]
-
-
 @pytest.mark.parametrize(
     ("url", "cause"),
     [
