@@ -42,7 +42,7 @@ lead = tercet.Agent(name="lead", model=ScriptedModel(lead_the_team), tools=[rese
 async def read_reports(runtime: tercet.Runtime, count: int, verdict: str) -> None:
     waits = sorted(await runtime.waits(kind="signal"), key=lambda wait: TOPICS.index(wait.arguments["topic"]))
     for wait in waits[:count]:
-        await (child := runtime.session(wait.session_id)).signal("read", verdict)
+        await (child := runtime.session(wait.session_id)).signal("read", verdict, call_id=wait.call_id)
         await child.wait()
 
 

@@ -3,39 +3,34 @@
 import base64
 import posixpath
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from contextlib import aclosing, suppress
+from functools import partial
 from typing import Any, TypeAlias
 
 import msgspec
+import trio
 
-from tercet.gateway.front_ends.chats import DENIED, ONLY_ATTACHED, OVERTAKEN, TITLE_CHARACTERS
-from tercet.gateway.front_ends.turns import (
-    Ending,
-    Pause,
-    Teller,
-    Turn,
-    TurnFollower,
-    latest_turn,
-    pause_of,
-    question_of,
-    transcript,
-)
+from tercet.gateway.front_ends.answers import DENIED, TOO_LATE, decline_requests
+from tercet.gateway.front_ends.chats import ONLY_ATTACHED, TITLE_CHARACTERS
+from tercet.gateway.front_ends.following import UNDONE, CallEnd, Renderer, TurnFollower
+from tercet.gateway.front_ends.pauses import Blocked, Pause, all_waits, is_question, question_of, race
+from tercet.gateway.front_ends.turns import Turn, latest_turn, shown_messages
 from tercet.schema import codec
 from tercet.schema.api import Sessions
 from tercet.schema.attachments import attachment
 from tercet.schema.calls import has_failed
-from tercet.schema.errors import Conflict, InvalidParams, Unavailable
+from tercet.schema.errors import Conflict, InvalidParams, NotFound, Unavailable
 from tercet.schema.json import JsonObject
-from tercet.schema.messages import Attachment, FilePart, ImagePart, ToolPart
-from tercet.schema.values import DeltaKind, Event, PermissionRequest
+from tercet.schema.messages import Attachment, FilePart, ImagePart, Part, ToolPart
+from tercet.schema.values import DeltaKind, Event, Outcome, PermissionRequest, Preview, Wait
 
 Call: TypeAlias = Callable[[str, JsonObject], Awaitable[Any]]
 
 LIVE_CHARACTERS = 4000
-UNDONE = "\n\n*(The text above was cut off, and is discarded.)*\n\n"
+SENT_AS_MESSAGE = "That question is no longer open, so this is sent as a new message."
 _KINDS = {"read": "read", "write": "edit", "edit": "edit", "glob": "search", "grep": "search", "shell": "execute"}
 _CHUNKS = {"text": "agent_message_chunk", "reasoning": "agent_thought_chunk"}
-_STOPS = {"length": "max_tokens", "content_filter": "refusal", "step_limit": "max_turn_requests"}
+_STOPS = {"length": "max_tokens", "step_limit": "max_turn_requests"}
 
 
 class Resource(msgspec.Struct, rename="camel"):
@@ -45,7 +40,7 @@ class Resource(msgspec.Struct, rename="camel"):
     mime_type: str | None = None
 
 
-class Block(msgspec.Struct, rename="camel"):
+class Content(msgspec.Struct, rename="camel"):
     type: str
     text: str = ""
     data: str = ""
@@ -54,7 +49,7 @@ class Block(msgspec.Struct, rename="camel"):
     resource: Resource | None = None
 
 
-class Editor(Teller):
+class Editor(Renderer):
     """One session as an editor sees it. `notify` and `ask` send it a notification and a request."""
 
     def __init__(self, sessions: Sessions, session_id: str, directory: str, notify: Call, ask: Call) -> None:
@@ -62,55 +57,110 @@ class Editor(Teller):
         self._notify, self._ask, self._has_written = notify, ask, False
         self._live: dict[str, str] = {}
         self._diffs: dict[str, list[JsonObject]] = {}
+        self._question: Wait | None = None
+        """The one that was put to the user last, and that their next prompt answers."""
+        self._order, self._cancelled = trio.StrictFIFOLock(), trio.Event()
 
     async def replay(self) -> Turn | None:
-        """Tells the history. Returns the turn that is still under way, which is not told yet."""
-        is_at_work = (await self.session.get()).status in ("running", "waiting")
-        turn = await latest_turn(self.session) if is_at_work else None
-        for message in await transcript(self.session):
-            for part in message.parts if turn is None or message.seq <= turn.after else ():
-                if isinstance(part, ToolPart):
-                    await self._update("tool_call", self._describe(part.id, part.name, part.arguments))
-                    await self._end_call(
-                        part.id, part.output or part.error or "", part.status == "succeeded", part.files
-                    )
-                else:
-                    kind = "user_message_chunk" if message.role == "user" else _CHUNKS.get(part.type, _CHUNKS["text"])
-                    await self._update(
-                        kind, {"content": _image(part) if isinstance(part, ImagePart) else _text(part.text)}
-                    )
+        """Sends the history. Returns the turn that is still under way, which is left for `follow`."""
+        status = (await self.session.get()).status
+        turn = await latest_turn(self.session) if status in ("running", "waiting") else None
+        async with aclosing(shown_messages(self.session)) as messages:
+            async for message in messages:
+                for part in message.parts if turn is None or message.seq <= turn.after else ():
+                    await self._replay_part(message.role, part)
+        waits = await all_waits(self._sessions, self.session.id) if status == "waiting" else []
+        if turn and any(map(is_question, waits)) and not any(each.kind == "approval" for each in waits):
+            # The user's next prompt is the answer, however soon it comes.
+            await self.follow(turn)
+            return None
         return turn
 
-    async def prompt(self, blocks: Sequence[Block]) -> str:
-        """Returns why the turn stopped. While a tool waits for an answer, the prompt is that answer."""
+    async def prompt(self, blocks: Sequence[Content]) -> str:
+        """Returns why the turn stopped. This and `cancel` take effect in the order in which they are called."""
         text, attached = _read(blocks)
-        session, now = self.session, await self.session.get()
-        pause = await pause_of(self._sessions, session.id, may_approve=True)
-        if pause and pause.questions and (turn := await latest_turn(session)):
-            await session.signal(pause.questions[0].name or "", text)
-            return await self.tell(Turn(turn.input_id, now.seq, True))
-        images = [each for each in attached if isinstance(each, ImagePart)]
-        receipt = await session.prompt(
-            text, images=images, files=[each for each in attached if isinstance(each, FilePart)]
-        )
-        for request in pause.requests if pause else ():
-            with suppress(Conflict):
-                await self._sessions.reply_permission(request.id, "reject", message=OVERTAKEN)
-        if now.title is None:
-            await session.update(title=text.strip()[:TITLE_CHARACTERS])
-        return await self.tell(Turn(receipt.id, receipt.admitted_seq))
+        async with self._order:
+            self._cancelled = cancelled = trio.Event()
+            turn = await self._answer(text) or await self._send_prompt(text, attached)
+        try:
+            reason = await self.follow(turn)
+        except Unavailable:
+            if not cancelled.is_set():
+                raise
+        return "cancelled" if cancelled.is_set() else reason
 
-    async def tell(self, turn: Turn) -> str:
+    async def cancel(self) -> None:
+        async with self._order:
+            self._question = None
+            self._cancelled.set()
+            await self.session.interrupt()
+
+    async def follow(self, turn: Turn) -> str:
+        cancelled = self._cancelled
         follower = TurnFollower(self._sessions, self.session.id, turn, self, may_approve=True)
         while isinstance(end := await follower.run(), Pause):
-            if not end.requests:
-                await self.wrote("", "text", f"\n\n{question_of(end.questions[0])}")
-                return "end_turn"
-            with suppress(Conflict):  # Someone else has answered.
-                await self._approve(end.requests[0])
-        if end.error is not None:
+            if cancelled.is_set():
+                # Either the stop is still on its way, or this call outlasts it.
+                async with self._order:
+                    waiting = {each.call_id for each in await all_waits(self._sessions, self.session.id)}
+                if not waiting & ({each.call_id for each in end.requests} | {each.call_id for each in end.questions}):
+                    continue
+                if not end.questions:
+                    await self._approve(end.requests[0])
+                    continue
+            elif end.requests:
+                await race(partial(self._approve, end.requests[0]), cancelled.wait)
+                continue
+            self._question = end.questions[0]
+            await self.wrote("", "text", f"\n\n{question_of(self._question)}")
+            return "end_turn"
+        if isinstance(end, Blocked):
+            await self.note("", end.message)
+            return "cancelled" if end.is_stopping else "end_turn"
+        return await self._stop_reason(turn, end)
+
+    async def _answer(self, text: str) -> Turn | None:
+        """Gives the turn that goes on, if the text is an answer that came in time."""
+        question, self._question = self._question, None
+        if question is None:
+            return None
+        seq, turn = (await self.session.get()).seq, await latest_turn(self.session)
+        with suppress(Conflict, NotFound):
+            await self._sessions.session(question.session_id).signal(
+                question.name or "", text, call_id=question.call_id
+            )
+            return Turn(turn.input_id if turn else "", seq, True)
+        await self.note("", SENT_AS_MESSAGE)
+        return None
+
+    async def _send_prompt(self, text: str, attached: Sequence[Attachment]) -> Turn:
+        images = [each for each in attached if isinstance(each, ImagePart)]
+        files = [each for each in attached if isinstance(each, FilePart)]
+        receipt = await self.session.prompt(text, images=images, files=files)
+        await decline_requests(self._sessions, self.session.id)
+        if (await self.session.get()).title is None:
+            await self.session.update(title=text.strip()[:TITLE_CHARACTERS])
+        return Turn(receipt.id, receipt.admitted_seq)
+
+    async def _stop_reason(self, turn: Turn, end: Outcome) -> str:
+        if end.error is not None and end.error.type != "policy":
             raise Unavailable(end.error.message)
-        return _STOPS.get(end.reason or "", "end_turn") if end.status == "completed" else "cancelled"
+        if end.error is None and end.reason != "content_filter":
+            return _STOPS.get(end.reason or "", "end_turn") if end.status == "completed" else "cancelled"
+        if end.error is not None:
+            await self.note("", end.error.message)
+        # The protocol promises that a refused prompt, and all after it, is not sent again.
+        with suppress(Conflict, NotFound):  # Another client has gone on with the session.
+            await self.session.revert(before=turn.input_id)
+        return "refusal"
+
+    async def _replay_part(self, role: str, part: Part) -> None:
+        if isinstance(part, ToolPart):
+            await self._update("tool_call", self._describe(part.id, part.name, part.arguments))
+            await self._end_call(part.id, part.output or part.error or "", part.status == "succeeded", part.files)
+        else:
+            kind = "user_message_chunk" if role == "user" else _CHUNKS.get(part.type, _CHUNKS["text"])
+            await self._update(kind, {"content": _image(part) if isinstance(part, ImagePart) else _text(part.text)})
 
     async def step_began(self, id: str) -> None:
         self._has_written = False
@@ -134,7 +184,7 @@ class Editor(Teller):
         content = [{"type": "content", "content": _text(self._live[call_id])}]
         await self._update("tool_call_update", {"toolCallId": call_id, "status": "in_progress", "content": content})
 
-    async def settled(self, event: Event, ending: Ending) -> None:
+    async def settled(self, event: Event, ending: CallEnd) -> None:
         data = event.data
         images = [codec.load(each, ImagePart) for each in data.get("files", ()) if each["type"] == "image"]
         await self._end_call(
@@ -149,7 +199,10 @@ class Editor(Teller):
         await self._update("tool_call_update", {"toolCallId": id, "status": status, "content": content})
 
     async def _approve(self, request: PermissionRequest) -> None:
-        preview = await self._sessions.preview_permission(request.id)
+        try:
+            preview = await self._sessions.preview_permission(request.id)
+        except Conflict:  # Someone else has answered.
+            return
         call = self._describe(request.call_id, request.tool, request.arguments, preview.old)
         if preview.replaces and preview.old is None:
             call["title"] += " (replaces the whole file)"
@@ -162,17 +215,24 @@ class Editor(Teller):
             )
         offered = [{"optionId": id, "name": name, "kind": kind} for id, name, kind in options]
         asked = {"sessionId": self.session.id, "toolCall": call, "options": offered}
-        match await self._ask("session/request_permission", asked):
+        choice = await self._ask("session/request_permission", asked)
+        try:
+            await self._reply(request.id, choice, preview)
+        except Conflict:
+            await self.note("", TOO_LATE)
+        if request.session_id != self.session.id:
+            await self._update("tool_call_update", {"toolCallId": request.call_id, "status": "completed"})
+
+    async def _reply(self, id: str, choice: object, preview: Preview) -> None:
+        match choice:
             case {"outcome": {"optionId": "once"}}:
-                await self._sessions.reply_permission(request.id, "once")
-            case {"outcome": {"optionId": "always"}} if covers:
-                await self._sessions.reply_permission(request.id, "always", family=bool(preview.family))
+                await self._sessions.reply_permission(id, "once")
+            case {"outcome": {"optionId": "always"}} if preview.family or preview.covers:
+                await self._sessions.reply_permission(id, "always", family=bool(preview.family))
             case {"outcome": {"outcome": "cancelled"}}:
                 await self.session.interrupt()
             case _:
-                await self._sessions.reply_permission(request.id, "reject", message=DENIED)
-        if request.session_id != self.session.id:
-            await self._update("tool_call_update", {"toolCallId": request.call_id, "status": "completed"})
+                await self._sessions.reply_permission(id, "reject", message=DENIED)
 
     def _describe(self, id: str, name: str, arguments: JsonObject, old: str | None = None) -> JsonObject:
         subject = next(
@@ -193,7 +253,7 @@ class Editor(Teller):
         )
 
 
-def _read(blocks: Sequence[Block]) -> tuple[str, list[Attachment]]:
+def _read(blocks: Sequence[Content]) -> tuple[str, list[Attachment]]:
     text, attached = "", list[Attachment]()
     for index, block in enumerate(blocks):
         if block.type in ("text", "resource_link"):

@@ -2,19 +2,26 @@
 
 import base64
 from collections.abc import Sequence
+from contextlib import aclosing
+from functools import partial
 from typing import Any, Literal
 
 import msgspec
 import orjson
+from attrs import evolve
 
-from tercet.gateway.front_ends.chats import DENIED, Chat, Said, Send, from_data_url, parse
-from tercet.gateway.front_ends.turns import Ending, Pause, Teller, Turn, latest_turn, question_of, transcript
+from tercet.gateway.front_ends.answers import DENIED, TOO_LATE
+from tercet.gateway.front_ends.chats import PAGE_CONTEXT, Chat, Send, UserMessage, from_data_url, parse
+from tercet.gateway.front_ends.following import CallEnd, Renderer
+from tercet.gateway.front_ends.pauses import Blocked, Pause, question_of
+from tercet.gateway.front_ends.turns import Turn, latest_turn, shown_messages
 from tercet.schema.attachments import attachment
-from tercet.schema.errors import InvalidParams
-from tercet.schema.json import Json, JsonObject
+from tercet.schema.errors import InvalidParams, LimitExceeded
+from tercet.schema.json import JsonObject
 from tercet.schema.messages import Attachment, FilePart, Message, ToolPart
 from tercet.schema.values import DeltaKind, Event, Outcome
 
+MAX_ANSWERS = 1000
 HEADERS: dict[str, str] = {}
 LAST_LINE = b""
 _APPROVAL = {
@@ -76,33 +83,38 @@ class Body(msgspec.Struct, rename="camel"):
     resume: list[Resume] | None = None
 
 
-class Stream(Teller):
+class Stream(Renderer):
     """`_messages` are those that the client has, since only a snapshot of all of them can take one back."""
 
     def __init__(self, chat: Chat) -> None:
-        self._chat, self._messages, self._is_stale = chat, list[JsonObject](), False
+        self._chat, self._messages, self._is_stale, self._is_late = chat, list[JsonObject](), False, False
         self._turn: Turn | None = None
         self._open: dict[DeltaKind, JsonObject] = {}
         self._step, self._unsettled = "", set[str]()
 
     async def submit(self, body: Body) -> None:
-        """Does what a request asks. Of its messages, only a last one of the user's, and tools' results, count."""
+        """Does what a request asks. Of its messages, only those since the last answer count."""
         self._run, self._messages = {"threadId": body.thread_id, "runId": body.run_id}, body.messages
         given = [parse(each, UiMessage, f"$.messages[{index}]") for index, each in enumerate(body.messages)]
         for index, each in enumerate(body.resume or ()):
             if each.interrupt_id.startswith("per_") and each.status == "resolved":
                 each.payload = parse(each.payload, Decision, f"$.resume[{index}].payload")
-        spoken = [each for each in given if each.role in ("user", "assistant", "tool")]
-        turn = await latest_turn(self._chat.session) if await self._chat.exists() else None
-        if turn is not None:
-            await self._take_answers(body.resume or (), given)
-        if spoken and spoken[-1].role == "user":
-            is_at_work = turn is not None and (await self._chat.session.get()).status in ("running", "waiting")
-            said = _said(spoken[-1], body, f"$.messages[{given.index(spoken[-1])}].content")
-            self._turn = await self._chat.say(
-                said, lambda *found: not (is_at_work or body.resume) and _is_redo(body, *found)
-            )
-        elif turn is not None:
+        start = max((index + 1 for index, each in enumerate(given) if each.role == "assistant"), default=0)
+        results = [each for each in given[start:] if each.role == "tool" and each.id != _result_id(each.tool_call_id)]
+        start = max((index + 1 for index, each in enumerate(given) if each.role in ("assistant", "tool")), default=0)
+        new = [
+            (each.id, partial(_said, each, f"$.messages[{index}].content"))
+            for index, each in enumerate(given[start:], start)
+            if each.role == "user"
+        ]
+        now = await self._chat.session.get() if await self._chat.exists() else None
+        if now is not None:
+            await self._take_answers(body.resume or (), results, is_new_turn=bool(new))
+        if new:
+            may_redo = not (body.resume or (now is not None and now.status in ("running", "waiting")))
+            said = _with_page(new[-1][1](), body)
+            self._turn = await self._chat.say(said, new[:-1], lambda *found: may_redo and _is_redo(body, *found))
+        elif now is not None and (turn := await latest_turn(self._chat.session)):
             await self._go_on(turn, given)
 
     async def run(self, send: Send) -> None:
@@ -110,9 +122,13 @@ class Stream(Teller):
         await send({"type": "RUN_STARTED", **self._run})
         if self._is_stale:
             await send({"type": "MESSAGES_SNAPSHOT", "messages": self._messages})
-        end = await self._chat.tell(self._turn, self) if self._turn else Outcome("completed")
+        if self._is_late:
+            await self.note(f"{self._run['runId']}.late", TOO_LATE)
+        end = await self._chat.follow(self._turn, self) if self._turn else Outcome("completed")
         if isinstance(end, Pause):
             await send({"type": "RUN_FINISHED", **self._run, "outcome": _interrupted_by(end)})
+        elif isinstance(end, Blocked):
+            await send(self.failure("waiting", end.message))
         elif end.error is not None:
             await send(self.failure(end.error.type, end.error.message))
         else:
@@ -146,7 +162,7 @@ class Stream(Teller):
     async def step_undone(self, id: str) -> None:
         if self._open:
             await self.step_ended(id)
-            self._messages = [each for each in self._messages if each["id"] not in (id, f"{id}.reasoning")]
+            self._keep_only([each for each in self._messages if each["id"] not in (id, f"{id}.reasoning")])
             await self._send({"type": "MESSAGES_SNAPSHOT", "messages": self._messages})
 
     async def called(self, event: Event) -> None:
@@ -160,7 +176,7 @@ class Stream(Teller):
         await self._send({"type": "TOOL_CALL_ARGS", **call, "delta": made["function"]["arguments"]})
         await self._send({"type": "TOOL_CALL_END", **call})
 
-    async def settled(self, event: Event, ending: Ending) -> None:
+    async def settled(self, event: Event, ending: CallEnd) -> None:
         if (id := event.data["call_id"]) in self._unsettled:
             self._messages.append(result := _result(id, event.data.get("output"), event.data.get("error")))
             fields = {"messageId": result["id"], "toolCallId": id, "content": result["content"], "role": "tool"}
@@ -171,19 +187,32 @@ class Stream(Teller):
             self._messages += (found := [{"id": id, "role": role, "content": ""}])
         return found[0]
 
-    async def _take_answers(self, resume: Sequence[Resume], given: Sequence[UiMessage]) -> None:
-        values: dict[str, Json] = {}
-        for each in given:
-            if each.role == "tool":
-                values[each.tool_call_id] = each.content if each.error is None else f"Error: {each.error}"
+    def _keep_only(self, kept: list[JsonObject]) -> None:
+        """A client keeps all its reasoning through a snapshot that has none, so then an empty one stays."""
+        thoughts = [each for each in self._messages if each["role"] == "reasoning"]
+        if thoughts and not any(each["role"] == "reasoning" for each in kept):
+            kept = [*kept, thoughts[0] | {"content": ""}]
+        self._messages = kept
+
+    async def _take_answers(self, resume: Sequence[Resume], results: Sequence[UiMessage], *, is_new_turn: bool) -> None:
+        if len(resume) + len(results) > MAX_ANSWERS:
+            raise LimitExceeded(f"a run may bring at most {MAX_ANSWERS:,} answers and results")
+        answers = self._chat.answers
+        for each in results:
+            counts = await answers.give(
+                each.tool_call_id, each.content if each.error is None else f"Error: {each.error}"
+            )
+            # A page sends the results of a turn that failed again, with each new message.
+            self._is_late |= not (counts or is_new_turn)
         for entry in resume:
+            is_resolved = entry.status == "resolved"
             if not entry.interrupt_id.startswith("per_"):
-                values[entry.interrupt_id] = entry.payload if entry.status == "resolved" else DENIED
-            elif entry.status == "resolved":
-                await self._chat.approve(entry.interrupt_id, *msgspec.structs.astuple(entry.payload))
+                counts = await answers.give(entry.interrupt_id, entry.payload if is_resolved else DENIED)
+            elif is_resolved:
+                counts = await answers.approve(entry.interrupt_id, *msgspec.structs.astuple(entry.payload))
             else:
-                await self._chat.approve(entry.interrupt_id, False, None)
-        await self._chat.answer(values)
+                counts = await answers.approve(entry.interrupt_id, False, None)
+            self._is_late |= is_resolved and not counts
 
     async def _go_on(self, turn: Turn, given: Sequence[UiMessage]) -> None:
         """From what the client has: its last call, or else its last prompt. One that has nothing gets the history."""
@@ -195,19 +224,21 @@ class Stream(Teller):
                 for index, each in enumerate(given)
                 if each.role not in ("assistant", "reasoning") or each.tool_calls
             ]
-            self._messages = self._messages[: max(whole, default=-1) + 1]
-        else:
-            history = [each for each in await transcript(self._chat.session) if each.seq <= turn.after]
-            self._messages = [shown for each in history for shown in _shown(each)]
-        self._is_stale = len(self._messages) != len(given)
+            end = max(whole, default=-1) + 1
+            self._is_stale = end < len(given)
+            self._keep_only(self._messages[:end])
+            return
+        async with aclosing(shown_messages(self._chat.session)) as history:
+            self._messages = [shown async for each in history if each.seq <= turn.after for shown in _shown(each)]
+        self._is_stale = bool(self._messages)
 
 
-def _is_redo(body: Body, stored: Message, later: Sequence[Message]) -> bool:
-    """The protocol cannot tell a retry from a wish for a new answer. No call is made again unless the page says so."""
+def _is_redo(body: Body, turn: Turn, stored: Message) -> bool:
+    """The protocol cannot tell a retry from a wish for a new answer. Calls are taken back only if the page says so."""
     if (stored.metadata or {}).get("ag_ui_run") == body.run_id:
         return False
     is_asked_for = isinstance(body.forwarded_props, dict) and body.forwarded_props.get("regenerate") is True
-    return is_asked_for or not any(isinstance(part, ToolPart) for each in later for part in each.parts)
+    return is_asked_for or not turn.calls
 
 
 def _interrupted_by(pause: Pause) -> JsonObject:
@@ -228,7 +259,7 @@ def _interrupted_by(pause: Pause) -> JsonObject:
     return {"type": "success", "pendingToolCallIds": [wait.call_id for wait in pause.questions]}
 
 
-def _said(message: UiMessage, body: Body, place: str) -> Said:
+def _said(message: UiMessage, place: str) -> UserMessage:
     given = [{"type": "text", "text": message.content}] if isinstance(message.content, str) else message.content
     texts, attached = list[str](), list[Attachment]()
     for index, part in enumerate(parse(given, list[Content], place)):
@@ -240,9 +271,14 @@ def _said(message: UiMessage, body: Body, place: str) -> Said:
             attached.append(attachment(part.source.mime_type.lower(), part.source.value, ""))
         else:
             attached.append(from_data_url(part.source.value, "", f"`{place}[{index}].source.value`"))
+    return UserMessage(message.id, texts, attached)
+
+
+def _with_page(said: UserMessage, body: Body) -> UserMessage:
+    attached = list(said.attached)
     if context := "\n\n".join(f"{each.description}:\n{each.value}" for each in body.context or ()):
-        attached.append(FilePart("text/plain", base64.b64encode(context.encode()).decode(), "page-context.txt"))
-    return Said(message.id, texts, attached, body.tools or (), {"ag_ui_run": body.run_id})
+        attached.append(FilePart("text/plain", base64.b64encode(context.encode()).decode(), PAGE_CONTEXT))
+    return evolve(said, attached=attached, tools=body.tools or (), metadata={"ag_ui_run": body.run_id})
 
 
 def _shown(message: Message) -> list[JsonObject]:
@@ -256,5 +292,9 @@ def _call(id: str, name: str, arguments: JsonObject) -> JsonObject:
     return {"id": id, "type": "function", "function": {"name": name, "arguments": orjson.dumps(arguments).decode()}}
 
 
+def _result_id(call_id: str) -> str:
+    return f"{call_id}.result"
+
+
 def _result(call_id: str, output: str | None, error: str | None) -> JsonObject:
-    return {"id": f"{call_id}.result", "role": "tool", "toolCallId": call_id, "content": output or error or ""}
+    return {"id": _result_id(call_id), "role": "tool", "toolCallId": call_id, "content": output or error or ""}

@@ -1,15 +1,24 @@
 """The AI SDK's UI message stream, which `useChat` and assistant-ui read. A turn is one assistant message."""
 
-from collections.abc import Sequence
+import itertools
+import re
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any, Literal
 
 import msgspec
+import orjson
 
-from tercet.gateway.front_ends.chats import Chat, Said, Send, from_data_url, parse
-from tercet.gateway.front_ends.turns import Ending, Pause, Teller, Turn, latest_turn, transcript
+from tercet.gateway.front_ends.answers import TOO_LATE
+from tercet.gateway.front_ends.chats import Chat, Earlier, Send, UserMessage, from_data_url, parse
+from tercet.gateway.front_ends.following import UNDONE, CallEnd, Renderer
+from tercet.gateway.front_ends.pauses import Blocked, Pause
+from tercet.gateway.front_ends.turns import Turn, latest_turn, shown_messages
 from tercet.schema.calls import FINAL_ANSWER
 from tercet.schema.errors import InvalidParams, NotFound
+from tercet.schema.ids import CallId, PermissionId
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import Attachment, FilePart, ImagePart, Message, ToolPart
 from tercet.schema.values import DeltaKind, Event
@@ -18,6 +27,7 @@ HEADERS = {"x-vercel-ai-ui-message-stream": "v1"}
 LAST_LINE = b"data: [DONE]\n\n"
 REPLAY_SECONDS = 600
 """A client whose connection broke may come back after its turn has ended."""
+_REJECTED = "Permission rejected"
 _FINISHES = {"length": "length", "content_filter": "content-filter"}
 
 
@@ -35,6 +45,7 @@ class Part(msgspec.Struct, rename="camel"):
     filename: str | None = None
     tool_call_id: str = ""
     state: str = ""
+    provider_executed: bool | None = None
     approval: Approval | None = None
     output: Any = None
     error_text: str = ""
@@ -55,22 +66,23 @@ class Body(msgspec.Struct, rename="camel"):
     trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
 
 
-class Stream(Teller):
-    def __init__(self, chat: Chat) -> None:
-        self._chat, self._first = chat, list[JsonObject]()
+class Stream(Renderer):
+    def __init__(self, chat: Chat, *, can_reset: bool = True) -> None:
+        self._chat, self._first, self._can_reset = chat, list[JsonObject](), can_reset
         self._turn: Turn | None = None
         self._open: dict[DeltaKind, str] = {}
-        self._calls, self._is_in_step = set[str](), False
+        self._calls, self._is_in_step, self._is_late = set[str](), False, False
 
     async def submit(self, body: Body) -> None:
-        """Does what a request asks. Only its last message is read."""
+        """Does what a request asks. It reads the last message, and the user's others since the last answer."""
         if body.message is None and not body.messages:
             raise InvalidParams("the body is not valid: `$.messages` is missing or empty")
         place = "$.message" if body.message is not None else f"$.messages[{len(body.messages) - 1}]"
         last = parse(body.messages[-1] if body.message is None else body.message, UiMessage, place)
         if last.role == "user":
             is_redo = body.trigger == "regenerate-message"
-            self._turn = await self._chat.say(_said(last, place), lambda stored, later: is_redo)
+            earlier = _unanswered(body.messages[:-1]) if body.message is None else []
+            self._turn = await self._chat.say(_said(last, place), earlier, lambda turn, stored: is_redo)
             self._first = [{"type": "start", "messageId": _answer_id(self._turn.input_id)}]
         else:
             await self._go_on([part for part in last.parts if part.tool_call_id])
@@ -91,13 +103,17 @@ class Stream(Teller):
         self._send = send
         for chunk in self._first:
             await send(chunk)
+        if self._is_late:
+            await self.note("late", TOO_LATE)
         assert self._turn is not None
-        end = await self._chat.tell(self._turn, self)
+        end = await self._chat.follow(self._turn, self)
         if isinstance(end, Pause):
             await self._ask(end)
         await self._leave_step()
         if isinstance(end, Pause):
             await send({"type": "finish", "finishReason": "tool-calls"})
+        elif isinstance(end, Blocked):
+            await send(self.failure("waiting", end.message))
         elif end.error is not None:
             await send(self.failure(end.error.type, end.error.message))
         else:
@@ -127,13 +143,18 @@ class Stream(Teller):
             await self._send({"type": f"{kind}-end", "id": part_id})
 
     async def step_undone(self, id: str) -> None:
-        self._open.clear()
-        await self._send({"type": "reset-step"})
+        if self._can_reset:
+            self._open.clear()
+            await self._send({"type": "reset-step"})
+            return
+        for kind in list(self._open):
+            await self.wrote(id, kind, UNDONE)
+        await self.step_ended(id)
 
     async def called(self, event: Event) -> None:
         await self._show_call(event.data["call_id"], event.data["name"], event.data["arguments"], is_ours=True)
 
-    async def settled(self, event: Event, ending: Ending) -> None:
+    async def settled(self, event: Event, ending: CallEnd) -> None:
         data, call = event.data, {"toolCallId": event.data["call_id"]}
         if data["call_id"] not in self._calls:
             return
@@ -156,17 +177,23 @@ class Stream(Teller):
             raise NotFound("this chat has no turn to go on with: send a user's message")
         self._calls = {part.tool_call_id for part in calls}
         self._turn, self._first = turn.after_calls(self._calls), [{"type": "start"}]
-        own = {event.data.get("call_id") for event in turn.events}
         for part in calls:
-            if part.state == "approval-responded" and part.approval and part.approval.approved is not None:
-                await self._chat.approve(part.approval.id, part.approval.approved, part.approval.reason)
-                if part.tool_call_id not in own:  # A child's, whose result stays with the child.
-                    kind = "tool-output-available" if part.approval.approved else "tool-output-denied"
-                    self._first.append({"type": kind, "toolCallId": part.tool_call_id, "output": "Approved."})
-        given = [part for part in calls if part.state in ("output-available", "output-error")]
-        await self._chat.answer(
-            {each.tool_call_id: f"Error: {each.error_text}" if each.error_text else each.output for each in given}
-        )
+            if (counts := await self._answer(part)) is None:
+                continue
+            self._is_late |= not counts
+            if part.tool_call_id not in turn.calls:
+                self._first.append(_result_of_childs_call(part, counts))
+
+    async def _answer(self, part: Part) -> bool | None:
+        """Returns whether the user's answer counts, or `None` if the part holds none."""
+        answers, approval = self._chat.answers, part.approval
+        if part.state == "approval-responded" and approval and approval.approved is not None:
+            return await answers.approve(approval.id, approval.approved, approval.reason)
+        if part.state in ("output-available", "output-error") and not part.provider_executed:
+            return await answers.give(
+                part.tool_call_id, f"Error: {part.error_text}" if part.error_text else part.output
+            )
+        return None
 
     async def _ask(self, pause: Pause) -> None:
         for request in pause.requests:
@@ -188,65 +215,98 @@ class Stream(Teller):
             await self._send({"type": "finish-step"})
 
 
-async def messages_of(chat: Chat) -> list[JsonObject]:
-    """The chat as `useChat` takes it. The answer under way is left for a resume to bring."""
-    if not await chat.exists():
-        return []
-    is_at_work, found = (await chat.session.get()).status in ("running", "waiting"), list[JsonObject]()
-    for message in await transcript(chat.session):
-        if message.role == "user":
-            found.append({"id": message.id, "role": "user", "parts": _parts(message)})
-        else:
-            if not found or found[-1]["role"] == "user":
-                found.append(
-                    {"id": _answer_id(found[-1]["id"] if found else message.id), "role": "assistant", "parts": []}
-                )
-            found[-1]["parts"] += [{"type": "step-start"}, *_parts(message)]
-    return found[:-1] if is_at_work and found and found[-1]["role"] == "assistant" else found
+def can_reset_steps(headers: Mapping[str, str]) -> bool:
+    """Before version 7, the SDK fails on `reset-step`. Only some of those versions say which they are."""
+    named = re.search(r"\bai-sdk/(\d+)", headers.get("user-agent", ""))
+    return headers.get("x-ai-sdk-version", named[1] if named else "").partition(".")[0] not in ("5", "6")
 
 
-def _parts(message: Message) -> list[JsonObject]:
-    def file(each: Attachment) -> JsonObject:
-        named = {"filename": each.name} if isinstance(each, FilePart) and each.name else {}
-        return {
-            "type": "file",
-            "mediaType": each.media_type,
-            "url": f"data:{each.media_type};base64,{each.data}",
-            **named,
-        }
+async def messages_json(chat: Chat) -> AsyncGenerator[bytes, None]:
+    """The chat as `useChat` takes it, a part at a time. The answer under way is left for a resume to bring."""
+    yield b"["
+    if await chat.exists():
+        is_at_work = (await chat.session.get()).status in ("running", "waiting")
+        turn = await latest_turn(chat.session) if is_at_work else None
+        last_id = last_role = ""
+        async with aclosing(shown_messages(chat.session)) as messages:
+            async for message in messages:
+                if turn is not None and message.seq > turn.after:
+                    break
+                parts = _parts(message)
+                if (last_role, message.role) == ("assistant", "assistant"):
+                    yield b","
+                else:
+                    id = message.id if message.role == "user" else _answer_id(last_id or message.id)
+                    head = orjson.dumps({"id": id, "role": message.role})[:-1]
+                    yield b'%b%b,"parts":[' % (b"]}," * bool(last_role), head)
+                for index, part in enumerate(parts):
+                    yield b"," * bool(index) + orjson.dumps(part)
+                last_id, last_role = message.id, message.role
+        yield b"]}" * bool(last_role)
+    yield b"]"
 
-    parts: list[JsonObject] = []
+
+def _parts(message: Message) -> Iterator[JsonObject]:
+    if message.role == "assistant":
+        yield {"type": "step-start"}
     for part in (*message.parts, *message.files):
         if isinstance(part, ImagePart | FilePart):
-            parts.append(file(part))
+            yield _file_part(part)
         elif not isinstance(part, ToolPart):
-            parts.append({"type": part.type, "text": part.text})
-        elif part.name == FINAL_ANSWER:
-            parts += [{"type": "text", "text": msgspec.json.encode(part.arguments).decode()}] * (
-                part.status == "succeeded"
-            )
-        else:
-            call = {
-                "type": f"tool-{part.name}",
-                "toolCallId": part.id,
-                "input": part.arguments,
-                "providerExecuted": True,
-            }
-            failed = {"state": "output-error", "errorText": part.error or ""}
-            parts.append(
-                call | ({"state": "output-available", "output": part.output} if part.status == "succeeded" else failed)
-            )
-            parts += map(file, part.files)
-    return parts
+            yield {"type": part.type, "text": part.text}
+        elif part.name != FINAL_ANSWER:
+            yield _tool_part(part)
+            yield from map(_file_part, part.files)
+        elif part.status == "succeeded":
+            yield {"type": "text", "text": orjson.dumps(part.arguments).decode()}
 
 
-def _said(message: UiMessage, place: str) -> Said:
+def _file_part(file: Attachment) -> JsonObject:
+    named = {"filename": file.name} if isinstance(file, FilePart) and file.name else {}
+    return {"type": "file", "mediaType": file.media_type, "url": f"data:{file.media_type};base64,{file.data}", **named}
+
+
+def _tool_part(part: ToolPart) -> JsonObject:
+    call = {"type": f"tool-{part.name}", "toolCallId": part.id, "input": part.arguments, "providerExecuted": True}
+    if part.status == "succeeded":
+        return call | {"state": "output-available", "output": part.output}
+    start, _, reason = (part.error or "").partition(": ")
+    if start != _REJECTED:
+        return call | {"state": "output-error", "errorText": part.error or ""}
+    approval = {"id": PermissionId.prefix + part.id.removeprefix(CallId.prefix), "approved": False}
+    return call | {"state": "output-denied", "approval": approval | ({"reason": reason} if reason else {})}
+
+
+def _result_of_childs_call(part: Part, counts: bool) -> JsonObject:
+    """Its real result stays with the subagent."""
+    call = {"toolCallId": part.tool_call_id, "providerExecuted": True}
+    if not counts or part.error_text:
+        return {"type": "tool-output-error", **call, "errorText": part.error_text if counts else TOO_LATE}
+    if part.state != "approval-responded":
+        return {"type": "tool-output-available", **call, "output": part.output}
+    if part.approval and part.approval.approved:
+        return {"type": "tool-output-available", **call, "output": "Approved."}
+    return {"type": "tool-output-denied", "toolCallId": part.tool_call_id}
+
+
+def _unanswered(messages: Sequence[Any]) -> list[Earlier]:
+    """The user's messages at the end, such as one whose request was lost."""
+
+    def is_users(index: int) -> bool:
+        return isinstance(messages[index], dict) and messages[index].get("role") == "user"
+
+    indexes = reversed(list(itertools.takewhile(is_users, reversed(range(len(messages))))))
+    found = [(parse(messages[index], UiMessage, place := f"$.messages[{index}]"), place) for index in indexes]
+    return [(message.id, partial(_said, message, place)) for message, place in found]
+
+
+def _said(message: UiMessage, place: str) -> UserMessage:
     files = [
         from_data_url(part.url, part.filename or "", f"`{place}.parts[{index}].url`", part.media_type)
         for index, part in enumerate(message.parts)
         if part.type == "file"
     ]
-    return Said(message.id, [part.text for part in message.parts if part.type == "text" and part.text], files)
+    return UserMessage(message.id, [part.text for part in message.parts if part.type == "text" and part.text], files)
 
 
 def _answer_id(input_id: str) -> str:

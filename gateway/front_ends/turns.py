@@ -1,209 +1,153 @@
-"""Follows one turn of a session, from its log and its live text, and tells it to a front end."""
+"""Finds a turn in a session's log. It reads backwards from the end, so a long history costs nothing."""
 
-import abc
-from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
 
-import orjson
-import trio
-from attrs import field, frozen
+from attrs import Factory, define, evolve, frozen
 
-from tercet.schema.api import SessionHandle, Sessions
-from tercet.schema.calls import FINAL_ANSWER
+from tercet.schema.api import SessionHandle
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import Message
-from tercet.schema.values import Delta, DeltaKind, Event, Outcome, PermissionRequest, Progress, Wait
 
-LOOK_SECONDS = 0.5
-"""A child's request for approval is not in its parent's log."""
-PAGE_EVENTS = 200
-MAX_TURN_EVENTS = 100_000
-_KINDS: tuple[DeltaKind, ...] = ("reasoning", "text")
-Ending: TypeAlias = Literal["succeeded", "failed", "rejected"]
+FIRST_PAGE_EVENTS = 16
+PAGE_EVENTS = 256
+PAGE_MESSAGES = 100
+_FIELDS = (
+    "id",
+    "stopped",
+    "call_id",
+    "message_id",
+    "name",
+    "from_user",
+    "reply",
+    "resumed",
+    "regenerates",
+    "before",
+    "from_seq",
+)
 
 
 @frozen
-class Pause:
-    """What a turn waits for, that this front end's user can give."""
+class Question:
+    """The signal that a call last asked its user for, and the event at which it did."""
 
-    requests: Sequence[PermissionRequest]
-    questions: Sequence[Wait]
+    name: str
+    seq: int
 
 
-@frozen
+@define
 class Turn:
-    """A prompt and the work on it, read from the events after `after`.
+    """A prompt and the work on it, which is in the events after `after`.
 
-    Unless it `has_begun`, the events before the prompt reached the model are another turn's, and are skipped.
+    Attributes:
+        has_begun: If not, the events before the prompt reaches the model are another turn's.
+        gaps: The events that were taken back, oldest first.
+        restarted_seq: Where it was last regenerated or resumed. No stop before that is its end.
+        calls: The event of each call, by the call's id.
+        questions: By the id of the call that asked.
+        replies: To requests for approval, by their ids.
     """
 
     input_id: str
     after: int
     has_begun: bool = False
-    events: Sequence[Event] = field(default=(), repr=False)
+    gaps: list[range] = Factory(list)
+    restarted_seq: int = 0
+    calls: dict[str, int] = Factory(dict)
+    questions: dict[str, Question] = Factory(dict)
+    replies: dict[str, str] = Factory(dict)
 
     def after_calls(self, known: set[str]) -> "Turn":
         """From the last of the calls that a client has."""
-        seqs = [
-            each.seq for each in self.events if each.type == "session.tool.called" and each.data["call_id"] in known
-        ]
-        return Turn(self.input_id, seqs[-1], True, self.events) if seqs else self
-
-
-class Teller(abc.ABC):
-    """Is told what happens in a turn, and sends it on in one protocol's messages."""
-
-    async def step_began(self, id: str) -> None:
-        return
-
-    @abc.abstractmethod
-    async def wrote(self, id: str, kind: DeltaKind, text: str) -> None: ...
-
-    async def step_ended(self, id: str) -> None:
-        return
-
-    @abc.abstractmethod
-    async def step_undone(self, id: str) -> None:
-        """What the step has written is no part of the answer."""
-
-    @abc.abstractmethod
-    async def called(self, event: Event) -> None: ...
-
-    async def progressed(self, call_id: str, text: str) -> None:
-        return
-
-    @abc.abstractmethod
-    async def settled(self, event: Event, ending: Ending) -> None: ...
+        return evolve(self, after=max((self.calls[id] for id in known if id in self.calls), default=self.after))
 
 
 async def latest_turn(session: SessionHandle) -> Turn | None:
     """The turn of the last prompt that reached the model, unless a revert came after it."""
-    end, later = (await session.get()).seq, list[Event]()
-    while end > 0 and len(later) < MAX_TURN_EVENTS:
-        start = after = max(end - PAGE_EVENTS, 0)
-        page = list[Event]()
-        while after < end:
-            page += await session.events(after=after, limit=end - after)
-            after = page[-1].seq
-        for event in reversed(page):
-            later.append(event)
-            if event.type == "session.reverted":
-                return None
-            if event.type == "session.prompt.promoted" and not event.data["id"].startswith("msg_continue-"):
-                return Turn(event.data["id"], event.seq, True, later[::-1])
-        end = start
+    return await find_turn(session, None)
+
+
+async def find_turn(session: SessionHandle, is_wanted: Callable[[str], bool] | None) -> Turn | None:
+    """The turn of the last user message in the history whose id is wanted. Its `calls` include those of later turns."""
+    turn, first_taken_back = Turn("", 0, True), None
+    async with aclosing(_standing_events(session)) as events:
+        async for seq, kind, data in events:
+            match kind:
+                case "reverted" if is_wanted is None and not data.get("regenerates"):
+                    return None
+                case "reverted":
+                    turn.gaps.insert(0, range(data["from_seq"], seq + 1))
+                    turn.restarted_seq = turn.restarted_seq or (seq if data.get("regenerates") else 0)
+                    first_taken_back = data["before"]
+                case "step.started" if data["message_id"] == first_taken_back:
+                    turn.gaps[0] = range(seq, turn.gaps[0].stop)
+                case "status" if data.get("resumed"):
+                    turn.restarted_seq = turn.restarted_seq or seq
+                case "tool.called":
+                    turn.calls[data["call_id"]] = seq
+                case "tool.parked" if data.get("from_user"):
+                    turn.questions.setdefault(data["call_id"], Question(data["name"], seq))
+                case "permission.replied":
+                    turn.replies[data["id"]] = data["reply"]
+                case "message.copied" if is_wanted is not None and is_wanted(data["id"]):
+                    return evolve(turn, input_id=data["id"], after=seq)
+                case "prompt.promoted" if not await _is_synthetic(session, data["id"], seq):
+                    if is_wanted is None or is_wanted(data["id"]):
+                        return evolve(turn, input_id=data["id"], after=seq)
+                    turn.restarted_seq = 0
     return None
 
 
+async def is_stopping(session: SessionHandle) -> bool:
+    """Whether calls are outlasting a stop. No step starts meanwhile."""
+    async with aclosing(_standing_events(session)) as events:
+        async for _, kind, data in events:
+            if kind in ("stop.requested", "step.started") or "stopped" in data:
+                return kind == "stop.requested"
+    return False
+
+
+async def message_at(session: SessionHandle, seq: int) -> Message | None:
+    return next((each for each in await session.messages(after=seq - 1, limit=1) if each.seq == seq), None)
+
+
+async def shown_messages(session: SessionHandle) -> AsyncGenerator[Message, None]:
+    """What a person has said and been shown, read a page at a time."""
+    after, more = 0, True
+    while more:
+        page = await session.messages(after=after, limit=PAGE_MESSAGES)
+        for each in page:
+            after, has_failed = each.seq, each.error is not None and each.error.type != "interrupted"
+            if not (has_failed or each.role == "system" or each.synthetic or each.scheduled):
+                yield each
+        more = page.more
+
+
 async def transcript(session: SessionHandle) -> list[Message]:
-    """What a person has said and been shown."""
-    page = await session.messages(limit=1000)
-    messages = list(page)
-    while page.more:
-        messages += (page := await session.messages(after=messages[-1].seq, limit=1000))
-    shown = (each for each in messages if each.error is None or each.error.type == "interrupted")
-    return [each for each in shown if each.role != "system" and not (each.synthetic or each.scheduled)]
+    return [each async for each in shown_messages(session)]
 
 
-def question_of(wait: Wait) -> str:
-    return wait.request if isinstance(wait.request, str) else orjson.dumps(wait.request).decode()
+async def _is_synthetic(session: SessionHandle, id: str, seq: int) -> bool:
+    """A caller may choose such an id too."""
+    message = await message_at(session, seq) if id.startswith("msg_continue-") else None
+    return message is not None and message.synthetic
 
 
-async def pause_of(sessions: Sessions, session_id: str, *, may_approve: bool) -> Pause | None:
-    """An approval that this user may not give is waited for, as a slow tool is."""
-    requests = list(await sessions.permission_requests(session_id)) if may_approve else []
-    questions = [each for each in await sessions.waits(session_id, kind="signal") if each.from_user]
-    return Pause(requests, questions) if requests or questions else None
-
-
-class TurnFollower:
-    def __init__(self, sessions: Sessions, session_id: str, turn: Turn, teller: Teller, *, may_approve: bool) -> None:
-        self._sessions, self._session, self._teller = sessions, sessions.session(session_id), teller
-        self._input_id, self._seq, self._has_begun, self._may_approve = (
-            turn.input_id,
-            turn.after,
-            turn.has_begun,
-            may_approve,
-        )
-        self._step: str | None = None
-        self._written: dict[DeltaKind, str] = {}
-        self._hidden, self._rejected = set[str](), set[str]()
-
-    async def run(self) -> Outcome | Pause:
-        """Tells the turn until it ends or pauses. After a pause it can run again."""
-        async with self._session.subscribe(after=self._seq, progress=True) as stream:
-            must_look, is_running = True, False
-            while not (must_look and (found := await self._look())):
-                item = None
-                with trio.move_on_after(LOOK_SECONDS * (20 if is_running else 1)):
-                    item = await anext(stream)
-                if isinstance(item, Event) and await self._take(item):
-                    return await self._session.wait(self._input_id)
-                if isinstance(item, Delta) and item.message_id == self._step:
-                    await self._write(item.kind, item.offset, item.text)
-                elif isinstance(item, Progress) and self._has_begun:
-                    await self._teller.progressed(item.call_id, item.text)
-                status = item.data["status"] if isinstance(item, Event) and item.type == "session.status" else None
-                is_running = status == "running" if status else is_running
-                must_look = item is None or status not in (None, "running")
-            return found
-
-    async def _look(self) -> Outcome | Pause | None:
-        """The log may be older than the session, so only its present state can end the telling."""
-        now = await self._session.get()
-        if now.seq > self._seq or now.status == "running":
-            return None
-        if now.status != "waiting":
-            return await self._session.wait(self._input_id)
-        return await pause_of(self._sessions, now.id, may_approve=self._may_approve)
-
-    async def _take(self, event: Event) -> bool:
-        """Returns whether the turn has ended."""
-        self._seq, teller, data = event.seq, self._teller, event.data
-        match event.type.removeprefix("session."):
-            case "prompt.promoted" if data["id"] == self._input_id:
-                self._has_begun = True
-            case _ if not self._has_begun:
-                pass
-            case "step.started":
-                self._step, self._written = data["message_id"], {}
-                await teller.step_began(data["message_id"])
-            case "step.ended" | "step.failed" | "step.interrupted":
-                await self._end_step(data["message_id"], data)
-                return bool(data.get("final"))
-            case "answer.accepted":
-                await teller.wrote(data["message_id"], "text", orjson.dumps(data.get("value")).decode())
-                await teller.step_ended(data["message_id"])
-                return True
-            case "tool.called" if data["name"] == FINAL_ANSWER:
-                self._hidden.add(data["call_id"])
-            case "tool.called":
-                await teller.called(event)
-            case "permission.replied" if data["reply"] == "reject":
-                self._rejected.add(data["call_id"])
-            case "tool.succeeded" | "tool.failed" if data["call_id"] not in self._hidden:
-                is_rejected = data["call_id"] in self._rejected
-                await teller.settled(event, "rejected" if is_rejected else "failed" if "error" in data else "succeeded")
-            case "status":
-                return "stopped" in data
-        return False
-
-    async def _end_step(self, id: str, data: JsonObject) -> None:
-        is_kept = data.get("error", {}).get("type", "interrupted") == "interrupted"
-        parts = data.get("parts", ()) if is_kept else ()
-        whole = {kind: "".join(part["text"] for part in parts if part["type"] == kind) for kind in _KINDS}
-        # A hook may have changed what was streamed.
-        if not is_kept or not whole["text"].startswith(self._written.get("text", "")):
-            await self._teller.step_undone(id)
-            self._written = {}
-        self._step = id
-        for kind in _KINDS:
-            await self._write(kind, 0, whole[kind])
-        await self._teller.step_ended(id)
-        self._step = None
-
-    async def _write(self, kind: DeltaKind, offset: int, text: str) -> None:
-        written = self._written.get(kind, "")
-        if self._step and offset <= len(written) and (fresh := text[len(written) - offset :]):
-            self._written[kind] = written + fresh
-            await self._teller.wrote(self._step, kind, fresh)
+async def _standing_events(session: SessionHandle) -> AsyncGenerator[tuple[int, str, JsonObject], None]:
+    """Newest first, without those that were reverted, and with only their small fields."""
+    end, size = (await session.get()).seq, FIRST_PAGE_EVENTS
+    while end > 0:
+        start = after = max(end - size, 0)
+        page = list[tuple[int, str, JsonObject]]()
+        while after < end and (found := await session.events(after=after, limit=end - after)).events:
+            for event in found:
+                data = event.data["message"] if event.type == "session.message.copied" else event.data
+                small = {name: data[name] for name in _FIELDS if name in data}
+                page.append((event.seq, event.type.removeprefix("session."), small))
+            after = page[-1][0]
+        for seq, kind, data in reversed(page):
+            yield seq, kind, data
+            if kind == "reverted":
+                start = data["from_seq"] - 1
+                break
+        end, size = start, min(2 * size, PAGE_EVENTS)

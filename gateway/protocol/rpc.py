@@ -64,9 +64,7 @@ class BadRequest(Exception):
 async def read_request(text: str, max_depth: int) -> Request:
     """`max_depth` is the nesting that a parameter may have. Only for a long text does it let other tasks run."""
     try:
-        for _ in _check_shape(text, max_depth):
-            await trio.lowlevel.cancel_shielded_checkpoint()
-        message = _decode(text)
+        message = await read_json(text, max_depth)
     except LimitExceeded as error:
         raise BadRequest(_find_id(text), error) from None
     except (ValueError, RecursionError) as error:
@@ -86,6 +84,14 @@ async def read_request(text: str, max_depth: int) -> Request:
     if not isinstance(params, dict | list):
         _refuse(id, "params must be an object, or be left out")
     return Request(id, method, params)
+
+
+async def read_json(text: str, max_depth: int) -> Json:
+    """Raises `LimitExceeded` before it builds too many or too deep values, and `ValueError` for what is no JSON."""
+    for _ in _check_shape(text, max_depth):
+        await trio.lowlevel.cancel_shielded_checkpoint()
+    value: Json = _decode(text)
+    return value
 
 
 def write_id(id: Json) -> str | None:

@@ -4,6 +4,7 @@ import contextlib
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, MutableMapping, Sequence
 from typing import Any, TypeAlias
+from urllib.parse import quote
 
 import trio
 from wsproto.frame_protocol import CloseReason
@@ -35,6 +36,8 @@ class AsgiExchange(Exchange):
         headers = [(name, value) for name, value in scope["headers"] if name.lower() != b"upgrade"]
         if self._is_socket:
             headers.append((b"upgrade", b"websocket"))
+        # The server has decoded the path, and the routes take it as it was sent.
+        path = quote(path, safe="/:@!$&'()*+,;=", errors="replace")
         return RequestHead.of(scope.get("method", "GET"), path, headers, prefix)
 
     async def read_body(self, head: RequestHead) -> bytes:

@@ -1,5 +1,6 @@
 """The routes of the web front ends: `/ai-sdk/AGENT` and `/ag-ui/AGENT`, which answer with server-sent events."""
 
+from contextlib import aclosing
 from types import ModuleType
 from urllib.parse import unquote
 
@@ -8,14 +9,20 @@ import trio
 
 from tercet.gateway.front_ends import ag_ui, ai_sdk
 from tercet.gateway.front_ends.chats import Chat, parse
+from tercet.gateway.front_ends.pauses import Blocked, all_waits
+from tercet.gateway.front_ends.turns import is_stopping
+from tercet.gateway.protocol import rpc
+from tercet.gateway.protocol.stream import SEND_BYTES
 from tercet.gateway.server.access import Caller
 from tercet.gateway.server.http import Refusal, RequestHead, Response
 from tercet.gateway.server.listener import Accepted
 from tercet.schema.api import Handles
-from tercet.schema.errors import TercetError, sole_error
-from tercet.schema.json import JsonObject
+from tercet.schema.errors import InvalidParams, LimitExceeded, TercetError, sole_error
+from tercet.schema.json import Json, JsonObject, check_json
 
 KEEPALIVE_SECONDS = 15
+ENVELOPE_DEPTH = 8
+"""The levels of a body above a value of a tool's."""
 CUT_OFF = "The stream was cut off, and the work goes on: resume it"
 _STATUSES = {"not_found": 404, "forbidden": 403, "conflict": 409, "limit_exceeded": 413, "unavailable": 503}
 
@@ -36,25 +43,29 @@ async def answer_chat(accepted: Accepted, caller: Caller, head: RequestHead, rou
 
     def chat(id: str) -> Chat:
         sessions = _Sessions(caller)  # type: ignore[abstract]  # `verb` gives its methods their bodies.
-        return Chat(sessions, caller.identity.user, agent, id, locations.redactor.result)
+        return Chat(sessions, caller.identity.user, agent, id, locations.redactor)
 
+    can_reset = ai_sdk.can_reset_steps(head.headers)
+    stream: ai_sdk.Stream | ag_ui.Stream
     try:
+        # The AI SDK puts a chat's id into the path as it is, slashes and all.
         match head.method, rest:
             case "POST", []:
-                data = await accepted.exchange.read_body(head)
-                caller.identity.check_not_ended()
-                body = parse(data, protocol.Body)
-                stream = protocol.Stream(chat(body.id if protocol is ai_sdk else body.thread_id))
-                await stream.submit(body)
-            case "POST", [id, "stop"]:
-                stopped = chat(id)
-                is_stopped = await stopped.exists() and await stopped.session.interrupt()
-                return Response(200, orjson.dumps({"interrupted": is_stopped}), "application/json")
-            case "GET", [id, "stream"] if protocol is ai_sdk:
-                if not await (stream := ai_sdk.Stream(chat(id))).resume():
+                body = await _read_body(accepted, caller, head)
+                if protocol is ai_sdk:
+                    asked = parse(body, ai_sdk.Body)
+                    await (stream := ai_sdk.Stream(chat(asked.id), can_reset=can_reset)).submit(asked)
+                else:
+                    run = parse(body, ag_ui.Body)
+                    await (stream := ag_ui.Stream(chat(run.thread_id))).submit(run)
+            case "POST", [*id, "stop"] if id:
+                return Response(200, orjson.dumps(await _stop(chat("/".join(id)))), "application/json")
+            case "GET", [*id, "stream"] if id and protocol is ai_sdk:
+                if not await (stream := ai_sdk.Stream(chat("/".join(id)), can_reset=can_reset)).resume():
                     return Response(204)
-            case "GET", [id, "messages"] if protocol is ai_sdk:
-                return Response(200, orjson.dumps(await ai_sdk.messages_of(chat(id))), "application/json")
+            case "GET", [*id, "messages"] if id and protocol is ai_sdk:
+                await _send_messages(accepted, chat("/".join(id)))
+                return None
             case _:
                 others = ", GET …/ID/stream, GET …/ID/messages" * (protocol is ai_sdk)
                 raise Refusal(
@@ -64,6 +75,48 @@ async def answer_chat(accepted: Accepted, caller: Caller, head: RequestHead, rou
         raise Refusal(_STATUSES.get(error.type, 400), caller.message_of(error)) from None
     await _send_events(accepted, caller, protocol, stream)
     return None
+
+
+async def _read_body(accepted: Accepted, caller: Caller, head: RequestHead) -> Json:
+    """Under the limits of `/rpc`."""
+    data, max_depth = await accepted.exchange.read_body(head), caller.backend.settings.max_json_depth + ENVELOPE_DEPTH
+    caller.identity.check_not_ended()
+    try:
+        body = await rpc.read_json(data.decode(), max_depth)
+    except LimitExceeded as error:
+        raise LimitExceeded(str(error).replace("params", "the body")) from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidParams(f"the body is not JSON: {error}") from None
+    check_json(body, "the body", max_depth)
+    return body
+
+
+async def _stop(chat: Chat) -> JsonObject:
+    if not (await chat.exists() and await chat.session.interrupt()):
+        return {"interrupted": False}
+    if (await chat.session.get()).status not in ("running", "waiting") or not await is_stopping(chat.session):
+        return {"interrupted": True}
+    return {"interrupted": True, "waiting": Blocked.in_stop(await all_waits(chat.sessions, chat.session.id)).message}
+
+
+async def _send_messages(accepted: Accepted, chat: Chat) -> None:
+    """It holds one page of messages at a time. After an error the body has no end, so no client takes it for whole."""
+    exchange, pending = accepted.exchange, bytearray()
+    await chat.exists()  # While an error can still be the status.
+    await exchange.begin({"Content-Type": "application/json"})
+    with accepted.reading:
+        try:
+            async with aclosing(ai_sdk.messages_json(chat)) as pieces:
+                async for piece in pieces:
+                    pending += piece
+                    if len(pending) >= SEND_BYTES:
+                        await exchange.write(bytes(pending))
+                        pending.clear()
+        except TercetError as error:
+            raise trio.BrokenResourceError from error
+        await exchange.write(bytes(pending), is_last=True)
+        return
+    raise trio.BrokenResourceError
 
 
 async def _send_events(

@@ -46,7 +46,22 @@ def test_a_run_that_waits_for_a_signal_says_how_to_send_it(cli, provider, script
     assert "Delivered" in cli(*['{"a": 1}' if word == "VALUE" else word for word in suggested(first, "signal")]).err
     assert (cli("resume", "ses_a", *app).out, told(provider)) == ("arrived\n", "{'a': 1}")
     assert "Nothing waits" in cli("waits").err
+    assert "is not waiting" in cli(*["1" if word == "VALUE" else word for word in suggested(first, "signal")]).refusal
     assert "no schedules" in cli("schedules", "ses_a").err
+
+
+def test_a_call_that_waits_for_code_says_what_differs_and_how_to_go_on(cli, server, provider, scripted, app):
+    provider.script = [call("order"), say("arrived")]
+    first = cli("run", "go", "--session", "ses_a", *app, *scripted)
+    cli(*["1" if word == "VALUE" else word for word in suggested(first, "signal")])
+    (server.work / "app.py").write_text(
+        APP.replace("    return str(", "    await context.step('new', int)\n    return str(")
+    )
+    second = cli("resume", "ses_a", *app)
+    assert second.status == 3 and "What differs" in second.err
+    assert "--retry" in cli("waits", "--kind", "code").out
+    assert cli(*suggested(second, "resolve")).status == 0
+    assert cli("resume", "ses_a", *app).out == "arrived\n"
 
 
 def test_a_call_is_corrected_and_then_resolved(cli, provider, scripted, app):

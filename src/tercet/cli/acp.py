@@ -18,7 +18,7 @@ from tercet.cli.access import Place, Remote, open_place
 from tercet.cli.conversation import Wanted, open_session, take_up
 from tercet.cli.options import Options
 from tercet.cli.terminal import Writer
-from tercet.gateway.front_ends.acp import Block, Editor
+from tercet.gateway.front_ends.acp import Content, Editor
 from tercet.gateway.front_ends.chats import parse
 from tercet.gateway.server.openrpc import version
 from tercet.schema.errors import InvalidParams, NotFound, TercetError, sole_error
@@ -58,7 +58,7 @@ class _Opening(msgspec.Struct, rename="camel"):
 
 class _Prompt(msgspec.Struct, rename="camel"):
     session_id: str
-    prompt: list[Block] = []
+    prompt: list[Content] = []
 
 
 def acp(options: Options) -> int:
@@ -100,11 +100,13 @@ class _Agent:
                 *lines, pending = pending.split(b"\n")
                 for line in filter(bytearray.strip, lines):
                     await self._room.acquire()
-                    self._nursery.start_soon(self._take, bytes(line))
+                    await self._nursery.start(self._take, bytes(line))
             elif len(pending) > MAX_LINE_BYTES:
                 raise InvalidParams(f"the editor sent a message of more than {MAX_LINE_BYTES:,} bytes")
 
-    async def _take(self, line: bytes) -> None:
+    async def _take(self, line: bytes, task_status: trio.TaskStatus[None]) -> None:
+        """It runs up to its first wait before the next line is taken, so a cancel cannot overtake its prompt."""
+        task_status.started()
         message: Any = None
         with suppress(ValueError):
             message = orjson.loads(line)
@@ -130,7 +132,7 @@ class _Agent:
                     self._unasked.pop(asked.session_id, trio.CancelScope()).cancel()
                     return {"result": {"stopReason": await self._editor(asked.session_id).prompt(asked.prompt)}}
                 case "session/cancel":
-                    await self._editor(parse(params, _Prompt, "params").session_id).session.interrupt()
+                    await self._editor(parse(params, _Prompt, "params").session_id).cancel()
                     return {"result": {}}
             return {"error": {"code": -32601, "message": f"there is no method {method!r:.60}"}}
         except Exception as raised:
@@ -163,7 +165,7 @@ class _Agent:
 
             async def go_on() -> None:
                 with scope, suppress(TercetError):
-                    await editor.tell(turn)
+                    await editor.follow(turn)
 
             self._nursery.start_soon(go_on)
         return {}

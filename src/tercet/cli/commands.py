@@ -223,8 +223,8 @@ def reject(id: str, message: str | None, by: str | None, **shared: Any) -> None:
 @flags.option(
     "--kind",
     "KIND",
-    "Only waits for an approval, signal, time, child or unknown.",
-    type=click.Choice(["approval", "signal", "time", "child", "unknown"]),
+    "Only waits for an approval, signal, time, child, unknown or code.",
+    type=click.Choice(["approval", "signal", "time", "child", "unknown", "code"]),
 )
 @flags.count("--limit", "The most waits to list.", 100)
 @flags.as_json()
@@ -241,26 +241,27 @@ def waits(id: str | None, kind: "WaitKind | None", limit: int, as_json: bool, **
 @click.argument("name")
 @click.argument("value", required=False)
 @click.option("--id", "signal_id", metavar="TEXT", help="With an id, sending the signal again is harmless.")
+@click.option("--call", "call_id", metavar="ID", help="End only this call's wait, and fail if it no longer waits.")
 @flags.store_or_server
-def signal(id: str, name: str, value: str | None, signal_id: str | None, **shared: Any) -> None:
+def signal(id: str, name: str, value: str | None, signal_id: str | None, call_id: str | None, **shared: Any) -> None:
     """End the oldest wait for NAME in the session ID, or keep the signal for the next.
 
     VALUE is JSON, or `-` for standard input.
     """
     from tercet.cli.waiting import signal
 
-    run_on_trio(signal(read_options(shared), id, name, value, signal_id))
+    run_on_trio(signal(read_options(shared), id, name, value, signal_id, call_id))
 
 
-@tercet.command(short_help="Settle a tool call whose outcome is unknown.")
+@tercet.command(short_help="Settle a tool call that is unknown, or waits for code.")
 @click.argument("id")
 @click.argument("call_id")
 @click.option("--output", metavar="TEXT", help="It succeeded, and gave this.")
 @click.option("--error", metavar="TEXT", help="It failed, and had no effect.")
-@click.option("--retry", is_flag=True, help="Run it again, under the same idempotency key.")
+@click.option("--retry", is_flag=True, help="Run it again with this code, under the same idempotency key.")
 @flags.store_or_server
 def resolve(id: str, call_id: str, output: str | None, error: str | None, retry: bool, **shared: Any) -> None:
-    """Say what became of a call that waits as unknown in the session ID. `tercet waits` lists those."""
+    """Say what became of a call that waits as unknown, or for code, in the session ID. `tercet waits` lists those."""
     from tercet.cli.waiting import resolve
 
     run_on_trio(resolve(read_options(shared), id, call_id, output, error, retry))

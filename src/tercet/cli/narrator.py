@@ -98,6 +98,8 @@ class Narrator:
                 self._note("green", "·", self._tool(data.call_id), _REPLIES[data.reply].format(by) + corrected)
             case events.ToolStepStarted():
                 self._note("dim", "·", self._tool(data.call_id), f"step {data.name}")
+            case events.StopRequested():
+                self._note("yellow", "…", "stopping", "once the calls that cannot be cut off have ended")
             case events.ToolParked():
                 self._note("yellow", "…", self._tool(data.call_id), describe_wait(data.kind, data.name, data.until))
             case _ if self._dialogue:
@@ -232,6 +234,7 @@ def describe_wait(kind: WaitKind, name: str | None, until: str | None) -> str:
         "time": "sleeps",
         "child": f"waits for the agent {name}",
         "unknown": "has an unknown outcome, which someone must settle",
+        "code": "does not fit this version of its code",
     }
     return words[kind] + (f" until {until[:19]}Z" if until else "")
 

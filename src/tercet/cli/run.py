@@ -27,10 +27,11 @@ from tercet.cli.narrator import Narrator, data_of, show_request
 from tercet.cli.options import Options
 from tercet.cli.prompts import read_files, read_images, read_prompt
 from tercet.cli.terminal import FRAME_SECONDS, Writer, one_line, spinner
-from tercet.cli.waiting import show_waits, waits_below
+from tercet.cli.waiting import show_waits
+from tercet.gateway.front_ends.pauses import all_waits
 from tercet.schema import codec
 from tercet.schema.api import SessionHandle
-from tercet.schema.errors import InvalidParams, LimitExceeded
+from tercet.schema.errors import Conflict, InvalidParams, LimitExceeded
 from tercet.schema.ids import SessionId
 from tercet.schema.messages import FilePart, ImagePart
 from tercet.schema.times import seconds_until
@@ -184,6 +185,9 @@ class _Run:
             await self._handle.interrupt()
             await self._follower.catch_up()
             self._narrator.end_line()
+            if (await self._handle.get()).status in ("running", "waiting"):
+                self._notes.line(("The stop is complete when the calls that cannot be cut off have ended.", "yellow"))
+                show_waits(self._notes, self._options, await all_waits(self._place.sessions, self._handle.id))
             self._notes.line(("Interrupted.", "yellow"), f" To carry on: {self._resume_command()}")
         elif isinstance(self._place, Embedded):
             self._notes.line(f"Stopping at the next boundary. To carry on: {self._resume_command()}")
@@ -195,24 +199,31 @@ class _Run:
             seen, pause = follower.seq, math.inf
             if follower.status == "waiting" and (session := await self._handle.get()).status == "waiting":
                 await follower.reach(session.seq)
-                seen, waits = follower.seq, await waits_below(sessions, session.id)
-                requests = () if waits is None else await sessions.permission_requests(session.id)
+                seen, waits = follower.seq, await all_waits(sessions, session.id)
+                waits = [] if await self._has_running_child(waits) else waits
+                requests = () if not waits else await sessions.permission_requests(session.id)
                 if "child" in session.waiting_for:
                     pause = CHILDREN_POLL_SECONDS
                 if requests and not await self._ask(requests[0]):
                     self._say_how_to_approve(requests)
                     waiting.cancel()
-                elif not requests and (stuck := [wait for wait in waits or () if self._is_out_of_reach(wait)]):
+                elif not requests and (stuck := [wait for wait in waits if self._is_out_of_reach(wait)]):
                     self._say_how_to_answer(stuck)
                     waiting.cancel()
             with trio.move_on_after(pause):
                 await follower.reach(seen + 1)
 
+    async def _has_running_child(self, waits: Sequence[Wait]) -> bool:
+        for parent in {wait.session_id for wait in waits if wait.kind == "child"}:
+            if await self._place.sessions.list_sessions(parent=parent, status="running", limit=1):
+                return True
+        return False
+
     def _is_out_of_reach(self, wait: Wait) -> bool:
         """While this process owns the store, no other can send a signal."""
         if wait.kind == "signal" and isinstance(self._place, Embedded) and self._options.database is None:
             return wait.until is None or seconds_until(wait.until) > TIMEOUT_PATIENCE_SECONDS
-        return wait.kind == "unknown"
+        return wait.kind in ("unknown", "code")
 
     async def _ask(self, request: PermissionRequest) -> bool:
         """Returns whether there was anyone to ask."""
@@ -235,7 +246,10 @@ class _Run:
         finally:
             os.close(keyboard)
         if typed:
-            await approval.answer(self._place.sessions, typed)
+            try:
+                await approval.answer(self._place.sessions, typed)
+            except Conflict as error:
+                self._notes.line((str(error), "yellow"))
         return typed != ""
 
     async def _read_answer(self, keyboard: int, approval: Approval) -> str:

@@ -11,7 +11,6 @@ from tercet.cli.narrator import describe_wait, exact_arguments
 from tercet.cli.options import Options
 from tercet.cli.terminal import Writer, one_line
 from tercet.schema import codec
-from tercet.schema.api import Sessions
 from tercet.schema.arguments import MAX_PAGE, MAX_VALUE_BYTES
 from tercet.schema.errors import InvalidParams, NotFound
 from tercet.schema.ids import SessionId
@@ -41,11 +40,13 @@ async def list_waits(
         notes.line(f"These are the oldest {len(found):,}: raise --limit for more." if found else "Nothing waits.")
 
 
-async def signal(options: Options, session_id: str, name: str, value: str | None, id: str | None) -> None:
+async def signal(
+    options: Options, session_id: str, name: str, value: str | None, id: str | None, call_id: str | None
+) -> None:
     SessionId.check(session_id, "ID")
     given = None if value is None else read_json(value, "VALUE")
     async with open_place(options) as place:
-        delivered = await place.sessions.session(session_id).signal(name, given, id=id)
+        delivered = await place.sessions.session(session_id).signal(name, given, id=id, call_id=call_id)
         Writer(sys.stderr).line(
             "Delivered." if delivered else "Nothing waits for it yet, so it is kept for the next wait."
         )
@@ -98,32 +99,19 @@ def show_waits(out: Writer, options: Options, waits: Sequence[Wait]) -> None:
         for line in exact_arguments(wait.arguments):
             out.line(f"    {line}")
         if wait.request is not None:
-            label = "It ended with" if wait.kind == "unknown" else "It asks"
+            label = {"unknown": "It ended with", "code": "What differs"}.get(wait.kind, "It asks")
             out.line(f"  {label}: {one_line(orjson.dumps(wait.request).decode(), 2000)}")
         name = wait.name or ""
         words = {
             "approval": ("approve", name),
-            "signal": ("signal", wait.session_id, name, "VALUE"),
+            "signal": ("signal", wait.session_id, name, "VALUE", "--call", wait.call_id),
             "unknown": ("resolve", wait.session_id, wait.call_id, "--output", "TEXT"),
         }
         if wait.kind in words:
             out.line("  Answer it: ", (one_line(options.command(*words[wait.kind]), 5000), "cyan"))
-        elif wait.kind == "child":
-            out.line("  What its children wait for is among: ", (options.command("waits"), "cyan"))
-
-
-async def waits_below(sessions: Sessions, session_id: str) -> list[Wait] | None:
-    """Those of a waiting session and its descendants, or `None` while any of them is running."""
-    found, unvisited = list[Wait](), [session_id]
-    while unvisited:
-        found += (own := await sessions.waits(parent := unvisited.pop()))
-        if any(wait.kind == "child" for wait in own):
-            if await sessions.list_sessions(parent=parent, status="running", limit=1):
-                return None
-            unvisited += [
-                each.id for each in await sessions.list_sessions(parent=parent, status="waiting", limit=MAX_PAGE)
-            ]
-    return found
+        elif wait.kind == "code":
+            accept = options.command("resolve", wait.session_id, wait.call_id, "--retry")
+            out.line("  Run the earlier code again, or accept this one: ", (one_line(accept, 5000), "cyan"))
 
 
 async def say_how_to_go_on(place: Place, options: Options, session_id: str) -> None:

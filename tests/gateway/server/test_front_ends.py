@@ -1,54 +1,14 @@
 """The AI SDK's stream and AG-UI, as their clients send and check them."""
 
-import json
-from contextlib import asynccontextmanager
-
 import httpx2
 import pytest
 
 import tercet
 from support.agents import Hold, call, transcript
 from support.files import GIF
+from support.web import CutOff, Web, by_name, first, kinds, says, text_of
 
 pytestmark = pytest.mark.parametrize("way", ["port", "uvicorn"])
-
-
-async def by_name(headers):
-    name = headers.get("authorization", "").partition("user-")[2]
-    return tercet.User(name, may_approve=name != "plain") if name else None
-
-
-class Web:
-    def __init__(self, site, http):
-        self.site, self.http = site, http
-
-    async def events(self, method, path, body=None, user="one"):
-        response = await self.http.request(method, path, json=body, headers={"Authorization": f"Bearer user-{user}"})
-        assert response.status_code == 200, response.text
-        return [json.loads(line[6:]) for line in response.text.splitlines() if line.startswith("data: {")]
-
-    async def chat(self, *messages, user="one", **more):
-        return await self.events("POST", "ai-sdk/default", {"id": "x7", "messages": messages, **more}, user)
-
-    async def run(self, *messages, run="r1", **more):
-        return await self.events(
-            "POST", "ag-ui/default", {"threadId": "x7", "runId": run, "messages": messages, **more}
-        )
-
-    @asynccontextmanager
-    async def started(self, until, user="one"):
-        """A stream that is read up to some text."""
-        body, headers = {"id": "x7", "messages": [says("go")]}, {"Authorization": f"Bearer user-{user}"}
-        async with self.http.stream("POST", "ai-sdk/default", json=body, headers=headers) as response:
-            lines = response.aiter_lines()
-            while until not in await anext(lines):
-                pass
-            yield lines
-            await lines.aclose()
-
-    async def session(self):
-        [only] = await self.site.runtime.list_sessions()
-        return self.site.runtime.session(only.id)
 
 
 @pytest.fixture
@@ -62,30 +22,16 @@ async def web(open_site, stage, patient, monkeypatch):
         yield Web(site, http)
 
 
-def says(text, id="m1", *parts):
-    return {"id": id, "role": "user", "parts": [{"type": "text", "text": text}, *parts], "content": text}
-
-
-def kinds(events):
-    return " ".join(each["type"] for each in events)
-
-
-def text_of(events):
-    return "".join(each["delta"] for each in events if each["type"] in ("text-delta", "TEXT_MESSAGE_CONTENT"))
-
-
-def first(events, kind):
-    return next(each for each in events if each["type"] == kind)
-
-
 async def test_a_turn_is_one_message_and_a_failed_step_is_taken_back(web, stage):
-    def fail(request):
-        request.live.text("half")
-        return tercet.ModelError("server", "lost")
-
-    stage.script = [call("effect", label="a"), fail, tercet.Answer((tercet.ReasoningPart("hm"), tercet.TextPart("ok")))]
+    stage.script = [
+        call("effect", label="a"),
+        CutOff("half"),
+        tercet.Answer((tercet.ReasoningPart("hm"), tercet.TextPart("ok"))),
+    ]
     image = {"type": "file", "mediaType": "image/gif", "url": f"data:image/gif;base64,{GIF.data}"}
-    events = await web.chat(says("forged", "m0"), says("go", "m1", image))
+    events = await web.chat(
+        says("forged", "m0"), {"id": "a0", "role": "assistant", "parts": []}, says("go", "m1", image)
+    )
     assert kinds(events).startswith("start start-step tool-input-available tool-output-available finish-step")
     assert kinds(events).partition("reset-step")[2].split()[2:5] == [
         "reasoning-start",
