@@ -121,7 +121,7 @@ class Models:
     async def aclose(self) -> None:
         """Closes the idle connections, even when cancelled."""
         if self._connections is not None:
-            await self._connections.aclose()
+            self._connections.close()
 
     def _build(self, name: str, settings: ModelSettings | None) -> Model:
         settings = settings or ModelSettings(name)

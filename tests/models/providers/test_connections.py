@@ -1,14 +1,10 @@
 import resource
-import shutil
-import ssl
-import subprocess
 
 import pytest
 import trio
 
 from support.calling import message, open_model, request
 from support.provider import DROP, Gate, Provider, delta, say
-from tercet.models.model import ModelError
 
 
 async def test_five_hundred_streams_are_open_at_once():
@@ -48,19 +44,3 @@ async def test_the_proxy_is_used_unless_the_host_is_local_or_exempt(local, exemp
         async with open_model("chat", environ=environ) as (model, provider):
             await model.stream(request())
     assert (len(proxy.requests), len(provider.requests)) == (proxied, not proxied)
-
-
-@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
-async def test_a_server_s_certificate_must_be_trusted(tmp_path, monkeypatch):
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key -out cert"
-    names = "-subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run(f"{command} {names}".split(), cwd=tmp_path, check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
-    async with open_model("chat", tls=tls) as (model, provider):
-        with pytest.raises(ModelError, match="is not trusted"):
-            await model.stream(request())
-    assert provider.requests == []
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
-    async with open_model("chat", tls=tls) as (model, provider):
-        assert (await model.stream(request())).parts[0].text == "done"

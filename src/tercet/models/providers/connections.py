@@ -1,10 +1,6 @@
-"""HTTP connections to providers.
+"""HTTP connections to providers, direct or through a proxy. They follow no redirect and keep no cookie."""
 
-httpx2's pool walks all of its connections whenever a request starts or ends, which is quadratic in the number of
-streams. So each stream has a transport of its own with one connection, and the idle ones wait here on a stack.
-Transports follow no redirect and keep no cookie.
-"""
-
+import base64
 import ipaddress
 import ssl
 from collections import deque
@@ -15,43 +11,35 @@ from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined
 
 import httpx2
 import trio
-from attrs import frozen
+from attrs import field, frozen
 
 from tercet.models.model import ModelError
+from tercet.models.providers.channels import Channel, TcpChannel, TlsChannel, close, receive
+from tercet.models.providers.reception import Reception
 
 _MAX_IDLE = 256
 _IDLE_SECONDS = 30.0
 _CONNECT_SECONDS = 30.0
-_DRAIN_SECONDS = 0.1
+_DRAIN_BYTES, _DRAIN_SECONDS = 2**20, 0.1
 _ONE_WRITE_BYTES = 64 * 2**10
+_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
 
 
 @frozen
-class Reception:
-    """A response whose body is still to be read."""
+class Route:
+    """The way to an address. `head` is that of each request, up to its length."""
 
-    status: int
-    headers: Mapping[str, str]
-    chunks: AsyncIterator[bytes]
+    url: httpx2.URL = field(repr=False)
+    proxy: httpx2.URL | None = field(repr=False)
+    origin: tuple[str, bytes]
+    head: bytes = field(repr=False)
 
 
 @frozen
 class _Idle:
     origin: tuple[str, bytes]
-    transport: httpx2.AsyncHTTPTransport
+    channel: Channel
     since: float
-
-
-class _Body(httpx2.AsyncByteStream):
-    """Sends a long history from the pieces that its session already holds, without a copy."""
-
-    def __init__(self, pieces: list[bytes]) -> None:
-        self.size = sum(map(len, pieces))
-        self._pieces = [b"".join(pieces)] if self.size <= _ONE_WRITE_BYTES else pieces
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        for piece in self._pieces:
-            yield piece
 
 
 class Connections:
@@ -66,99 +54,111 @@ class Connections:
         self._idle: deque[_Idle] = deque()
         self._closed = False
 
-    @asynccontextmanager
-    async def send(
-        self, method: str, url: httpx2.URL, headers: dict[str, str], pieces: list[bytes]
-    ) -> AsyncIterator[Reception]:
-        """Sends the pieces as one body. A failure of the network, in the block too, raises `ModelError`."""
-        body = _Body(pieces)
-        request = httpx2.Request(
-            method,
-            url,
-            headers={"host": url.netloc.decode(), "content-length": str(body.size), **headers},
-            stream=body,
-            extensions={"timeout": {"connect": _CONNECT_SECONDS}},
-        )
-        try:
-            transport, response = await self._send(request)
-            chunks, reusable = response.aiter_bytes(), False
-            try:
-                yield Reception(response.status_code, response.headers, chunks)
-                with trio.move_on_after(_DRAIN_SECONDS), suppress(httpx2.HTTPError):
-                    async for _ in chunks:
-                        pass
-                    reusable = response.http_version == "HTTP/1.1" and response.headers.get("connection") != "close"
-            finally:
-                with trio.CancelScope(shield=True):
-                    await _finish(response, chunks)
-                    await self._release(url, transport, reusable)
-        except (httpx2.HTTPError, OSError) as error:
-            raise _network_failure(error) from None
+    def route(self, method: str, url: httpx2.URL, headers: dict[str, str]) -> Route:
+        proxy, target = self._proxy(url), url.raw_path.decode()
+        headers = {"host": url.netloc.decode(), **headers}
+        if proxy and proxy.scheme.startswith("http") and url.scheme == "http":
+            target, headers = f"http://{url.netloc.decode()}{target}", _credentials(proxy) | headers
+        return Route(url, proxy, (url.scheme, url.netloc), _head(method, target, headers))
 
-    async def aclose(self) -> None:
+    @asynccontextmanager
+    async def send(self, route: Route, pieces: list[bytes]) -> AsyncIterator[Reception]:
+        """Sends the pieces as one body. A failure of the network, in the block too, raises `ModelError`."""
+        size = sum(map(len, pieces))
+        request = [b"%bcontent-length: %d\r\n\r\n" % (route.head, size), *pieces]
+        try:
+            # A long history goes from the pieces that its session already holds, without a copy.
+            reception = await self._send(route, [b"".join(request)] if size <= _ONE_WRITE_BYTES else request)
+            try:
+                yield reception
+                if not reception.has_ended:
+                    await reception.read_rest(_DRAIN_BYTES, _DRAIN_SECONDS)
+            finally:
+                self._release(route, reception)
+        except OSError as error:
+            raise ModelError("connection", f"broke the connection ({error})") from None
+
+    def close(self) -> None:
         """Closes the idle connections, and each busy one when its request ends."""
         self._closed = True
-        with trio.CancelScope(shield=True):
-            while self._idle:
-                await self._idle.pop().transport.aclose()
+        while self._idle:
+            close(self._idle.pop().channel)
 
-    async def _send(self, request: httpx2.Request) -> tuple[httpx2.AsyncHTTPTransport, httpx2.Response]:
-        if transport := self._take_idle(request.url):
+    async def _send(self, route: Route, request: list[bytes]) -> Reception:
+        if channel := self._take_idle(route):
             # A server may close an idle connection just as it is used again. That is no failure of the step.
-            with suppress(httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError):
-                return transport, await transport.handle_async_request(request)
-        transport = self._open(request.url)
-        return transport, await transport.handle_async_request(request)
+            with suppress(OSError):
+                return await _exchange(channel, request)
+        try:
+            with trio.fail_after(_CONNECT_SECONDS):
+                channel = await self._connect(route)
+        except (OSError, trio.TooSlowError) as error:
+            raise _unreached(error) from None
+        return await _exchange(channel, request)
 
-    def _take_idle(self, url: httpx2.URL) -> httpx2.AsyncHTTPTransport | None:
-        origin = (url.scheme, url.netloc)
+    def _take_idle(self, route: Route) -> Channel | None:
+        self._close_old()
         for back, idle in enumerate(reversed(self._idle), 1):
-            if idle.origin == origin:
+            if idle.origin == route.origin:
                 del self._idle[-back]
-                return idle.transport
+                with suppress(OSError):
+                    if idle.channel.receive_nowait() is None:
+                        return idle.channel
+                close(idle.channel)
+                break
         return None
 
-    async def _release(self, url: httpx2.URL, transport: httpx2.AsyncHTTPTransport, reusable: bool) -> None:
-        now = trio.current_time()
-        if reusable and not self._closed:
-            self._idle.append(_Idle((url.scheme, url.netloc), transport, now))
+    def _release(self, route: Route, reception: Reception) -> None:
+        reception.close()
+        if reception.is_reusable and not self._closed:
+            self._idle.append(_Idle(route.origin, reception.channel, trio.current_time()))
+            self._close_old()
         else:
-            await transport.aclose()
-        while self._idle and (len(self._idle) > _MAX_IDLE or now - self._idle[0].since > _IDLE_SECONDS):
-            await self._idle.popleft().transport.aclose()
+            close(reception.channel)
 
-    def _open(self, url: httpx2.URL) -> httpx2.AsyncHTTPTransport:
-        context = self._trusting if url.scheme == "https" else self._unused
-        limits = httpx2.Limits(max_connections=1, keepalive_expiry=_IDLE_SECONDS)
+    def _close_old(self) -> None:
+        oldest = trio.current_time() - _IDLE_SECONDS
+        while self._idle and (len(self._idle) > _MAX_IDLE or self._idle[0].since < oldest):
+            close(self._idle.popleft().channel)
+
+    async def _connect(self, route: Route) -> Channel:
+        url, proxy = route.url, route.proxy
+        channel: Channel = TcpChannel(await trio.open_tcp_stream(*_address(proxy or url)))
         try:
-            return httpx2.AsyncHTTPTransport(verify=context, limits=limits, proxy=self._proxy(url))
-        except (ValueError, ImportError, httpx2.InvalidURL):
-            message = f"cannot be reached through this proxy: set {url.scheme.upper()}_PROXY to an http:// address"
-            raise ModelError("invalid_request", message) from None
+            if proxy:
+                channel = await self._secured(channel, proxy)
+                if proxy.scheme.startswith("socks"):
+                    await _open_socks_tunnel(channel, proxy, url)
+                elif url.scheme == "https":
+                    await _open_tunnel(channel, proxy, url)
+            return await self._secured(channel, url)
+        except BaseException:
+            close(channel)
+            raise
 
-    def _proxy(self, url: httpx2.URL) -> str | None:
-        proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
-        if not proxy or is_local(url.host) or proxy_bypass_environment(url.netloc.decode(), self._proxies):
+    async def _secured(self, channel: Channel, url: httpx2.URL) -> Channel:
+        if url.scheme != "https":
+            return channel
+        secured = TlsChannel(channel, self._trusting, url.raw_host.decode())
+        await secured.shake_hands()
+        return secured
+
+    def _proxy(self, url: httpx2.URL) -> httpx2.URL | None:
+        given = self._proxies.get(url.scheme) or self._proxies.get("all")
+        if not given or is_local(url.host) or proxy_bypass_environment(url.netloc.decode(), self._proxies):
             return None
-        return proxy if "://" in proxy else f"http://{proxy}"
+        with suppress(httpx2.InvalidURL):
+            proxy = httpx2.URL(given if "://" in given else f"http://{given}")
+            if proxy.scheme in _PORTS and proxy.host and (proxy.port or 0) < 2**16:
+                return proxy
+        message = f"cannot be reached through this proxy: set {url.scheme.upper()}_PROXY to an http:// address"
+        raise ModelError("invalid_request", message)
 
     @cached_property
     def _trusting(self) -> ssl.SSLContext:
-        return httpx2.create_ssl_context()
-
-    @cached_property
-    def _unused(self) -> ssl.SSLContext:
-        """A transport without a context loads every certificate authority, even for plain HTTP."""
-        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-
-
-async def _finish(response: httpx2.Response, chunks: AsyncIterator[bytes]) -> None:
-    """Reading on after the close unwinds httpx2's nested generators, which it would leave to the collector."""
-    with suppress(httpx2.HTTPError, httpx2.StreamError, OSError):
-        await response.aclose()
-        with trio.move_on_after(_DRAIN_SECONDS):
-            async for _ in chunks:
-                pass
+        context = httpx2.create_ssl_context()
+        context.set_alpn_protocols(["http/1.1"])
+        return context
 
 
 def is_local(host: str) -> bool:
@@ -169,15 +169,63 @@ def is_local(host: str) -> bool:
     return address.is_loopback or address.is_unspecified
 
 
-def _network_failure(error: Exception) -> ModelError:
-    cause: BaseException = error
-    for _ in range(8):
-        cause = cause.__cause__ or cause.__context__ or cause
-    reason = str(error) or str(cause) or type(error).__name__
-    if isinstance(cause, ssl.SSLCertVerificationError):
-        return ModelError("invalid_request", f"is not trusted ({cause.verify_message}): name its CA in SSL_CERT_FILE")
-    if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
-        failure = ModelError("connection", f"cannot be reached ({reason}): check the base URL and that the server runs")
-        failure._was_never_sent = True
-        return failure
-    return ModelError("connection", f"broke the connection ({reason})")
+async def _exchange(channel: Channel, request: list[bytes]) -> Reception:
+    """Sends a request, and reads the head of its response. After a failure the channel is closed."""
+    reception = Reception(channel)
+    try:
+        # A server that refuses a large request may hang up before its end, and still say why.
+        with suppress(ConnectionError):
+            for piece in request:
+                await channel.send(piece)
+        await reception.read_head()
+    except BaseException:
+        close(channel)
+        raise
+    return reception
+
+
+async def _open_tunnel(channel: Channel, proxy: httpx2.URL, url: httpx2.URL) -> None:
+    host, port = _address(url)
+    target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    await channel.send(_head("CONNECT", target, {"host": target, **_credentials(proxy)}) + b"\r\n")
+    await (reception := Reception(channel)).read_head()
+    if reception.status >= 300:
+        raise ConnectionError(f"the proxy answered HTTP {reception.status}")
+
+
+async def _open_socks_tunnel(channel: Channel, proxy: httpx2.URL, url: httpx2.URL) -> None:
+    """RFC 1928 and 1929: each message, and the second byte of the reply that accepts it."""
+
+    def counted(text: str) -> bytes:
+        return bytes([len(data := text.encode()[:255])]) + data
+
+    host, port = _address(url)
+    login = [(b"\5\1\2", b"\2"), (b"\1" + counted(proxy.username) + counted(proxy.password), b"\0")]
+    connect = (b"\5\1\0\3" + counted(host) + port.to_bytes(2), b"\0")
+    for message, accepted in (*(login if proxy.username else [(b"\5\1\0", b"\0")]), connect):
+        await channel.send(message)
+        if (await receive(channel))[1:2] != accepted:
+            raise ConnectionError("the SOCKS proxy refused")
+
+
+def _head(method: str, target: str, headers: dict[str, str]) -> bytes:
+    lines = [f"{method} {target} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
+    return "".join(f"{line}\r\n" for line in lines).encode()
+
+
+def _address(url: httpx2.URL) -> tuple[str, int]:
+    return url.raw_host.decode(), url.port or _PORTS[url.scheme]
+
+
+def _credentials(proxy: httpx2.URL) -> dict[str, str]:
+    pair = base64.b64encode(f"{proxy.username}:{proxy.password}".encode()).decode()
+    return {"proxy-authorization": f"Basic {pair}"} if proxy.userinfo else {}
+
+
+def _unreached(error: Exception) -> ModelError:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return ModelError("invalid_request", f"is not trusted ({error.verify_message}): name its CA in SSL_CERT_FILE")
+    reason = str(error) or f"no answer in {_CONNECT_SECONDS:g} s"
+    failure = ModelError("connection", f"cannot be reached ({reason}): check the base URL and that the server runs")
+    failure._was_never_sent = True
+    return failure

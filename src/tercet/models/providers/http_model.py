@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator
-from contextlib import suppress
+from functools import cached_property
 from typing import Any, Protocol
 
 import httpx2
@@ -15,13 +15,13 @@ from tercet.models.prices import ListPrice
 from tercet.models.providers import ollama
 from tercet.models.providers.anthropic import AnthropicMessages, fit_thinking
 from tercet.models.providers.chat import ChatCompletions
-from tercet.models.providers.connections import Connections, Reception
+from tercet.models.providers.connections import Connections, Route
 from tercet.models.providers.dialect import Dialect, concede, concede_limit, usual_dialect
 from tercet.models.providers.draft import Draft
 from tercet.models.providers.endpoint import Endpoint
 from tercet.models.providers.failures import one_safe_line, reported
 from tercet.models.providers.history import EncodedHistory, TurnFormat, with_reminder
-from tercet.models.providers.pace import Pace
+from tercet.models.providers.reception import Reception
 from tercet.models.providers.responses import Responses
 from tercet.models.providers.sse import EventParser
 from tercet.models.providers.wire import as_object, dumps, loads
@@ -86,12 +86,16 @@ class HttpModel(BuiltInModel):
         except httpx2.InvalidURL:
             raise InvalidParams(f"the base URL of model {self.name!r} has no valid host: correct it") from None
 
+    @cached_property
+    def _route(self) -> Route:
+        return self._connections.route("POST", self._url, self._headers)
+
     async def stream(self, request: ModelRequest) -> Answer:
         """Makes one request. Cancelling it closes the connection, which stops the provider's work."""
         history, (tools, renaming) = self._history(request), self._tools(request)
         try:
             body = self._body(evolve(request, tools=tools) if tools else request, history)
-            async with self._connections.send("POST", self._url, self._headers, body) as reception:
+            async with self._connections.send(self._route, body) as reception:
                 if reception.status != 200:
                     raise await _refusal(reception, self._url.path)
                 draft = Draft(request.live)
@@ -160,6 +164,7 @@ class HttpModel(BuiltInModel):
         return min(filter(None, (*limits, dialect.crowded_output_tokens)))
 
     def _report(self, request: ModelRequest, draft: Draft) -> None:
+        draft.show()
         request._meter.characters = draft.size
         if draft.usage is None or draft.usage is request._meter.usage:
             return
@@ -169,25 +174,23 @@ class HttpModel(BuiltInModel):
         request.report_usage(draft.usage, cost)
 
     async def _read(self, reception: Reception, draft: Draft, request: ModelRequest) -> Answer:
-        parser, reader, pace = EventParser(), self._protocol.reader(draft), Pace()
+        parser, reader, is_streaming = EventParser(), self._protocol.reader(draft), False
         with trio.CancelScope() as after_finish:
             try:
-                async for chunk in reception.chunks:
-                    pace.arrived()
+                while chunk := await reception.read(at_tick=is_streaming):
                     size = draft.size
                     _dispatch(parser.feed(chunk), reader, draft)
                     if draft.ended:
                         break
                     self._report(request, draft)
+                    is_streaming = draft.size > size and not draft.finish
                     # Usage comes after the finish reason, but a whole answer need not wait long for it.
                     if draft.finish:
                         deadline = trio.current_time() + _USAGE_SECONDS
                         after_finish.deadline = deadline if draft.size > size else min(deadline, after_finish.deadline)
-                    else:
-                        await pace.before_asking()
                 else:
                     _dispatch(parser.flush(), reader, draft, last=True)
-            except httpx2.TransportError:
+            except OSError:
                 if not draft.finish:
                     raise
         stray = None if draft.finish else loads(bytes(parser.stray))
@@ -265,13 +268,7 @@ def _restored(answer: Answer, renaming: dict[str, Mended]) -> Answer:
 async def _refusal(reception: Reception, path: str) -> ModelError:
     if 300 <= reception.status < 400:
         return ModelError("invalid_request", f"redirects (HTTP {reception.status}): use the final address as base URL")
-    body = bytearray()
-    with trio.move_on_after(_ERROR_BODY_SECONDS), suppress(httpx2.HTTPError):
-        async for chunk in reception.chunks:
-            body += chunk
-            if len(body) >= _MAX_ERROR_BYTES:
-                break
-    text = body[:_MAX_ERROR_BYTES].decode(errors="replace")
+    text = (await reception.read_rest(_MAX_ERROR_BYTES, _ERROR_BODY_SECONDS)).decode(errors="replace")
     failure = reported(loads(text.removeprefix("data:")) or text, reception.status, reception.headers)
     if reception.status in (404, 405):
         failure.args = (f"{failure!s:.300} (the path was {path:.200}: check the base URL and the model's name)",)

@@ -21,14 +21,11 @@ async def window_of_loaded(
     connections: Connections, chat: httpx2.URL, headers: dict[str, str], model: str
 ) -> int | None:
     """`/api/ps` lists a model only once a request has loaded it."""
-    url, body = chat.copy_with(path=chat.path.removesuffix("/v1/chat/completions") + "/api/ps"), bytearray()
+    url, body = chat.copy_with(path=chat.path.removesuffix("/v1/chat/completions") + "/api/ps"), b""
     with trio.move_on_after(_SECONDS), suppress(ModelError):
-        async with connections.send("GET", url, headers, []) as reception:
-            async for chunk in reception.chunks:
-                body += chunk
-                if len(body) > _MAX_BYTES:
-                    break
-    for loaded in as_objects(as_object(loads(bytes(body))).get("models")):
+        async with connections.send(connections.route("GET", url, headers), []) as reception:
+            body = await reception.read_rest(_MAX_BYTES, _SECONDS)
+    for loaded in as_objects(as_object(loads(body)).get("models")):
         if str(loaded.get("name") or loaded.get("model")).lower() in (model.lower(), f"{model.lower()}:latest"):
             return as_count(loaded.get("context_length")) or None
     return None

@@ -1,0 +1,53 @@
+"""The tick at which streams are read when there are many.
+
+Waking for a stream, reading it and writing to its subscriber costs ten times what parsing a token does. So a process
+allows itself a number of reads a second. Within it, text is read as it comes. Beyond it, a stream that has been read
+waits for the next tick, and then takes all that has gathered.
+"""
+
+import math
+
+import trio
+
+SECONDS_A_READ = 0.0005
+MAX_TICK_SECONDS = 0.1
+BURST_SECONDS = 0.005
+"""How much of the allowance can be saved up."""
+STREAMS_A_TURN = 8
+_tick = trio.lowlevel.RunVar["Tick | None"]("tick", None)
+
+
+class Tick:
+    def __init__(self) -> None:
+        self._waiting = trio.lowlevel.ParkingLot()
+        self._paid_at, self._is_running = -math.inf, False
+
+    @staticmethod
+    def shared() -> "Tick":
+        if (tick := _tick.get()) is None:
+            _tick.set(tick := Tick())
+        return tick
+
+    async def wait(self) -> bool:
+        """Counts a read, and waits if there are too many. Returns whether it has waited."""
+        now = trio.current_time()
+        self._paid_at = min(max(self._paid_at, now - BURST_SECONDS) + SECONDS_A_READ, now + MAX_TICK_SECONDS)
+        if self._paid_at <= now:
+            return False
+        if not self._is_running:
+            self._is_running = True
+            trio.lowlevel.spawn_system_task(self._run)
+        await self._waiting.park()
+        return True
+
+    async def _run(self) -> None:
+        began = trio.current_time()
+        while self._waiting:
+            await trio.sleep_until(min(self._paid_at, began + MAX_TICK_SECONDS))
+            began = trio.current_time()
+            # A few at a time, so that an admission, a commit or a stop never queues behind all of them.
+            for left in range(len(self._waiting), 0, -STREAMS_A_TURN):
+                self._waiting.unpark(count=min(left, STREAMS_A_TURN))
+                await trio.lowlevel.checkpoint()
+            await trio.lowlevel.checkpoint()
+        self._is_running = False
