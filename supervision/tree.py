@@ -4,6 +4,7 @@
       storage    the only writer
       hub        events to subscribers and, with several nodes, from the others
       tools      MCP servers, if there are any (one_for_one)
+      commands   background commands, if an agent has built-in tools
       sessions   an actor for each live session (keyed)
       courier    delivers durable sends when they are due
       recovery   wakes sessions that have work and no drain
@@ -82,6 +83,8 @@ class Tree(Supervisor):
         self.add("hub", partial(run_hub, self.sessions))
         if sources:
             self.nest(_supervise_sources(sources))
+        if executes != "none" and any(agent.uses_workspace for agent in locations.agents.values()):
+            self.add("commands", partial(self.services.background.run, self.sessions.executes, executes == "all"))
         self.nest(self.sessions.actors)
         self._courier = self.add("courier", partial(run_courier, store, self.sessions.addressed))
         self._recovery = self.add("recovery", partial(run_recovery, self.sessions), capacity=1, grace_seconds=0)

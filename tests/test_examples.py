@@ -47,11 +47,11 @@ def test_the_supervised_actor_answers_again_after_its_crash(run):
     ]
 
 
-def test_the_coding_agent_mends_the_code_and_may_not_touch_the_check(run):
-    failing, _, denied, edited, passing, _ = run("coding_agent.py")
-    assert "Exit status 1" in failing
-    assert denied.startswith("edit failed: Permission denied")
-    assert (edited.startswith("edit succeeded"), passing) == (True, "shell succeeded: passed")
+def test_three_coding_tasks_outlive_a_kill_and_each_ends_with_its_own_diff(run, bubblewrap):
+    killed, *lines = run("coding_agent.py")
+    assert killed == "killed by signal 9"
+    assert [line for line in lines if line.startswith("+echo")] == [f"+echo $(($1 {sign} $2))" for sign in "+*/"]
+    assert sum(line.endswith("its check passes.") for line in lines) == 3
 
 
 def test_the_approval_outlives_its_runtime_and_the_tool_runs_once(run):

@@ -3,8 +3,9 @@
 import random
 from collections.abc import Callable
 
-from attrs import frozen
+from attrs import Factory, frozen
 
+from tercet.actors.session.background import Background
 from tercet.actors.session.followers import SessionHub
 from tercet.actors.session.slots import StepSlots
 from tercet.actors.storage.placement import Placement
@@ -42,6 +43,7 @@ class Services:
     limits: Limits
     slots: StepSlots
     jitter: random.Random
+    background: Background = Factory(lambda self: Background(self.store, self.locations.redactor), takes_self=True)
 
     @property
     def placement(self) -> Placement:

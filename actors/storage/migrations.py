@@ -60,6 +60,7 @@ TABLES = frozenset(
         "blob",
         "blob_use",
         "file_change",
+        "background",
         "search",
         "unindexed",
     }
@@ -189,6 +190,13 @@ MIGRATIONS: dict[str, tuple[str | Callable[[Sql], None], ...]] = {
         "CREATE INDEX offer_by_fingerprint ON offer (tree, fingerprint)",
         "CREATE INDEX offer_by_session ON offer (session_id)",
         offers.move_from_heads,
+    ),
+    "20270101020000_background": (
+        """CREATE TABLE background (
+            session_id {key} NOT NULL, call_id {key} NOT NULL, node TEXT, command TEXT NOT NULL, output TEXT NOT NULL,
+            PRIMARY KEY (session_id, call_id)
+        )""",
+        "CREATE INDEX background_running ON background (node) WHERE node IS NOT NULL",
     ),
 }
 SUPERSEDED = "a newer Tercet has migrated the database, so this node has stopped: upgrade it"

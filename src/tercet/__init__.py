@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tercet.agents.agent import Agent
     from tercet.agents.hooks import StepContext
     from tercet.context.builtin import builtin_context
+    from tercet.context.skills import skills
     from tercet.context.source import ContextScope, ContextSource
     from tercet.gateway.client.client import Client, connect
     from tercet.gateway.server.asgi import AsgiGateway
@@ -66,12 +67,14 @@ if TYPE_CHECKING:
     from tercet.tools.function import tool
     from tercet.tools.mcp.server import McpServer
     from tercet.tools.tool import ToolContext, ToolError
+    from tercet.workspace.sandbox.settings import Sandbox
 
 _HOMES = {
     "actors.storage.engines.database": "Sql SqlDriver",
     "agents.agent": "Agent",
     "agents.hooks": "StepContext",
     "context.builtin": "builtin_context",
+    "context.skills": "skills",
     "context.source": "ContextScope ContextSource",
     "gateway.client.client": "Client connect",
     "gateway.server.asgi": "AsgiGateway",
@@ -96,6 +99,7 @@ _HOMES = {
     "tools.function": "tool",
     "tools.mcp.server": "McpServer",
     "tools.tool": "ToolContext ToolError",
+    "workspace.sandbox.settings": "Sandbox",
 }
 
 __all__ = [
@@ -145,6 +149,7 @@ __all__ = [
     "Receipt",
     "Restoration",
     "Runtime",
+    "Sandbox",
     "Schedule",
     "Session",
     "SessionHandle",
@@ -173,6 +178,7 @@ __all__ = [
     "open_runtime",
     "run_runtime",
     "serve",
+    "skills",
     "to_json",
     "tool",
 ]

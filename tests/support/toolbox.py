@@ -1,3 +1,7 @@
+import functools
+import os
+import subprocess
+
 import pytest
 
 from tercet.agents.agent import Agent
@@ -11,8 +15,8 @@ from tercet.workspace.local import LocalWorkspace
 class Bench:
     """A toolbox, driven as the runtime drives it, with every question approved."""
 
-    def __init__(self, workspace, tools, permissions):
-        self.toolbox = Toolbox(Agent(tools=tools, permissions=permissions), workspace)
+    def __init__(self, workspace, tools, permissions, **options):
+        self.toolbox = Toolbox(Agent(tools=tools, permissions=permissions, **options), workspace)
         self.grants = {}
         self.stored = {}
 
@@ -78,8 +82,8 @@ def workspace(work):
 def bench(workspace):
     """Makes a `Bench` for the given tools, or else the built-in ones."""
 
-    def make(*tools, permissions=None, workspace=workspace):
-        return Bench(workspace, tools or builtin_tools, permissions or {})
+    def make(*tools, permissions=None, workspace=workspace, **options):
+        return Bench(workspace, tools or builtin_tools, permissions or {}, **options)
 
     return make
 
@@ -87,3 +91,15 @@ def bench(workspace):
 @pytest.fixture
 def box(bench):
     return bench()
+
+
+@functools.cache
+def _has_bubblewrap():
+    return subprocess.run("bwrap --unshare-all --dev-bind / / true", shell=True, capture_output=True).returncode == 0
+
+
+@pytest.fixture
+def bubblewrap():
+    if not _has_bubblewrap():
+        required = os.environ.get("TERCET_TEST_SANDBOX") == "required"
+        (pytest.fail if required else pytest.skip)("the sandbox's tests need bubblewrap, with user namespaces")

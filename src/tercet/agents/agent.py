@@ -4,12 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from tercet.agents.hooks import read_hooks
 from tercet.agents.output import TypedOutput
 from tercet.agents.permissions import Rules, key_in_code, read_permissions
 from tercet.agents.rule_checks import check_rules
+from tercet.context.builtin import builtin_context, of_sandbox
+from tercet.context.skills import Skills
 from tercet.context.source import ContextSource
 from tercet.models.fallback import Fallback, check_model
 from tercet.models.model import Model
@@ -19,10 +21,11 @@ from tercet.schema.errors import InvalidParams
 from tercet.schema.json import check_text
 from tercet.schema.money import Budget, check_budget
 from tercet.schema.times import check_seconds
-from tercet.tools.delegation import delegating_tool
+from tercet.tools.delegation import delegate_of, delegating_tool
 from tercet.tools.function import tool
 from tercet.tools.tool import Tool, ToolSource
 from tercet.workspace.environment import variable_names
+from tercet.workspace.sandbox.settings import Sandbox
 
 _MAX_INSTRUCTION_BYTES = 16 * 1024 * 1024
 _is_name = re.compile(r"\w(?:[\w .:/-]{0,118}\w)?").fullmatch
@@ -72,13 +75,14 @@ class Agent:
         max_steps: The most requests to the model after each prompt, not counting retries. The last one may call no
             tool.
         context: Sources of facts that the model is kept up to date on. The default is `builtin_context` for an agent
-            that has a built-in tool, and otherwise none.
+            that has a built-in tool, and otherwise none. A list that has only `skills` adds to the default.
         output: A type, or a JSON Schema as a dict. The agent then answers with a value of that shape, in
             `Outcome.value`.
         budget: The spending limit of each session that has none of its own.
         hooks: Objects with `async around_step(request, context, proceed)`, which wraps each request to the model, or
             `async around_call(call, context, proceed)`, which wraps each run of a tool. The first is outermost, and
             each may await `proceed` once.
+        sandbox: Confines its commands and file tools, and those of its subagents that have none of their own.
         env: The names of secret variables that its commands get, such as `"GH_TOKEN"`. They get no others.
         for_users: Whether a gateway's users may choose it. They may always choose the runtime's first agent.
 
@@ -97,6 +101,7 @@ class Agent:
     output: object = None
     budget: Budget | None = None
     hooks: tuple[object, ...] = field(default=(), converter=read_hooks)
+    sandbox: Sandbox | None = None
     env: tuple[str, ...] = field(default=(), converter=variable_names)
     for_users: bool = False
     _typed: TypedOutput | None = field(default=None, init=False, repr=False)
@@ -110,6 +115,8 @@ class Agent:
         check_text(self.instructions, f"agent {self.name}: instructions", _MAX_INSTRUCTION_BYTES)
         if type(self.max_steps) is not int or self.max_steps < 1:
             raise self._refusal(f"max_steps must be an integer of at least 1, not {self.max_steps!r:.80}")
+        if not isinstance(self.sandbox, Sandbox | None):
+            raise self._refusal(f"sandbox must be a tercet.Sandbox, not {self.sandbox!r:.80}")
         try:
             check_flag(self.for_users, "for_users")
             check_budget(self.budget)
@@ -126,6 +133,9 @@ class Agent:
         self._check_unique("tools", "name", [each.name for each in self.tools if isinstance(each, Tool)])
         self._check_unique("tool sources", "name", [each.name for each in self.tools if isinstance(each, ToolSource)])
         self._check_unique("context sources", "key", [source.key for source in self.context or ()])
+        has_read = any(isinstance(each, Tool) and each.is_builtin and each.name == "read" for each in self.tools)
+        if not has_read and any(isinstance(source, Skills) for source in self.context or ()):
+            raise self._refusal("it has skills, so it needs the built-in tool `read` to read them")
         if not self.permissions.is_merged:
             check_rules(self.permissions, self.tools, lambda *names: f"agent {self.name}: {key_in_code(*names)}")
 
@@ -133,6 +143,15 @@ class Agent:
     def uses_workspace(self) -> bool:
         """Whether the agent has any of the built-in file and shell tools."""
         return any(isinstance(each, Tool) and each.is_builtin for each in self.tools)
+
+    @property
+    def _sources(self) -> tuple[ContextSource, ...]:
+        """Its own context, or else the default, with what its sandbox has to say. Skills add to the default."""
+        own = self.context or ()
+        is_default = self.context is None or (bool(own) and all(isinstance(each, Skills) for each in own))
+        if not self.uses_workspace:
+            return own
+        return (*(builtin_context if is_default else ()), *([of_sandbox(self.sandbox)] if self.sandbox else ()), *own)
 
     def as_tool(self, name: str | None = None, description: str | None = None) -> Tool:
         """Make a tool with which another agent hands a task to this one.
@@ -159,3 +178,15 @@ class Agent:
 
     def _refusal(self, problem: str) -> InvalidParams:
         return InvalidParams(f"agent {self.name}: {problem}")
+
+
+def with_inherited_sandboxes(agents: Mapping[str, Agent]) -> dict[str, Agent]:
+    """An agent that has no sandbox gets that of the first which hands tasks to it. Delegating is then no way out."""
+    found = dict(agents)
+    confined = [agent for agent in found.values() if agent.sandbox]
+    for parent in confined:
+        for child in filter(None, map(delegate_of, parent.tools)):
+            if (name := child if isinstance(child, str) else child.name) in found and not found[name].sandbox:
+                found[name] = evolve(found[name], sandbox=parent.sandbox)
+                confined.append(found[name])
+    return found

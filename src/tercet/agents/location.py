@@ -7,10 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from attrs import frozen
 
 from tercet.agents import hooks
-from tercet.agents.agent import Agent
+from tercet.agents.agent import Agent, with_inherited_sandboxes
 from tercet.agents.setups import Offer, Remembering, Setup, is_address
 from tercet.agents.toolbox import Toolbox
-from tercet.context.builtin import builtin_context
 from tercet.context.registry import ContextRegistry
 from tercet.models.fallback import Fallback, Rotation
 from tercet.models.model import Model
@@ -24,6 +23,8 @@ from tercet.workspace.workspace import Workspace
 
 KEPT_LOCATIONS = 64
 KEPT_OFFERS = 1024
+NOWHERE = "/nonexistent"
+"""The directory of a session that has no local files. Its forks and children inherit that."""
 
 
 @frozen
@@ -50,8 +51,7 @@ class Location:
 
     def agent(self, name: str) -> BoundAgent | None:
         if name not in self._bound and (agent := self._agents.get(name)):
-            default_sources = builtin_context if agent.uses_workspace else ()
-            context = ContextRegistry(default_sources if agent.context is None else agent.context, self._redactor)
+            context = ContextRegistry(agent._sources, self._redactor)
             every = (*self._outer_hooks, *agent.hooks)
             toolbox = Toolbox(agent, self.files, hooks.methods_of(every, "around_call"), self._redactor)
             self._bound[name] = BoundAgent(agent, toolbox, context, hooks.methods_of(every, "around_step"))
@@ -83,7 +83,7 @@ class Locations:
         self.offered = tuple({agent.name: None for agent in agents})
         """The names of those that were given, as against the subagents that come with them."""
         self.for_users = tuple(each.name for each in agents if each is agents[0] or each.for_users)
-        self.agents = with_subagents(agents)
+        self.agents = with_inherited_sandboxes(with_subagents(agents))
         if len(self.offered) < len(agents):
             raise InvalidParams("two agents have the same name: give each its own, with Agent(name=...)")
         self._default_model, self._open_workspace = default_model, open_workspace
@@ -141,8 +141,14 @@ class Locations:
         if session.agent not in self.agents:
             return f"it uses the agent {session.agent!r}, which is not here: add it, or update the session's agent"
         offer = self.offer(session.agent, pinned := session.pinned_model)
-        if session.setup and session.setup != offer.setup and (lack := offer.lack(session.setup)):
-            return lack
+        if session.setup and session.setup != offer.setup:
+            remembered = dict(session.setup)
+            if not self.agents[session.agent].uses_workspace:
+                remembered.pop("sandbox", None)
+            if session.workspace is not None or session.directory == NOWHERE:
+                remembered.pop("no_local_workspace", None)
+            if lack := offer.lack(remembered):
+                return lack
         if self._is_demo_unasked and session.model != "demo" and not (pinned or self.agents[session.agent].model):
             return f"it last ran {session.model}: pass --model {session.model}, or another model"
         if not (pinned or self._is_demo_unasked) and session.setup == offer.setup:
@@ -163,11 +169,16 @@ class Locations:
         try:
             return self._offers(agent, pinned)
         except InvalidParams:  # Nothing can be sent, and a step says why.
-            return Offer.of(self._options, self._has_base_url, ())
+            return Offer.of(self._options_of(agent), self._has_base_url, ())
 
     def _make_offer(self, agent: str, pinned: str | None) -> Offer:
         found = self.choice(self.agent(agent), pinned)
-        return Offer.of(self._options, self._has_base_url, found.models if isinstance(found, Rotation) else [found])
+        models = found.models if isinstance(found, Rotation) else [found]
+        return Offer.of(self._options_of(agent), self._has_base_url, models)
+
+    def _options_of(self, agent: str) -> Mapping[str, str]:
+        is_confined = agent in self.agents and self.agents[agent].sandbox
+        return {**self._options, "sandbox": "on"} if is_confined else self._options
 
     def _resolve(self, model: str | Model) -> Model:
         if isinstance(model, str):

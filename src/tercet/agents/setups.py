@@ -18,6 +18,7 @@ _ADDRESS_OF = "address of "
 _LACKS = {
     "app": "its agent came from {}: pass that --app, or open the store from that program",
     "config": "its rules came from {}: pass that --config",
+    "sandbox": "it ran in a sandbox, or its parent did: pass --sandbox, or give its agent a `Sandbox`",
     "redact": "it ran with `redact`: open the store from the program that gives that",
     "no_local_workspace": "it ran with no local workspace: pass --no-local-workspace, or local_workspace=False",
 }
@@ -28,6 +29,8 @@ class Remembering(Protocol):
 
     agent: str
     model: str
+    directory: str
+    workspace: str | None
     model_pinned: bool
     setup: Setup | None
 

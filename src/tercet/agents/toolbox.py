@@ -19,6 +19,7 @@ from tercet.agents.agent import Agent
 from tercet.agents.attempt import Attempt
 from tercet.agents.permissions import RuleFunction, blanket_for, following_links, policy_for
 from tercet.bridge.host import on_host
+from tercet.context.skills import Skills
 from tercet.models.model import Call, ToolSpec
 from tercet.schema.calls import CUT_OFF, FINAL_ANSWER, FileChange, JudgedCall, Parking, ToolResult, fingerprint, misfit
 from tercet.schema.errors import EffectUnknown, Interrupted, ToolInterrupted, Unavailable, sole_error
@@ -44,6 +45,7 @@ ContextOf: TypeAlias = Callable[[str], Awaitable[ToolContext]]
 """Makes the context of a call, from its id."""
 
 LOOKUP_TIMEOUT_SECONDS = 30
+LONG_COMMAND_CHARACTERS = 500
 STOPPED_THREAD_SECONDS = 10
 
 _logger = logging.getLogger("tercet.tools")
@@ -68,7 +70,10 @@ class Toolbox:
         self._permissions, self._typed = agent.permissions, agent._typed
         self._approval_timeout = agent.approval_timeout
         self._around, self._redactor = around, redactor or Redactor()
-        self.workspace = workspace.under(Access(policy_for(agent.permissions, "read"), agent.env))
+        self._sandbox, skills = agent.sandbox, tuple(each.folder for each in agent._sources if isinstance(each, Skills))
+        self.workspace = workspace.under(
+            Access(policy_for(agent.permissions, "read"), agent.env, skills, agent.sandbox)
+        )
         self._own = {each.name: self._entry_for(each) for each in agent.tools if isinstance(each, Tool)}
         self._sources = [each for each in agent.tools if isinstance(each, ToolSource)]
         self._supplied: list[Sequence[Tool]] = [() for _ in self._sources]
@@ -119,10 +124,11 @@ class Toolbox:
             if entry.function and context_of:
                 entry = self._entry_for(tool, await _consult(entry.function, name, stored, await context_of(id)))
             asking = () if entry.action == "allow" else await self._needing_approval(entry, parsed)
+            always = tool.always and not any(resource.always_asks for resource in asking)
             if entry.function and asking:
                 # The function may say otherwise of other arguments, so `always` must not cover those.
                 asking = [Resource(name=_these_arguments(stored), default="ask")]
-            ungranted = _ungranted(asking, granted(name) if tool.always else (), entry.scope.policy) if asking else ()
+            ungranted = _ungranted(asking, granted(name) if always else (), entry.scope.policy) if asking else ()
             plain = without_defaults(stored, tool.spec.parameters)
             return JudgedCall(
                 name,
@@ -133,7 +139,7 @@ class Toolbox:
                 sequential=tool.sequential,
                 durable=tool.durable,
                 asks_if_unknown=tool.on_unknown == "ask",
-                once_only=not tool.always,
+                once_only=not always,
                 id=id,
                 shown=await self._shown(tool, parsed) if ungranted else None,
                 approval_timeout=self._approval_timeout,
@@ -234,9 +240,9 @@ class Toolbox:
         if tool.resources is None:
             return [Resource(name=ANYTHING, default="ask")]
         with _answering():
-            resources = await tool.resources(parsed, self.workspace)
+            resources = await tool.resources(parsed, entry.scope)
             policy = await following_links(entry.scope.policy, resources, self.workspace)
-        decided = [(resource, policy.decide(resource)) for resource in resources]
+        decided = await _decided(policy, resources)
         for resource, action in decided:
             if resource.refusal:
                 raise ToolError(f"Permission denied: no {tool.name} for {resource.name!r:.300}: {resource.refusal}.")
@@ -283,10 +289,20 @@ class Toolbox:
             action = "deny"
         return _Entry(
             tool,
-            Scope(self.workspace, policy, self._redactor),
+            Scope(self.workspace, policy, self._redactor, self._sandbox),
             action,
             blanket if callable(blanket) else None,
         )
+
+
+async def _decided(policy: Policy, resources: Sequence[Resource]) -> list[tuple[Resource, Action]]:
+    """A long command can take half a second, for which other sessions must not wait."""
+
+    def decide() -> list[tuple[Resource, Action]]:
+        return [(resource, policy.decide(resource)) for resource in resources]
+
+    is_long = sum(len(resource.name) for resource in resources) > LONG_COMMAND_CHARACTERS
+    return await tool_threads.run(decide, "judging a command") if is_long else decide()
 
 
 @contextmanager

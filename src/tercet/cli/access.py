@@ -38,6 +38,7 @@ _RUNTIME_OPTIONS = (
     "schema",
     "base_url",
     "api_key_env",
+    "sandbox",
     "local_workspace",
     "no_local_workspace",
     "context_window",
@@ -275,6 +276,8 @@ def _refuse_runtime_options(options: Options) -> None:
             f"{', '.join(typed)} cannot apply, because a server runs these sessions with its own settings: "
             "leave that out, restart the server with it, or use another --data"
         )
+    if options.sandbox:
+        raise InvalidParams("TERCET_SANDBOX cannot apply, because a server runs these sessions: unset it here")
     if inherited := [options.inherited[name] for name in _RUNTIME_OPTIONS if name in options.inherited]:
         note = f"Not using {', '.join(inherited)}: a server runs these sessions with its own settings."
         Writer(sys.stderr).line((note, "dim"))

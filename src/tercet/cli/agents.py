@@ -22,6 +22,7 @@ from tercet.schema.errors import InvalidParams, TercetError
 from tercet.schema.json import valid_text
 from tercet.tools.builtin import builtin_tools
 from tercet.tools.tool import ToolSource
+from tercet.workspace.sandbox.settings import Sandbox
 
 MAX_SCHEMA_BYTES = 2**20
 
@@ -40,6 +41,8 @@ def load_settings(options: Options, executes: Literal["all", "own", "none"]) -> 
         config = load_config(options.config, app=agents)
         agents, model, models = config.agents, model or config.model, dict(config.models)
     agents = agents or (Agent(tools=builtin_tools),)
+    if options.sandbox:
+        agents = tuple(each if each.sandbox else evolve(each, sandbox=Sandbox()) for each in agents)
     if options.more_tools:
         agents = tuple(_with_more(each, options.more_tools) for each in agents)
     if options.schema is not None:

@@ -19,6 +19,8 @@ from tercet.agents.agent import Agent
 from tercet.agents.location import with_subagents
 from tercet.agents.permissions import Permissions, Rules, Verdict, blanket_for, policy_for, read_rules
 from tercet.agents.rule_checks import check_rules, may_match
+from tercet.context.skills import skills
+from tercet.context.source import ContextSource
 from tercet.models.fallback import Fallback
 from tercet.models.resolver import AssumedKeys, Models, ModelSettings
 from tercet.schema import codec
@@ -30,11 +32,13 @@ from tercet.tools.delegation import Delegation, delegate_of, delegating_tool
 from tercet.tools.mcp.server import McpServer
 from tercet.tools.tool import Tool, ToolSource
 from tercet.workspace.policy import ANYTHING, Rule
+from tercet.workspace.sandbox.settings import Sandbox
 
 T = typing.TypeVar("T")
 
 MAX_FILE_BYTES = 4 * 2**20
 
+_READ = builtin_tools[0]
 _SECRET_NAME = re.compile(r"(authorization|token|secret|password|api[-_]?key)$", re.IGNORECASE)
 
 
@@ -72,6 +76,8 @@ class _AgentTable:
     budget: Budget | None = None
     output: dict[str, Any] | None = None
     env: tuple[str, ...] = ()
+    sandbox: dict[str, Any] | None = None
+    skills: tuple[str, ...] = ()
     for_users: bool = False
 
 
@@ -84,6 +90,8 @@ class _File:
     mcp: dict[str, Any] = field(factory=dict)
     fallback: tuple[str, ...] = ()
     budget: Budget | None = None
+    sandbox: dict[str, Any] | None = None
+    skills: tuple[str, ...] = ()
 
 
 def load_config(path: str | os.PathLike[str], app: Sequence[Agent] = ()) -> Config:
@@ -109,14 +117,16 @@ def load_config(path: str | os.PathLike[str], app: Sequence[Agent] = ()) -> Conf
             tables = {name: _table(table, _AgentTable, _key("agents", name)) for name, table in file.agents.items()}
             described = {each.name: None for each in agents} | {name: each.description for name, each in tables.items()}
             agents += [
-                _agent(name, table, shared, servers, models, described, file.model) for name, table in tables.items()
+                _agent(name, table, shared, servers, models, described, file.model, folder)
+                for name, table in tables.items()
             ]
             _check_whole(agents, file.agents, servers)
         in_use = [tool for agent in with_subagents(agents).values() for tool in agent.tools]
         check_rules(shared, in_use, functools.partial(_key, "permissions"), unused=builtin_tools)
         if file.budget:
             agents = [each if each.budget else attrs.evolve(each, budget=file.budget) for each in agents]
-        return Config(tuple(agents), model, MappingProxyType(models))
+        sandbox, sources = _sandbox(file.sandbox, "sandbox"), _skills(file.skills, folder, "skills")
+        return Config(tuple(_equipped(each, sandbox, sources) for each in agents), model, MappingProxyType(models))
 
 
 @contextmanager
@@ -243,6 +253,7 @@ def _agent(
     models: Mapping[str, ModelSettings],
     descriptions: Mapping[str, str | None],
     default_model: str | None,
+    folder: Path,
 ) -> Agent:
     where = _key("agents", name)
     model = _with_fallback(table.model or (default_model if table.fallback else None), table.fallback, models, where)
@@ -256,6 +267,7 @@ def _agent(
     own = _permissions(table.permissions, f"{where}.permissions")
     check_rules(own, tools, functools.partial(_key, f"{where}.permissions"))
     permissions = _layered(tools, shared, own)
+    sandbox, sources = _sandbox(table.sandbox, f"{where}.sandbox"), _skills(table.skills, folder, f"{where}.skills")
     with _at(where):
         agent = Agent(
             name=name,
@@ -267,9 +279,32 @@ def _agent(
             budget=table.budget,
             output=table.output,
             env=table.env,
+            sandbox=sandbox,
+            context=sources or None,
             for_users=table.for_users,
         )
         return agent if table.max_steps is None else attrs.evolve(agent, max_steps=table.max_steps)
+
+
+def _sandbox(data: object, where: str) -> Sandbox | None:
+    return None if data is None else _table(data, Sandbox, where)
+
+
+def _skills(paths: Sequence[str], folder: Path, where: str) -> list[ContextSource]:
+    found = [folder / os.path.expanduser(path) for path in paths]
+    if missing := [path for path in found if not path.is_dir()]:
+        raise InvalidParams(f"{where}: {missing[0]} is not a directory")
+    return [skills(path) for path in dict.fromkeys(found)]
+
+
+def _equipped(agent: Agent, sandbox: Sandbox | None, shared: Sequence[ContextSource]) -> Agent:
+    """With the file's sandbox unless it has its own, and with the file's skills if it can read them."""
+    if sandbox and not agent.sandbox:
+        agent = attrs.evolve(agent, sandbox=sandbox)
+    own = agent.context or ()
+    if (more := [each for each in shared if all(each.key != other.key for other in own)]) and _READ in agent.tools:
+        agent = attrs.evolve(agent, context=(*own, *more))
+    return agent
 
 
 def _pick(names: Sequence[str], known: Mapping[str, T], where: str, kind: str) -> list[T]:

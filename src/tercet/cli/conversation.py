@@ -17,6 +17,7 @@ from tercet.schema.api import SessionHandle
 from tercet.schema.errors import InvalidParams, NotFound, Unavailable
 from tercet.schema.values import Delta, Event, Progress, Session
 from tercet.tools.tool import ToolSource
+from tercet.workspace.sandbox.settings import summary
 
 RECENT_EVENTS = 100
 CHILDREN_POLL_SECONDS = 0.25
@@ -74,6 +75,8 @@ async def open_session(
     session = await handle.get()
     where = f"{session.workspace}:{session.directory}" if session.workspace else session.directory
     notes.line((one_line(f"{session.id} · {session.model} · {where}", 500), "dim"))
+    if isinstance(place, Embedded) and (sandbox := place.core.locations.agent(session.agent).sandbox):
+        notes.line((one_line(f"Commands and file tools are in a sandbox, which {summary(sandbox)}.", 1000), "dim"))
     if session.model == "demo" and found is None and options.model is None:
         notes.line((DEMO_NOTICE, "dim"))
     return handle, session

@@ -135,6 +135,7 @@ def agents(command: F) -> F:
         option("--app", "FILE.py:NAME", "An Agent, or a list of them. MODULE:NAME works too."),
         option("--config", "FILE", "A tercet.toml with agents, models, permissions and MCP servers."),
         option("--directory", "DIR", "Where new sessions work.  [default: the current one]"),
+        switch("--sandbox", "Confine commands and file tools to the directory, where they need no approval."),
         switch("--no-local-workspace", "Keep file and shell tools off this machine."),
         switch("--local-workspace", "Let tenants' file and shell tools use this machine, which they then share."),
     )(command)

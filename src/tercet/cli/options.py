@@ -39,6 +39,7 @@ class Options:
     budget_tokens: int | None = None
     budget_steps: int | None = None
     directory: str | None = None
+    sandbox: bool = False
     local_workspace: bool = False
     no_local_workspace: bool = False
     context_window: int | None = None
@@ -106,4 +107,6 @@ class Options:
         for name, value in values.items():
             if name in self.typed and value is not None:
                 words += (self.typed[name], value)
+        if executes and self.sandbox and "sandbox" in self.typed:
+            words += ("--sandbox",)
         return shlex.join(("tercet", *words))

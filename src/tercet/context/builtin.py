@@ -3,8 +3,9 @@
 import platform
 from datetime import UTC, datetime
 
-from tercet.context.source import ContextScope, ContextSource
-from tercet.workspace.workspace import UnavailableWorkspace
+from tercet.context.source import ContextScope, ContextSource, Unfit
+from tercet.workspace.sandbox.settings import Sandbox, summary
+from tercet.workspace.workspace import UnavailableWorkspace, WorkspaceError
 
 
 def _has_no_workspace(scope: ContextScope) -> bool:
@@ -35,6 +36,25 @@ async def _instructions(scope: ContextScope) -> str | None:
         return None
     texts = ((file.path, file.text.replace("\r\n", "\n").strip()) for file in await scope._files.instructions())
     return "\n\n".join(f"Instructions from {path}:\n{text}" for path, text in texts if text)
+
+
+def of_sandbox(sandbox: Sandbox) -> ContextSource:
+    """It also fails the session where commands cannot be confined."""
+
+    async def load(scope: ContextScope) -> str | None:
+        if _has_no_workspace(scope):
+            return None
+        try:
+            await scope._files.check_sandbox()
+        except WorkspaceError as error:
+            raise Unfit(str(error)) from None
+        return (
+            f"Your commands and file tools are in a sandbox, which {summary(sandbox)}. "
+            "Credentials are hidden, and .git is read-only unless it is named here. Commands share a private /tmp, "
+            "home and loopback, which are emptied by a restart or a long pause. Work inside it needs no approval."
+        )
+
+    return ContextSource("tercet/sandbox", load)
 
 
 builtin_context = (

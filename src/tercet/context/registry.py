@@ -9,8 +9,7 @@ import trio
 from attrs import frozen
 
 from tercet.bridge.host import on_host
-from tercet.context.builtin import builtin_context
-from tercet.context.source import ContextScope, ContextSource, default_removal
+from tercet.context.source import ContextScope, ContextSource, Unfit, default_removal
 from tercet.schema.errors import InvalidParams, TercetError, Unavailable, sole_error
 from tercet.schema.json import valid_text
 from tercet.schema.redaction import Redactor
@@ -69,7 +68,7 @@ class ContextRegistry:
         for key in self._sources:
             value = loaded[key]
             if isinstance(value, Unavailable):
-                if previous is None:
+                if previous is None or isinstance(value, Unfit):
                     raise value
                 logger.warning(
                     "%s: keeps its last context: %s", scope.session_id, value, extra={"session_id": scope.session_id}
@@ -93,7 +92,8 @@ class ContextRegistry:
                 return _as_value(self._redactor.result(loaded) if isinstance(loaded, str) else loaded)
             except BaseException as group:
                 raise_if_ending(group)
-                error = sole_error(group)
+                if isinstance(error := sole_error(group), Unfit):
+                    return error
                 cause = str(error) if isinstance(error, TercetError) else f"{type(error).__name__}: {error}"
         cause = " ".join(valid_text(cause[:500]).split())
         return Unavailable(f"the context source {source.key!r} is unavailable: {cause}")
@@ -101,7 +101,8 @@ class ContextRegistry:
     async def _call(self, source: ContextSource, scope: ContextScope) -> object:
         if inspect.iscoroutinefunction(source.load):
             load = partial(source.load, scope)
-            return await (load() if source in builtin_context else on_host(load))
+            is_built_in = getattr(source.load, "__module__", "").startswith("tercet.context.")
+            return await (load() if is_built_in else on_host(load))
         # The list lets a lambda return a coroutine, which Trio would take for a mistake.
         [result] = await trio.to_thread.run_sync(
             lambda: [source.load(scope)], abandon_on_cancel=True, limiter=self._threads[source.key]

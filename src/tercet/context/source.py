@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from attrs import Factory, field, frozen
 
-from tercet.schema.errors import InvalidParams
+from tercet.schema.errors import InvalidParams, Unavailable
 from tercet.schema.host import Deps, HostContext
 from tercet.schema.keyed_state import KeyedState
 
@@ -39,6 +39,10 @@ class ContextScope(HostContext[Deps]):
     workspace: str | None
     state: KeyedState = field(repr=False)
     _files: "Workspace" = field(repr=False, alias="_files")
+
+
+class Unfit(Unavailable):
+    """A source has found that the session must not go on, so its last value does not stand."""
 
 
 def default_baseline(key: str, value: str) -> str:

@@ -21,6 +21,7 @@ from tercet.actors.storage.engines.host import HostDatabase
 from tercet.actors.storage.engines.sqlite import FILE_NAME, SqliteDatabase
 from tercet.actors.storage.leases.lock import own_directory
 from tercet.actors.storage.store import Store, UserStore
+from tercet.agents.location import NOWHERE as NOWHERE
 from tercet.agents.location import Locations
 from tercet.agents.secrets import given_to_servers
 from tercet.agents.setups import NoModel
@@ -39,8 +40,6 @@ from tercet.workspace.workspace import UnavailableWorkspace, Workspace
 if TYPE_CHECKING:
     from tercet.actors.storage.engines.postgres import PostgresDatabase
 
-NOWHERE = "/nonexistent"
-"""The directory of a session that has no local files. Its forks and children inherit that."""
 logger = logging.getLogger("tercet.tools")
 
 

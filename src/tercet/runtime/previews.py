@@ -41,7 +41,7 @@ async def preview_permission(core: Core, id: str) -> Preview:
         return preview
     match part.name, part.arguments:
         case "shell", {"command": str(command)}:
-            return evolve(preview, family=families_of(command))
+            return evolve(preview, family=await trio.to_thread.run_sync(families_of, command, abandon_on_cancel=True))
         case "edit", {"path": str(path), "old": str(old), "new": str(new)}:
             preview = evolve(preview, path=path, old=old, new=new)
             preview = await _of_edit(core, state, call.id, preview, part.arguments.get("replace_all") is True)

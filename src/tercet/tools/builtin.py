@@ -8,30 +8,26 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from tercet.schema.calls import ABSENT, FileChange
-from tercet.schema.errors import EffectUnknown, TercetError
+from tercet.schema.errors import TercetError
 from tercet.schema.json import valid_text
 from tercet.schema.redaction import Redactor
-from tercet.tools.commands import command_resources
 from tercet.tools.output import STORED_PREFIX, Output
 from tercet.tools.parameters import Parameters
-from tercet.tools.terminal import as_shown
+from tercet.tools.shell import MAX_TIMEOUT_SECONDS, shell, shell_resources
 from tercet.tools.tool import Bounded, Scope, Tool, ToolContext, ToolError
 from tercet.workspace.pages import LINE_CHARACTERS, MAX_LINES, page
 from tercet.workspace.policy import Action, Resource, path_resource, relative_to
 from tercet.workspace.threads import Threads
 from tercet.workspace.versions import Expected, expected_of_edit, expected_of_write
-from tercet.workspace.workspace import Command, Workspace, WorkspaceError
+from tercet.workspace.workspace import Workspace, WorkspaceError
 
-SHELL_TIMEOUT_SECONDS = 120
-MAX_SHELL_TIMEOUT_SECONDS = 3600
-MAX_COMMAND_BYTES = 100_000
 MAX_PATH_CHARACTERS = 4096
 FILE_TIMEOUT_SECONDS = 60
 MAX_CONTEXT_LINES = 20
 
 # No `max_length`: a server that turns schemas into grammars spells it out as that many repetitions.
 _Text = Annotated[str, Meta(min_length=1)]
-_Resources = Callable[[dict[str, Any], Workspace], Awaitable[Sequence[Resource]]]
+_Resources = Callable[[dict[str, Any], Scope], Awaitable[Sequence[Resource]]]
 _threads = Threads("tercet output", 4)
 
 
@@ -58,7 +54,10 @@ async def read(
         if not isinstance(found, str):
             return [found]
         return await _with_instructions(scope.redactor.page(found), path, scope, context)
-    stored = await context._stored_output(path.removeprefix(STORED_PREFIX))
+    call_id = path.removeprefix(STORED_PREFIX)
+    stored = await context._commands.output(call_id) if context._commands else None
+    if stored is None:
+        stored = await context._stored_output(call_id)
     if stored is None:
         raise ToolError(f"This session has no stored output at {path}.")
     return await _threads.run(lambda: page(_wrapped_lines(stored), offset, limit))
@@ -123,31 +122,6 @@ async def grep(
     return await scope.workspace.grep(path, pattern, scope.policy, _bounded(include) or "*", context)
 
 
-async def shell(
-    scope: Scope,
-    context: ToolContext,
-    command: str,
-    timeout: Annotated[float, Meta(gt=0, le=MAX_SHELL_TIMEOUT_SECONDS)] = SHELL_TIMEOUT_SECONDS,
-) -> str:
-    """Run a command in a new shell in the working directory, and return its output. It has no input and no terminal.
-
-    Args:
-        command: The command line. What it starts with `&` keeps running, but its later output is discarded.
-        timeout: Seconds after which the command is killed.
-    """
-    watched = await context._files.edited() if context._files else ()
-    result = await scope.workspace.run(Command(command, timeout, watched), context.progress, context._keep)
-    shown = await _threads.run(lambda: as_shown(result.output))
-    output = shown if shown.endswith("\n") or not shown else f"{shown}\n"
-    if result.stopped == "timeout":
-        raise EffectUnknown(f"{output}[The command timed out after {timeout:g} s, and was killed.]")
-    if result.stopped == "output":
-        raise EffectUnknown(f"{output}[The command wrote too much output, and was killed.]")
-    if result.status < 0:
-        return f"{output}[Ended by signal {-result.status}.]"
-    return f"{output}[Exit status {result.status}.]" if result.status else shown
-
-
 def loss_to_redaction(text: str | None, content: str, redactor: Redactor) -> str | None:
     """Why `content` must not replace a file's `text`: the model has seen a marker in place of some of it."""
     if text is None:
@@ -185,13 +159,13 @@ async def _at_path(workspace: Workspace, path: str, inside: Action, *, changes: 
     ]
 
 
-async def _read_resources(arguments: dict[str, Any], workspace: Workspace) -> list[Resource]:
+async def _read_resources(arguments: dict[str, Any], scope: Scope) -> list[Resource]:
     path = arguments["path"]
-    return [] if path.startswith(STORED_PREFIX) else await _at_path(workspace, path, "allow")
+    return [] if path.startswith(STORED_PREFIX) else await _at_path(scope.workspace, path, "allow")
 
 
-async def _write_resources(arguments: dict[str, Any], workspace: Workspace) -> list[Resource]:
-    return await _at_path(workspace, arguments["path"], "ask", changes=True)
+async def _write_resources(arguments: dict[str, Any], scope: Scope) -> list[Resource]:
+    return await _at_path(scope.workspace, arguments["path"], "ask", changes=True)
 
 
 async def _version_shown(arguments: dict[str, Any], workspace: Workspace) -> FileChange:
@@ -199,23 +173,12 @@ async def _version_shown(arguments: dict[str, Any], workspace: Workspace) -> Fil
     return FileChange(valid_text(file.path), file.version, file.version, by="request")
 
 
-async def _glob_resources(arguments: dict[str, Any], workspace: Workspace) -> list[Resource]:
-    return await _at_path(workspace, _split_glob(_bounded(arguments["pattern"]))[0], "allow")
+async def _glob_resources(arguments: dict[str, Any], scope: Scope) -> list[Resource]:
+    return await _at_path(scope.workspace, _split_glob(_bounded(arguments["pattern"]))[0], "allow")
 
 
-async def _grep_resources(arguments: dict[str, Any], workspace: Workspace) -> list[Resource]:
-    return await _at_path(workspace, arguments.get("path", "."), "allow")
-
-
-async def _shell_resources(arguments: dict[str, Any], workspace: Workspace) -> Sequence[Resource]:
-    command = arguments["command"]
-    if not command.strip() or "\0" in command:
-        raise ToolError("The command is blank, or holds a NUL character.")
-    if len(command.encode()) > MAX_COMMAND_BYTES:
-        raise ToolError(f"The command has more than {MAX_COMMAND_BYTES:,} bytes: write it to a file and run that.")
-    # Raises if there is no workspace, so that nobody is asked to approve what cannot run.
-    await workspace.resolve(".")
-    return command_resources(command)
+async def _grep_resources(arguments: dict[str, Any], scope: Scope) -> list[Resource]:
+    return await _at_path(scope.workspace, arguments.get("path", "."), "allow")
 
 
 def _bounded(path: str) -> str:
@@ -269,10 +232,11 @@ builtin_tools: tuple[Tool, ...] = (
     _builtin(edit, _write_resources),
     _builtin(glob, _glob_resources, idempotent=True, limited_by="read"),
     _builtin(grep, _grep_resources, idempotent=True, limited_by="read"),
-    _builtin(shell, _shell_resources, timeout=MAX_SHELL_TIMEOUT_SECONDS + FILE_TIMEOUT_SECONDS),
+    _builtin(shell, shell_resources, timeout=MAX_TIMEOUT_SECONDS + FILE_TIMEOUT_SECONDS),
 )
 """The tools of a coding agent: `read`, `write`, `edit`, `glob`, `grep` and `shell`, for `Agent(tools=...)`.
 
-They work in the session's directory, with the rights of the process. By default, reading and searching inside that
+They work in the session's directory, with the rights of the process unless the agent has a `Sandbox`.
+By default, reading and searching inside that
 directory is allowed, except credentials, and everything else asks for approval.
 """

@@ -10,6 +10,7 @@ import itertools
 import posixpath
 import re
 import shlex
+from collections import deque
 from collections.abc import Iterator, Sequence
 
 from attrs import Factory, define
@@ -73,7 +74,7 @@ def command_resources(command: str) -> Sequence[Resource]:
 def _split(command: str) -> list[_Part] | None:
     """`None` if the command is beyond the grammar."""
     parts = [_Part()]
-    position, documents = 0, list[tuple[_Part, str]]()
+    position, documents = 0, deque[tuple[_Part, str]]()
     while position < len(command):
         token = _TOKEN.match(command, position)
         if token is None or len(parts) > _MAX_PARTS:
@@ -84,7 +85,7 @@ def _split(command: str) -> list[_Part] | None:
                 return None
             parts.append(_Part())
             while text == "\n" and documents:
-                if (position := _read_document(command, position, *documents.pop(0))) < 0:
+                if (position := _read_document(command, position, *documents.popleft())) < 0:
                     return None
         elif token.lastgroup == "document":
             documents.append((part, text))

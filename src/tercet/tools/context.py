@@ -14,6 +14,8 @@ from tercet.schema.keyed_state import KeyedState
 from tercet.schema.values import Outcome
 from tercet.tools.durable import Durable
 from tercet.tools.steps import key_suffix
+from tercet.workspace.sandbox.settings import Sandbox
+from tercet.workspace.workspace import Command, Workspace
 
 if TYPE_CHECKING:
     from tercet.agents.agent import Agent
@@ -25,6 +27,19 @@ class FileRecord(Protocol):
     async def versions(self, path: str) -> Sequence[FileChange]: ...
 
     async def edited(self) -> tuple[str, ...]: ...
+
+
+class SessionCommands(Protocol):
+    """What a session's commands leave running, as one of its calls sees it."""
+
+    def sandbox_in(self, workspace: Workspace) -> str:
+        """The name of the session's sandbox, which will be ended with the session."""
+
+    async def start(self, workspace: Workspace, command: Command, sandbox: Sandbox | None) -> None: ...
+
+    async def stop(self, call_id: str) -> bool: ...
+
+    async def output(self, call_id: str) -> str | None: ...
 
 
 async def _nothing_stored(call_id: str) -> str | None:
@@ -70,6 +85,7 @@ class ToolContext(HostContext[Deps]):
     _durable: Durable | None = field(default=None, repr=False, eq=False, alias="_durable")
     _show: Callable[[str], None] | None = field(default=None, repr=False, eq=False, alias="_show")
     _files: FileRecord | None = field(default=None, repr=False, eq=False, alias="_files")
+    _commands: SessionCommands | None = field(default=None, repr=False, eq=False, alias="_commands")
     _has_shown: Callable[[str], bool] | None = field(default=None, repr=False, eq=False, alias="_has_shown")
     _keep: Callable[[FileChange], None] | None = field(default=None, repr=False, eq=False, alias="_keep")
 

@@ -18,6 +18,7 @@ from tercet.tools.context import ToolContext as ToolContext
 from tercet.tools.failures import ToolError as ToolError
 from tercet.tools.output import Output
 from tercet.workspace.policy import Action, Policy, Resource
+from tercet.workspace.sandbox.settings import Sandbox
 from tercet.workspace.workspace import Workspace
 
 OnUnknown: TypeAlias = Literal["model", "ask"]
@@ -34,6 +35,7 @@ class Scope:
     workspace: Workspace
     policy: Policy
     redactor: Redactor
+    sandbox: Sandbox | None = None
 
 
 class Bounded(str):
@@ -65,7 +67,7 @@ class Tool:
     timeout: float = DEFAULT_TIMEOUT_SECONDS
     permission: Action = "allow"
     """Holds where no rule matches, for a tool without `resources`."""
-    resources: Callable[[Any, Workspace], Awaitable[Sequence[Resource]]] | None = None
+    resources: Callable[[Any, Scope], Awaitable[Sequence[Resource]]] | None = None
     """Takes what `parse` returned, and gives what the call would touch."""
     shown: Callable[[Any, Workspace], Awaitable[FileChange]] | None = None
     """Takes the same, and gives the version of the file that an approval would be for."""

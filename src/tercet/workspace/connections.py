@@ -1,6 +1,7 @@
 """One connection of a remote workspace, and the calls under way on it. It knows no socket."""
 
 import itertools
+from collections.abc import Callable
 from typing import Protocol
 
 import trio
@@ -32,6 +33,7 @@ class Outlet(Protocol):
 @define
 class _Pending:
     max_characters: int
+    show: Callable[[str], None] | None
     pieces: list[wire.Piece] = field(factory=list)
     characters: int = 0
     end: wire.Done | wire.Failed | None = None
@@ -50,7 +52,7 @@ class WorkspaceConnection:
         self._heard = trio.Event()
 
     async def call(
-        self, directory: str, operation: wire.Operation, access: Access
+        self, directory: str, operation: wire.Operation, access: Access, show: Callable[[str], None] | None = None
     ) -> tuple[list[wire.Piece], wire.Done]:
         """Cancelling it cancels the operation, and waits a moment for a command to have ended."""
         if len(self._pending) >= wire.MAX_CALLS:
@@ -59,7 +61,7 @@ class WorkspaceConnection:
         self._send(wire.Call(id, directory, operation, access))
         most = MAX_CHARACTERS if isinstance(operation, wire.Read) else MAX_TEXT_CHARACTERS
         is_long = is_command or isinstance(operation, wire.Inspect)
-        pending = self._pending[id] = _Pending(MAX_OUTPUT_CHARACTERS if is_long else most)
+        pending = self._pending[id] = _Pending(MAX_OUTPUT_CHARACTERS if is_long else most, show)
         try:
             await pending.ended.wait()
         except trio.Cancelled:
@@ -88,6 +90,9 @@ class WorkspaceConnection:
             return
         if isinstance(report, wire.Piece):
             self._keep(pending, report)
+        elif isinstance(report, wire.Live):
+            if pending.show is not None:
+                pending.show(report.text)
         else:
             pending.end = report
             pending.ended.set()

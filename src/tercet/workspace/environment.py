@@ -1,8 +1,10 @@
 """The variables that a command gets: this process's own, without its secrets."""
 
+import contextlib
 import os
 import re
-from collections.abc import Collection, Sequence
+import subprocess
+from collections.abc import Collection, Mapping, Sequence
 
 from tercet.schema.errors import InvalidParams
 
@@ -19,6 +21,10 @@ UNATTENDED = {
 _SHORTEST_EMBEDDED_SECRET = 6
 """A shorter secret, such as the `x` given to a local server, is looked for only as a whole word."""
 
+_is_basic = re.compile(
+    r"PATH|USER|LOGNAME|SHELL|TERM|TZ|LANG|LANGUAGE|LC_\w+|VIRTUAL_ENV|CONDA_PREFIX|PYENV_(ROOT|VERSION)|JAVA_HOME|GOROOT"
+    r"|RUSTUP_(HOME|TOOLCHAIN)|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL)"
+).fullmatch
 _has_secret_name = re.compile(
     r"(?:TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|(?:API|ACCESS|PRIVATE|SECRET)KEY)(?![A-Z])"
     r"|(?<![A-Z])(?:KEYS?|PASS|PAT|AUTH|AUTHORIZATION|BEARER|COOKIE|DSN|JWT|SALT|WEBHOOK)(?![A-Z])"
@@ -49,6 +55,23 @@ def without_secrets(secrets: Collection[str], hidden: Collection[str], named: Co
         for name, value in variables.items()
         if name in named or not (name in left_out or any(_reveals(value, secret) for secret in values))
     }
+
+
+def for_sandbox(allowed: Mapping[str, str], named: Collection[str]) -> dict[str, str]:
+    """Of the `allowed` variables, the basic ones and those that are `named`."""
+    kept = {name: value for name, value in allowed.items() if name in named or _is_basic(name)}
+    return {"PATH": os.defpath, **kept, "HOME": os.path.realpath(os.path.expanduser("~")), "TMPDIR": "/tmp"}
+
+
+def git_identity() -> dict[str, str]:
+    """Who commits, which a sandbox cannot learn from its private home. Blocks."""
+    identity: dict[str, str] = {}
+    for field in ("name", "email"):
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            asked = ["git", "config", "--global", "--includes", f"user.{field}"]
+            value = subprocess.run(asked, capture_output=True, timeout=5, check=True, cwd="/").stdout
+            identity |= {f"GIT_{who}_{field.upper()}": os.fsdecode(value).strip() for who in ("AUTHOR", "COMMITTER")}
+    return identity
 
 
 def _looks_secret(name: str, value: str) -> bool:

@@ -27,7 +27,7 @@ from tercet.workspace import undo
 from tercet.workspace.pages import LONE_LINE_CHARACTERS, MAX_LINES, page
 from tercet.workspace.replace import replace, with_line_end
 from tercet.workspace.syncing import sync_directories_above, sync_directory
-from tercet.workspace.text import MAX_BYTES, open_regular, open_text, pieces, start_of
+from tercet.workspace.text import MAX_BYTES, open_folder, open_regular, open_text, pieces, start_of
 from tercet.workspace.versions import Expected, digest, snapshot
 from tercet.workspace.workspace import Content, WorkspaceError
 
@@ -219,28 +219,26 @@ def _install(real: str, data: bytes, before: os.stat_result | None) -> None:
     """Puts `data` at `real` in one step, durably, with the mode and owner of the file that was there."""
     if before is not None and not os.access(real, os.W_OK):
         raise PermissionError(errno.EACCES, "The file is read-only")
-    folder = os.path.dirname(real)
-    if before is None:
-        os.makedirs(folder, exist_ok=True)
-    temporary = os.path.join(folder, f".tercet-{os.urandom(8).hex()}.tmp")
-    try:
-        mode = 0o666 if before is None else 0o600
-        with open(temporary, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
-            file.write(data)
-            file.flush()
-            if before is not None:
-                with contextlib.suppress(OSError):
-                    os.fchown(file.fileno(), before.st_uid if os.geteuid() == 0 else -1, before.st_gid)
-                os.fchmod(file.fileno(), stat.S_IMODE(before.st_mode))
-            os.fsync(file.fileno())
-        if _version(_status(real)) != _version(before):
-            raise OSError(errno.EBUSY, "Another program changed the file meanwhile. Read it and try again")
-        trio.from_thread.check_cancelled()
-        os.replace(temporary, real)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary)
-        raise
+    folder, name = os.path.split(real)
+    temporary, mode = f".tercet-{os.urandom(8).hex()}.tmp", 0o666 if before is None else 0o600
+    with open_folder(folder, create=before is None) as at:
+        try:
+            with open(temporary, "xb", opener=lambda path, flags: os.open(path, flags, mode, dir_fd=at)) as file:
+                file.write(data)
+                file.flush()
+                if before is not None:
+                    with contextlib.suppress(OSError):
+                        os.fchown(file.fileno(), before.st_uid if os.geteuid() == 0 else -1, before.st_gid)
+                    os.fchmod(file.fileno(), stat.S_IMODE(before.st_mode))
+                os.fsync(file.fileno())
+            if _version(_status(real)) != _version(before):
+                raise OSError(errno.EBUSY, "Another program changed the file meanwhile. Read it and try again")
+            trio.from_thread.check_cancelled()
+            os.replace(temporary, name, src_dir_fd=at, dst_dir_fd=at)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                os.unlink(temporary, dir_fd=at)
+            raise
     sync_directory(folder)
     if before is None:
         sync_directories_above(folder)

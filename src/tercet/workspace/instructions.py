@@ -7,13 +7,14 @@ from pathlib import Path
 
 from tercet.schema.errors import Unavailable
 from tercet.workspace.guards import credentials_in
-from tercet.workspace.places import Places
+from tercet.workspace.places import Places, skill_files
 from tercet.workspace.policy import Policy, relative_to
 from tercet.workspace.text import open_text
 from tercet.workspace.workspace import InstructionFile
 
 NAMES = ("AGENTS.md", "CLAUDE.md")
 MAX_CHARACTERS = 64 * 1024
+MAX_FRONT_MATTER_CHARACTERS = 8000
 NOT_SHOWN = "[Not shown, since reading it needs approval. To see it, use read.]"
 
 
@@ -36,6 +37,22 @@ def nested(places: Places, policy: Policy, path: str) -> tuple[InstructionFile, 
                     room = max(room - len(found.text), 0)
 
     return tuple(nearest_first(places.resolve(path).real))[::-1]
+
+
+def skills(places: Places, policy: Policy, folder: str) -> tuple[InstructionFile, ...]:
+    """The start of each `SKILL.md` that may be read unasked. One that cannot be read has no text."""
+    found = []
+    if not (root := places.resolve(folder)).is_directory:
+        raise Unavailable(f"there is no folder of skills at {root.written}: create it, or correct the path")
+    for path in skill_files(root.real):
+        is_inside = relative_to(real := os.path.realpath(path), places.directory)
+        if places.judge(policy, path, "allow" if is_inside else "ask") == "allow":
+            try:
+                with open_text(real) as file:
+                    found.append(InstructionFile(real, file.read(MAX_FRONT_MATTER_CHARACTERS)))
+            except OSError:
+                found.append(InstructionFile(real, ""))
+    return tuple(found)
 
 
 def _in_folder(places: Places, policy: Policy, folder: Path, most: int) -> InstructionFile | None:

@@ -11,9 +11,9 @@ from tercet.schema.calls import ABSENT, FileChange
 from tercet.schema.json import valid_text
 from tercet.schema.messages import Attachment
 from tercet.workspace import environment, files, instructions, search
+from tercet.workspace.commands import LocalCommands
 from tercet.workspace.places import Places
-from tercet.workspace.policy import Policy, ResolvedPath, relative_to
-from tercet.workspace.processes import Commands
+from tercet.workspace.policy import Policy, Reach, ResolvedPath, refusal_of, relative_to
 from tercet.workspace.threads import Threads
 from tercet.workspace.undo import Keep, Watch
 from tercet.workspace.versions import Expected
@@ -43,9 +43,9 @@ class LocalWorkspace:
         self.directory = directory
         self._secrets, self._hidden = secrets, hidden_variables
         self._store, self._configuration = store, configuration
-        self._access, self._commands = Access(), Commands()
+        self._access, self._commands = Access(), LocalCommands(directory)
         self._origin: LocalWorkspace | None = None
-        weakref.finalize(self, self._commands.end_background)
+        weakref.finalize(self, self._commands.end)
 
     def under(self, access: Access) -> Self:
         view = copy.copy(self)
@@ -54,14 +54,14 @@ class LocalWorkspace:
 
     def close(self) -> None:
         """Ends what commands left running in the background, as dropping the workspace or exiting also does."""
-        self._commands.end_background()
+        self._commands.end()
 
     @property
     def is_reachable(self) -> bool:
         return os.path.isdir(self.directory)
 
     async def resolve(self, path: str) -> ResolvedPath:
-        return await self._at(path, lambda _, found: found)
+        return await self._at(path, lambda _, found: found, "none")
 
     async def read(
         self, path: str, offset: int, limit: int, column: int = 1, keep: Keep | None = None
@@ -81,13 +81,16 @@ class LocalWorkspace:
         return await self._at(path, lambda _, found: files.content_of(found.real, with_text))
 
     async def write(self, path: str, content: str, expected: Expected, keep: Keep | None = None) -> str:
-        return _kept(*await self._at(path, lambda _, found: files.write(found.real, path, content, expected)), keep)
+        written = await self._at(path, lambda _, found: files.write(found.real, path, content, expected), "write")
+        return _kept(*written, keep)
 
     async def edit(
         self, path: str, old: str, new: str, replace_all: bool, expected: Expected, keep: Keep | None = None
     ) -> str:
-        edited = await self._at(path, lambda _, found: files.edit(found.real, path, old, new, replace_all, expected))
-        return _kept(*edited, keep)
+        def edit(_: Places, found: ResolvedPath) -> tuple[str, list[FileChange]]:
+            return files.edit(found.real, path, old, new, replace_all, expected)
+
+        return _kept(*await self._at(path, edit, "write"), keep)
 
     async def restore(self, change: FileChange, known: Sequence[str]) -> bool:
         return await self._at(change.path, lambda *_: files.restore(change.path, change, known))
@@ -105,13 +108,23 @@ class LocalWorkspace:
         self, command: Command, show: Callable[[str], None] | None = None, keep: Keep | None = None
     ) -> CommandResult:
         watch = await _threads.run(lambda: Watch(command.watched)) if command.watched else None
-        variables = environment.without_secrets(self._secrets(), self._hidden, self._access.variables)
-        variables |= environment.UNATTENDED | {"PWD": self.directory}
+        access = self._access
+        named = (*access.variables, *(access.sandbox.env if access.sandbox else ()))
+        variables = environment.without_secrets(self._secrets(), self._hidden, named)
         try:
-            result = await self._commands.run(command.text, self.directory, variables, command.timeout_seconds, show)
+            result = await self._commands.run(command, access, variables, self._places, show)
         except OSError as error:
             raise WorkspaceError(f"Cannot run a command in {self.directory}: {error.strerror}") from None
         return _kept(result, await _threads.run(lambda: list(watch.changes())) if watch else (), keep)
+
+    async def check_sandbox(self) -> None:
+        await self._commands.check_sandbox(self._access, self._places)
+
+    async def end_sandbox(self, session: str) -> None:
+        await self._commands.end_sandbox(session)
+
+    async def skills(self, folder: str) -> tuple[InstructionFile, ...]:
+        return await _threads.run(lambda: instructions.skills(self._places(), self._access.reading, folder))
 
     async def instructions(self, below: str | None = None) -> tuple[InstructionFile, ...]:
         policy = self._access.reading
@@ -120,11 +133,15 @@ class LocalWorkspace:
         return await _threads.run(lambda: instructions.nested(self._places(), policy, below))
 
     def _places(self) -> Places:
-        return Places(self.directory, self._store, self._configuration)
+        return Places(self.directory, self._store, self._configuration, self._access)
 
-    async def _at(self, path: str, operation: Callable[[Places, ResolvedPath], T]) -> T:
+    async def _at(self, path: str, operation: Callable[[Places, ResolvedPath], T], needs: Reach = "read") -> T:
+        """The path is checked where it leads now, since a running command may have moved a link since it was judged."""
+
         def attempt() -> T:
             found = (places := self._places()).resolve(path)
+            if needs != "none" and (refusal := refusal_of(found, changes=needs == "write")):
+                raise WorkspaceError(f"{path}: {refusal}.")
             try:
                 return operation(places, found)
             except FileNotFoundError as error:

@@ -3,7 +3,8 @@
 import logging
 import os
 import platform
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import asynccontextmanager
 
 import trio
 from attrs import evolve
@@ -17,9 +18,10 @@ from tercet.workspace.connected import MAX_BACKLOG_BYTES
 from tercet.workspace.connections import Outlet
 from tercet.workspace.local import LocalWorkspace
 from tercet.workspace.policy import ResolvedPath, relative_to
-from tercet.workspace.workspace import Content, WorkspaceError
+from tercet.workspace.workspace import Content, InstructionFile, WorkspaceError
 
 KEPT_DIRECTORIES = 64
+LIVE_SECONDS = 0.1
 MAX_ERROR_CHARACTERS = 16_384
 logger = logging.getLogger("tercet.workspace")
 
@@ -40,7 +42,8 @@ class Offered:
         async def answer(call: wire.Call) -> None:
             end: wire.Report = wire.Failed(call.id, "interrupted")
             with calls[call.id]:
-                pieces, result = await self._attempt(call)
+                async with _live_output(call, outlet) as show:
+                    pieces, result = await self._attempt(call, show)
                 async with long_answer if len(pieces) > 1 else trio.Lock():
                     for piece in pieces:
                         await trio.lowlevel.checkpoint()
@@ -70,11 +73,11 @@ class Offered:
         while self._places:
             self._places.popitem()[1].close()
 
-    async def _attempt(self, call: wire.Call) -> tuple[list[wire.Piece], wire.Report]:
+    async def _attempt(self, call: wire.Call, show: Callable[[str], None]) -> tuple[list[wire.Piece], wire.Report]:
         try:
             files = self._place(call.directory).under(call.access)
             self._on_call(call.operation)
-            return await _perform(files, call.id, call.operation)
+            return await _perform(files, call.id, call.operation, show)
         except Exception as error:
             message = valid_text(str(error)[:MAX_ERROR_CHARACTERS])
             if not isinstance(error, WorkspaceError | Unavailable):
@@ -97,12 +100,44 @@ class Offered:
         return files
 
 
-async def _perform(files: LocalWorkspace, id: int, operation: wire.Operation) -> tuple[list[wire.Piece], wire.Done]:
+@asynccontextmanager
+async def _live_output(call: wire.Call, outlet: Outlet) -> AsyncIterator[Callable[[str], None]]:
+    """If output comes faster than it can be sent, the latest is kept."""
+    waiting, has_some = "", trio.Event()
+
+    def show(text: str) -> None:
+        nonlocal waiting
+        waiting = (waiting + text)[-wire.PIECE_CHARACTERS :]
+        has_some.set()
+
+    async def pass_on() -> None:
+        nonlocal waiting, has_some
+        while True:
+            await has_some.wait()
+            await trio.sleep(LIVE_SECONDS)
+            await outlet.room(MAX_BACKLOG_BYTES)
+            outlet.send(codec.encode(wire.Live(call.id, waiting)))
+            waiting, has_some = "", trio.Event()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(pass_on)
+        yield show
+        nursery.cancel_scope.cancel()
+
+
+async def _perform(
+    files: LocalWorkspace, id: int, operation: wire.Operation, show: Callable[[str], None]
+) -> tuple[list[wire.Piece], wire.Done]:
     text, done, changes = "", wire.Done(id), list[FileChange]()
     match operation:
         case wire.Instructions(below):
-            found = await files.instructions(below)
-            return [wire.Piece(id, valid_text(file.text), valid_text(file.path)) for file in found], done
+            return _whole_files(id, await files.instructions(below)), done
+        case wire.Skills(folder):
+            return _whole_files(id, await files.skills(folder)), done
+        case wire.CheckSandbox():
+            await files.check_sandbox()
+        case wire.EndSandbox(session):
+            await files.end_sandbox(session)
         case wire.Describe():
             text = platform.system().replace("Darwin", "macOS")
             done = wire.Done(id, _sendable(await files.resolve(".")))
@@ -128,13 +163,17 @@ async def _perform(files: LocalWorkspace, id: int, operation: wire.Operation) ->
         case wire.Search("grep", path, pattern, policy, include, context):
             text = await files.grep(path, pattern, policy, include, context)
         case wire.Run(command):
-            result = await files.run(command, keep=changes.append)
+            result = await files.run(command, show, changes.append)
             text, done = result.output, wire.Done(id, status=result.status, stopped=result.stopped)
     pieces = [wire.Piece(id, part) for part in _parts(valid_text(text))]
     for change in changes:
         bare = evolve(change, content=None)
         pieces += [wire.Piece(id, part, change=bare) for part in _parts(change.content or "") or [""]]
     return pieces, done
+
+
+def _whole_files(id: int, found: Sequence[InstructionFile]) -> list[wire.Piece]:
+    return [wire.Piece(id, valid_text(file.text), valid_text(file.path)) for file in found]
 
 
 def _parts(text: str) -> list[str]:

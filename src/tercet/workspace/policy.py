@@ -6,7 +6,7 @@ import itertools
 import posixpath
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Literal, TypeAlias
 
 from attrs import frozen
@@ -14,6 +14,8 @@ from attrs import frozen
 from tercet.workspace.guards import controls_in, credentials_in
 
 Action: TypeAlias = Literal["allow", "ask", "deny"]
+Reach: TypeAlias = Literal["none", "read", "write"]
+Role: TypeAlias = Literal["store", "configuration", "skill"]
 
 ACTIONS: tuple[Action, ...] = ("allow", "ask", "deny")
 """From the loosest to the strictest."""
@@ -26,7 +28,8 @@ class ResolvedPath:
     """Where a path leads, whether or not anything is there.
 
     `real` is absolute and has no links. `written` is absolute and keeps them. `directory` and `home` are the
-    workspace's own, without links. `role` says what the place is to Tercet itself.
+    workspace's own, without links. `role` says what the place is to Tercet itself, and `reach` what a sandbox
+    lets an agent do there.
     """
 
     real: str
@@ -34,7 +37,8 @@ class ResolvedPath:
     directory: str
     home: str
     is_directory: bool = False
-    role: Literal["store", "configuration"] | None = None
+    role: Role | None = None
+    reach: Reach | None = None
 
 
 @frozen(kw_only=True)
@@ -60,6 +64,8 @@ class Resource:
     """A pattern that starts with a wildcard cannot allow it."""
     refusal: str | None = None
     """Why it is denied, whatever the rules say."""
+    always_asks: bool = False
+    """No rule and no earlier approval can allow it."""
 
 
 @frozen
@@ -80,7 +86,10 @@ class Policy:
     def decide(self, resource: Resource) -> Action:
         if resource.refusal:
             return "deny"
-        return strictest(_decide(self.rules, resource, resource.default), _decide(self.limits, resource, "allow"))
+        least: Action = "ask" if resource.always_asks else "allow"
+        return strictest(
+            least, _decide(self.rules, resource, resource.default), _decide(self.limits, resource, "allow")
+        )
 
     def denies_everything(self) -> bool:
         return any(
@@ -160,7 +169,9 @@ def path_resource(path: ResolvedPath, default: Action, *, changes: bool = False)
     inside = relative_to(path.real, path.directory)
     name, spellings = inside or path.real, {path.real, path.written}
     guards = [guard for each in spellings for guard in credentials_in(each, is_directory=path.is_directory)]
-    if changes:
+    if path.reach or (path.role == "skill" and not changes):
+        default = "allow"
+    elif changes:
         guards += [guard for each in spellings for guard in controls_in(each)]
         guards += [posixpath.basename(path.real).lower()] * (path.role == "configuration")
     return Resource(
@@ -170,9 +181,23 @@ def path_resource(path: ResolvedPath, default: Action, *, changes: bool = False)
         path=path,
         suspicion=functools.partial(_path_suspicion, path),
         guards=tuple(guards),
-        needs_place=changes and inside is None,
-        refusal="it is part of Tercet's store" if path.role == "store" else None,
+        needs_place=changes and inside is None and path.reach is None,
+        refusal=refusal_of(path, changes=changes),
     )
+
+
+def refusal_of(path: ResolvedPath, *, changes: bool) -> str | None:
+    if path.role == "store":
+        return "it is part of Tercet's store"
+    if path.reach == "none":
+        return "it is outside the sandbox. Only commands reach the sandbox's own /tmp and home"
+    if changes and path.reach and (path.reach == "read" or path.role == "configuration"):
+        return "the sandbox does not let it be changed"
+    return None
+
+
+def is_within(path: str, directories: Iterable[str]) -> bool:
+    return any(relative_to(path, directory) for directory in directories)
 
 
 def relative_to(path: str, directory: str) -> str | None:

@@ -11,7 +11,7 @@ import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Literal
 
 import trio
@@ -60,14 +60,14 @@ class Commands:
     ) -> CommandResult:
         """Returns when the command's own shell exits. A timeout or cancellation kills its whole process group."""
         keeper = await trio.to_thread.run_sync(_Keeper)
-        output = _Output(keeper.output, show)
+        output = Output(keeper.output, show)
         stopped: Literal["timeout", "output"] | None = None
         has_left_some = False
         try:
             process = await keeper.launch(command, directory, environment)
             try:
                 with trio.move_on_after(timeout_seconds) as limit:
-                    await _follow(process, output)
+                    await follow(process.wait, output)
                 if process.returncode is None:
                     stopped = "timeout" if limit.cancelled_caught else "output"
             finally:
@@ -104,8 +104,8 @@ class _Keeper:
     def __init__(self) -> None:
         self._group: int | None = None
         with contextlib.ExitStack() as pipes:
-            self.output, self._sink = map(pipes.enter_context, _pipe())
-            watched, self._lifeline = map(pipes.enter_context, _pipe())
+            self.output, self._sink = map(pipes.enter_context, open_pipe())
+            watched, self._lifeline = map(pipes.enter_context, open_pipe())
             with watched:
                 self._process = subprocess.Popen(
                     ["/bin/sh", "-c", _KEEP],
@@ -151,7 +151,7 @@ class _Keeper:
         self._pipes.close()
 
 
-class _Output:
+class Output:
     """Collects the two ends of what comes through a pipe."""
 
     def __init__(self, pipe: io.FileIO, show: Callable[[str], None] | None) -> None:
@@ -187,11 +187,11 @@ class _Output:
         return (self._head + gap + self._tail).decode(errors="replace")
 
 
-async def _follow(process: trio.Process, output: _Output) -> None:
+async def follow(wait_for_exit: Callable[[], Awaitable[object]], output: Output) -> None:
     """Collects output until the process exits, or has written too much."""
 
     async def wait() -> None:
-        await process.wait()
+        await wait_for_exit()
         nursery.cancel_scope.cancel()
 
     async with trio.open_nursery() as nursery:
@@ -218,6 +218,6 @@ def _signal_group(group: int, number: int) -> bool:
     return True
 
 
-def _pipe() -> tuple[io.FileIO, io.FileIO]:
+def open_pipe() -> tuple[io.FileIO, io.FileIO]:
     source, sink = os.pipe()
     return io.FileIO(source, "r"), io.FileIO(sink, "w")

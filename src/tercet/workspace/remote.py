@@ -3,6 +3,7 @@
 import itertools
 import posixpath
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import trio
 from attrs import Factory, evolve, frozen
@@ -21,6 +22,8 @@ from tercet.workspace.workspace import Access, Command, CommandResult, Content, 
 LATE_SECONDS = 60
 """How long after a command's timeout its result may still come."""
 MAX_PATH_CHARACTERS = 16_384
+
+_Show: TypeAlias = Callable[[str], None] | None
 
 
 @frozen
@@ -81,16 +84,28 @@ class RemoteWorkspace:
         self, command: Command, show: Callable[[str], None] | None = None, keep: Keep | None = None
     ) -> CommandResult:
         with trio.move_on_after(command.timeout_seconds + LATE_SECONDS):
-            text, done = await self._keeping(wire.Run(command), keep)
+            text, done = await self._keeping(wire.Run(command), keep, show)
             return CommandResult(text, done.status, done.stopped)
         raise ToolInterrupted("the workspace never reported the command's end")
 
     async def instructions(self, below: str | None = None) -> tuple[InstructionFile, ...]:
-        pieces, _ = await self._call(wire.Instructions(below))
+        return await self._files(wire.Instructions(below))
+
+    async def skills(self, folder: str) -> tuple[InstructionFile, ...]:
+        return await self._files(wire.Skills(folder))
+
+    async def check_sandbox(self) -> None:
+        await self._call(wire.CheckSandbox())
+
+    async def end_sandbox(self, session: str) -> None:
+        await self._call(wire.EndSandbox(session))
+
+    async def _files(self, operation: wire.Operation) -> tuple[InstructionFile, ...]:
+        pieces, _ = await self._call(operation)
         return tuple(InstructionFile(piece.path or "AGENTS.md", piece.text) for piece in pieces)
 
-    async def _keeping(self, operation: wire.Operation, keep: Keep | None) -> tuple[str, wire.Done]:
-        pieces, done = await self._call(operation)
+    async def _keeping(self, operation: wire.Operation, keep: Keep | None, show: _Show = None) -> tuple[str, wire.Done]:
+        pieces, done = await self._call(operation, show)
         for change, parts in itertools.groupby(pieces, key=lambda piece: piece.change):
             if keep and change and _is_storable(change.path, change.before + change.after):
                 keep(evolve(change, content=_joined(list(parts)) or None))
@@ -99,8 +114,8 @@ class RemoteWorkspace:
     async def _text(self, operation: wire.Operation) -> str:
         return _joined((await self._call(operation))[0])
 
-    async def _call(self, operation: wire.Operation) -> tuple[list[wire.Piece], wire.Done]:
-        return await (await self._workspaces.reach(self.name)).call(self.directory, operation, self._access)
+    async def _call(self, operation: wire.Operation, show: _Show = None) -> tuple[list[wire.Piece], wire.Done]:
+        return await (await self._workspaces.reach(self.name)).call(self.directory, operation, self._access, show)
 
 
 def _joined(pieces: list[wire.Piece]) -> str:

@@ -167,7 +167,7 @@ def _walk(root: str, patterns: frozenset[_Pattern], skipped: list[str]) -> Itera
                 rests = {each[1:] for each in patterns if each[0] == entry.name}
                 skipped += [entry.path] * (len(skipped) < 3)
             if is_folder:
-                if not (is_ignored or _is_generated(entry)):
+                if not (is_ignored or is_generated(entry)):
                     rests.update(each for each in patterns if each[0] == "**")
                 if rests := rests - {()}:
                     below.append((entry.path, frozenset(rests), Ignored() if is_ignored else ignored))
@@ -176,7 +176,7 @@ def _walk(root: str, patterns: frozenset[_Pattern], skipped: list[str]) -> Itera
         waiting += reversed(below)
 
 
-def _is_generated(folder: os.DirEntry[str]) -> bool:
+def is_generated(folder: os.DirEntry[str]) -> bool:
     return folder.name in _NOT_ENTERED or any(os.path.exists(f"{folder.path}/{mark}") for mark in _MARKS)
 
 

@@ -10,13 +10,33 @@ from tercet.schema.decoding import Form, NotText, decode
 
 MAX_BYTES = 16 * 2**20
 """The largest file that is held in memory whole. A larger one has the encoding of this much of it."""
+_FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 _PIECE_CHARACTERS = 1024 * 1024
 
 
 def open_regular(path: str) -> io.BufferedReader:
     """Opens a path that has no links. It never opens a pipe or a device, which could block or have an effect."""
-    check_regular(os.stat(path))
-    return open(path, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK | os.O_NOFOLLOW))
+    folder, name = os.path.split(path)
+    with open_folder(folder) as at:
+        check_regular(os.stat(name or ".", dir_fd=at))
+        flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
+        return open(os.open(name, flags, dir_fd=at), "rb")
+
+
+@contextlib.contextmanager
+def open_folder(path: str, *, create: bool = False) -> Iterator[int]:
+    """Goes name by name and follows no link, so that none can be slipped into a path after it was judged."""
+    at = os.open("/", _FOLDER)
+    try:
+        for name in filter(None, path.split("/")):
+            if create and not os.access(name, os.F_OK, dir_fd=at):
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=at)
+            at, outer = os.open(name, _FOLDER, dir_fd=at), at
+            os.close(outer)
+        yield at
+    finally:
+        os.close(at)
 
 
 def check_regular(status: os.stat_result) -> None:

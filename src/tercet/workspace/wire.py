@@ -4,6 +4,7 @@
     Hello               ->
                         <-   Welcome, or Refused
                         <-   Call, and perhaps its Cancel
+    Live ...            ->
     Piece ... Done      ->   (or Failed)
 
 Nothing that a workspace sends holds an array or more than a piece of text, so parsing it is cheap whatever it is.
@@ -22,7 +23,6 @@ from tercet.workspace.versions import Expected
 from tercet.workspace.workspace import Access, Command, Content
 
 VERSION = 3
-VERSIONS_SERVED = (VERSION,)
 """A workspace applies rules too, so one of another version is refused."""
 PIECE_CHARACTERS = 2**16
 MAX_REPORT_BYTES = 2**19
@@ -103,13 +103,31 @@ class Run:
 
 
 @frozen
+class Skills:
+    folder: str
+    type: Literal["skills"] = _tag("skills")
+
+
+@frozen
+class CheckSandbox:
+    type: Literal["check_sandbox"] = _tag("check_sandbox")
+
+
+@frozen
+class EndSandbox:
+    session: str
+    type: Literal["end_sandbox"] = _tag("end_sandbox")
+
+
+@frozen
 class Restore:
     change: FileChange
     known: tuple[str, ...]
     type: Literal["restore"] = _tag("restore")
 
 
-Operation: TypeAlias = Describe | Instructions | Resolve | Read | Inspect | Write | Edit | Restore | Search | Run
+_OnFiles: TypeAlias = Instructions | Skills | Resolve | Read | Inspect | Write | Edit | Restore | Search
+Operation: TypeAlias = Describe | _OnFiles | Run | CheckSandbox | EndSandbox
 
 
 @frozen
@@ -171,6 +189,15 @@ class Piece:
 
 
 @frozen
+class Live:
+    """The latest output of a command that still runs. Some may be left out."""
+
+    id: int
+    text: str
+    type: Literal["live"] = _tag("live")
+
+
+@frozen
 class Done:
     id: int
     resolved: ResolvedPath | None = None
@@ -195,7 +222,7 @@ class Failed:
 
 
 Order: TypeAlias = Welcome | Refused | Call | Cancel | Probe
-Report: TypeAlias = Hello | Piece | Done | Failed | Probe
+Report: TypeAlias = Hello | Piece | Live | Done | Failed | Probe
 
 
 def read_order(frame: str | bytes) -> Order:

@@ -13,6 +13,7 @@ from tercet.schema.calls import FileChange
 from tercet.schema.errors import Unavailable
 from tercet.schema.messages import Attachment
 from tercet.workspace.policy import Policy, ResolvedPath
+from tercet.workspace.sandbox.settings import Sandbox
 from tercet.workspace.undo import Keep
 from tercet.workspace.versions import Expected
 
@@ -32,7 +33,7 @@ class CommandResult:
 
 @frozen
 class InstructionFile:
-    """An `AGENTS.md` file."""
+    """An `AGENTS.md` or a `SKILL.md`."""
 
     path: str
     text: str
@@ -49,19 +50,23 @@ class Content:
 
 @frozen
 class Access:
-    """What one agent may have of a workspace: the rules of its `read`, and the secret variables that it names."""
+    """What one agent may have of a workspace: the rules of its `read`, its secret variables and folders of skills."""
 
     reading: Policy = Factory(Policy)
     variables: tuple[str, ...] = ()
+    skills: tuple[str, ...] = ()
+    sandbox: Sandbox | None = None
 
 
 @frozen
 class Command:
-    """`watched` are the files whose changes are to be kept."""
+    """`watched` are the files whose changes are to be kept. Commands of one `session` share a sandbox."""
 
     text: str
     timeout_seconds: float
     watched: tuple[str, ...] = ()
+    session: str = ""
+    is_outside: bool = False
 
 
 class Workspace(Protocol):
@@ -114,7 +119,16 @@ class Workspace(Protocol):
     async def run(
         self, command: Command, show: Callable[[str], None] | None = None, keep: Keep | None = None
     ) -> CommandResult:
-        """Runs a shell command. Cancellation ends its process group. A local one gives `show` its live output."""
+        """Runs a shell command. Cancellation ends its process group. `show` is given its live output."""
+
+    async def check_sandbox(self) -> None:
+        """Raises `WorkspaceError` if commands cannot be confined."""
+
+    async def end_sandbox(self, session: str) -> None:
+        """Ends a session's sandbox, and all that runs in it."""
+
+    async def skills(self, folder: str) -> tuple[InstructionFile, ...]:
+        """The start of each `SKILL.md` in one of the agent's folders of skills."""
 
     async def instructions(self, below: str | None = None) -> tuple[InstructionFile, ...]:
         """The `AGENTS.md` files that may be read, outermost first. Raises `Unavailable` if one is unreadable.
@@ -138,4 +152,5 @@ class UnavailableWorkspace:
     def under(self, access: Access) -> Self:
         return self
 
-    resolve = read = content = write = edit = restore = glob = grep = run = instructions = _refuse
+    resolve = read = content = write = edit = restore = glob = grep = run = _refuse
+    check_sandbox = end_sandbox = skills = instructions = _refuse

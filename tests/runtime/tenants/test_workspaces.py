@@ -14,7 +14,7 @@ from tercet.gateway.protocol.tokens import tenant_token
 from tercet.schema.errors import ToolInterrupted
 from tercet.workspace import connected, connections, wire
 from tercet.workspace.remote import RemoteWorkspace
-from tercet.workspace.workspace import Command, WorkspaceError
+from tercet.workspace.workspace import Access, Command, WorkspaceError
 
 LINGER = "echo ran >> runs; sleep 60 & echo $! > pid.tmp; mv pid.tmp pid; wait"
 HELLO = json.dumps({"type": "hello", "version": wire.VERSION, "instance": "by hand"})
@@ -294,3 +294,20 @@ async def test_a_revert_puts_files_back_through_the_workspace_and_waits_for_it(o
         await site.offer(work)
         assert len((await session.revert(before="msg_go", files=True)).restored) == 2
     assert {path.name: path.read_text() for path in work.iterdir()} == {"a": "one"}
+
+
+async def test_a_remote_workspace_confines_commands_and_shows_their_live_output(open_site, work, bubblewrap):
+    def show(text):
+        shown.append(text)
+        (work / "seen").touch()
+
+    (work.parent / "diary").write_text("private")
+    async with open_site() as site:
+        await site.offer(work)
+        files, shown = files_of(site).under(Access(sandbox=tercet.Sandbox())), []
+        command = "cat ../diary; touch /tmp/kept; until [ -e seen ]; do sleep 0.02; done"
+        assert "No such file" in (await files.run(Command(command, 20, session="a"), show)).output and shown
+        with pytest.raises(WorkspaceError, match="outside the sandbox"):
+            await files.read("../diary", 1, 10)
+        await files.end_sandbox("a")
+        assert (await files.run(Command("test -e /tmp/kept", 20, session="a"))).status == 1

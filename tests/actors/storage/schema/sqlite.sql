@@ -70,3 +70,9 @@ CREATE TABLE offer (
 ) WITHOUT ROWID;
 CREATE INDEX offer_by_fingerprint ON offer (tree, fingerprint);
 CREATE INDEX offer_by_session ON offer (session_id);
+
+CREATE TABLE background (
+    session_id TEXT NOT NULL, call_id TEXT NOT NULL, node TEXT, command TEXT NOT NULL, output TEXT NOT NULL,
+    PRIMARY KEY (session_id, call_id)
+);
+CREATE INDEX background_running ON background (node) WHERE node IS NOT NULL;
