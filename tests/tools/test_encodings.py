@@ -78,3 +78,8 @@ def test_a_spreadsheets_export_can_be_attached(saved):
 def test_an_image_gets_the_type_of_its_content():
     jpeg = base64.b64encode(b"\xff\xd8\xff\xe0\0\x10JFIF\xff\xd9").decode()
     assert attachments.check_images([tercet.ImagePart("image/png", jpeg)]) == (tercet.ImagePart("image/jpeg", jpeg),)
+
+
+async def test_accents_that_are_composed_in_another_way_are_named_as_the_cause(box, work):
+    (work / "a").write_bytes("Mu\u0308ller".encode())
+    assert "accents" in await box.error("edit", path="a", old="Müller", new="Meier")

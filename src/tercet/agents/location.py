@@ -49,6 +49,10 @@ class Location:
         """Whether this process can reach the files. Among several nodes, only one that can executes the session."""
         return self.files.is_reachable
 
+    def adapt(self, agents: dict[str, Agent], files: Workspace) -> None:
+        """Its sessions run with these from now on, for as long as the caller keeps this Location."""
+        self._agents, self.files, self._bound = agents, files, {}
+
     def agent(self, name: str) -> BoundAgent | None:
         if name not in self._bound and (agent := self._agents.get(name)):
             context = ContextRegistry(agent._sources, self._redactor)

@@ -35,7 +35,9 @@ def decode(data: bytes) -> tuple[str, Form]:
     """The text, without its byte-order mark, and what writes it back the same. Raises `NotText`."""
     from charset_normalizer import from_bytes
 
-    valid = from_bytes(data, cp_isolation=list(ENCODINGS), threshold=math.inf, preemptive_behaviour=False)
+    valid = from_bytes(
+        data, cp_isolation=list(ENCODINGS), chunk_size=128, threshold=math.inf, preemptive_behaviour=False
+    )
     fitting = (each for each in valid if each.encoding != "cp1252" or each.chaos < MAX_CHAOS)
     match = min(fitting, key=lambda each: ENCODINGS.index(each.encoding), default=None)
     if data.startswith(b"%PDF-") or (b"\0" in data if match is None else "\0" in str(match)):

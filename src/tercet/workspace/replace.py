@@ -2,6 +2,7 @@
 
 import bisect
 import re
+import unicodedata
 
 from tercet.workspace.workspace import WorkspaceError
 
@@ -44,6 +45,8 @@ def _find(text: str, old: str, replace_all: bool) -> list[int]:
         hint = "Read the file and copy the text exactly, without line numbers."
         if old.strip() and " ".join(old.split()) in " ".join(text.split()):
             hint = "It is there with other spacing: copy the tabs and spaces exactly."
+        elif not old.isascii() and unicodedata.normalize("NFC", old) in unicodedata.normalize("NFC", text):
+            hint = "It is there, with accents composed in another way: choose text without them."
         raise WorkspaceError(f"old was not found. {hint}")
     count = text.count(old)
     if not replace_all and text.find(old, first + 1) >= 0:
