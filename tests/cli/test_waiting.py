@@ -51,12 +51,16 @@ def test_a_run_that_waits_for_a_signal_says_how_to_send_it(cli, provider, script
 
 
 def test_a_call_that_waits_for_code_says_what_differs_and_how_to_go_on(cli, server, provider, scripted, app):
+    def deploy(step):
+        (server.work / "app.py").write_text(
+            APP.replace("    return", f"    await context.step({step!r}, int)\n    return")
+        )
+
+    deploy("old")
     provider.script = [call("order"), say("arrived")]
     first = cli("run", "go", "--session", "ses_a", *app, *scripted)
     cli(*["1" if word == "VALUE" else word for word in suggested(first, "signal")])
-    (server.work / "app.py").write_text(
-        APP.replace("    return str(", "    await context.step('new', int)\n    return str(")
-    )
+    deploy("renamed")
     second = cli("resume", "ses_a", *app)
     assert second.status == 3 and "What differs" in second.err
     assert "--retry" in cli("waits", "--kind", "code").out

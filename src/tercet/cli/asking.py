@@ -1,12 +1,13 @@
 """What a session needs a person for, as it is put to them in a terminal, and what their answer does."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import TypeAlias
 
 import orjson
 from attrs import evolve, frozen
 
-from tercet.cli.narrator import exact_arguments, show_request, spelled_out
+from tercet.cli.narrator import describe_wait, exact_arguments, show_request, spelled_out
 from tercet.cli.terminal import Style, Writer, one_line
 from tercet.schema.api import Sessions
 from tercet.schema.errors import Conflict, InvalidParams
@@ -55,7 +56,7 @@ class Approval:
     async def answer(self, sessions: Sessions, typed: str) -> None:
         """Anything but a key rejects the call, and tells the model why. The first reply wins."""
         key, id = typed.strip().lower(), self.request.id
-        with contextlib.suppress(Conflict):
+        with _in_time():
             if key in ("f", "family"):
                 await sessions.reply_permission(id, "always", family=True)
             elif key in ("y", "yes", "a", "always"):
@@ -82,17 +83,28 @@ class Question:
             value = orjson.loads(typed[1:]) if typed.startswith("=") else typed
         except ValueError as error:
             raise InvalidParams(f"what follows = is not JSON: {error}") from None
-        await sessions.session(self.wait.session_id).signal(self.wait.name or "", value)
+        with _in_time():
+            await sessions.session(self.wait.session_id).signal(self.wait.name or "", value, call_id=self.wait.call_id)
 
 
 @frozen
-class UnknownOutcome:
+class UnsettledCall:
+    """Its outcome is unknown, or its code has changed."""
+
     wait: Wait
-    question, choices = "Did it happen?", "y it did · n it did not · r run it again under the same key"
+
+    @property
+    def question(self) -> str:
+        return "Did it happen?"
+
+    @property
+    def choices(self) -> str:
+        again = "run it again under the same key" if self.wait.kind == "unknown" else "go on with this code"
+        return f"y it did · n it did not · r {again}"
 
     def show(self, out: Writer) -> None:
         out.line(
-            (f"? {one_line(self.wait.tool, 200)} has an unknown outcome", "yellow"),
+            (f"? {one_line(self.wait.tool, 200)} {describe_wait(self.wait.kind, None, None)}", "yellow"),
             (f"  {one_line(str(self.wait.request), 300)}", "dim"),
         )
         for line in exact_arguments(self.wait.arguments):
@@ -101,7 +113,7 @@ class UnknownOutcome:
     async def answer(self, sessions: Sessions, typed: str) -> None:
         key, _, detail = typed.strip().partition(" ")
         session, id = sessions.session(self.wait.session_id), self.wait.call_id
-        with contextlib.suppress(Conflict):
+        with _in_time():
             if key.lower() in ("y", "yes"):
                 await session.resolve_call(id, output=detail or "The user confirms that this took effect.")
             elif key.lower() in ("n", "no"):
@@ -112,7 +124,7 @@ class UnknownOutcome:
                 raise InvalidParams("answer y or n, with any details after it, or r")
 
 
-Need: TypeAlias = Approval | Question | UnknownOutcome
+Need: TypeAlias = Approval | Question | UnsettledCall
 
 
 async def first_need(sessions: Sessions, session_id: str, shown: Need | None) -> Need | None:
@@ -123,9 +135,19 @@ async def first_need(sessions: Sessions, session_id: str, shown: Need | None) ->
         with contextlib.suppress(Conflict):  # Someone else has just answered it.
             return await Approval.of(sessions, request)
     for wait in await sessions.waits(session_id):
-        if wait.kind == "unknown" or (wait.kind == "signal" and (wait.from_user or wait.request is not None)):
-            return UnknownOutcome(wait) if wait.kind == "unknown" else Question(wait)
+        if wait.kind in ("unknown", "code"):
+            return UnsettledCall(wait)
+        if wait.kind == "signal" and (wait.from_user or wait.request is not None):
+            return Question(wait)
     return None
+
+
+@contextlib.contextmanager
+def _in_time() -> Iterator[None]:
+    try:
+        yield
+    except Conflict:
+        raise Conflict("that answer came too late, and was not used: the call no longer waits for it") from None
 
 
 def _listed(names: tuple[str, ...]) -> str:
