@@ -165,7 +165,9 @@ class DurableRun:
             is_unknown |= any(entry.was_in_doubt and entry.is_in_doubt for entry in journal.entries)
         is_over = ending.is_verdict or not journal.has_progress or (left.undone and not is_unknown)
         text = with_steps(ending.text, left.succeeded)
-        return evolve(ending, text=text, unknown=is_unknown, left=None if is_over else left)
+        if is_over:
+            return evolve(ending, text=text, unknown=is_unknown, is_undone=left.undone)
+        return evolve(ending, text=text, unknown=is_unknown, left=left)
 
     def _child_id(self, number: int) -> str:
         place = f"{self._state.log_id}/{self._call.id}/{self._next_index}"

@@ -70,12 +70,20 @@ def _add(sql: Sql, tree: str, made: Sequence[Offer], *, replaces: bool) -> None:
 
 
 def _of_dropped(sql: Sql, session_id: str, seqs: range, cause: offers.Cause, until: str) -> Iterator[Offer]:
-    for call in standing_calls(sql, session_id, seqs):
-        if cause == "reverted" or call.end == "succeeded":
-            place = events.CallPlace(session_id, call.data.call_id, call.seq)
+    calls = list(_with_childrens(sql, session_id, seqs))
+    # A service would take such a key for done, though what was done under it has been taken back.
+    undone = {call.key for _, call in calls if call.is_undone}
+    for its_session_id, call in calls:
+        if call.key not in undone and (cause == "reverted" or call.end == "succeeded"):
+            place = events.CallPlace(its_session_id, call.data.call_id, call.seq)
             yield from (Offer(each, call.key, place, cause, until) for each in sorted(call.fingerprints))
+
+
+def _with_childrens(sql: Sql, session_id: str, seqs: range) -> Iterator[tuple[str, "StandingCall"]]:
+    for call in standing_calls(sql, session_id, seqs):
+        yield session_id, call
         for child_id in call.children:
-            yield from _of_dropped(sql, child_id, range(NO_END), cause, until)
+            yield from _with_childrens(sql, child_id, range(NO_END))
 
 
 @define
@@ -90,6 +98,7 @@ class StandingCall:
     children: list[str]
     end: Literal["succeeded", "unknown", "partial"] | None = None
     has_steps: bool = False
+    is_undone: bool = False
 
     def runs_with(self, arguments: JsonObject, key: str | None, without_defaults: str | None) -> None:
         self.arguments, self.key = arguments, key or self.data.call_id
@@ -126,6 +135,7 @@ def standing_calls(sql: Sql, session_id: str, seqs: range) -> list[StandingCall]
                 call.end = "succeeded"
             case events.ToolFailed() if call and not data.unknown:
                 call.end = "partial" if call.has_steps or call.children else None
+                call.is_undone = data.undone
     return [call for call in calls.values() if call.end]
 
 

@@ -152,5 +152,5 @@ def has_step_to_take(state: SessionState) -> bool:
 
 def fail_call(change: Change, call_id: str, result: ToolResult) -> None:
     until = times.after(change.now, offers.SECONDS) if result.unknown or result.left else None
-    is_cut = result.whole is not None
-    change.emit(events.ToolFailed(call_id, result.text, is_cut, result.unknown, until, result.detail, result.left))
+    failed = events.ToolFailed(call_id, result.text, result.whole is not None, result.unknown, until, result.detail)
+    change.emit(evolve(failed, left=result.left, undone=result.is_undone))

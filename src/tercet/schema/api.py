@@ -179,6 +179,9 @@ class SessionHandle(Protocol):
 
         Returns:
             An outcome whose `text` is the summary. It has none if there was too little to gain.
+
+        Raises:
+            Conflict: The session has been stopped, and some of its calls have yet to end.
         """
 
     @verb("session.fork", "writes", new_id=SessionId)

@@ -82,6 +82,7 @@ class ToolResult:
     detail: str | None = field(default=None, eq=False)
     """The text of the exception that it failed with, which is for the operator alone."""
     left: Leftover | None = None
+    is_undone: bool = False
 
 
 @frozen

@@ -191,6 +191,9 @@ class Durable:
             await self._finish(misfit(self._call_id, str(error)))
         await self._check_may_ask()
         has_ended = entry is not None and (entry.end is not None or (entry.reason and not entry.is_stopped))
+        if self.is_stopping and entry and self._journal.is_last_failure(entry):
+            # The stop takes the error's place. Otherwise it would be raised within the handler that is to compensate.
+            has_ended = False
         if (self.is_stopping or self._is_dry) and not has_ended:
             await self._reach_the_end(entry)
         elif self._is_dry and replay.has_caught_up():

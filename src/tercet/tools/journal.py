@@ -100,6 +100,11 @@ class Journal:
         """Whether it holds anything that a repeat should not do or wait for again."""
         return any(entry.start or entry.outcomes or entry.reason == "signal" for entry in self.entries)
 
+    def is_last_failure(self, entry: Entry) -> bool:
+        """Whether it gave the body an error, and the body has started nothing since but compensations."""
+        has_failed = entry.ended and not entry.has_succeeded and entry.label[0] != "child"
+        return bool(has_failed) and all(each.started < entry.ended or each.compensates for each in self.entries)
+
     def take(self, data: events.EventData, signal: events.SignalReceived | None = None) -> None:
         """Raises `LookupError` for an event that does not fit."""
         self._count += 1

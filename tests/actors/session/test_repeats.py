@@ -223,6 +223,24 @@ async def test_a_revert_offers_what_the_children_did(reopen, patient):
     assert (second.idempotency_key, second.repeats) == (first.idempotency_key, first.call_id)
 
 
+async def test_an_edit_does_not_offer_the_key_of_a_payment_that_was_refunded(reopen, patient):
+    bank = Bank()
+
+    async def body(context):
+        await bank.take(context, "pay")
+        try:
+            await bank.take(context, "ship", None if "ship" in bank.asked else OSError())
+        except OSError:
+            await bank.take(context, "refund")
+            raise
+
+    async with reopen() as runtime:
+        await (session := await patient.start(runtime, body)).wait("msg_go")
+        patient.stage.script = [call("work")]
+        await ask(session, replaces="msg_go")
+    assert bank.done == ["pay", "ship", "refund", "pay", "ship"]
+
+
 async def test_a_refused_edit_changes_nothing(host, stage):
     async with host.open(max_pending_inputs=1) as session:
         await ask(session, "Hello", id="msg_1")

@@ -56,6 +56,28 @@ async def test_a_stopped_call_has_compensated_when_the_interrupt_returns(reopen,
 
 
 @on_both_loops
+@pytest.mark.parametrize("failure", ["step", "wait"])
+async def test_a_stop_that_comes_between_a_failure_and_its_handler_lets_it_compensate(reopen, patient, failure):
+    bank, handled = Bank(), []
+
+    async def body(context):
+        await bank.take(context, "pay")
+        try:
+            await bank.take(context, "ship", OSError()) if failure == "step" else await context.wait_for("a", timeout=0)
+        except (OSError, tercet.WaitEnded, tercet.Interrupted):
+            handled.append(True)
+            await pause(600 * (len(handled) == 1))
+            await bank.take(context, "refund")
+            raise
+
+    async with reopen() as runtime:
+        session = await patient.start(runtime, body)
+        await eventually(lambda: handled)
+        await session.interrupt()
+    assert (bank.asked.count("pay"), bank.asked[-1]) == (1, "refund")
+
+
+@on_both_loops
 async def test_a_crash_while_it_compensates_repeats_no_step(reopen, patient):
     bank = Bank()
 

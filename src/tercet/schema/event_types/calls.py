@@ -85,7 +85,8 @@ class ToolFailed(EventData):
     """With `unknown`, the tool had started and its effect may have happened.
 
     If it is unknown, or has something `left`, its key is on offer to a repeat until `key_offered_until`.
-    `detail` is the text of an exception, where `error` has only its class.
+    `detail` is the text of an exception, where `error` has only its class. A durable call that is `undone` has
+    compensated and left nothing, so its key is never offered.
     """
 
     tag = "tool.failed"
@@ -96,6 +97,7 @@ class ToolFailed(EventData):
     key_offered_until: str | None = None
     detail: str | None = None
     left: Leftover | None = None
+    undone: bool = False
 
 
 @frozen
