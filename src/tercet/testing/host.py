@@ -22,6 +22,7 @@ TOLD_EVENTS = 12
 
 
 class CrashingHost:
+    core: Core
     runtime: Runtime
 
     def __init__(self, settings: Settings, point: int) -> None:
@@ -75,7 +76,8 @@ class CrashingHost:
     async def _run_runtime(self, started: Callable[[], None]) -> None:
         try:
             with self._scope:
-                async with open_core(_Core(self._settings, self.database)) as self.runtime:
+                self.core = _Core(self._settings, self.database)
+                async with open_core(self.core) as self.runtime:
                     self.database.armed = not self.crashed
                     started()
                     try:
@@ -107,10 +109,15 @@ class _CrashingDatabase(MemoryDatabase):
         self.spared = 0
         """While this is above 0, commits are no crash points."""
         self.story = "There was no crash in this run."
+        self.on_commit: Callable[[Sql], None] = lambda sql: None
         self._point, self._passed, self._crash = point, 0, crash
         self._sequences: dict[str, int] = {}
         self._tools: dict[str, str] = {}
         self._history: list[str] = []
+
+    @property
+    def latest_events(self) -> str:
+        return ", ".join(self._history[-TOLD_EVENTS:]) or "nothing"
 
     async def transaction(self, work: Callable[[Sql], T]) -> T:
         # A real commit takes time, in which other tasks run and their requests gather.
@@ -141,6 +148,7 @@ class _CrashingDatabase(MemoryDatabase):
             if before:
                 raise DatabaseUnavailable("the runtime has crashed")
         self._history += events
+        self.on_commit(sql)
         return result
 
     def _new_events(self, sql: Sql) -> list[str]:
@@ -161,6 +169,6 @@ class _CrashingDatabase(MemoryDatabase):
         side, fate = ("before", "lost with the crash") if before else ("after", "stored, and not acted on")
         return (
             f"The runtime crashed just {side} commit {self._passed // 2}.\n"
-            f"  Stored earlier: {', '.join(self._history[-TOLD_EVENTS:]) or 'nothing'}\n"
+            f"  Stored earlier: {self.latest_events}\n"
             f"  In that commit, {fate}: {', '.join(events)}"
         )

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, Self, TypeAlias, cast
 
 from tercet.actors.storage import keyed_state
 from tercet.bridge.proxies import portable, portable_transport
@@ -15,6 +15,9 @@ from tercet.schema.keyed_state import KeyedState
 from tercet.schema.values import ActorStatistics, Event, Update
 from tercet.schema.verbs import Transport, Verb
 from tercet.testing.host import CrashingHost
+
+Caller: TypeAlias = Callable[[Callable[[Runtime], Awaitable[Any]]], Awaitable[Any]]
+"""Applies an operation to whichever runtime is up."""
 
 # What a verb raises when it is sent again, if its first attempt was committed.
 _ALREADY_DONE = {
@@ -27,9 +30,9 @@ _ALREADY_DONE = {
 
 
 class SurvivingRuntime(Runtime):
-    def __init__(self, host: CrashingHost) -> None:
-        self._host, self._transport = host, portable_transport(cast(Transport, _Resending(host)))
-        self._surviving_state = portable(cast(KeyedState, _State(host)))
+    def __init__(self, host: CrashingHost, call: Caller) -> None:
+        self._host, self._transport = host, portable_transport(cast(Transport, _Resending(call)))
+        self._surviving_state = portable(cast(KeyedState, _State(host, call)))
 
     @property
     def state(self) -> KeyedState:
@@ -43,8 +46,8 @@ class SurvivingRuntime(Runtime):
 
 
 class _Resending:
-    def __init__(self, host: CrashingHost) -> None:
-        self._host = host
+    def __init__(self, call: Caller) -> None:
+        self._call = call
 
     async def call(self, verb: Verb, params: Any) -> Any:
         attempts = itertools.count()
@@ -54,21 +57,21 @@ class _Resending:
             with contextlib.suppress(*is_done):
                 return await backend_of(runtime).call(verb, params)
 
-        return await verb.send_repeatably(params, lambda params: self._host.call(partial(attempt, params)))
+        return await verb.send_repeatably(params, lambda params: self._call(partial(attempt, params)))
 
     @contextlib.asynccontextmanager
     async def subscribe(self, session_id: str, after: int, progress: bool) -> AsyncIterator[AsyncIterator[Update]]:
         async with contextlib.AsyncExitStack() as subscriptions:
-            stream = _Stream(self._host, session_id, after, progress, subscriptions)
-            await self._host.call(stream.opened)
+            stream = _Stream(self._call, session_id, after, progress, subscriptions)
+            await self._call(stream.opened)
             yield stream
 
 
 class _Stream:
     def __init__(
-        self, host: CrashingHost, id: str, after: int, progress: bool, subscriptions: contextlib.AsyncExitStack
+        self, call: Caller, id: str, after: int, progress: bool, subscriptions: contextlib.AsyncExitStack
     ) -> None:
-        self._host, self._id, self._after, self._subscriptions = host, id, after, subscriptions
+        self._call, self._id, self._after, self._subscriptions = call, id, after, subscriptions
         self._progress = progress
         self._streams: dict[Runtime, AsyncIterator[Update]] = {}
 
@@ -76,7 +79,7 @@ class _Stream:
         return self
 
     async def __anext__(self) -> Update:
-        item = await self._host.call(self._receive)
+        item: Update = await self._call(self._receive)
         if isinstance(item, Event):
             self._after = item.seq
         return item
@@ -94,8 +97,8 @@ class _Stream:
 class _State:
     """A write of keyed state is not safe to send again, so no crash falls on those of the scenario itself."""
 
-    def __init__(self, host: CrashingHost) -> None:
-        self._host = host
+    def __init__(self, host: CrashingHost, call: Caller) -> None:
+        self._host, self._call = host, call
 
     def get(self, namespace: str, key: str) -> Json:
         return self._host.database.read_nowait(lambda sql: keyed_state.get(sql, namespace, key)).value
@@ -106,7 +109,7 @@ class _State:
         async def call(*arguments: object, **options: object) -> object:
             self._host.database.spared += 1
             try:
-                return await self._host.call(lambda runtime: getattr(runtime.state, name)(*arguments, **options))
+                return await self._call(lambda runtime: getattr(runtime.state, name)(*arguments, **options))
             finally:
                 self._host.database.spared -= 1
 
