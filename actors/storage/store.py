@@ -10,6 +10,7 @@ import trio
 
 from tercet.actors.mailbox import Address
 from tercet.actors.request import Reply, Request
+from tercet.actors.session.machine.commands import Stale
 from tercet.actors.session.machine.state import Head, SessionState
 from tercet.actors.storage import keyed_state, queries
 from tercet.actors.storage.cache.hot import Untrusted
@@ -66,10 +67,16 @@ class Store:
         return self._copies.to_claim(session_id) or await self.read(queries.state, session_id)
 
     async def messages_after(self, seq: int, state: SessionState) -> tuple[list[Message], bool]:
-        """As `queries.messages`, for a reader that needs nothing newer than `state`."""
+        """As `queries.messages`, for a reader that needs nothing newer than `state`.
+
+        Raises `Stale` if the reader has lost its claim: a revert may then have changed the history before it was read.
+        """
         if (recent := self._copies.recent.get(state.id)) and (page := recent.messages_after(seq, state)) is not None:
             return page, False
-        return await self.read(queries.messages, state.id, seq, 256)
+        read = await self.read(queries.messages, state.id, seq, 256)
+        if (await self.read(queries.head, state.id)).claim.epoch > state.claim.epoch:
+            raise Stale(f"epoch {state.claim.epoch} of {state.id} has passed")
+        return read
 
     def entry_nowait(self, namespace: str, key: str, *, optional: bool = False) -> StateEntry:
         """Keyed state from the hot plane, or from SQL while that is not trusted. Any thread may call this.

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 import trio
 
 import tercet
+from simulation import orders
 from support import journeys
 from support.files import NOTES
-from support.ledger import Bill, Effect, holds_unsettled_call, is_doubtful
+from support.ledger import Bill, Effect, holds_unsettled_call
 from support.waiting import together
 from tercet.actors.session.compaction import tokens_of
 from tercet.actors.session.live import LiveStep
@@ -83,6 +84,13 @@ def make_agents(world):
             world.note(f"{run.session_id} takes {run.name} of {run.call_id}")
             await world.pause(LONGEST_TOOL_SECONDS / 4)
 
+    async def trade(context, effect, may_outlast):
+        with _at_work(world, None if may_outlast else context.session_id):
+            await world.pause(LONGEST_TOOL_SECONDS / 4)
+            await _unless_dead(world)
+            effect()
+            await world.pause(LONGEST_TOOL_SECONDS / 4)
+
     def journey_with(child_agent):
         async def journey(label: int, context: tercet.ToolContext) -> str:
             """Takes steps, and waits."""
@@ -93,6 +101,15 @@ def make_agents(world):
             )
 
         return tercet.tool(journey, durable=True)
+
+    def delegate_to(child_agent):
+        async def delegate(task: int, context: tercet.ToolContext) -> str:
+            """Asks a child, which may want to pay for what another has."""
+            if child_agent and (await context.run_agents(child_agent, [f"Task {task}"]))[0].status != "completed":
+                raise tercet.ToolError("The child gave no answer.")
+            return "delegated"
+
+        return tercet.tool(delegate, durable=True)
 
     async def fatal(label: int, context: tercet.ToolContext) -> str:
         """Ends the process."""
@@ -113,6 +130,7 @@ def make_agents(world):
 
     tools = (effect, tercet.tool(repeatable, idempotent=True), guarded, tercet.tool(ordered, sequential=True))
     tools = [*map(tercet.tool(timeout=TOOL_TIMEOUT_SECONDS), (*tools, tercet.tool(payment, on_unknown="ask"))), fatal]
+    tools += [each for each in orders.Shop(world, trade).tools() if each.name in world.shop] if world.shop else []
     labels = itertools.count()
     first = _Script(world, "scripted", labels, tercet.Price(2, "7.5", cache_read="0.2", cache_write="2.5"))
     second = _Script(world, "other", labels, tercet.Price("0.3", 1))
@@ -121,12 +139,16 @@ def make_agents(world):
         "output": int if world.is_typed else None,
         "budget": world.budget if world.agents_have_budget else None,
         "hooks": [_Hook(world)] * world.has_hook,
-        "permissions": {"guarded": "ask"},
+        "permissions": {"guarded": "ask"} | dict.fromkeys(world.shop[:1] * world.chance(0.3), "ask"),
+        "approval_timeout": world.random.choice((None, None, None, 1.5, 1.5, 0)),
         "max_steps": world.ledger.max_steps,
         "context": [tercet.ContextSource("weather", weather)] if world.chance(0.3) else [],
     }
     chain = {"default": "helper", "helper": "leaf", "leaf": None}
-    return tuple(tercet.Agent(name=name, tools=[*tools, journey_with(next)], **common) for name, next in chain.items())
+    return tuple(
+        tercet.Agent(name=name, tools=[*tools, journey_with(next), delegate_to(next)], **common)
+        for name, next in chain.items()
+    )
 
 
 class _Hook:
@@ -231,8 +253,11 @@ class _Script:
         # It may ask the user first, and repeat a call only after the next prompt.
         latest = [message for message in request.messages if message.role == "assistant"][-2:]
         parts = [part for message in latest for part in message.parts if isinstance(part, tercet.ToolPart)]
-        if world.chance(0.6) and (cut_off := [part for part in parts if is_doubtful(part.error or "")]):
-            return [Call(part.name, part.arguments) for part in cut_off[:3] if part.name != "unheard_of"]
+        failed = [part for part in parts if part.error and part.name not in ("unheard_of", "final_answer")]
+        if failed and world.chance(0.6):
+            return [Call(part.name, part.arguments) for part in failed[:3]]
+        if world.shop and world.chance(0.85):
+            return self._orders(request)
         # The largest count is more than run at once.
         [count] = world.random.choices((0, 1, 2, 3, 18), (45, 30, 15, 9, 1))
         weights = {"effect": 10, "repeatable": 5, "guarded": 5, "ordered": 3, "unheard_of": 1}
@@ -240,6 +265,17 @@ class _Script:
             weights |= {"journey": 20 if count < 18 else 3, "payment": 8}
         names = world.random.choices(list(weights), list(weights.values()), k=count)
         return [Call(name, {"label": next(self._labels)}) for name in names]
+
+    def _orders(self, request):
+        """It mostly wants what it wanted first, also after an edit and in a new child, until it sees that it has it."""
+        world = self._world
+        if request.messages[-1].role == "assistant" and world.chance(0.7):
+            return []
+        if world.has_waits and "-" not in request.session_id and world.chance(0.5):
+            return [Call("delegate", {"task": 0})]
+        others = [(world.random.choice(world.shop), world.random.randrange(orders.LABELS)) for _ in range(2)]
+        wanted = [(world.shop[0], world.seed % orders.LABELS)] if world.chance(0.8) else others
+        return [Call(name, {"label": label}) for name, label in wanted]
 
 
 async def _unless_dead(world):

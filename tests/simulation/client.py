@@ -14,6 +14,7 @@ from support.journeys import SIGNALS
 OWNERS = {"ses_b": "one", "ses_c": "two"}
 LATEST_FIRING_SECONDS = 20
 MOST_SIGNALS = 20
+ROLLBACK_SECONDS = 40
 
 
 class Client:
@@ -54,6 +55,8 @@ class Client:
             self._prompt_for_later: 4 * world.has_timers,
             self._schedule: 2 * world.has_timers,
             self._revert: 5 * world.has_history,
+            self._edit: 5 * (world.has_history or bool(world.shop)),
+            self._regenerate: 2 * (world.has_history or bool(world.shop)),
             self._fork: 3 * world.has_history,
             self._search: 2 * world.has_history,
         }
@@ -89,22 +92,31 @@ class Client:
                 async for item in stream:
                     if isinstance(item, tercet.Event):
                         self.seen.append(item)
-                        if item.type == "session.permission.asked":
-                            self._watchers.start_soon(self._answer, item.data)
-                        elif item.type == "session.tool.parked" and item.data["kind"] == "signal":
-                            self._watchers.start_soon(self._answer_with_signal, item)
-                        elif item.type == "session.tool.parked" and item.data["kind"] == "unknown":
-                            self._watchers.start_soon(self._resolve, item.data["call_id"])
-                        elif item.type == "session.child.started" and self._world.chance(0.2):
-                            self._watchers.start_soon(self.meddle)
-                        elif item.data.get("status") == "waiting" and "error" in item.data:
-                            self._watchers.start_soon(self._follow_the_agent)
+                        self._react(item)
                     if self._world.chance(0.03):
                         await self._world.pause(2)
 
         self._ledger.subscriptions.append((self.id, self.seen))
         await self._world.pause(2)
         await self._world.call(follow)
+
+    def _react(self, event):
+        world, data, start = self._world, event.data, self._watchers.start_soon
+        match event.type.removeprefix("session."), data.get("kind"):
+            case "permission.asked", _:
+                start(self._answer, data)
+            case "tool.parked", "signal":
+                start(self._answer_with_signal, event)
+            case "tool.parked", "unknown":
+                start(self._resolve, data["call_id"])
+            case "tool.parked", "code":
+                start(self._free, event)
+            case "tool.step_started", _ if data["name"] == "pay" and not world.calm and world.chance(0.3):
+                start(self.meddle)
+            case "child.started", _ if world.chance(0.2):
+                start(self.meddle)
+            case "status", _ if data["status"] == "waiting" and "error" in data:
+                start(self._follow_the_agent)
 
     async def check_state(self):
         stored = await self._world.call(lambda runtime: runtime.state.entry("counts", self.id))
@@ -156,6 +168,36 @@ class Client:
         if self._receipts:
             self._watchers.start_soon(revert_once_answered, self._world.random.choice(list(self._receipts)))
 
+    async def _edit(self, persist):
+        async def edit(old, id):
+            with self._watch("an edit"), contextlib.suppress(tercet.Conflict, tercet.NotFound, tercet.Unavailable):
+                await self._await_answer_or_moment(old)
+                receipt = await self._call(lambda session: session.prompt(id, id=id, replaces=old), persist)
+                self._ledger.receipts.append(receipt)
+                self._ledger.edits.append((receipt, old))
+                self._receipts[id] = receipt
+                self._watchers.start_soon(self._wait, id)
+
+        if self._receipts:
+            old = self._world.random.choice(list(self._receipts))
+            self._watchers.start_soon(edit, old, f"msg_{self.id[4:]}-{next(self._numbers)}")
+
+    async def _regenerate(self, persist):
+        async def regenerate(session, id):
+            self._ledger.resumes[self.id] += 1
+            await session.regenerate(id)
+
+        async def regenerate_soon(id):
+            with self._watch("a new answer"), contextlib.suppress(tercet.Conflict, tercet.NotFound, tercet.Unavailable):
+                await self._await_answer_or_moment(id)
+                await self._call(lambda session: regenerate(session, id), persist=False)
+
+        self._watchers.start_soon(regenerate_soon, self._world.random.choice((None, *self._receipts)))
+
+    async def _await_answer_or_moment(self, id):
+        world = self._world
+        await (self._call(lambda session: session.wait(id)) if id and world.chance(0.6) else world.await_moment(4))
+
     async def _fork(self, persist):
         id, before = f"{self.id}-fork{next(self._numbers)}", self._world.random.choice((None, *self._receipts))
         await self._world.pause(4)
@@ -175,23 +217,53 @@ class Client:
         await self._signal(self._world.random.choice(SIGNALS), persist)
 
     async def _answer_with_signal(self, parked):
-        """An older wait of the same name may take the first signal."""
-        data = parked.data
-        if "until" in data and self._world.chance(0.5):
+        """It may come late. Unless it names its call, an older wait of the same name may take it."""
+        world, data = self._world, parked.data
+        if "until" in data and world.chance(0.3):
             return
         with self._watch(f"a signal for {data['call_id']}"):
-            await self._world.await_moment(4)
+            await world.await_moment(6)
             for _ in range(MOST_SIGNALS):
-                await self._signal(data["name"])
+                await self._signal(data["name"], call_id=world.random.choice((None, data["call_id"])))
                 await trio.sleep(3)
-                if any(event.data.get("call_id") == data["call_id"] for event in self.seen[parked.seq :]):
+                if self._has_gone_on(parked):
                     return
 
-    async def _signal(self, name, persist=True):
-        id = f"signal-{next(self._numbers)}"
+    def _has_gone_on(self, parked):
+        later = (event for event in self.seen[parked.seq :] if event.type == "session.tool.woken")
+        return any(event.data["call_id"] == parked.data["call_id"] for event in later)
+
+    async def _signal(self, name, persist=True, call_id=None):
+        id = f"signal-{self.id}-{next(self._numbers)}"
+        self._ledger.addressees[id] = call_id
         for _ in range(self._world.random.choice((1, 1, 2))):
-            await self._call(lambda session: session.signal(name, id, id=id), persist)
-            self._ledger.signals.append((self.id, id))
+            with contextlib.suppress(tercet.Conflict):
+                await self._call(lambda session: session.signal(name, id, id=id, call_id=call_id), persist)
+                self._ledger.signals.append((self.id, id))
+
+    async def _free(self, parked):
+        """A call is parked for its code. A person settles it, or goes back to the first version once all is calm."""
+        world, call_id = self._world, parked.data["call_id"]
+        with self._watch(f"the code of {call_id}"):
+            if world.chance(0.5):
+                await self._roll_back(parked)
+            if not self._has_gone_on(parked):
+                await self._resolve(call_id)
+
+    async def _roll_back(self, parked):
+        world = self._world
+        while not world.calm:
+            await trio.sleep(1)
+        world.is_rolled_back = True
+        for _ in range(ROLLBACK_SECONDS):
+            if self._has_gone_on(parked):
+                world.tallies["parked calls that other code freed"] += 1
+                return
+            for process in world.processes:
+                if process.version != "first":
+                    process.hand_over()
+            await trio.sleep(1)
+        world.not_freed.append((parked.data["call_id"], parked.seq))
 
     async def _resolve(self, call_id):
         world, answers = self._world, ({"output": "It went through"}, {"error": "It did not"}, {"retry": True})
@@ -253,8 +325,11 @@ class Client:
 
     async def _compact(self, persist):
         async def compact_and_wait():
-            with self._watch("a compaction"), contextlib.suppress(tercet.Unavailable):
-                await self._call(lambda session: session.compact(), persist=False)
+            try:
+                with self._watch("a compaction"), contextlib.suppress(tercet.Unavailable):
+                    await self._call(lambda session: session.compact(), persist=False)
+            except tercet.Conflict as refusal:
+                assert "is being stopped" in str(refusal)
 
         self._watchers.start_soon(compact_and_wait)
 
@@ -281,7 +356,9 @@ class Client:
                     self._ledger.approved_calls.add(asked["call_id"])
                 if reply == "always":
                     self._ledger.granted_tools.add((self._owner, asked["tool"]))
-                corrects = reply == "once" and "repeats" not in asked and world.chance(0.2)
+                corrects = (
+                    (reply, asked["tool"]) == ("once", "guarded") and "repeats" not in asked and world.chance(0.2)
+                )
                 arguments = {"label": -next(self._numbers)} if corrects else None
                 await self._reply(asked["id"], reply, message=message, arguments=arguments)
 

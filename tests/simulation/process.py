@@ -47,7 +47,9 @@ async def run_host(world, settings, disk):
 
 class Process(Core):
     def __init__(self, world, settings, disk):
-        super().__init__(evolve(settings, seed=world.random.getrandbits(64)))
+        self.version = world.draw_version()
+        agents = tuple(map(_without_changing_tools, settings.agents)) if self.version == "without" else settings.agents
+        super().__init__(evolve(settings, agents=agents, seed=world.random.getrandbits(64)))
         self.world, self.runtime, self.dead = world, None, False
         self._database = FaultyDatabase(self, disk)
         self._scope, self._handover, self._fuses = trio.CancelScope(), trio.Event(), {}
@@ -69,7 +71,7 @@ class Process(Core):
 
     async def live(self):
         world = self.world
-        world.note("process starts")
+        world.note(f"process starts, with the version {self.version!r}")
         try:
             with self._scope:
                 async with trio.open_nursery() as self._nursery:
@@ -81,6 +83,9 @@ class Process(Core):
         except* (TooManyRestarts, DatabaseUnavailable, Injected):
             world.note("process gives up")
         self.runtime, self.dead = None, True
+
+    def hand_over(self):
+        self._handover.set()
 
     def crash(self):
         """Storage is cut off first. Otherwise this would be a shutdown, whose last writes land."""
@@ -143,7 +148,7 @@ class Process(Core):
             case ["host", "cancels"]:
                 self._scope.cancel()
             case ["handover"]:
-                self._handover.set()
+                self.hand_over()
             case ["outage"]:
                 self._database.out_until = trio.current_time() + world.random.uniform(0, LONGEST_OUTAGE_SECONDS)
             case ["clock", "jumps"]:
@@ -218,6 +223,14 @@ class FaultyDatabase:
             self._process.crash()
         if self._process.dead:
             raise InjectedFault("the process is dead")
+
+
+def _without_changing_tools(agent):
+    def is_kept(name):
+        return "changing" not in name
+
+    permissions = {name: rule for name, rule in agent.permissions.items() if is_kept(name)}
+    return evolve(agent, tools=[tool for tool in agent.tools if is_kept(tool.name)], permissions=permissions)
 
 
 def _damage(file, contents, earlier, random):

@@ -19,6 +19,7 @@ import trio.testing
 from attrs import frozen
 
 import tercet
+from simulation import intents
 from simulation.agent import FATAL_SESSION, STALL_TIMEOUT_SECONDS, make_agents
 from simulation.client import Client
 from simulation.process import run_host
@@ -77,7 +78,7 @@ def play(world, disk, host, settle):
     with schema_copied():
         world.violations += [Violation("projections_equal_replay", problem) for problem in disk.read_nowait(problems)]
     if logs:
-        world.violations += violations(logs, world.ledger)
+        world.violations += violations(logs, world.ledger) + intents.violations(logs, world)
     disk.discard()
     numbers = {}
 
@@ -133,14 +134,26 @@ def _attend_child(world, clients, background, id, created):
 
 
 async def _start_and_delete(world):
-    """Nobody answers this tree's waits. Its deletion has to take all of it."""
+    """Nobody answers this tree's waits, but for those that hold up its deletion. Its deletion has to take all of it."""
     await world.call(lambda runtime: runtime.create_session(DOOMED_SESSION, budget=world.budget))
     with suppress(tercet.Unavailable):
         await world.call(lambda runtime: runtime.session(DOOMED_SESSION).prompt("Work", files=[NOTES]), persist=False)
     for _ in range(3):
         await world.await_moment(3)
     with suppress(tercet.NotFound):
-        await world.call(lambda runtime: runtime.session(DOOMED_SESSION).delete())
+        while not await world.call(_delete_or_settle):
+            await trio.sleep(1)
+
+
+async def _delete_or_settle(runtime):
+    with suppress(tercet.Conflict):
+        await runtime.session(DOOMED_SESSION).delete()
+        return True
+    for wait in await runtime.waits(session_id=DOOMED_SESSION):
+        if wait.kind in ("unknown", "code"):
+            with suppress(tercet.Conflict):
+                await runtime.session(wait.session_id).resolve_call(wait.call_id, error="It did not")
+    return False
 
 
 async def _apply_load(world, clients, background):
@@ -194,7 +207,7 @@ async def _inspect(world, clients, disk):
 def _check_requests(world, log):
     """Each request held the stored history since the last summary, as it stood then."""
     for request in world.requests:
-        if request.session_id != log.session.id or world.may_have_read_late(log, request.live):
+        if request.session_id != log.session.id:
             continue
         first, before = request.messages[0], request.live.started_seq
         after = first.seq if first.role == "system" and first.parts[0].id == "compaction" else 0
@@ -215,12 +228,14 @@ class Disk(MemoryDatabase):
         self.traced = {}
 
     def trace_new_events(self, world):
+        commit = len(world.commit_of)
         for session_id, seq in self._rows("SELECT id, seq FROM session ORDER BY id"):
             if seq != (after := self.traced.get(session_id, 0)):
                 self.traced[session_id] = seq
                 statement = "SELECT seq, type, data FROM event WHERE session_id = ? AND seq > ? ORDER BY seq"
                 for row in self._rows(statement, session_id, after):
                     world.note("{} {:3} {} {}".format(session_id, *row))
+                    world.commit_of[session_id, row[0]] = commit
                     if row[1] in ("step.started", "compaction.started"):
                         world.reservations[session_id] = row[0], json.loads(row[2]).get("reserved")
                     if row[1] == "created" and {"parent_id", "forked_from"} & (created := json.loads(row[2])).keys():

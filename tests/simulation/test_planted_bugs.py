@@ -6,11 +6,22 @@ import pytest
 from attrs import evolve
 
 from simulation.run import simulate
-from tercet.actors.session import followers, history, journal
-from tercet.actors.session.machine import answers, budget, commands, fold, recovery, remedies, rules, sends, timers
+from tercet.actors.session import durable_calls, followers, history
+from tercet.actors.session.machine import (
+    answers,
+    budget,
+    commands,
+    fold,
+    recovery,
+    remedies,
+    rules,
+    sends,
+    status,
+    timers,
+)
 from tercet.actors.session.machine.folds import calls, inputs, spending
 from tercet.actors.session.machine.state import SessionState
-from tercet.actors.storage import queries, staging
+from tercet.actors.storage import offers, queries, staging
 from tercet.actors.storage.cache.recent import Recent
 from tercet.actors.storage.search import index
 from tercet.agents import toolbox
@@ -18,28 +29,52 @@ from tercet.runtime import core
 from tercet.schema import events
 from tercet.schema.messages import Usage
 from tercet.schema.money import Reservation
-from tercet.supervision import sessions
+from tercet.supervision import misfits, sessions
+from tercet.tools import durable, journal, replay
 
-MAX_SEEDS = 300
+MAX_SEEDS = 2000
 FIRST_TO_TRY = {
-    "a_repeat_gets_a_new_key": 8,
-    "a_key_is_forgotten_at_a_final_answer": 21,
-    "a_timeout_is_a_plain_failure": 11,
-    "a_missing_agent_goes_unsaid": 29,
-    "a_handover_does_not_wait": 20,
-    "an_unheard_commit_is_ignored": 49,
-    "a_step_that_was_cut_off_runs_again": 177,
-    "retry_after_is_ignored": 60,
-    "a_firing_is_delivered_twice": 6,
-    "a_deletion_leaves_the_children": 38,
-    "the_output_is_not_limited": 6,
-    "each_child_gets_all_that_is_left": 189,
-    "a_lost_request_is_free": 7,
-    "an_answer_stands_beside_a_failure": 98,
-    "a_revert_leaves_the_cached_history": 12,
-    "a_refusal_is_not_looked_into": 24,
-    "a_fork_loses_a_piece": 19,
-    "a_revert_stays_in_the_index": 12,
+    "a_timeout_is_a_plain_failure": 92,
+    "a_missing_agent_goes_unsaid": 12,
+    "a_handover_does_not_wait": 35,
+    "an_unheard_commit_is_ignored": 9,
+    "a_step_that_was_cut_off_runs_again": 16,
+    "retry_after_is_ignored": 39,
+    "a_firing_is_delivered_twice": 9,
+    "a_deletion_leaves_the_children": 9,
+    "the_output_is_not_limited": 14,
+    "each_child_gets_all_that_is_left": 114,
+    "an_answer_stands_beside_a_failure": 18,
+    "a_revert_leaves_the_cached_history": 24,
+    "a_refusal_is_not_looked_into": 13,
+    "a_fork_loses_a_piece": 128,
+    "a_revert_stays_in_the_index": 3,
+    "the_epoch_is_not_checked": 5,
+    "recoveries_are_not_counted": 14,
+    "nothing_sweeps": 2,
+    "approval_is_not_awaited": 7,
+    "a_summary_is_not_logged": 2,
+    "a_step_starts_over_open_calls": 2,
+    "a_projection_is_not_written": 3,
+    "a_steps_result_is_forgotten": 9,
+    "a_signals_id_is_ignored": 9,
+    "a_signal_is_not_used_up": 65,
+    "a_sleep_sets_no_timer": 5,
+    "a_childs_usage_is_lost": 2,
+    "an_unfinished_call_offers_nothing": 273,
+    "a_child_that_never_answered_offers_nothing": 445,
+    "a_revert_offers_what_was_refunded": 579,
+    "a_failure_names_no_step": 5,
+    "a_stopped_body_takes_no_step": 14,
+    "a_stop_settles_what_is_unknown": 205,
+    "every_call_is_interruptible": 169,
+    "a_stop_does_not_reach_a_body": 26,
+    "steps_are_found_by_position": 26,
+    "parked_code_is_never_tried_again": 294,
+    "an_edit_takes_nothing_back": 2,
+    "a_signals_call_is_ignored": 38,
+    "a_late_answer_is_kept": 202,
+    "an_approval_times_out_at_once": 7,
 }
 """Seeds that find a rare bug. They only save time: if one stops working, the search goes on."""
 
@@ -105,8 +140,8 @@ def a_repeat_gets_a_new_key(patch):
     alter_events(patch, events.ToolCalled, idempotency_key=None)
 
 
-def a_key_is_forgotten_at_a_final_answer(patch):
-    alter_events(patch, events.ToolFailed, key_offered_until=None)
+def an_offer_expires_at_once(patch):
+    alter_events(patch, events.ToolFailed, key_offered_until="2000-01-01T00:00:00.000000Z")
 
 
 def a_timeout_is_a_plain_failure(patch):
@@ -189,14 +224,14 @@ def a_sequence_number_is_skipped(patch):
 
 
 def a_step_that_was_cut_off_runs_again(patch):
-    patch.setattr(journal, "Entry", partial(journal.Entry, is_retried=True))
+    patch.setattr(durable.Durable, "_may_run_again", lambda self, *_: not self.is_stopping)
 
 
 def a_steps_result_is_forgotten(patch):
-    def take(original, self, seq, data):
-        original(self, seq, evolve(data, result=-seq) if isinstance(data, events.ToolStepEnded) else data)
+    def take(original, self, data, signal):
+        original(self, evolve(data, result=-1) if isinstance(data, events.ToolStepEnded) else data, signal)
 
-    wrap(patch, journal.Entries, "_take", take)
+    wrap(patch, journal.Journal, "take", take)
 
 
 def a_signals_id_is_ignored(patch):
@@ -289,6 +324,87 @@ def a_revert_stays_in_the_index(patch):
     patch.setattr(index, "FOLLOWED", index.FOLLOWED - {"reverted"})
 
 
+def an_unfinished_call_offers_nothing(patch):
+    alter_events(patch, events.ToolFailed, left=None)
+
+
+def offer_nothing_for(patch, cause):
+    wrap(patch, offers, "_of_dropped", lambda original, *given: () if cause in given else original(*given))
+
+
+def a_revert_offers_nothing(patch):
+    offer_nothing_for(patch, "reverted")
+
+
+def a_child_that_never_answered_offers_nothing(patch):
+    offer_nothing_for(patch, "untold")
+
+
+def a_revert_offers_what_was_refunded(patch):
+    alter_events(patch, events.ToolFailed, undone=False)
+
+
+def a_failure_names_no_step(patch):
+    patch.setattr(durable_calls, "with_steps", lambda error, steps: error)
+
+
+def a_stopped_body_takes_no_step(patch):
+    patch.setattr(durable.Durable, "_is_compensating", lambda *_: False)
+
+
+def a_stop_settles_what_is_unknown(patch):
+    wrap(patch, status, "_outlasts_a_stop", lambda original, call: original(evolve(call, asks_if_unknown=False)))
+
+
+def every_call_is_interruptible(patch):
+    alter_events(patch, events.ToolCalled, uninterruptible=False)
+
+
+def a_stop_does_not_reach_a_body(patch):
+    def emit(original, self, data, *rest):
+        original(self, data, *rest)
+        if isinstance(data, events.ToolStopping):
+            calls.set_call(self.state, evolve(self.state.call(data.call_id), is_stopping=False, uninterruptible=True))
+
+    wrap(patch, fold.Change, "emit", emit)
+
+
+def steps_are_found_by_position(patch):
+    def visit(original, self, entry):
+        if entry is not next(iter(self._unvisited)):
+            raise replay.Misfit("out of order")
+        return original(self, entry)
+
+    wrap(patch, replay.Replay, "_visit", visit)
+
+
+def parked_code_is_never_tried_again(patch):
+    patch.setattr(misfits.listings, "misfits", lambda *_: [])
+
+
+def an_edit_takes_nothing_back(patch):
+    wrap_rule(patch, commands.Admit, lambda original, change, admit: original(change, evolve(admit, replacing=None)))
+
+
+def a_signals_call_is_ignored(patch):
+    wrap_rule(patch, commands.Signal, lambda original, change, signal: original(change, evolve(signal, call_id=None)))
+
+
+def a_late_answer_is_kept(patch):
+    def signal(original, change, command):
+        change.state.late_signals = ()
+        return original(change, command)
+
+    wrap_rule(patch, commands.Signal, signal)
+
+
+def an_approval_times_out_at_once(patch):
+    def asked(change, state, data):
+        calls.FOLDS[events.PermissionAsked](change, state, evolve(data, until=data.until and change.now))
+
+    patch.setitem(fold._FOLDS, events.PermissionAsked, asked)
+
+
 @pytest.mark.parametrize(
     ("plant", "check"),
     [
@@ -300,7 +416,7 @@ def a_revert_stays_in_the_index(patch):
         (an_interrupt_holds_nothing, "stops_are_not_undone"),
         (approval_is_not_awaited, "no_unapproved_call_runs"),
         (a_repeat_gets_a_new_key, "repeats_keep_their_key"),
-        (a_key_is_forgotten_at_a_final_answer, "the_bank_pays_once"),
+        (an_offer_expires_at_once, "the_bank_pays_once"),
         (a_timeout_is_a_plain_failure, "doubt_is_recorded"),
         (calls_overtake, "calls_run_in_order_and_only_from_whole_answers"),
         (a_missing_agent_goes_unsaid, "sessions_settle"),
@@ -329,6 +445,21 @@ def a_revert_stays_in_the_index(patch):
         (a_refusal_is_not_looked_into, "no_refusal_is_final"),
         (a_fork_loses_a_piece, "messages_follow_reverts"),
         (a_revert_stays_in_the_index, "search_follows_the_logs"),
+        (an_unfinished_call_offers_nothing, "one_intent_is_one_payment"),
+        (a_revert_offers_nothing, "one_intent_is_one_payment"),
+        (a_child_that_never_answered_offers_nothing, "one_intent_is_one_payment"),
+        (a_revert_offers_what_was_refunded, "what_succeeds_is_paid"),
+        (a_failure_names_no_step, "nothing_is_half_done_in_silence"),
+        (a_stopped_body_takes_no_step, "a_stop_is_compensated"),
+        (a_stop_settles_what_is_unknown, "doubt_reaches_a_person"),
+        (every_call_is_interruptible, "no_stop_reaches_an_uninterruptible_call"),
+        (a_stop_does_not_reach_a_body, "a_stop_starts_nothing"),
+        (steps_are_found_by_position, "only_changed_code_parks"),
+        (parked_code_is_never_tried_again, "a_rollback_frees_calls"),
+        (an_edit_takes_nothing_back, "an_edit_is_one_transaction"),
+        (a_signals_call_is_ignored, "each_signal_is_consumed_once"),
+        (a_late_answer_is_kept, "each_signal_is_consumed_once"),
+        (an_approval_times_out_at_once, "nothing_is_early"),
     ],
 )
 def test_a_planted_bug_is_found_by_its_check(plant, check, monkeypatch):

@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -11,19 +10,21 @@ from simulation.world import FAULTS
 from support.ledger import kind
 from tercet.schema.events import EVENT_TYPES
 
-QUICK_SEEDS = (*range(1, 21), 60, 83, 104, 116, 134, 154)
+QUICK_SEEDS = (*range(1, 11), 12, 13, 15, 19, 20, 26, 37)
+"""They only save time: if they stop covering everything, other seeds follow."""
+MAX_SEEDS = 1000
 SWEPT_SEED = 17
 
 
 def test_the_guarantees_hold_under_every_kind_of_fault():
-    struck, events = Counter(), set()
-    for seed in QUICK_SEEDS:
+    unseen = FAULTS.keys() | {tag for tag, _ in EVENT_TYPES if not tag.startswith("probe.")}
+    for count, seed in enumerate(dict.fromkeys([*QUICK_SEEDS, *range(1, MAX_SEEDS + 1)]), 1):
         run = simulate(seed)
         assert not run.violations, run.report()
-        struck += run.struck
-        events.update(kind(event) for log in run.logs for event in log.events)
-    assert struck.keys() == FAULTS.keys()
-    assert events == {tag for tag, _ in EVENT_TYPES if not tag.startswith("probe.")}
+        unseen -= {*run.struck, *(kind(event) for log in run.logs for event in log.events)}
+        if not unseen and count >= len(QUICK_SEEDS):
+            return
+    pytest.fail(f"no run had {unseen}")
 
 
 def test_the_guarantees_hold_with_a_crash_before_and_after_every_commit():

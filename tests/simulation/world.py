@@ -8,6 +8,7 @@ import trio
 from attrs import frozen
 
 import tercet
+from simulation import orders
 from support.invariants import Violation
 from support.ledger import Ledger
 
@@ -74,12 +75,27 @@ class World:
             idempotent_tools=frozenset({"repeatable"}),
             sequential_tools=frozenset({"ordered"}),
             guarded_tools=frozenset({"guarded"}),
-            durable_tools=frozenset({"journey"}),
+            durable_tools=frozenset({"journey", "delegate"}),
+            paying_tools=frozenset(orders.TOOLS),
         )
         self.has_waits, self.has_timers = self.chance(0.5), self.chance(0.4)
         self.is_typed, self.has_fallback, self.has_hook = self.chance(0.25), self.chance(0.25), self.chance(0.2)
         self.has_history = self.chance(0.4)
+        self.shop = self.random.sample(list(orders.TOOLS), self.random.choice((0, 0, 1, 2)))
+        """The tools that pay."""
+        self.has_deploys = any("changing" in name for name in self.shop)
+        self.is_rolled_back = False
+        """From then on, every process starts with the first version of the tools."""
+        self.not_freed = []
+        """Each call that stayed parked for its code through a rollback, and the event that parked it."""
+        self.payments = {}
+        """The bank's ledger, by key."""
+        self.commit_of = {}
+        """By session and sequence number, a count that orders the commits of all sessions."""
         self.budget = self._draw_budget() if self.chance(0.5) else None
+        if self.shop and self.chance(0.7):
+            # Otherwise most such runs would end before any call is repeated.
+            self.budget, self.is_typed, self.ledger.max_steps = None, False, 6
         self.agents_have_budget = self.chance(0.3)
         self.token_ratio = self.random.choice((0.7, 1, 1.5))
         """Of the provider's count to one that takes four bytes for a token."""
@@ -94,6 +110,8 @@ class World:
         chosen = [name for name in self.chances if self.random.random() < 0.4 and name not in spared]
         self.faults = [] if crash_point else chosen
         self.intensity = self.random.choice((1, 1, 3))
+        if self.has_deploys and not (crash_point or "handover" in self.faults):
+            self.faults.append("handover")
         self.unlucky_commit = None
         """A commit at which faults are far likelier, because it holds a client's rarer command."""
         self.calm = False
@@ -116,9 +134,14 @@ class World:
         """What the command line needs, besides the seed, to repeat this run."""
         return f" --crash {self.crash_point}" if self.crash_point else ""
 
-    def may_have_read_late(self, log, step):
-        """Whether a step may have read its history after it was ended. On one node, never."""
-        return False
+    @property
+    def processes(self):
+        return [self.process]
+
+    def draw_version(self):
+        """Of the tools of a process that starts."""
+        is_free = self.has_deploys and not self.is_rolled_back
+        return self.random.choices(orders.VERSIONS, (3, 3, 1))[0] if is_free else "first"
 
     def _draw_budget(self):
         size = self.random.choice((3, 8, 20))

@@ -18,7 +18,14 @@ def standing(log, before=math.inf):
 
 def is_sent(event):
     copy = event.data.get("message") if kind(event) == "message.copied" else None
-    return kind(event) in ("prompt.promoted", "step.ended") or bool(copy and "error" not in copy)
+    return kind(event) in ("prompt.promoted", "step.ended") or bool(
+        copy and "error" not in copy and not _is_notice(event)
+    )
+
+
+def _is_notice(event):
+    """A fork's copy of what a revert has told the model."""
+    return kind(event) == "message.copied" and event.data["message"]["role"] == "system"
 
 
 def searchable(logs, prefix):
@@ -29,16 +36,24 @@ def searchable(logs, prefix):
 
 def messages_follow_reverts(log, logs, ledger):
     made = ("prompt.promoted", "step.ended", "step.failed", "step.interrupted", "message.copied")
-    expected = [seq for seq, event in standing(log).items() if kind(event) in made]
+    expected = [seq for seq, event in standing(log).items() if kind(event) in made and not _is_notice(event)]
     if (found := [message.seq for message in log.messages if message.role != "system"]) != expected:
         yield f"it has the messages {found}, and its log gives {expected}"
+
+
+def an_edit_is_one_transaction(log, logs, ledger):
+    for receipt, old in ledger.edits:
+        if receipt.session_id == log.session.id:
+            time = log.events[receipt.admitted_seq - 1].time
+            if not any((each.time, each.data["before"]) == (time, old) for each in log.of("reverted")):
+                yield f"{receipt.id} was admitted, and {old} was not taken back with it"
 
 
 def forks_are_whole(log, logs, ledger):
     """A fork starts as its source once did."""
     if (source := logs.get(log.session.forked_from)) is None:
         return
-    copied = [event.data["message"]["id"] for event in log.of("message.copied")]
+    copied = [event.data["message"]["id"] for event in log.of("message.copied") if not _is_notice(event)]
     for end in [*(event.seq for event in source.of("reverted")), math.inf]:
         ends = ("prompt.promoted", "step.ended", "step.failed", "step.interrupted")
         stood = [e.data.get("id") or e.data["message_id"] for e in standing(source, end).values() if kind(e) in ends]
@@ -67,4 +82,10 @@ def a_safety_stop_ends_the_work(log, logs, ledger):
             yield f"the safety stop at {event.seq} is retried"
 
 
-CHECKS = (messages_follow_reverts, forks_are_whole, no_refusal_is_final, a_safety_stop_ends_the_work)
+CHECKS = (
+    messages_follow_reverts,
+    an_edit_is_one_transaction,
+    forks_are_whole,
+    no_refusal_is_final,
+    a_safety_stop_ends_the_work,
+)

@@ -10,7 +10,7 @@ from itertools import pairwise
 from attrs import frozen
 
 from support import history_invariants, money_invariants, waiting_invariants
-from support.ledger import is_doubtful, is_final, kind, of_session
+from support.ledger import is_doubtful, is_final, kind, of_session, root_of
 
 STEP_ENDS = ("step.ended", "step.failed", "step.interrupted")
 CALL_ENDS = ("tool.succeeded", "tool.failed")
@@ -35,7 +35,8 @@ def violations(logs, ledger):
     found = [Violation("inputs_are_kept", f"{session_id} is gone") for session_id in sorted(lost)]
     checks = dict.fromkeys(CHECKS + waiting_invariants.CHECKS, (ledger,))
     checks |= dict.fromkeys(
-        waiting_invariants.TREE_CHECKS + money_invariants.CHECKS + history_invariants.CHECKS, (known, ledger)
+        TREE_CHECKS + waiting_invariants.TREE_CHECKS + money_invariants.CHECKS + history_invariants.CHECKS,
+        (known, ledger),
     )
     for log in logs:
         for check, given in checks.items():
@@ -114,38 +115,70 @@ def doubt_is_recorded(log, ledger):
     again = {event.data["call_id"] for event in log.of("tool.called") if event.data.get("repeats")}
     again |= {event.data["call_id"] for event in log.of("tool.retried")}
     stepped, resolved = {run.call_id for run in of_session(log, ledger.steps)}, _resolved(log)
+    paying = {event.data["call_id"] for event in log.of("tool.called") if event.data["name"] in ledger.paying_tools}
     for event in log.of("tool.failed"):
         call_id, unknown = event.data["call_id"], event.data.get("unknown", False)
         if call_id in resolved:
             continue
-        if not unknown and call_id in stepped:
+        if not unknown and call_id in stepped and "These steps had succeeded" not in event.data["error"]:
             yield f"{call_id} took a step, and the log says at {event.seq} that it did nothing"
-        if unknown and (call_id not in started or not is_doubtful(event.data["error"])):
+        if unknown and (call_id not in started or not (call_id in paying or is_doubtful(event.data["error"]))):
             yield f"{call_id} is wrongly called unknown at {event.seq}"
         if not unknown and call_id in runs and (call_id in again or is_doubtful(event.data["error"])):
             yield f"{call_id} ran, and the log says at {event.seq} that it did not"
 
 
-def repeats_keep_their_key(log, ledger):
-    """The first repeat to start of a call whose outcome is unknown has its key. Any other call has its own."""
-    runs, calls, keys, in_doubt, lent = _runs(log, ledger), {}, {}, [], {}
+def repeats_keep_their_key(log, logs, ledger):
+    """A call that was unknown or unfinished passes its key to the first identical call of its tree that starts.
+
+    So may one that a revert took back, or whose session never answered its parent. Any other call has its own key.
+    """
+    tree = [each for each in logs.values() if root_of(each, logs) == root_of(log, logs)]
+    calls = {id: (each, call) for each in tree for id, call in _calls(each).items()}
+    taken_elsewhere = {call["key"] for each, call in calls.values() if each is not log and call["repeats"]}
+    runs, offered, held = _runs(log, ledger), {}, {}
     for event in log.events:
         data = event.data
+        call = calls.get(data.get("call_id"), (None, None))[1]
         match kind(event):
             case "tool.called":
-                call = calls[data["call_id"]] = (data["name"], data["arguments"])
-                earlier = next((id for id in in_doubt if calls[id] == call and id not in lent.values()), None)
-                keys[data["call_id"]], lent[data["call_id"]] = keys.get(earlier, data["call_id"]), earlier
+                key, asked = data.get("idempotency_key", data["call_id"]), (data["name"], data["arguments"])
+                free = [key for key, same in offered.items() if asked in same and key not in held.values()]
+                if "repeats" not in data and call["may_run"] and set(free) - taken_elsewhere:
+                    yield f"{data['call_id']} has its own key at {event.seq}, and {free[0]} was on offer"
+                if key in held.values():
+                    yield f"{data['call_id']} has the key of another open call at {event.seq}"
+                held[data["call_id"]] = key
+            case "permission.replied" if "arguments" in data:
+                held[data["call_id"]] = call["key"]
             case "tool.started":
-                in_doubt = [id for id in in_doubt if id != lent.get(data["call_id"])]
-            case "tool.failed" if data.get("unknown"):
-                in_doubt.append(data["call_id"])
-            case "step.ended":
-                lent = {}
-    for call_id, key in keys.items():
-        for run in runs.get(call_id, ()):
-            if run.key != key:
-                yield f"{call_id} ran with the key {run.key}, not {key}"
+                offered.pop(call["key"], None)
+            case "tool.succeeded" | "tool.failed":
+                held.pop(data["call_id"], None)
+                if data.get("unknown") or "left" in data:
+                    offered[call["key"]] = call["same"]
+    for id, call in _calls(log).items():
+        source_log, source = calls.get(call["repeats"], (None, None))
+        if source and not (source["key"] == call["key"] and call["same"][-1] in source["same"]):
+            yield f"{id} repeats {call['repeats']}, and has other arguments or another key"
+        elif source and not (source["is_offered"] or source_log is not log or any(e.of("reverted") for e in tree)):
+            yield f"{id} repeats {call['repeats']}, whose key was not on offer"
+        for run in runs.get(id, ()):
+            if run.key != (call["key"] if call["repeats"] else id):
+                yield f"{id} ran with the key {run.key}"
+
+
+def _calls(log):
+    calls = {}
+    for event in log.of("tool.called", "permission.replied", "permission.asked", "tool.started", "tool.failed"):
+        data = event.data
+        call = calls.setdefault(data["call_id"], {"name": data.get("name"), "same": [], "may_run": False})
+        if kind(event) in ("tool.called", "permission.replied") and "arguments" in data:
+            call["same"].append((call["name"], data["arguments"]))
+            call.update(key=data.get("idempotency_key", data["call_id"]), repeats=data.get("repeats"))
+        call["may_run"] |= kind(event) in ("permission.asked", "tool.started")
+        call["is_offered"] = bool(data.get("unknown") or "left" in data)
+    return calls
 
 
 def the_bank_pays_once(log, ledger):
@@ -199,7 +232,7 @@ def no_stale_write_commits(log, ledger):
         if event.data.get("error", {}).get("type") == STALE_MARK:
             yield f"a write from a past epoch was committed at {event.seq}"
     runs = _runs(log, ledger)
-    without_effect = ledger.durable_tools | {"final_answer"}
+    without_effect = ledger.durable_tools | ledger.paying_tools | {"final_answer"}
     unchecked = {event.data["call_id"] for event in log.of("tool.called") if event.data["name"] in without_effect}
     for event in log.of("tool.succeeded"):
         if event.data["call_id"] in unchecked | _resolved(log):
@@ -262,6 +295,27 @@ def stops_are_not_undone(log, ledger):
             yield f"work started at {event.seq}, and nobody had asked for it"
 
 
+def a_stop_starts_nothing(log, ledger):
+    """While calls outlast a stop, only those go on: uninterruptible ones, compensations, and what a person retries."""
+    is_stopping, stopped_calls = False, set()
+    for event in log.events:
+        data = event.data
+        match kind(event):
+            case "stop.requested":
+                is_stopping = True
+            case "status" if data.get("stopped"):
+                is_stopping = False
+            case "tool.stopping":
+                stopped_calls.add(data["call_id"])
+            case "tool.woken" if data["reason"] == "retry":
+                stopped_calls.discard(data["call_id"])
+            case "step.started" | "tool.started" | "compaction.started" | "prompt.promoted" if is_stopping:
+                yield f"work started at {event.seq}, during a stop"
+            case "tool.step_started" | "child.started" if data["call_id"] in stopped_calls:
+                if not data.get("compensates"):
+                    yield f"{data['call_id']} went on at {event.seq}, after it was stopped"
+
+
 def recovery_stays_in_budget(log, ledger):
     synthetic = {event.data["id"] for event in log.of("prompt.admitted") if event.data.get("synthetic")}
     # The events of one recovery share a transaction, and so a time.
@@ -273,7 +327,7 @@ def recovery_stays_in_budget(log, ledger):
                 yield f"the recovery at {event.seq} is past the bound of {ledger.max_recoveries}"
         elif kind(event) == "recovery.exhausted" and len(in_a_row) < ledger.max_recoveries:
             yield f"it gave up at {event.seq}, after only {len(in_a_row)} recoveries"
-        elif is_final(event) or (kind(event) == "prompt.promoted" and event.data["id"] not in synthetic):
+        elif is_final(event) or _asks_anew(event, synthetic):
             in_a_row = set()
 
 
@@ -292,7 +346,7 @@ def steps_stay_in_allowance(log, ledger):
     synthetic = {event.data["id"] for event in log.of("prompt.admitted") if event.data.get("synthetic")}
     steps_with_calls = 0
     for event in log.events:
-        if kind(event) == "prompt.promoted" and event.data["id"] not in synthetic:
+        if _asks_anew(event, synthetic):
             steps_with_calls = 0
         elif kind(event) == "step.ended" and not (event.data.get("final") or event.data.get("at_limit")):
             steps_with_calls += 1
@@ -330,6 +384,10 @@ def sessions_settle(log, ledger):
     for event in log.of("prompt.promoted")[-1:]:
         if _outcome(log, event.data["id"]) is None:
             yield f"it is at rest, and {event.data['id']} has no outcome"
+
+
+def _asks_anew(event, synthetic):
+    return event.data.get("regenerates") or (kind(event) == "prompt.promoted" and event.data["id"] not in synthetic)
 
 
 def _is_recovery(event):
@@ -385,7 +443,6 @@ CHECKS = (
     inputs_take_turns,
     no_call_runs_twice,
     doubt_is_recorded,
-    repeats_keep_their_key,
     the_bank_pays_once,
     calls_run_in_order_and_only_from_whole_answers,
     every_request_is_in_the_log,
@@ -394,6 +451,7 @@ CHECKS = (
     no_unapproved_call_runs,
     tools_know_whom_they_serve,
     stops_are_not_undone,
+    a_stop_starts_nothing,
     recovery_stays_in_budget,
     only_crashes_add_continues,
     steps_stay_in_allowance,
@@ -401,3 +459,4 @@ CHECKS = (
     subscribers_see_the_log,
     sessions_settle,
 )
+TREE_CHECKS = (repeats_keep_their_key,)

@@ -53,10 +53,15 @@ class Ledger:
     guarded_tools: frozenset = frozenset()
     """Tools that need approval."""
     durable_tools: frozenset = frozenset()
+    """Those whose steps are in `steps`."""
+    paying_tools: frozenset = frozenset()
+    """Those whose runs are in a bank's ledger, and not in this one."""
 
     crashes: int = 0
     """Faults that may have cut work off. A handover is none."""
     receipts: list[tercet.Receipt] = field(factory=list)
+    edits: list[tuple[tercet.Receipt, str]] = field(factory=list)
+    """The receipt of each prompt that replaced a message, and the id of that message."""
     cancelled: set[str] = field(factory=set)
     """Inputs whose cancellation was acknowledged."""
     interrupts: list[tuple[str, int]] = field(factory=list)
@@ -76,6 +81,8 @@ class Ledger:
     sights: list[Sight] = field(factory=list)
     signals: list[tuple[str, str]] = field(factory=list)
     """The session and id of each signal that was acknowledged. Its value is its id."""
+    addressees: dict[str, str] = field(factory=dict)
+    """The call that a signal was sent to, by the signal's id."""
     bills: list[Bill] = field(factory=list)
     budgets: dict[str, tercet.Budget] = field(factory=dict)
     """The highest that each session was given."""
@@ -104,6 +111,11 @@ def of_session(log, entries):
     return [entry for entry in entries if entry.session_id == log.session.id]
 
 
+def root_of(log, logs):
+    parent = logs.get(log.session.parent_id)
+    return root_of(parent, logs) if parent else log.session.id
+
+
 def is_final(event):
     return event.data.get("final") or kind(event) == "answer.accepted"
 
@@ -114,7 +126,8 @@ def kind(event):
 
 def is_doubtful(error):
     """Whether a call's error is of a kind that leaves its effect in doubt, if it had started."""
-    return error in ("Tool execution interrupted", "the tool gave up") or re.search("ha(ve|s) happened", error)
+    first_line = error.partition("\n")[0]
+    return first_line in ("Tool execution interrupted", "the tool gave up") or re.search("ha(ve|s) happened", error)
 
 
 def holds_unsettled_call(request):

@@ -65,6 +65,8 @@ def typed_answers_are_sound(log, logs, ledger):
                 "id" in data or "stopped" in data
             ):
                 misses = 0
+            case "reverted" if data.get("regenerates"):
+                misses = 0
             case "tool.called":
                 names[data["call_id"]] = data["name"]
             case "tool.failed":

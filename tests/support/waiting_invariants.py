@@ -17,7 +17,10 @@ def no_step_runs_twice(log, ledger):
         if len(found) > allowed or len({run.key for run in found}) > 1:
             yield f"{name} of {call_id} ran with the keys {[run.key for run in found]}, and may run {allowed} times"
     names = {(event.data["call_id"], event.data["index"]): event.data["name"] for event in log.of("tool.step_started")}
+    paying = {event.data["call_id"] for event in log.of("tool.called") if event.data["name"] in ledger.paying_tools}
     for event in log.of("tool.step_ended"):
+        if event.data["call_id"] in paying:
+            continue
         found = runs[event.data["call_id"], names[event.data["call_id"], event.data["index"]]]
         if "error" not in event.data and event.data["result"] != max((run.epoch for run in found), default=None):
             yield f"the result at {event.seq} is not that of its step's latest run"
@@ -35,23 +38,34 @@ def each_signal_is_consumed_once(log, ledger):
     for session_id, id in ledger.signals:
         if session_id == log.session.id and received[id] != 1:
             yield f"the signal {id} was acknowledged, and is there {received[id]} times"
-    taken = Counter(value for _, _, value in {(s.call_id, s.place, s.value) for s in of_session(log, ledger.sights)})
+    # A repeat that takes over a call's steps takes over its answers too.
+    firsts = {}
+    for data in (event.data for event in log.of("tool.called")):
+        firsts[data["call_id"]] = firsts.get(data.get("continues", {}).get("call_id"), data["call_id"])
+    sights = {(firsts.get(each.call_id), each.place, each.value) for each in of_session(log, ledger.sights)}
+    taken = Counter(value for _, _, value in sights)
     for id in received:
         if taken[repr(id)] > 1:
             yield f"the signal {id} reached {taken[repr(id)]} waits"
-    kept, waiting, unanswered = {}, {}, defaultdict(set)
+    kept, waiting, unanswered, late, addressees = {}, {}, defaultdict(set), set(), {}
     for event in log.events:
         data = event.data
         match kind(event):
             case "signal.received":
-                kept[event.seq] = data["name"]
+                kept[event.seq], addressees[event.seq] = data["name"], ledger.addressees.get(data.get("signal_id"))
+                if addressees[event.seq] and waiting.get(addressees[event.seq]) != data["name"]:
+                    yield f"the signal at {event.seq} was taken, though its call did not wait for it"
+                if data["name"] in late and data["name"] not in waiting.values():
+                    yield f"the signal at {event.seq} was kept, though it may be a late answer"
             case "tool.parked" if data["kind"] == "signal":
                 waiting[data["call_id"]] = data["name"]
                 unanswered[data["call_id"]].discard(data["name"])
+                late.discard(data["name"])
             case "tool.woken" if name := waiting.get(data["call_id"]):
                 if data["reason"] == "signal":
-                    if (_first(kept, name), _first(waiting, name)) != (data["signal_seq"], data["call_id"]):
-                        yield f"the wait that ended at {event.seq} or its signal was not the oldest"
+                    taker = addressees.get(data["signal_seq"]) or _first(waiting, name)
+                    if (_first(kept, name), taker) != (data["signal_seq"], data["call_id"]):
+                        yield f"the wait that ended at {event.seq} or its signal was not the oldest, nor the one named"
                     kept.pop(data["signal_seq"], None)
                 elif name in kept.values():
                     yield f"the wait that ended at {event.seq} missed a signal"
@@ -59,6 +73,7 @@ def each_signal_is_consumed_once(log, ledger):
                 unanswered[data["call_id"]].update(filter(None, [data.get("unanswered")]))
             case "tool.succeeded" | "tool.failed":
                 kept = {seq: name for seq, name in kept.items() if name not in unanswered[data["call_id"]]}
+                late |= unanswered[data["call_id"]]
 
 
 def every_wait_ends(log, ledger):
@@ -84,6 +99,11 @@ def nothing_is_early(log, ledger):
             case "tool.woken" | "retry.due" | "prompt.due":
                 if (time := due.pop(key, None)) and data.get("reason", "time") == "time" and event.time < time:
                     yield f"what was due at {time} came at {event.time}, in {event.seq}"
+            case "permission.asked":
+                due[data["id"]] = data.get("until")
+            case "permission.replied" if "in time" in data.get("message", ""):
+                if event.time < (due[data["id"]] or "never"):
+                    yield f"the request that was rejected at {event.seq} had until {due[data['id']]}"
             case "status" if data.get("stopped"):
                 due.pop("retry", None)
             case "step.started" | "prompt.promoted" if due.get(key):

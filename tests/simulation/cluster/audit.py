@@ -20,7 +20,7 @@ _TRIGGERS = {
 class Audit:
     def __init__(self, world, connection):
         self._world, self._connection = world, connection
-        self._starters, self._undelivered = {}, {}
+        self._starters, self._undelivered, self._lost_leases = {}, {}, set()
         self._session_writes, self._send_moves = [], []
         connection.create_function("wrote_session", 5, lambda *write: self._session_writes.append(write))
         connection.create_function("wrote_send", 5, lambda *row: self._send_moves.append(("written", row)))
@@ -78,6 +78,18 @@ class Audit:
         has_rested = any(record.tag == "session.status" for record in records)
         if self._connection.execute(live, (owner,)).fetchall() and not has_rested:
             self._world.violate("live_leases_hold", f"{node} took {session_id} from {owner}, whose lease holds")
+        self._count_lost_lease(owner)
+
+    def _count_lost_lease(self, owner):
+        """One that the database's clock has ended early. A node counts for itself those that it did not renew."""
+        world, statement = self._world, "SELECT expires_at FROM lease WHERE owner = ?"
+        lease = (owner, *self._connection.execute(statement, (owner,)).fetchall())
+        is_live = any(node.name == owner and not (node.dead or node.has_lapsed()) for node in world.nodes if node)
+        has_ended = all(expires_at <= world.database_time() for (expires_at,) in lease[1:])
+        if is_live and has_ended and "database's clock jumps" in world.struck and lease not in self._lost_leases:
+            self._lost_leases.add(lease)
+            world.tallies["leases ended by the database's clock"] += 1
+            world.ledger.crashes += 1
 
     def _check_deliveries(self, node):
         for move, row in self._send_moves:

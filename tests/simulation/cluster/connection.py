@@ -6,6 +6,7 @@ import trio
 
 from simulation.cluster.server import Locked
 from simulation.process import FaultyDatabase, InjectedFault
+from tercet.schema.events import timestamp
 
 LONGEST_READ_SECONDS = 0.01
 LONGEST_SLOW_READ_SECONDS = 0.6
@@ -23,6 +24,10 @@ class Connection(FaultyDatabase):
     def is_connected(self):
         return trio.current_time() >= self.out_until
 
+    def now(self):
+        """The database's clock."""
+        return timestamp(self._world.database_now())
+
     async def transaction(self, work):
         def watched(sql):
             nonlocal renews
@@ -38,10 +43,13 @@ class Connection(FaultyDatabase):
 
     transaction_aside = transaction
 
+    def has_lapsed(self):
+        return trio.current_time() - self._renewed_at >= SAFE_SHARE_OF_LEASE * self._world.lease_seconds
+
     def note_any_lapse(self):
         """A node that has gone too long without a renewal may have lost its work, as in a crash."""
         world = self._world
-        if trio.current_time() - self._renewed_at >= SAFE_SHARE_OF_LEASE * world.lease_seconds:
+        if self.has_lapsed():
             world.note("its lease had lapsed")
             world.tallies["lapsed leases"] += 1
             world.ledger.crashes += 1

@@ -73,6 +73,9 @@ class Node(Process):
         await super().live()
         self._database.note_any_lapse()
 
+    def has_lapsed(self):
+        return self._database.has_lapsed()
+
     async def pause(self, seconds):
         """Called by one of the node's own tasks, which stops with the rest."""
 
@@ -109,6 +112,5 @@ class Node(Process):
                 self.skew_seconds = world.draw_skew()
             case "database's clock jumps":
                 world.database_skew_seconds = world.draw_skew()
-                world.ledger.crashes += len(world.nodes) - 1  # It may end every node's lease, the next taker's too.
             case _:
                 await super()._strike(fault)

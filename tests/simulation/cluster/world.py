@@ -37,8 +37,8 @@ TIMED_FAULTS = {
     "stale write": 0.3,
 }
 FAULTS = CHANCE_FAULTS | TIMED_FAULTS
-CUTTING_FAULTS = {name for name in FAULTS if "crash" in name} | {"read fails", "database's clock jumps"}
-"""A pause or a cut is none in itself. It counts if the node's lease lapses."""
+CUTTING_FAULTS = {name for name in FAULTS if "crash" in name} | {"read fails"}
+"""A pause, a cut or a jump of a clock is none in itself. It counts if a node loses its lease."""
 FAULTS_THAT_DELAY_NO_STOP = {name for name in FAULTS if name.startswith(("notification", "wake", "clock", "stale"))}
 CANCEL_SECONDS = 0.1
 LARGEST_SKEW_SECONDS = 5
@@ -60,10 +60,9 @@ class ClusterWorld(World):
         self.budget = self.budget if self.chance(0.4) else None
         self.database_skew_seconds = 0
 
-    def may_have_read_late(self, log, step):
-        """A node that wakes after its step was taken over and reverted sends what is left. Its answer is refused."""
-        is_taken_over = any(event.data["message_id"] == step.message_id for event in log.of("step.interrupted"))
-        return is_taken_over and any(event.seq > step.started_seq for event in log.of("reverted"))
+    @property
+    def processes(self):
+        return self.nodes
 
     @property
     def options(self):
@@ -88,6 +87,9 @@ class ClusterWorld(World):
     def now(self):
         node = running_on.get()
         return super().now() + timedelta(seconds=node.skew_seconds if node else 0)
+
+    def database_now(self):
+        return super().now() + timedelta(seconds=self.database_skew_seconds)
 
     def database_time(self):
         return trio.current_time() + self.database_skew_seconds
