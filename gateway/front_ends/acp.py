@@ -206,6 +206,8 @@ class Editor(Renderer):
         call = self._describe(request.call_id, request.tool, request.arguments, preview.old)
         if preview.replaces and preview.old is None:
             call["title"] += " (replaces the whole file)"
+        if preview.problem:
+            call["title"] += f" (would fail: {preview.problem:.300})"
         if request.session_id != self.session.id:
             await self._update("tool_call", call)
         options = [("once", "Allow", "allow_once"), ("reject", "Reject", "reject_once")]

@@ -3,7 +3,6 @@
 import itertools
 import logging
 import os
-import re
 import sys
 from contextlib import suppress
 from typing import Any, BinaryIO
@@ -14,16 +13,16 @@ import trio
 from attrs import evolve
 
 from tercet.cli import process
-from tercet.cli.access import Place, Remote, open_place
+from tercet.cli.access import Embedded, Place, open_place
 from tercet.cli.conversation import Wanted, open_session, take_up
 from tercet.cli.options import Options
+from tercet.cli.projects import EditorError, FileAbilities, Opened, Project, ServerSettings
 from tercet.cli.terminal import Writer
 from tercet.gateway.front_ends.acp import Content, Editor
 from tercet.gateway.front_ends.chats import parse
 from tercet.gateway.server.openrpc import version
 from tercet.schema.errors import InvalidParams, NotFound, TercetError, sole_error
 from tercet.schema.json import JsonObject
-from tercet.tools.mcp.server import McpServer
 
 MAX_LINE_BYTES = 32 * 2**20
 MAX_REQUESTS = 256
@@ -36,23 +35,17 @@ _CAPABILITIES = {
 logger = logging.getLogger("tercet.tools")
 
 
-class _Pair(msgspec.Struct):
-    name: str
-    value: str
+class _Abilities(msgspec.Struct):
+    fs: FileAbilities = FileAbilities()
 
 
-class _Server(msgspec.Struct):
-    name: str
-    command: str | None = None
-    args: list[str] = []
-    env: list[_Pair] = []
-    url: str | None = None
-    headers: list[_Pair] = []
+class _Greeting(msgspec.Struct, rename="camel"):
+    client_capabilities: _Abilities | None = None
 
 
 class _Opening(msgspec.Struct, rename="camel"):
     cwd: str
-    mcp_servers: list[_Server] = []
+    mcp_servers: list[ServerSettings] = []
     session_id: str | None = None
 
 
@@ -70,12 +63,14 @@ def acp(options: Options) -> int:
 
 
 class _Agent:
-    """The store is opened for the first session, so that its agents can have the editor's MCP servers."""
+    """The store is opened for the first session, so that the editor is told of any failure."""
 
     def __init__(self, options: Options, input: BinaryIO, output: BinaryIO) -> None:
         self._options, self._input, self._output = options, input, trio.wrap_file(output)
         self._place: Place | None = None
-        self._servers: list[_Server] = []
+        self._abilities = FileAbilities()
+        self._projects: dict[str, Project] = {}
+        self._opened: dict[str, tuple[Project, Opened]] = {}
         self._editors: dict[str, Editor] = {}
         self._unasked: dict[str, trio.CancelScope] = {}
         """For each loaded session, the telling of the work that it had under way."""
@@ -114,7 +109,7 @@ class _Agent:
             await self._send({"id": None, "error": {"code": -32700, "message": "a line must be one JSON object"}})
         elif "method" not in message:
             if (waiting := self._answers.pop(str(message.get("id")), None)) is not None:
-                waiting.send_nowait(message.get("result"))
+                waiting.send_nowait(message)
         elif (reply := await self._reply(message["method"], message.get("params", {}))) and "id" in message:
             await self._send({"id": message["id"], **reply})
         self._room.release()
@@ -123,6 +118,7 @@ class _Agent:
         try:
             match method:
                 case "initialize":
+                    self._abilities = (parse(params, _Greeting, "params").client_capabilities or _Abilities()).fs
                     about = {"name": "tercet", "version": version()}
                     return {"result": {"protocolVersion": 1, "agentCapabilities": _CAPABILITIES, "agentInfo": about}}
                 case "session/new" | "session/load":
@@ -130,6 +126,8 @@ class _Agent:
                 case "session/prompt":
                     asked = parse(params, _Prompt, "params")
                     self._unasked.pop(asked.session_id, trio.CancelScope()).cancel()
+                    if found := self._opened.get(asked.session_id):
+                        found[0].serve(found[1])
                     return {"result": {"stopReason": await self._editor(asked.session_id).prompt(asked.prompt)}}
                 case "session/cancel":
                     await self._editor(parse(params, _Prompt, "params").session_id).cancel()
@@ -145,17 +143,24 @@ class _Agent:
             raise InvalidParams("`params.sessionId` is missing")
         async with self._opening:
             if self._place is None:
-                self._place, self._servers = await self._holding.start(self._hold, given), given.mcp_servers
-        if given.mcp_servers and (isinstance(self._place, Remote) or given.mcp_servers != self._servers):
-            logger.warning("The editor's MCP servers are not used: the agents were set up before this session")
+                self._place = await self._holding.start(self._hold)
         options = evolve(self._options, directory=self._options.directory or given.cwd)
         wanted = Wanted(given.session_id, must_exist=True) if is_load else Wanted(None)
         handle, session = await open_session(
             self._place, options, wanted, Writer(sys.stderr), directory=options.directory
         )
         editor = self._editors[handle.id] = Editor(
-            self._place.sessions, handle.id, session.directory, self._notify, self._ask
+            self._place.sessions, handle.id, session.directory, self._notify, self._ask_user
         )
+        if isinstance(self._place, Embedded):
+            if session.directory not in self._projects:
+                project = Project(self._place.core, session.directory, self._abilities, self._ask, self._servers)
+                self._projects[session.directory] = project
+            project, opened = self._projects[session.directory], Opened(handle.id, given.cwd, given.mcp_servers)
+            self._opened[handle.id] = project, opened
+            project.serve(opened)
+        elif given.mcp_servers:
+            logger.warning("The editor's MCP servers are not used: the server that owns the store has its own")
         await take_up(self._place, handle.id)
         if not is_load:
             return {"sessionId": handle.id}
@@ -170,11 +175,15 @@ class _Agent:
             self._nursery.start_soon(go_on)
         return {}
 
-    async def _hold(self, given: _Opening, task_status: trio.TaskStatus[Place]) -> None:
-        options = evolve(self._options, more_tools=tuple(filter(None, map(_mcp_server, given.mcp_servers))))
-        async with open_place(options, executes=True, creates=True) as place:
-            task_status.started(place)
-            await self._ended.wait()
+    async def _hold(self, task_status: trio.TaskStatus[Place]) -> None:
+        """The editor's servers outlast the runtime, whose last calls may need them."""
+        async with trio.open_nursery() as self._servers:
+            try:
+                async with open_place(self._options, executes=True, creates=True) as place:
+                    task_status.started(place)
+                    await self._ended.wait()
+            finally:
+                self._servers.cancel_scope.cancel()
 
     def _editor(self, id: str) -> Editor:
         if id not in self._editors:
@@ -187,22 +196,22 @@ class _Agent:
     async def _ask(self, method: str, params: JsonObject) -> Any:
         id = next(self._ids)
         self._answers[str(id)], answer = trio.open_memory_channel[Any](1)
-        await self._send({"id": id, "method": method, "params": params})
-        return await answer.receive()
+        try:
+            await self._send({"id": id, "method": method, "params": params})
+            reply = await answer.receive()
+        finally:
+            self._answers.pop(str(id), None)
+        if (error := reply.get("error")) is not None:
+            raise EditorError(str(error.get("message") if isinstance(error, dict) else error)[:500])
+        return reply.get("result")
+
+    async def _ask_user(self, method: str, params: JsonObject) -> Any:
+        """An error is no consent."""
+        with suppress(EditorError):
+            return await self._ask(method, params)
 
     async def _send(self, message: JsonObject) -> None:
         async with self._writing:
             with suppress(BrokenPipeError), trio.CancelScope(shield=True):
                 await self._output.write(orjson.dumps({"jsonrpc": "2.0", **message}) + b"\n")
                 await self._output.flush()
-
-
-def _mcp_server(given: _Server) -> McpServer | None:
-    name = re.sub(r"^(?=[^A-Za-z]|$)", "mcp", re.sub(r"[^A-Za-z0-9_-]", "_", given.name))[:32]
-    env, headers = ({each.name: each.value for each in pairs} for pairs in (given.env, given.headers))
-    try:
-        command = None if given.command is None else [given.command, *given.args]
-        return McpServer(name, command=command, url=given.url, env=env, headers=headers)
-    except InvalidParams as error:
-        logger.warning("One of the editor's MCP servers is left out: %s", error)
-        return None
