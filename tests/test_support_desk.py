@@ -1,10 +1,13 @@
-"""The support desk, on a real uvicorn, through a SIGKILL and a SIGTERM."""
+"""The support desk, on a real uvicorn, through a SIGKILL, a Stop and a rolling deploy."""
 
 import contextlib
+import os
+import shutil
 import socket
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx2
@@ -12,17 +15,20 @@ import pytest
 
 import tercet.blocking
 from support.process import until
+from tercet.actors.storage.leases.lease import TAKES_NO_WORK
 
 FOLDER = Path(__file__).parents[1] / "examples" / "support_desk"
+STAFF = {"Authorization": "Bearer key-of-staff"}
 
 
-@pytest.fixture
-def desk(tmp_path):
-    """Its address, and a function that starts it. The port outlives each process."""
+@contextlib.contextmanager
+def machine(cwd, folder=FOLDER, **environment):
+    """Its address, and a function that starts the desk there. The port outlives each process."""
 
     def start():
-        command = [sys.executable, "-B", "-m", "uvicorn", "app:app", "--app-dir", FOLDER, "--fd", str(port.fileno())]
-        process = subprocess.Popen(command, cwd=tmp_path, pass_fds=[port.fileno()], stderr=subprocess.PIPE, text=True)
+        command = [sys.executable, "-B", "-m", "uvicorn", "app:app", "--app-dir", folder, "--fd", str(port.fileno())]
+        options = {"cwd": cwd, "env": os.environ | environment, "pass_fds": [port.fileno()]}
+        process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options)
         stack.enter_context(process)
         stack.callback(process.kill)
         assert any("startup complete" in line for line in process.stderr)
@@ -32,13 +38,85 @@ def desk(tmp_path):
         yield f"http://127.0.0.1:{port.getsockname()[1]}", start
 
 
-def test_a_refund_a_question_and_a_reminder_wait_through_a_kill_and_happen_once(desk, tmp_path):
+@pytest.fixture
+def desk(tmp_path):
+    with machine(tmp_path) as desk:
+        yield desk
+
+
+@pytest.fixture
+def shop(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "shop.sqlite3", isolation_level=None)) as connection:
+        yield connection
+
+
+def customer(url):
+    return tercet.blocking.connect(f"{url}/chat", token="key-of-customer-1")
+
+
+def has(session, type):
+    return any(event.type == f"session.{type}" for event in session.events())
+
+
+@contextlib.contextmanager
+def in_mid_payment(url, shop):
+    """Gives the session of an approved refund, whose first step waits for the shop's database until the block ends."""
+    with customer(url) as client:
+        session = client.create_session("ses_refund")
+        session.prompt('call refund {"order_id": "17"}', id="msg_refund")
+        [request] = until(client.permission_requests)
+        shop.execute("BEGIN IMMEDIATE")
+        approval = httpx2.post(f"{url}/staff/refunds/{request.id}/approve", headers=STAFF)
+        assert approval.status_code == 204 and until(lambda: has(session, "tool.step_started"))
+        yield session
+        shop.rollback()
+
+
+def books(shop):
+    return [shop.execute(f"SELECT order_id FROM {table}").fetchall() for table in ("refunds", "credit_notes")]
+
+
+def test_a_stop_in_mid_refund_leaves_it_paid_and_recorded(desk, shop):
+    url, start = desk
+    start()
+    with ThreadPoolExecutor(1) as thread, customer(url) as client:
+        with in_mid_payment(url, shop) as session:
+            stop = thread.submit(client.session(session.id).interrupt)
+            until(lambda: has(session, "stop.requested"))
+        session = client.session("ses_refund")
+        assert stop.result() and session.wait("msg_refund").status == "interrupted"
+        assert session.messages()[1].parts[-1].output == "Refunded order 17."
+    assert books(shop) == [[("17",)]] * 2
+
+
+def test_a_rolling_deploy_in_mid_refund_pays_once_and_the_new_code_goes_on(tmp_path, shop, postgres, postgres_url):
+    new = shutil.copytree(FOLDER, tmp_path / "new", ignore=shutil.ignore_patterns("web"))
+    ending = 'return f"Refunded order {order_id}."'
+    mailing = 'return await context.step("mail", str, "Refunded, and mailed.")'
+    (new / "app.py").write_text((FOLDER / "app.py").read_text().replace(ending, mailing))
+    with (
+        machine(tmp_path, DESK_DATABASE=postgres_url, DESK_DATA="a") as (old_url, start_old),
+        machine(tmp_path, new, DESK_DATABASE=postgres_url, DESK_DATA="b") as (new_url, start_new),
+    ):
+        old, _ = start_old(), start_new()
+        with in_mid_payment(old_url, shop):
+            old.terminate()
+            until(lambda: postgres.execute(f"SELECT 1 FROM lease WHERE drains = {TAKES_NO_WORK}", postgres_url))
+        with customer(new_url) as client:
+            session = client.session("ses_refund")
+            assert "Refunded, and mailed." in session.wait("msg_refund").text
+            steps = [each.data["name"] for each in session.events() if each.type == "session.tool.step_started"]
+        assert "Traceback" not in old.communicate(timeout=15)[1]
+    assert (steps, books(shop)) == (["pay", "record", "mail"], [[("17",)]] * 2)
+
+
+def test_a_refund_a_question_and_a_reminder_wait_through_a_kill_and_happen_once(desk, shop):
     url, start = desk
     process = start()
     with (
         tercet.blocking.connect(f"{url}/chat", token="key-of-customer-1") as one,
         tercet.blocking.connect(f"{url}/chat", token="key-of-customer-2") as two,
-        httpx2.Client(base_url=f"{url}/staff", headers={"Authorization": "Bearer key-of-staff"}) as staff,
+        httpx2.Client(base_url=f"{url}/staff", headers=STAFF) as staff,
     ):
         session = one.create_session()
         orders = session.wait(session.prompt("call my_orders {}").id).text
@@ -71,5 +149,4 @@ def test_a_refund_a_question_and_a_reminder_wait_through_a_kill_and_happen_once(
             process.terminate()
             log = process.communicate(timeout=15)[1]
         assert "shutdown complete" in log and "Traceback" not in log
-    with contextlib.closing(sqlite3.connect(tmp_path / "shop.sqlite3")) as shop:
-        assert shop.execute("SELECT order_id FROM refunds").fetchall() == [("17",)]
+    assert books(shop) == [[("17",)]] * 2

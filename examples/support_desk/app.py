@@ -21,15 +21,22 @@ async def my_orders(context: tercet.ToolContext[Pool]) -> list[Any]:
     return await context.deps.fetch("SELECT id, item, cents FROM orders WHERE customer = ?", context.owner)
 
 
-@tercet.tool(idempotent=True)
+# Once staff have approved it and it has started, a customer's Stop does not cut it off between its steps.
+@tercet.tool(durable=True, interruptible=False)
 async def refund(order_id: str, context: tercet.ToolContext[Pool]) -> str:
     """Refund one of the customer's orders in full."""
-    pool, key = context.deps, context.idempotency_key
-    if not await pool.fetch("SELECT 1 FROM orders WHERE id = ? AND customer = ?", order_id, context.owner):
-        raise tercet.ToolError(f"This customer has no order {order_id}.")
-    await pool.fetch("INSERT OR IGNORE INTO refunds VALUES (?, ?)", key, order_id)
-    if not await pool.fetch("SELECT 1 FROM refunds WHERE key = ?", key):
-        raise tercet.ToolError(f"Order {order_id} was refunded earlier.")
+    pool = context.deps
+
+    async def pay() -> None:
+        key = context.idempotency_key
+        if not await pool.fetch("SELECT 1 FROM orders WHERE id = ? AND customer = ?", order_id, context.owner):
+            raise tercet.ToolError(f"This customer has no order {order_id}.")
+        await pool.fetch("INSERT OR IGNORE INTO refunds VALUES (?, ?)", key, order_id)
+        if not await pool.fetch("SELECT 1 FROM refunds WHERE key = ?", key):
+            raise tercet.ToolError(f"Order {order_id} was refunded earlier.")
+
+    await context.step("pay", pay, idempotent=True)
+    await context.step("record", pool.fetch, "INSERT OR IGNORE INTO credit_notes VALUES (?)", order_id, idempotent=True)
     return f"Refunded order {order_id}."
 
 
@@ -61,6 +68,7 @@ def without_cards(text: str) -> str:
 
 
 MODEL = os.environ.get("DESK_MODEL", "demo")
+DATA, DATABASE = os.environ.get("DESK_DATA", "data"), os.environ.get("DESK_DATABASE")
 CAP = tercet.Budget(tokens=200_000, steps=40)
 triage = tercet.Agent(
     name="triage", model=MODEL, instructions="Sort this message.", output=Ticket, max_steps=3, budget=CAP
@@ -88,7 +96,7 @@ async def staff_only(request: Request) -> None:
 async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
     async with (
         open_pool("shop.sqlite3") as pool,
-        tercet.open_runtime("data", agents=[agent, triage], deps=pool, redact=without_cards) as runtime,
+        tercet.open_runtime(DATA, [agent, triage], database=DATABASE, deps=pool, redact=without_cards) as runtime,
         gateway.serving(runtime),
     ):
         yield {"runtime": runtime}

@@ -11,6 +11,7 @@ ACCOUNTS = {"key-of-customer-1": "customer-1", "key-of-customer-2": "customer-2"
 SCHEMA = """
     CREATE TABLE IF NOT EXISTS orders (id TEXT PRIMARY KEY, customer TEXT, item TEXT, cents INTEGER);
     CREATE TABLE IF NOT EXISTS refunds (key TEXT PRIMARY KEY, order_id TEXT UNIQUE);
+    CREATE TABLE IF NOT EXISTS credit_notes (order_id TEXT PRIMARY KEY);
     INSERT OR IGNORE INTO orders VALUES ('17', 'customer-1', 'kettle', 2500), ('18', 'customer-2', 'lamp', 4000);
 """
 
@@ -34,7 +35,7 @@ async def open_pool(path: str, size: int = 4) -> AsyncIterator[Pool]:
     pool = Pool()
     with contextlib.ExitStack() as connections:
         for _ in range(size):
-            connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+            connection = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
             connections.callback(connection.close)
             connection.executescript(SCHEMA)
             pool.idle.put_nowait(connection)
