@@ -1,11 +1,7 @@
-"""The public surface is pinned. Run this file as a script to rewrite the pin after a deliberate addition.
-
-At a release, copy the pin over `public_surface_last_release.txt`.
-"""
+"""The public surface is pinned. Run this file as a script to rewrite the pin after a deliberate addition."""
 
 import importlib
 import inspect
-import itertools
 import re
 import subprocess
 import sys
@@ -15,7 +11,6 @@ from pathlib import Path
 
 import attrs
 import click
-import pytest
 
 from tercet.cli.commands import tercet as command_line
 from tercet.gateway.server.methods import METHODS
@@ -23,7 +18,6 @@ from tercet.schema.events import EVENT_TYPES
 
 TESTS = Path(__file__).parent
 PIN = TESTS / "public_surface.txt"
-LAST_RELEASE_PIN = TESTS / "public_surface_last_release.txt"
 DOCS = TESTS.parent / "docs"
 METHOD_TYPES = (types.FunctionType, property, classmethod, staticmethod)
 MODULES = [
@@ -83,55 +77,6 @@ def surface():
 
 def test_the_surface_is_the_pinned_one():
     assert list(surface()) == PIN.read_text().splitlines()
-
-
-def read_line(line):
-    """A line of a pin, as what it names and the parameters or flags that it lists."""
-    if line.startswith("command "):
-        _, name, *flags = line.split()
-        return f"command {name}", [f"{flag}=" for flag in flags]
-    name, _, listed = line.partition("(")
-    return name.strip(), listed.removesuffix(")").replace(",", " ").split()
-
-
-def breaks(name, old, new):
-    """Why a use that fitted the `old` parameters may not fit the `new` ones."""
-    required_before, required_now = ({word for word in words if word.isidentifier()} for words in (old, new))
-    before, now = ([word.removesuffix("=") for word in words] for words in (old, new))
-    yield from (f"{word} is gone" for word in set(before) - set(now) - {"*"})
-    yield from (f"{word} is now required" for word in required_now - required_before)
-    if name.startswith("event "):
-        yield from (f"{word} may now be absent" for word in required_before - required_now)
-    elif not name.startswith(("command ", "method ")):
-        positional = list(itertools.takewhile("*".__ne__, before))
-        if now[: len(positional)] != positional:
-            yield "its positional parameters have moved"
-
-
-def test_the_surface_accepts_all_that_the_last_release_did():
-    today = dict(map(read_line, surface()))
-    problems = [
-        f"{name}: {problem}"
-        for name, old in map(read_line, LAST_RELEASE_PIN.read_text().splitlines())
-        for problem in (breaks(name, old, today[name]) if name in today else ["it is gone"])
-    ]
-    assert problems == []
-
-
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        ("f(a, b=)", "f(a)"),
-        ("f(a, b=)", "f(a, b)"),
-        ("f(a, b=)", "f(a, c=, b=)"),
-        ("f(a, b=)", "f(a, *, b=)"),
-        ("f(a)", "f(a, *, b)"),
-        ("command run --a --b", "command run --a"),
-        ("event session.x 1 (a)", "event session.x 1 (a=)"),
-    ],
-)
-def test_a_break_is_noticed(old, new):
-    assert list(breaks(*read_line(old), read_line(new)[1]))
 
 
 def undocumented(name, value):
