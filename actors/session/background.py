@@ -176,7 +176,7 @@ class Background:
 
     async def _sweep(self, executes: Callable[[str], bool]) -> None:
         store, known = self._store, {key: each for key, each in self._running.items() if each.is_listed}
-        entries, peers = await store.scan(background.running, not store.placement.is_alone)
+        entries, peers = await store.read(background.running, not store.placement.is_alone)
         listed = {(each.session_id, each.call_id): each for each in entries}
         for key, running in known.items():
             if key not in listed:  # Its session was deleted, or another node has ended it.

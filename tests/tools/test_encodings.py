@@ -83,3 +83,10 @@ def test_an_image_gets_the_type_of_its_content():
 async def test_accents_that_are_composed_in_another_way_are_named_as_the_cause(box, work):
     (work / "a").write_bytes("Mu\u0308ller".encode())
     assert "accents" in await box.error("edit", path="a", old="Müller", new="Meier")
+
+
+@pytest.mark.parametrize("encoding", ["utf_8", "cp1252"])
+def test_one_accent_at_the_end_of_a_large_file_decides_its_encoding(encoding):
+    written = "plain words\n" * 1_000_000 + "café\n"
+    read, form = decode(written.encode(encoding))
+    assert (read[-5:], form.encoding) == ("café\n", encoding)

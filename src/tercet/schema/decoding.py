@@ -5,7 +5,7 @@ import math
 
 from attrs import frozen
 
-ENCODINGS = ("utf_8", "utf_16", "utf_32", "cp1252")
+ENCODINGS = ("ascii", "utf_8", "utf_16", "utf_32", "cp1252")
 """Where several fit, the first wins. The library's own ranking takes one UTF-8 source file in five for cp1252."""
 MAX_CHAOS = 0.7
 """Almost any bytes are valid cp1252, so only that must also look like text, by the library's measure."""
@@ -36,7 +36,13 @@ def decode(data: bytes) -> tuple[str, Form]:
     from charset_normalizer import from_bytes
 
     valid = from_bytes(
-        data, cp_isolation=list(ENCODINGS), chunk_size=128, threshold=math.inf, preemptive_behaviour=False
+        data,
+        cp_isolation=list(ENCODINGS),
+        threshold=math.inf,
+        preemptive_behaviour=False,
+        # A search decodes every file. Small samples, and no guess at the language, halve its cost.
+        chunk_size=128,
+        language_threshold=math.inf,
     )
     fitting = (each for each in valid if each.encoding != "cp1252" or each.chaos < MAX_CHAOS)
     match = min(fitting, key=lambda each: ENCODINGS.index(each.encoding), default=None)
@@ -45,4 +51,5 @@ def decode(data: bytes) -> tuple[str, Form]:
     if match is None:
         raise UnknownEncoding("Is not valid UTF-8, UTF-16, UTF-32 or Windows-1252 text: save it as UTF-8")
     order = "_be" if data.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)) else "_le"
-    return str(match), Form(match.encoding + order * (match.encoding in ("utf_16", "utf_32")), match.bom)
+    written_as = {"ascii": "utf_8", "utf_16": f"utf_16{order}", "utf_32": f"utf_32{order}"}
+    return str(match), Form(written_as.get(match.encoding, match.encoding), match.bom)
