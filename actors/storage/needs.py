@@ -12,6 +12,7 @@ from attrs import frozen
 from tercet.actors.storage import queries
 from tercet.actors.storage.engines.database import Sql, SqlValue
 from tercet.actors.storage.keyed_state import PRIVATE_NAMESPACE
+from tercet.actors.storage.offers import NO_END
 from tercet.actors.storage.pages import PAGE_BYTES
 from tercet.schema import codec, events
 from tercet.schema.errors import Damaged
@@ -112,7 +113,8 @@ def _need(sql: Sql, id: str, kind: NeedKind, session_id: str, call_id: str, seq:
     if kind == "approval":
         asked = codec.decode(record.data, events.PermissionAsked)
         call = (call_id, asked.tool, asked.arguments, asked.repeats, asked.once_only)
-        return Need(*about, approval=PermissionRequest(asked.id, session_id, *call))
+        request = PermissionRequest(asked.id, session_id, *call, state.owned_by, record.time, asked.until)
+        return Need(*about, approval=request)
     parked, arguments = orjson.loads(record.data), state.arguments(state.call(call_id))
     shown = (parked.get("name"), parked.get("request"), parked.get("until"), parked.get("from_user", False))
     return Need(*about, wait=Wait(session_id, call_id, state.part(call_id).name, arguments, parked["kind"], *shown))
@@ -127,9 +129,13 @@ def _root(sql: Sql, parent_id: str | None) -> Session | None:
 
 def _cut_off(sql: Sql, session_id: str, call_id: str, seq: int) -> Wait:
     tool, arguments = "", {}
-    for _, data in queries.call_events(sql, session_id, call_id, seq)[0]:
-        if isinstance(data, events.ToolCalled):
-            tool, arguments = data.name, data.arguments
-        elif isinstance(data, events.PermissionReplied) and data.arguments is not None:
-            arguments = data.arguments
+    kinds = (events.ToolCalled, events.PermissionReplied, events.ToolFailed)
+    for _, data in queries.log(sql, session_id, range(seq, NO_END), kinds):
+        match data:
+            case events.ToolCalled() if data.call_id == call_id:
+                tool, arguments = data.name, data.arguments
+            case events.PermissionReplied() if data.call_id == call_id and data.arguments is not None:
+                arguments = data.arguments
+            case events.ToolFailed() if data.call_id == call_id:
+                break
     return Wait(session_id, call_id, tool, arguments, "unknown")

@@ -1,10 +1,13 @@
-// The address bar. `#/ID` names a session, and any other fragment is a token.
+// The address bar. `#/SESSION` names a session, `#/SESSION/MESSAGE` a message in it, and any other fragment is a token.
 
 import { recall, remember } from "./storage.js";
 
-export const sessionLink = (id) => `#/${id ?? ""}`;
+const ADDRESS = /^#\/(ses_[\w.:-]{1,120})(?:\/([^/]+))?$/;
+
+export const sessionLink = (id, messageId) => `#/${id ?? ""}${messageId ? `/${messageId}` : ""}`;
 export const isNeedsPage = () => location.hash === "#/needs";
-export const addressedSession = () => /^#\/(ses_[\w.:-]{1,120})$/.exec(location.hash)?.[1] ?? null;
+export const addressedSession = () => ADDRESS.exec(location.hash)?.[1] ?? null;
+export const addressedMessage = () => ADDRESS.exec(location.hash)?.[2] ?? null;
 
 /** Returns the token in the address, if there is one, and removes it from the address and its history entry. */
 export function takeToken() {

@@ -1,81 +1,104 @@
 // The card that asks whether a tool may run.
 
-import { h, icon } from "./dom.js";
-import { attempt, showProblem } from "./notices.js";
-import { argumentList, diffView, inOrder, pieces, visible } from "./text.js";
+import { Card, parseJson } from "./card.js";
+import { h } from "./dom.js";
+import { disarm, noteMoves } from "./steady.js";
+import { argumentList, diffView, inOrder, pieces } from "./text.js";
 
-export function approvalCard({ id, tool, arguments: values, resources, repeats, once_only: onceOnly }, connection) {
-  let replying = false;
+const REFRESH_MS = 2000;
 
-  async function reply(event, reply, more) {
-    event.preventDefault();
-    if (replying) return;
-    replying = true;
-    replying = Boolean(await attempt("answer", connection.call("permission.reply", { id, reply, ...more })));
+export function approvalCard({ approval }, connection) {
+  const { id, tool, arguments: values, resources, repeats, until, once_only: onceOnly } = approval;
+  const card = new Card(connection, id, `Approve ${tool}`);
+  const reply = (reply, more) => card.answer("answer", "permission.reply", { id, reply, ...more });
+  let described;
+
+  function allow() {
+    if (editor.hidden) return reply("once");
+    const edited = parseJson(editor.value, "The arguments are");
+    if (edited !== undefined) reply("once", { arguments: edited });
   }
 
-  function allow(event) {
-    if (editor.hidden) return reply(event, "once");
-    try {
-      return reply(event, "once", { arguments: JSON.parse(editor.value, exactNumbers) });
-    } catch (error) {
-      return showProblem(`The arguments are not valid JSON. ${error.message}`);
-    }
+  function reject(event) {
+    event.preventDefault();
+    reply("reject", { message: reason.value.trim() || undefined });
+  }
+
+  function showEditor(isShown) {
+    editor.hidden = !isShown;
+    shown.hidden = always.hidden = isShown;
+    edit.textContent = isShown ? "Discard edits" : "Edit arguments";
+    once.textContent = isShown ? "Allow as edited" : "Allow once";
   }
 
   function toggleEditor() {
-    editor.hidden = !editor.hidden;
+    editor.value = "";
+    editor.dispatchEvent(new Event("input"));
+    showEditor(editor.hidden);
     editor.value = JSON.stringify(values, null, 2);
-    shown.hidden = always.hidden = !editor.hidden;
-    edit.textContent = editor.hidden ? "Edit arguments" : "Discard edits";
-    once.textContent = editor.hidden ? "Allow once" : "Allow as edited";
     if (!editor.hidden) editor.focus();
   }
 
-  function describe({ covers = [], family = [], diff, replaces, old }) {
+  function describe({ covers = [], family = [], diff, replaces, old, problem }) {
     const exactly = covers.includes("*") ? ["every call of this tool"] : ["exactly ", ...listed(covers)];
     scope.replaceChildren("Always allow covers ", ...exactly, " in this directory, for this owner.");
-    if (family.length) {
-      const onclick = (event) => reply(event, "always", { family: true });
+    if (family.length) scope.append(" A * stands for any arguments.");
+    if (family.length && always.children.length < 2) {
+      const onclick = () => reply("always", { family: true });
       always.append(h("button", { onclick }, h("span", null, "Always ", listed(family))));
-      scope.append(" A * stands for any arguments.");
     }
-    if (!diff) return;
+    warning.hidden = !problem;
+    warning.textContent = problem ? `If it is allowed now, it will fail: ${problem}` : "";
+    if (diff === undefined) return;
     const { old: _, new: __, content, ...others } = values;
     const note = `This replaces the whole file${old === undefined ? ", which is not shown here" : ""}.`;
-    const exact = h("details", null, h("summary.hint", null, "Show the exact arguments"), argumentList(values));
+    const changes = diff ? diffView(diff) : h("p.hint", null, "No line would change.");
     shown.replaceChildren(
-      ...[argumentList(others), replaces && h("p.warning", null, note), diffView(diff), exact].filter(Boolean),
+      ...[argumentList(others), replaces && h("p.warning", null, note), changes, exact()].filter(Boolean),
     );
   }
 
-  const reason = h("input", {
+  /** A file can change while its card is up. */
+  async function refresh() {
+    const preview = await connection.call("permission.preview", { id }).catch(() => null);
+    if (preview && JSON.stringify(preview) !== described) {
+      described = JSON.stringify(preview);
+      describe(preview);
+      for (const button of actions.querySelectorAll("button")) disarm(button);
+      noteMoves();
+    }
+    if (!preview || preview.path) setTimeout(() => card.isOpen && card.node.isConnected && refresh(), REFRESH_MS);
+  }
+
+  const exact = () => h("details", null, h("summary.hint", null, "Show the exact arguments"), argumentList(values));
+  const reason = card.field("input", {
     ariaLabel: "Reason for rejecting",
     placeholder: "Give a reason, or reject and stop",
-    autocomplete: "off",
-    dir: "auto",
   });
-  const reject = (event) => reply(event, "reject", { message: reason.value.trim() || undefined });
+  const editor = card.field("textarea.editor", {
+    rows: 8,
+    dir: "ltr",
+    ariaLabel: "Arguments, as JSON",
+    spellcheck: false,
+  });
+  const warning = h("p.error", { role: "alert", hidden: true });
   const shown = h("div.shown", null, argumentList(values));
-  const editor = h("textarea.editor", { hidden: true, rows: 8, ariaLabel: "Arguments, as JSON", spellcheck: false });
-  const once = h("button.primary", { onclick: allow }, "Allow once");
-  const edit = h("button.quiet", { onclick: toggleEditor }, "Edit arguments");
-  const always = h(
-    "span.group",
-    null,
-    !onceOnly && h("button", { onclick: (event) => reply(event, "always") }, "Always allow"),
-  );
+  const once = h("button.primary", { onclick: allow });
+  const edit = h("button.quiet", { onclick: toggleEditor });
+  const always = h("span.group", null, !onceOnly && h("button", { onclick: () => reply("always") }, "Always allow"));
+  const rejection = h("form", { onsubmit: reject }, reason, h("button", null, "Reject"));
+  const actions = h("div.actions", null, once, always, rejection);
   const scope = h("p.hint.scope", { hidden: Boolean(onceOnly) });
+  showEditor(Boolean(editor.value));
   if (resources) describe({ covers: resources });
-  connection.call("permission.preview", { id }).then(describe, () => {});
-  return h(
-    "div.approval",
-    { role: "group", ariaLabel: `Approve ${tool}`, tabIndex: -1 },
-    h("p.question", null, icon("shield"), h("span", null, "Allow ", h("code", null, visible(tool)), " to run?"), edit),
-    repeats && h("p.hint", null, "It repeats a call whose outcome is unknown, under the same idempotency key."),
+  if (connection.mayApprove) refresh();
+  return card.fill(
+    { symbol: "shield", words: "Allow {} to run?", tool, control: edit, until },
+    repeats && h("p.hint", null, "It repeats a call that may have taken effect, under the same idempotency key."),
+    warning,
     shown,
     editor,
-    h("div.actions", null, once, always, h("form", null, reason, h("button", { onclick: reject }, "Reject"))),
+    actions,
     scope,
     h("p.hint.for-user", null, "This waits for someone who may approve it."),
   );
@@ -83,7 +106,3 @@ export function approvalCard({ id, tool, arguments: values, resources, repeats, 
 
 const listed = (names) =>
   names.flatMap((name, index) => [index ? ", " : "", h("code.exact", null, pieces(name, inOrder))]);
-
-/** An id of more than 53 bits must not be rounded by an edit of another argument. */
-const exactNumbers = (_, value, context) =>
-  typeof value === "number" && context && JSON.rawJSON ? JSON.rawJSON(context.source) : value;

@@ -1,23 +1,24 @@
-// The prompt box and its buttons. Each session keeps its own draft.
+// The prompt box and its buttons. Each session keeps its own draft, with its attachments.
 
+import { attach } from "./attachments.js";
 import { byId, h, icon, setText } from "./dom.js";
-import { attempt, showProblem } from "./notices.js";
-import { recall, remember } from "./storage.js";
+import { dropFiles } from "./files.js";
+import { showProblem } from "./notices.js";
+import { keep, recall } from "./storage.js";
+import { resume, stop } from "./work.js";
 
-const MAX_FILE_BYTES = 10 * 2 ** 20;
 const touchOnly = matchMedia("(hover: none) and (pointer: coarse)");
 
 export class Composer {
   #box = byId("prompt");
-  #connection;
   #onSend;
   #session = null;
-  #draftKey;
-  #attached = [];
+  #draft = "new";
+  /** Settles once the files that were chosen have been read. */
+  #reading = null;
 
   /** `onSend(prompt)` takes over a prompt. */
   constructor(connection, onSend) {
-    this.#connection = connection;
     this.#onSend = onSend;
     this.#box.oninput = () => this.#changed();
     this.#box.onkeydown = (event) => {
@@ -31,17 +32,32 @@ export class Composer {
       this.#send("steer");
     };
     byId("attach").onclick = () => byId("chooser").click();
-    byId("chooser").onchange = ({ target }) => this.#attach([...target.files]).then(() => (target.value = ""));
+    byId("chooser").onchange = ({ target }) => {
+      this.#attach([...target.files]);
+      target.value = "";
+    };
     this.#box.onpaste = ({ clipboardData }) => this.#attach([...clipboardData.files]);
+    // A browser would leave the page to show a file that is dropped on it.
+    addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+    addEventListener("drop", (event) => {
+      if (event.dataTransfer.files.length) event.preventDefault();
+      if (this.#box.offsetParent) this.#attach([...event.dataTransfer.files]);
+    });
     byId("queue").onclick = () => this.#send("queue");
-    byId("stop").onclick = () => this.#stop();
-    byId("resume").onclick = () => this.#resume();
-    addEventListener("keydown", (event) => event.key === "." && event.ctrlKey && this.#session?.busy && this.#stop());
+    byId("stop").onclick = () => stop(connection, this.#session.id);
+    byId("resume").onclick = () => resume(connection, this.#session.id);
+    addEventListener("keydown", ({ key, ctrlKey }) => {
+      if (key === "." && ctrlKey && byId("stop").offsetParent) stop(connection, this.#session.id);
+    });
     addEventListener("resize", () => this.#fit());
   }
 
   get agent() {
     return byId("agent").value || undefined;
+  }
+
+  get #attached() {
+    return attachedTo(this.#draft);
   }
 
   offerAgents(names) {
@@ -52,17 +68,15 @@ export class Composer {
   }
 
   openDraft(sessionId) {
-    this.#draftKey = `draft:${sessionId ?? "new"}`;
-    this.#setAttached([]);
-    this.#box.value = recall(this.#draftKey) ?? "";
-    this.#changed();
+    this.#draft = sessionId ?? "new";
+    this.#box.value = recall(`draft:${this.#draft}`) ?? "";
+    this.#setAttached(this.#attached);
   }
 
   /** Adds to the draft, and never replaces it. */
-  insert(text, { images = [], files = [] } = {}) {
-    this.#setAttached([...this.#attached, ...images.map((image) => ({ ...image, name: "image" })), ...files]);
+  insert(text, attachments = []) {
     this.#box.value = [this.#box.value, text].filter(Boolean).join("\n");
-    this.#changed();
+    this.#setAttached([...this.#attached, ...attachments]);
     this.focus();
   }
 
@@ -81,8 +95,6 @@ export class Composer {
     byId("send").title = busy ? "Deliver before the next step" : "";
     const keys = busy ? "Enter steers · Alt+Enter queues" : "Enter sends · Shift+Enter adds a line";
     setText(byId("keys"), session?.compacting ? "Compacting…" : keys);
-    // Stop's place stays empty beside Resume, which must never be where Stop was.
-    byId("resume").classList.toggle("apart", !busy);
     this.#box.placeholder = busy ? "Steer the work, or queue what comes next" : "Write a prompt";
   }
 
@@ -91,64 +103,60 @@ export class Composer {
     byId(id).hidden = !offered;
   }
 
-  #send(delivery) {
-    const text = this.#box.value;
+  /** A prompt needs a text, so files that are sent alone go with their names. */
+  async #send(delivery) {
+    const draft = this.#draft;
     this.focus();
-    if (!text.trim()) return;
+    const areAllTaken = this.#reading ? await this.#reading : true;
+    if (!areAllTaken || draft !== this.#draft) return;
+    const attachments = this.#attached;
+    const text = this.#box.value.trim() ? this.#box.value : attachments.map(({ name }) => name).join(", ");
+    if (!text) return;
     this.#box.value = "";
-    this.#changed();
-    const [images, files] = ["image", "file"].map((type) => this.#attached.filter((each) => each.type === type));
     this.#setAttached([]);
-    this.#onSend({ text, delivery, images: images.map(({ name, ...image }) => image), files });
+    this.#onSend({ text, delivery, attachments });
   }
 
-  async #attach(chosen) {
-    for (const file of chosen) {
-      if (file.size > MAX_FILE_BYTES) return showProblem(`${file.name} is too large to attach.`);
-      const reader = new FileReader();
-      await new Promise((resolve) => Object.assign(reader, { onloadend: resolve }).readAsDataURL(file));
-      if (reader.error) return showProblem(`${file.name} cannot be read.`);
-      const type = file.type.startsWith("image/") ? "image" : "file";
-      const media_type = type === "image" || file.type === "application/pdf" ? file.type : "text/plain";
-      this.#setAttached([
-        ...this.#attached,
-        { type, media_type, name: file.name, data: reader.result.split(",")[1] ?? "" },
-      ]);
-    }
-  }
-
-  #setAttached(attached) {
-    this.#attached = attached;
-    const chip = (file) => {
-      const onclick = () => this.#setAttached(attached.filter((each) => each !== file));
-      return h(
-        "li",
-        null,
-        h("button.file", { type: "button", onclick, ariaLabel: `Remove ${file.name}` }, file.name, icon("cross")),
-      );
+  /** Takes those that it can, into the draft for which they were chosen, and names the others. */
+  #attach(files) {
+    if (!files.length) return;
+    const [draft, earlier] = [this.#draft, this.#reading];
+    const read = async () => {
+      await earlier;
+      const refusals = [];
+      for (const file of files) {
+        const taken = await attach(file, attachedTo(draft)).catch((error) => void refusals.push(error.message));
+        if (taken) this.#setAttached([...attachedTo(draft), taken], draft);
+      }
+      if (refusals.length) showProblem(`Not attached: ${refusals.join(" ")}`);
+      if (this.#reading === reading) this.#reading = null;
+      return !refusals.length;
     };
-    byId("attached").replaceChildren(...attached.map(chip));
+    showProblem("");
+    const reading = (this.#reading = read());
   }
 
-  #stop() {
-    attempt("stop", this.#connection.call("session.interrupt", { session_id: this.#session.id }));
+  #setAttached(attached, draft = this.#draft) {
+    keep(`attached:${draft}`, attached.length ? attached : undefined, "these attachments");
+    if (draft !== this.#draft) return;
+    byId("attached").replaceChildren(...attached.map((file) => this.#chip(file)));
+    this.#changed();
   }
 
-  /** The reply comes when the work ends. The transcript tells that story, so only a refusal matters. */
-  #resume() {
-    const sent = this.#connection.state === "open";
-    const session = this.#session;
-    const call = this.#connection.call("session.resume", { session_id: session.id });
-    const isUnderWay = (error) => error.type === "disconnected" || session.busy;
-    attempt(
-      "resume",
-      call.catch((error) => (sent && error.transient && isUnderWay(error) ? null : Promise.reject(error))),
-    );
+  #chip(file) {
+    const onclick = () => {
+      this.#setAttached(this.#attached.filter(({ key }) => key !== file.key));
+      dropFiles([file.key]);
+      this.focus();
+    };
+    const name = h("span.name", { dir: "auto" }, file.name);
+    const button = h("button.file", { type: "button", onclick, ariaLabel: `Remove ${file.name}` }, name, icon("cross"));
+    return h("li", null, button);
   }
 
   #changed() {
-    remember(this.#draftKey, this.#box.value || undefined);
-    byId("send").ariaDisabled = byId("queue").ariaDisabled = !this.#box.value.trim();
+    keep(`draft:${this.#draft}`, this.#box.value || undefined, "this draft");
+    byId("send").ariaDisabled = byId("queue").ariaDisabled = !this.#box.value.trim() && !this.#attached.length;
     this.#fit();
   }
 
@@ -157,3 +165,5 @@ export class Composer {
     this.#box.rows = Math.min(this.#box.value.split("\n", 10).length + 1, 10);
   }
 }
+
+const attachedTo = (draft) => recall(`attached:${draft}`) ?? [];

@@ -27,6 +27,10 @@ const tooBig = () => new RpcError("limit_exceeded", "This is more than the serve
 
 export class Connection extends EventTarget {
   state = "connecting";
+  /** The answer to `server.info`, which says who the caller is. */
+  server = null;
+  /** Is given that answer each time that the socket opens. Nothing else is sent unless it returns true. */
+  admits = () => true;
   #token;
   #socket = null;
   #calls = new Map();
@@ -44,8 +48,15 @@ export class Connection extends EventTarget {
     this.#dial();
   }
 
+  get mayApprove() {
+    return Boolean(this.server && (!this.server.user || this.server.user.may_approve));
+  }
+
   call(method, params = {}) {
-    if (this.state !== "open") return Promise.reject(disconnected());
+    return this.state === "open" ? this.#request(method, params) : Promise.reject(disconnected());
+  }
+
+  #request(method, params) {
     const id = ++this.#lastId;
     const frame = JSON.stringify({ jsonrpc: "2.0", id, method, params }, wellFormed);
     if (new Blob([frame]).size > MAX_FRAME_BYTES) return Promise.reject(tooBig());
@@ -65,11 +76,20 @@ export class Connection extends EventTarget {
     // A subprotocol cannot carry every character, and the gateway undoes this encoding.
     const token = encodeURIComponent(this.#token).replaceAll("(", "%28").replaceAll(")", "%29");
     this.#socket = new WebSocket(url, ["tercet", `bearer.${token}`]);
-    this.#socket.onopen = () => this.#setState("open");
+    this.#socket.onopen = () => this.#greet();
     this.#socket.onmessage = ({ data }) => this.#receive(decode(data));
     this.#socket.onclose = ({ code }) => this.#lost(code);
     this.#heard = true;
     this.#checkPulse();
+  }
+
+  async #greet() {
+    const turn = this.#turn;
+    const server = await this.#request("server.info", {}).catch(() => null);
+    if (turn !== this.#turn) return;
+    if (!server) return this.#lost();
+    this.server = server;
+    if (this.admits(server)) this.#setState("open");
   }
 
   /** A page cannot see pings, and a dead network closes nothing. So ask, and give up after a silent interval. */

@@ -26,15 +26,17 @@ export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
 
-/** Makes `nodes` the children of `parent`. Those that stay are not moved, so they keep focus and scroll position. */
+/** Makes `nodes` the children of `parent`. Those that stay in order are not moved, so they keep their state. */
 export function setChildren(parent, nodes) {
   const wanted = new Set(nodes);
   for (const child of [...parent.childNodes]) if (!wanted.has(child)) child.remove();
+  const focused = document.activeElement;
   let next = parent.firstChild;
   for (const node of nodes) {
     if (node === next) next = next.nextSibling;
     else parent.insertBefore(node, next);
   }
+  if (focused !== document.activeElement && parent.contains(focused)) focused.focus({ preventScroll: true });
 }
 
 /** Returns a function that shows a list of values in `parent`. `create(value)` gives a `{node, beside?, update?}` for each. */

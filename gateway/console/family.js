@@ -13,9 +13,12 @@ export function familyView(connection, titles, needs) {
   const show = list(byId("family"));
   const refresh = poll(connection, REFRESH_MS, async () => {
     const asked = session;
-    const children = asked?.hasChildren ? await childrenOf(asked.id, { left: MAX_SESSIONS }) : [];
+    if (!asked || byId("inspector").hidden) return;
+    const budget = { left: MAX_SESSIONS };
+    const children = await childrenOf(asked.id, budget);
     if (asked !== session) return;
     show(children);
+    byId("family-cut").hidden = budget.left > 0;
     byId("family-section").hidden = !children.length;
   });
 
@@ -36,12 +39,14 @@ export function familyView(connection, titles, needs) {
     const showBelow = list(below);
     const update = (child) => {
       setText(name, (name.title = `${child.agent}: ${titles.of(child)}`));
-      setText(state, statusName(child.status, needs.sessions.has(id)));
+      setText(state, statusName(child.status, needs.includes(id)));
       state.dataset.status = child.status;
       showBelow(child.children);
     };
     return { node: h("li", null, h("div.actor", null, name, state), below), update };
   }
+
+  byId("inspector-toggle").addEventListener("click", () => setTimeout(refresh));
 
   return (shown) => {
     if (shown === session) return;

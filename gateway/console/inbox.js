@@ -3,33 +3,40 @@
 import { byId, h, keyed, setText } from "./dom.js";
 import { excerpt, moment } from "./format.js";
 import { attempt } from "./notices.js";
-import { longText } from "./text.js";
+import { steadyRows } from "./steady.js";
+import { prose } from "./text.js";
 
-export function inboxView(connection, outbox, composer, repaint) {
+const rank = ({ at, delivery }) => (at ? 2 : delivery === "queue" ? 1 : 0);
+const byTurn = (one, other) =>
+  rank(one) - rank(other) || (one.at ?? "").localeCompare(other.at ?? "") || one.seq - other.seq;
+
+export function inboxView({ connection, repaint }, composer, actions) {
+  const arrange = steadyRows(byId("inbox"), repaint);
+  const show = keyed(byId("inputs"), row, (each) => `${each.id} ${each.sessionId} ${each.refusal ?? each.delay}`);
   let session;
-  let listed = [];
 
-  function row({ id, text, sessionId, refusal, delay }) {
+  function row(input) {
+    const { id, text, sessionId, refusal, delay, attachments = [] } = input;
     const tag = h("span.tag");
     const gist = excerpt(text, 200);
     const cancel = () => attempt("cancel", connection.call("input.cancel", { session_id: session.id, id }));
-    const edit = () => {
-      composer.insert(text);
-      outbox.remove(id);
-    };
     // A prompt with no answer at all may have been admitted, so it cannot be taken back here.
     const reason = refusal ?? delay;
-    const [name, onclick] = reason ? ["Edit", edit] : sessionId ? [] : ["Cancel", cancel];
+    const [name, onclick] = reason
+      ? ["Edit", () => actions.takeBack(session, input)]
+      : sessionId
+        ? []
+        : ["Cancel", cancel];
     const whole = h("details.gist", null, h("summary", { dir: "auto", title: "Show all of it" }, gist));
-    whole.addEventListener("toggle", () => whole.append(longText(text)), { once: true });
-    const button = name && h("button.quiet", { onclick, ariaLabel: `${name}: ${gist}` }, name);
+    whole.addEventListener("toggle", () => whole.append(prose(text)), { once: true });
     const node = h(
       reason ? "li.refused" : "li",
       null,
       tag,
       whole,
-      button,
-      reason && h("span.error", { role: "alert" }, reason),
+      name && h("button.quiet", { onclick, ariaLabel: `${name}: ${gist}` }, name),
+      attachments.length > 0 && h("span.hint.below", null, `With ${attachments.map((each) => each.name).join(", ")}`),
+      reason && h("span.error.below", { role: "alert" }, reason),
     );
     const update = (input) => {
       setText(tag, label(input));
@@ -44,30 +51,18 @@ export function inboxView(connection, outbox, composer, repaint) {
     if (delay) return "Retrying";
     if (sessionId) return connection.state === "open" ? "Sending" : "Unsent";
     if (at) return moment(at);
-    return held && !session.busy ? "Held" : delivery === "queue" ? "Queued" : "Steer";
+    return held && !session?.busy ? "Held" : delivery === "queue" ? "Queued" : "Steer";
   }
 
-  const show = keyed(byId("inputs"), row, (each) => `${each.id} ${each.sessionId} ${each.refusal ?? each.delay}`);
-  const rank = ({ at, delivery }) => (at ? 2 : delivery === "queue" ? 1 : 0);
-  const byTurn = (one, other) =>
-    rank(one) - rank(other) || (one.at ?? "").localeCompare(other.at ?? "") || one.seq - other.seq;
-  const isUnderPointer = () => matchMedia("(hover: hover)").matches && byId("inbox").matches(":hover");
-  byId("inbox").onpointerleave = repaint;
-
   return (shown, unsent) => {
+    session = shown;
     const inputs = [
-      ...[...(shown?.inputs.values() ?? [])].sort(byTurn),
-      ...unsent.filter(({ id }) => !shown?.inputs.has(id)),
+      ...[...(session?.inputs.values() ?? [])].sort(byTurn),
+      ...unsent.filter(({ id }) => !session?.inputs.has(id)),
     ];
-    // While the pointer is here, a row that has gone keeps its place, so that no other moves under it.
-    if (shown === session && inputs.length && isUnderPointer())
-      for (const [index, each] of listed.entries())
-        if (!each.sessionId && !inputs.some(({ id }) => id === each.id))
-          inputs.splice(index, 0, { ...each, isGone: true });
-    [session, listed] = [shown, inputs];
     const hadFocus = byId("inbox").contains(document.activeElement);
-    show(inputs);
+    show(arrange(inputs, inputs.length ? session?.id : Symbol()));
     byId("inbox").hidden = !inputs.length;
-    if (hadFocus && !byId("inbox").contains(document.activeElement)) composer.focus();
+    if (hadFocus && document.activeElement === document.body) composer.focus();
   };
 }

@@ -1,16 +1,24 @@
 // Markdown within a block: code, emphasis and links. One pass, with bounded look-ahead and nesting.
 
 import { h } from "./dom.js";
+import { asWritten } from "./text.js";
 
 const MAX_OPENERS = 16;
 const TOKEN =
   /\\[!-/:-@[-`{-~]|`+|\*+|_+|~+|!?\[|\]|\n|<https?:\/\/[^\s<>]{1,2048}>|\bhttps?:\/\/[^\s<>[\]`"]{1,2048}/g;
 const DESTINATION = /\(((?:[^\s()]|\([^\s()]{0,256}\)){0,2048})(?: +"[^"\n]{0,256}")?\)/y;
+const REFERENCE = /\[([^[\]\n]{0,256})\]/y;
 const WORD = /[\p{L}\p{N}]/u;
 
-/** The nodes for `text`. Each token spends one of `budget.left`; without any, the rest stays as it was written. */
+/** The key under which a reference link's address is found. */
+export const labelKey = (label) => label.trim().replace(/\s+/g, " ").toLowerCase();
+
+/**
+ * The nodes for `text`. Each token spends one of `budget.left`; without any, the rest stays as it was written.
+ * `budget.addresses` has those of reference links.
+ */
 export function inline(text, budget) {
-  const line = { text, out: [], openers: [], at: 0, unclosed: new Set() };
+  const line = { text, addresses: budget.addresses, out: [], openers: [], at: 0, unclosed: new Set() };
   while (budget.left > 0) {
     TOKEN.lastIndex = line.at;
     const match = TOKEN.exec(text);
@@ -42,7 +50,7 @@ function code(line, fence) {
     if (run[0] !== fence) continue;
     const body = line.text.slice(line.at, run.index);
     const padded = body.startsWith(" ") && body.endsWith(" ") && body.trim();
-    line.out.push(h("code", null, padded ? body.slice(1, -1) : body));
+    line.out.push(h("code", null, asWritten(padded ? body.slice(1, -1) : body)));
     line.at = runs.lastIndex;
     return;
   }
@@ -51,8 +59,8 @@ function code(line, fence) {
 }
 
 /** An opener stands in the output as text, until a closer claims it. */
-function open({ out, openers }, token) {
-  if (openers.push({ token, index: out.push(token) - 1 }) > MAX_OPENERS) openers.shift();
+function open({ out, openers, at }, token) {
+  if (openers.push({ token, at, index: out.push(token) - 1 }) > MAX_OPENERS) openers.shift();
 }
 
 function emphasis(line, token) {
@@ -82,16 +90,26 @@ function closeLink(line) {
   const { out, openers } = line;
   const found = openers.findLastIndex((opener) => opener.token.endsWith("["));
   if (found < 0) return out.push("]");
-  DESTINATION.lastIndex = line.at;
-  const match = DESTINATION.exec(line.text);
-  if (!match) {
+  const [address, end] = targetOf(line, openers[found]);
+  if (address === undefined) {
     openers.splice(found, 1);
     return out.push("]");
   }
   const [opener] = openers.splice(found);
   const label = out.splice(opener.index).slice(1);
-  out.push(link(match[1], opener.token === "![" ? ["Image: ", ...label] : label));
-  line.at = DESTINATION.lastIndex;
+  out.push(link(address, opener.token === "![" ? ["Image: ", ...label] : label));
+  line.at = end;
+}
+
+/** A link's address, and where the link ends: `[a](address)`, `[a][label]`, `[label][]` or `[label]`. */
+function targetOf({ text, at, addresses }, opener) {
+  DESTINATION.lastIndex = REFERENCE.lastIndex = at;
+  const destination = DESTINATION.exec(text);
+  if (destination) return [destination[1], DESTINATION.lastIndex];
+  if (!addresses?.size) return [];
+  const reference = REFERENCE.exec(text);
+  const named = reference && addresses.get(labelKey(reference[1] || text.slice(opener.at, at - 1)));
+  return named ? [named, REFERENCE.lastIndex] : [addresses.get(labelKey(text.slice(opener.at, at - 1))), at];
 }
 
 function bareLink(line, token) {

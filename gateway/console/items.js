@@ -4,7 +4,7 @@ import { sessionLink } from "./address.js";
 import { h, icon, keyed, setText } from "./dom.js";
 import { moment } from "./format.js";
 import { markdownView } from "./markdown.js";
-import { attachmentViews, longText } from "./text.js";
+import { attachmentViews, longText, prose } from "./text.js";
 import { toolView } from "./tool.js";
 
 export function itemView(item, context) {
@@ -17,14 +17,14 @@ function promptView(prompt, { session, actions }) {
   const menu = h(
     "div.menu",
     null,
-    button("Edit", "Go back to here, with other words", () => actions.redo(session, prompt, true)),
-    button("Regenerate", "Go back to here, and answer anew", () => actions.redo(session, prompt, false)),
+    button("Edit", "Go back to here, with other words", () => actions.edit(session, prompt)),
+    button("Regenerate", "Go back to here, and answer anew", () => actions.regenerate(session, prompt)),
     button("Fork here", "Copy what came before into a new session", () => actions.fork(session, prompt)),
   );
   const node = h(
     "article.prompt",
     { ariaLabel: "You", title: moment(time) },
-    longText(text),
+    prose(text),
     attachmentViews([...images, ...files]),
   );
   const update = () => menu.classList.toggle("away", session.busy);
@@ -39,7 +39,7 @@ function stepView(step, context) {
 
   function update() {
     if (settled) return;
-    settled = step !== context.session.step;
+    settled = step !== context.session.history.step;
     node.classList.toggle("open", step.open);
     node.classList.toggle("partial", Boolean(step.error));
     node.ariaBusy = step.open;

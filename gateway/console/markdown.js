@@ -2,9 +2,10 @@
 //
 // Work is bounded for any input: nesting by `MAX_DEPTH`, and nodes by a budget, past which the rest is shown unformatted.
 
+import { orient } from "./direction.js";
 import { h } from "./dom.js";
-import { inline } from "./inline.js";
-import { PIECE_CHARACTERS, longText, pieces } from "./text.js";
+import { inline, labelKey } from "./inline.js";
+import { PIECE_CHARACTERS, asWritten, longText, pieces } from "./text.js";
 
 const MAX_DEPTH = 8;
 const MAX_COLUMNS = 64;
@@ -16,25 +17,31 @@ const HEADING = /^ {0,3}(#{1,6})[ \t](.*)/s;
 const QUOTE = /^ {0,3}> ?/;
 const ITEM = /^( {0,8})([-*+]|\d{1,9}[.)])(?:[ \t]|$)/;
 const TASK = /^\[([ xX])\] /;
+const INDENT = /^(?: {4}| {0,3}\t)/;
+const DEFINITION = /^ {0,3}\[([^[\]^][^[\]]{0,255})\]: *<?(https?:\/\/[^\s<>]{1,2048})>?(?: +["'(].{0,256}["')])? *$/;
+const SHELLS = /^(|sh|bash|zsh|fish|shell|console|powershell|cmd|text)$/i;
 
 /** A view of a text that may grow. Only its last blocks are built again, so earlier ones keep a selection. */
 export function markdownView() {
   const node = h("div.markdown");
   let shown = "";
   let built = [];
+  let defined = "";
 
   function update(text) {
     if (text === shown) return;
-    if (!text.startsWith(shown)) {
+    const source = text.slice(0, MAX_CHARACTERS).replaceAll("\r\n", "\n").split("\n");
+    const addresses = addressesIn(source);
+    const definitions = [...addresses].join();
+    if (!text.startsWith(shown) || definitions !== defined) {
       node.replaceChildren();
       built = [];
     }
-    shown = text;
+    [shown, defined] = [text, definitions];
     // A half-written line may yet join the block before it, as `1` does when it becomes `1. item`.
     const stale = built.splice(-2);
     const { line = 0, left = MAX_NODES } = stale[0] ?? {};
-    const source = text.slice(0, MAX_CHARACTERS).replaceAll("\r\n", "\n").split("\n");
-    const fresh = blocks(source, { left }, 0, line);
+    const fresh = blocks(source, { left, addresses }, 0, line);
     if (text.length > MAX_CHARACTERS)
       fresh.push({ line: source.length, left: 0, node: longText(text.slice(MAX_CHARACTERS)) });
     for (const [index, block] of fresh.entries()) {
@@ -49,21 +56,34 @@ export function markdownView() {
   return { node, update };
 }
 
+/** Those of reference links, by label. A definition may come after its links, and the first of a label counts. */
+function addressesIn(lines) {
+  const found = lines.map((line) => DEFINITION.exec(line)).filter(Boolean);
+  return new Map(found.reverse().map(([, label, address]) => [labelKey(label), address]));
+}
+
 /** Each block from line `at` on, with the line where it starts and the budget that was left there. */
 function blocks(lines, budget, depth, at = 0) {
   const found = [];
   while (at < lines.length) {
-    if (isBlank(lines[at])) {
+    if (isBlank(lines[at]) || DEFINITION.test(lines[at])) {
       at++;
       continue;
     }
     const left = budget.left--;
-    const build = left <= 0 || depth > MAX_DEPTH ? unformatted : (builderAt(lines, at) ?? paragraph);
+    const build = left <= 0 || depth > MAX_DEPTH ? unformatted : builderOfBlock(lines, at, depth);
     const [node, next] = build(lines, at, budget, depth);
     found.push({ line: at, left, node });
     at = next;
   }
   return found;
+}
+
+/** Indented code cannot interrupt a paragraph. Inside a list, models indent further lists and fences as they like. */
+function builderOfBlock(lines, at, depth) {
+  const build = builderAt(lines, at);
+  const isCode = INDENT.test(lines[at]) && build !== overlong && build !== fenced && !(depth && build);
+  return isCode ? indented : (build ?? paragraph);
 }
 
 function builderAt(lines, at) {
@@ -100,13 +120,13 @@ function paragraph(lines, at, budget) {
   const end = scan(
     lines,
     at + 1,
-    (line, index) => (room -= line.length) > 0 && !isBlank(line) && !builderAt(lines, index),
+    (line, index) => (room -= line.length) > 0 && !isBlank(line) && !DEFINITION.test(line) && !builderAt(lines, index),
   );
   const text = lines
     .slice(at, end)
     .map((line) => line.trim())
     .join("\n");
-  return [h("p", { dir: "auto" }, inline(text, budget)), end];
+  return [orient(h("p", null, inline(text, budget)), true), end];
 }
 
 function rule(_, at) {
@@ -116,12 +136,8 @@ function rule(_, at) {
 /** The page has its own first two levels. */
 function heading(lines, at, budget) {
   const [, marks, text] = HEADING.exec(lines[at]);
-  const node = h(
-    `h${Math.min(marks.length + 2, 6)}`,
-    { dir: "auto" },
-    inline(text.trim().replace(/ #{1,6}$/, ""), budget),
-  );
-  return [node, at + 1];
+  const node = h(`h${Math.min(marks.length + 2, 6)}`, null, inline(text.trim().replace(/ #{1,6}$/, ""), budget));
+  return [orient(node, true), at + 1];
 }
 
 function fenced(lines, at) {
@@ -132,22 +148,30 @@ function fenced(lines, at) {
     .slice(at + 1, end)
     .map((line) => line.slice(Math.min(indent.length, indentOf(line))))
     .join("\n");
-  const language = /^[\w+#.-]{1,24}/.exec(info.trim())?.[0];
-  return [
-    h("div.code", null, language && h("span.language", null, language), h("pre", null, h("code", null, pieces(text)))),
-    end + 1,
-  ];
+  return [codeBlock(text, /^[\w+#.-]{1,24}/.exec(info.trim())?.[0]), end + 1];
+}
+
+function indented(lines, at) {
+  const end = scan(lines, at, (line) => isBlank(line) || INDENT.test(line));
+  const inner = lines.slice(at, end).map((line) => line.replace(INDENT, ""));
+  return [codeBlock(inner.join("\n").trimEnd()), end];
+}
+
+/** A command's words stand in the order in which a shell gets them. A program's comments read as sentences. */
+function codeBlock(text, language = "") {
+  const code = h("code", null, pieces(text, SHELLS.test(language) ? asWritten : undefined));
+  return h("div.code", null, language && h("span.language", null, language), h("pre", null, code));
 }
 
 function quote(lines, at, budget, depth) {
   const end = scan(lines, at, (line) => QUOTE.test(line));
   const inner = lines.slice(at, end).map((line) => line.replace(QUOTE, ""));
-  return [h("blockquote", null, nested(inner, budget, depth)), end];
+  return [orient(h("blockquote", null, nested(inner, budget, depth))), end];
 }
 
 function list(lines, at, budget, depth) {
   const first = ITEM.exec(lines[at])[2];
-  const node = /\d/.test(first) ? h("ol", { dir: "auto", start: parseInt(first, 10) }) : h("ul", { dir: "auto" });
+  const node = /\d/.test(first) ? h("ol", { start: parseInt(first, 10) }) : h("ul");
   while (at < lines.length && builderAt(lines, at) === list) {
     const [prefix, indent, marker] = ITEM.exec(lines[at]);
     if (marker.at(-1) !== first.at(-1) || (node.firstChild && budget.left <= 0)) break;
@@ -162,7 +186,7 @@ function list(lines, at, budget, depth) {
     node.append(h("li", null, nested([text, ...rest], budget, depth)));
     at = end;
   }
-  return [node, at];
+  return [orient(node), at];
 }
 
 function cells(line) {
@@ -190,11 +214,11 @@ function table(lines, at, budget) {
     return h(
       "tr",
       null,
-      aligns.map((align, column) => h(tag + align, null, inline(texts[column] ?? "", budget))),
+      aligns.map((align, column) => orient(h(tag + align, null, inline(texts[column] ?? "", budget)), true)),
     );
   };
   const head = h("thead", null, row("th", lines[at]));
   const body = h("tbody");
   for (at += 2; isRow(lines[at] ?? "") && budget.left > 0; at++) body.append(row("td", lines[at]));
-  return [h("div.table", null, h("table", null, head, body)), at];
+  return [orient(h("div.table", null, h("table", null, head, body))), at];
 }

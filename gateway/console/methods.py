@@ -15,19 +15,19 @@ async def list_needs(
     context: Context, session_id: str | None = None, cursor: str | None = None, limit: int = 100
 ) -> NeedPage:
     """What the caller is needed for, in all sessions or in one and its subagents."""
-    return await overview.list_needs(context.caller.backend._core, _kinds(context), session_id, cursor, limit)
+    return await overview.list_needs(context.caller.backend.core, _kinds(context), session_id, cursor, limit)
 
 
 @CONSOLE_METHODS.method("need.dismiss", "write")
 async def dismiss_need(context: Context, session_id: str, id: str) -> None:
     """Takes a spent budget or a cut-off call off the list, for everyone."""
-    await overview.dismiss_need(context.caller.backend._core, _kinds(context), session_id, id)
+    await overview.dismiss_need(context.caller.backend.core, _kinds(context), session_id, id)
 
 
 @CONSOLE_METHODS.method("session.overview", "read")
 async def describe_session(context: Context, session_id: str) -> Overview:
     """A session, with its spending and what else only its whole log would tell."""
-    return await overview.overview(context.caller.backend._core, session_id)
+    return await overview.overview(context.caller.backend.core, session_id)
 
 
 @CONSOLE_METHODS.method("session.history", "read")
@@ -35,7 +35,7 @@ async def read_history(
     context: Context, session_id: str, before_seq: int | None = None, limit: int = 100
 ) -> HistoryPage:
     """The last events before a sequence number, or of the log. It leaves out those that a revert took back."""
-    return await overview.history(context.caller.backend._core, session_id, before_seq, limit)
+    return await overview.history(context.caller.backend.core, session_id, before_seq, limit)
 
 
 @CONSOLE_METHODS.method("session.recent", "read")
@@ -43,7 +43,7 @@ async def list_recent(
     context: Context, status: Status | None = None, cursor: str | None = None, limit: int = 100
 ) -> SessionPage:
     """The sessions that are no subagent's, by their last event, latest first."""
-    return await overview.recent_sessions(context.caller.backend._core, status, cursor, limit)
+    return await overview.recent_sessions(context.caller.backend.core, status, cursor, limit)
 
 
 def _kinds(context: Context) -> tuple[NeedKind, ...]:

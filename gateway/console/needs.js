@@ -1,115 +1,105 @@
-// Everything that needs a person, in all sessions, and the page that lists it beside what is always allowed.
+// What needs a person, as the server lists it, and the cards for it.
 
-import { isNeedsPage, sessionLink } from "./address.js";
-import { approvalCard } from "./approval.js";
+import { sessionLink } from "./address.js";
+import { cardFor } from "./cards.js";
 import { byId, h, keyed, setText } from "./dom.js";
-import { attempt } from "./notices.js";
-import { poll } from "./poll.js";
-import { doubtCard, needsPerson, questionCard } from "./questions.js";
-import { inOrder, pieces } from "./text.js";
+import { ago } from "./format.js";
+import { poll, readPages } from "./poll.js";
+import { steadyRows } from "./steady.js";
 
 const REFRESH_MS = 1500;
 const HIDDEN_MS = 5000;
-const OF_EACH_KIND = 200;
-const SHOWN_CARDS = 30;
+const PAGE_NEEDS = 30;
 
 /** Event: `change`. */
 export class Needs extends EventTarget {
-  /** Approvals first, and each kind oldest first. */
-  waits = [];
-  /** Those that the waits are of, by id. */
-  sessions = new Map();
-  isWhole = true;
+  /** `null` until the server has answered. */
+  list = null;
+  count = 0;
+  hasMore = false;
+  /** Why the list is not up to date. */
+  error = null;
   #connection;
-  #titles;
-  #grants = [];
-  #showCards = keyed(
-    byId("needs-list"),
-    (wait) => this.#card(wait),
-    (wait) => `${wait.call_id} ${wait.kind} ${wait.name}`,
-  );
-  #showGrants = keyed(
-    byId("grants"),
-    (grant) => this.#grant(grant),
-    (grant) => grant.id,
-  );
+  #scope;
+  #wanted = PAGE_NEEDS;
 
-  constructor(connection, titles) {
+  /** `scope` has the parameters of `need.list`. With `null`, nothing is asked. */
+  constructor(connection, scope) {
     super();
     this.#connection = connection;
-    this.#titles = titles;
+    this.#scope = scope;
     this.refresh = poll(connection, REFRESH_MS, () => this.#load(), HIDDEN_MS);
-    addEventListener("hashchange", () => isNeedsPage() && this.refresh());
-    byId("needs-list").addEventListener(
-      "click",
-      ({ target }) => target.closest("button") && setTimeout(this.refresh, 100),
-    );
   }
 
-  get count() {
-    return this.waits.length ? `${this.waits.length}${this.isWhole ? "" : "+"}` : "";
+  /** Whether a session, or a subagent of it, is listed. */
+  includes(id) {
+    return Boolean(this.list?.some(({ session, root }) => [session.id, session.parent_id, root?.id].includes(id)));
   }
 
-  render() {
-    setText(byId("needs-count"), this.count);
-    byId("needs-count").hidden = !this.count;
-    byId("needs-link").ariaCurrent = isNeedsPage() ? "page" : null;
-    byId("needs").hidden = !isNeedsPage();
-    const hadFocus = byId("needs-list").contains(document.activeElement);
-    this.#showCards(isNeedsPage() ? this.waits.slice(0, SHOWN_CARDS) : []);
-    if (hadFocus && document.activeElement === document.body)
-      (byId("needs-list").querySelector(".approval") ?? byId("scroller")).focus();
-    this.#showGrants(this.#grants);
-    const more = this.waits.length > SHOWN_CARDS ? "More will show as you answer these." : "";
-    setText(byId("no-needs"), this.waits.length ? more : "Nothing needs you now.");
-    setText(
-      byId("no-grants"),
-      this.#grants.length ? "" : "Nothing yet. What you always allow is listed here, to take back.",
-    );
+  narrowTo(sessionId) {
+    if (sessionId === this.#scope?.session_id) return;
+    this.#scope = sessionId ? { session_id: sessionId } : null;
+    this.#wanted = PAGE_NEEDS;
+    Object.assign(this, { list: null, count: 0, hasMore: false });
+    this.refresh();
+  }
+
+  showMore() {
+    this.#wanted += PAGE_NEEDS;
+    this.refresh();
   }
 
   async #load() {
-    const call = (method, params) => this.#connection.call(method, { limit: OF_EACH_KIND, ...params });
-    const [asked, ...others] = await Promise.all([
-      call("permission.list"),
-      call("wait.list", { kind: "unknown" }),
-      call("wait.list", { kind: "signal" }),
-    ]);
-    const approvals = asked.requests.map((request) => ({ ...request, kind: "approval", name: request.id }));
-    const waits = [...approvals, ...others.flatMap((page) => page.waits).filter(needsPerson)];
-    const get = (id) => this.#connection.call("session.get", { session_id: id }).catch(() => ({ id }));
-    const ids = [...new Set(waits.map((wait) => wait.session_id))];
-    const sessions = await Promise.all(ids.map((id) => this.sessions.get(id) ?? get(id)));
-    if (isNeedsPage()) this.#grants = (await call("grant.list", { limit: 1000 }).catch(() => ({ grants: [] }))).grants;
-    Object.assign(this, {
-      waits,
-      sessions: new Map(sessions.map((each) => [each.id, each])),
-      isWhole: !asked.cursor && !others[0].cursor,
-    });
-    this.dispatchEvent(new Event("change"));
-  }
-
-  #card(wait) {
-    const link = h("a", { href: sessionLink(wait.session_id), dir: "auto" });
-    const session = this.sessions.get(wait.session_id);
-    const card = { approval: approvalCard, signal: questionCard, unknown: doubtCard }[wait.kind](
-      wait,
-      this.#connection,
+    const scope = this.#scope;
+    if (!scope) return;
+    const found = await readPages(this.#connection, "need.list", scope, "needs", this.#wanted).then(
+      ({ needs, count, cursor }) => ({ list: needs, count, hasMore: Boolean(cursor), error: null }),
+      (error) => ({ error }),
     );
-    const about = [session.owner, session.parent_id && `subagent ${session.agent}`].filter(Boolean).join(" · ");
-    const node = h("li", null, h("p.from", null, link, h("span.hint", null, about)), card);
-    return { node, update: () => setText(link, this.#titles.of(session)) };
+    if (scope === this.#scope) Object.assign(this, found).dispatchEvent(new Event("change"));
+  }
+}
+
+/** Returns a function that shows needs in `list`, or none for `null`. Those of the session `here` name no session. */
+export function needCards(list, { connection, titles, repaint }) {
+  const arrange = steadyRows(list, repaint);
+  const show = keyed(list, cardView, (need) => need.id);
+  let cards = new Map();
+  let shownHere;
+
+  function cardView(need) {
+    const card = cardFor(need, connection);
+    const [link, about] = [h("a", { href: sessionLink(need.session.id), dir: "auto" }), h("span.hint")];
+    const parent = need.root && h("a", { href: sessionLink(need.root.id), dir: "auto" });
+    const from = h("p.from", { hidden: need.session.id === shownHere }, parent, parent && "›", link, about);
+    const node = h("li", null, from, card.node);
+    cards.set(need.id, card);
+
+    function update({ session, root, approval, isGone }) {
+      if (isGone && card.node.parentNode) {
+        const gap = h("p.gone", null, "This is no longer waiting.");
+        gap.style.height = `${card.node.getBoundingClientRect().height}px`;
+        card.node.replaceWith(gap);
+      }
+      if (!isGone && !card.node.parentNode) node.lastChild.replaceWith(card.node);
+      setText(link, root ? `${session.agent}: ${titles.of(session)}` : titles.of(session));
+      if (root) setText(parent, titles.of(root));
+      setText(about, [session.owner, approval?.asked_at && ago(approval.asked_at)].filter(Boolean).join(" · "));
+    }
+
+    return { node, update };
   }
 
-  #grant({ id, tool, resource, location, owner, family }) {
-    const what =
-      resource === "*"
-        ? "every call"
-        : [family ? "any of " : "exactly ", h("code.exact", null, pieces(resource, inOrder))];
-    const where = `in ${location}${owner ? `, for ${owner}` : ""}`;
-    const onclick = async () =>
-      (await attempt("take it back", this.#connection.call("grant.revoke", { id }))) && this.refresh();
-    const text = h("span", null, h("strong", null, `${tool}: `), what, h("span.hint", null, ` ${where}`));
-    return { node: h("li", null, text, h("button.quiet", { onclick }, "Take back")) };
-  }
+  return (needs, here) => {
+    const hadFocus = list.contains(document.activeElement);
+    const isSameList = needs && here === shownHere;
+    const ids = new Set(needs?.map((need) => need.id));
+    for (const [id, card] of cards) if (isSameList && !ids.has(id)) card.end();
+    shownHere = here;
+    const rows = arrange(needs ?? [], needs ? here : Symbol());
+    show(rows);
+    cards = new Map(rows.map(({ id }) => [id, cards.get(id)]));
+    if (hadFocus && !list.contains(document.activeElement))
+      (list.querySelector(".approval") ?? byId("scroller")).focus();
+  };
 }

@@ -35,14 +35,4 @@ export function confirmed(dialog) {
 }
 
 addEventListener("hashchange", () => document.querySelector("dialog[open]")?.close(""));
-// The first click of a double click may have put another control under the pointer.
-addEventListener(
-  "click",
-  (event) => {
-    if (event.detail < 2 || !event.target.closest("button:not(.more)")) return;
-    event.stopImmediatePropagation();
-    event.preventDefault();
-  },
-  true,
-);
 byId("dismiss").onclick = () => showProblem("");

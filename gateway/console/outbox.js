@@ -1,19 +1,21 @@
 // Prompts that the server has not acknowledged. Each is sent under one id until it is admitted or refused.
 
-import { recall, remember } from "./storage.js";
+import { partsOf, withImageNames } from "./attachments.js";
+import { dropFiles } from "./files.js";
+import { count } from "./format.js";
+import { newId } from "./ids.js";
+import { showProblem } from "./notices.js";
+import { keep, recall } from "./storage.js";
+import { resume } from "./work.js";
 
 const RETRY_MS = 1000;
-
-export function newId(prefix) {
-  const random = [...crypto.getRandomValues(new Uint8Array(7))].map((byte) => byte.toString(16).padStart(2, "0"));
-  return `${prefix}_${Date.now().toString(36)}${random.join("")}`;
-}
 
 /** Events: `change`, and `admitted` with the session's id as `detail`. */
 export class Outbox extends EventTarget {
   /**
-   * Each is `{id, sessionId, text, delivery, images?, files?, create?, refusal?, delay?}`. `create` has the parameters of a session to
-   * make, and `delay` is why the server could not take it yet.
+   * Each is `{id, sessionId, text, delivery, attachments}`, and may have:
+   * `create`, the parameters of a session to make; `replaces`, the prompt that it is an edit of; `restores`, if files go
+   * back too; `refusal`; and `delay`, which is why the server could not take it yet.
    */
   entries = recall("outbox") ?? [];
   #connection;
@@ -23,7 +25,6 @@ export class Outbox extends EventTarget {
     super();
     this.#connection = connection;
     connection.whenOpen(() => this.#flush());
-    addEventListener("beforeunload", (event) => this.entries.length && event.preventDefault());
   }
 
   of(sessionId) {
@@ -35,6 +36,7 @@ export class Outbox extends EventTarget {
     this.#flush();
   }
 
+  /** Its attachments are the caller's from here on. */
   remove(id) {
     this.#store(this.entries.filter((entry) => entry.id !== id));
   }
@@ -56,31 +58,56 @@ export class Outbox extends EventTarget {
       } catch (error) {
         if (error.transient) delayed.add(entry.sessionId);
         if (error.type === "disconnected") continue;
-        const noted = { ...entry, [error.transient ? "delay" : "refusal"]: error.message };
+        const reason = withImageNames(error.message, entry.attachments ?? []);
+        const noted = { ...entry, [error.transient ? "delay" : "refusal"]: reason };
         this.#store(this.entries.map((kept) => (kept === entry ? noted : kept)));
       }
     }
     return delayed.size > 0;
   }
 
-  async #send({ id, sessionId, text, delivery, create, images, files }) {
-    if (create) await this.#connection.call("session.create", { id: sessionId, ...create });
+  async #send({ id, sessionId, text, delivery, attachments = [], create, replaces, restores }) {
+    const prompt = { session_id: sessionId, id, text, delivery, ...(await partsOf(attachments)) };
+    if (create) await this.#sendFirst(prompt, create);
+    else if (restores) await this.#sendRestoring(prompt, replaces);
+    else await this.#connection.call("session.prompt", { ...prompt, replaces });
+    this.dispatchEvent(new CustomEvent("admitted", { detail: sessionId }));
+    if (this.entries.some((entry) => entry.id === id)) dropFiles(attachments.map(({ key }) => key));
+    this.remove(id);
+  }
+
+  /** A first prompt that is refused leaves no empty session. */
+  async #sendFirst(prompt, create) {
+    const { session_id } = prompt;
+    await this.#connection.call("session.create", { id: session_id, ...create });
     try {
-      await this.#connection.call("session.prompt", { session_id: sessionId, id, text, delivery, images, files });
+      await this.#connection.call("session.prompt", prompt);
     } catch (error) {
-      // A first prompt that is refused leaves no empty session.
-      const made =
-        create && !error.transient && (await this.#connection.call("session.get", { session_id: sessionId }));
-      if (made?.seq === 1) await this.#connection.call("session.delete", { session_id: sessionId });
+      const made = !error.transient && (await this.#connection.call("session.get", { session_id }));
+      if (made?.seq === 1) await this.#connection.call("session.delete", { session_id });
       throw error;
     }
-    this.dispatchEvent(new CustomEvent("admitted", { detail: sessionId }));
-    this.remove(id);
+  }
+
+  /** Only a revert puts files back. The prompt is held meanwhile, so that nothing goes back for one that is refused. */
+  async #sendRestoring(prompt, before) {
+    const { session_id, id } = prompt;
+    const { duplicate } = await this.#connection.call("session.prompt", { ...prompt, resume: false });
+    try {
+      const { skipped } = await this.#connection.call("session.revert", { session_id, before, files: true });
+      resume(this.#connection, session_id);
+      const left = skipped.filter((each) => each.path).map((each) => `${each.path} (${each.reason})`);
+      if (left.length) showProblem(`${count(left.length, "file")} not put back: ${left.slice(0, 5).join(", ")}.`);
+    } catch (error) {
+      if (duplicate && error.type === "not_found") return;
+      if (!error.transient) await this.#connection.call("input.cancel", { session_id, id });
+      throw error;
+    }
   }
 
   #store(entries) {
     this.entries = entries;
-    remember("outbox", entries);
+    keep("outbox", entries.length ? entries : undefined, "your latest prompt");
     this.dispatchEvent(new Event("change"));
   }
 }

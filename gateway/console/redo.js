@@ -1,36 +1,79 @@
 // Going back to a prompt: to edit it, to have it answered anew, or to branch there.
 
-import { sessionLink } from "./address.js";
-import { byId } from "./dom.js";
-import { count } from "./format.js";
-import { attempt, confirmed, showProblem } from "./notices.js";
+import { addressedSession } from "./address.js";
+import { attachmentsOf } from "./attachments.js";
+import { byId, setText } from "./dom.js";
+import { count, excerpt } from "./format.js";
+import { attempt, confirmed } from "./notices.js";
 
-export function redoActions(connection, outbox, composer) {
-  /** An answer with no call, and nothing after it, is replaced without a question. */
-  async function redo(session, prompt, edits) {
-    const later = session.items.slice(session.items.indexOf(prompt) + 1);
-    const calls = later.flatMap((item) => item.parts ?? []).filter((part) => part.type === "tool");
-    byId("redo-text").value = prompt.text;
-    byId("redo-choice").hidden = !calls.some(({ name }) => name === "write" || name === "edit");
-    byId("redo-files").checked = !byId("redo-choice").hidden;
-    const asks = edits || calls.length || later.some((item) => item.type === "prompt");
-    if (asks && !(await confirmed(byId("redo-dialog")))) return;
-    const text = byId("redo-text").value;
-    const params = { session_id: session.id, before: prompt.id, files: byId("redo-files").checked };
-    const result = await attempt("go back", connection.call("session.revert", params));
-    if (!result) return text !== prompt.text && composer.insert(text);
-    outbox.add({ sessionId: session.id, text, delivery: "steer", images: prompt.images, files: prompt.files });
+const MAX_NAMED = 3;
+
+/** `open(id)` shows a session at once. */
+export function redoActions(connection, outbox, composer, open) {
+  const box = byId("redo-text");
+  const checkText = () => box.setCustomValidity(box.value.trim() ? "" : "A prompt cannot be blank.");
+  box.addEventListener("input", checkText);
+
+  /** Returns whether it was sent. `earlier` is an attempt that the server did not take. */
+  async function edit(session, prompt, earlier) {
+    const changesFiles = itemsAfter(session, prompt)
+      .flatMap((item) => item.parts ?? [])
+      .some(({ name }) => name === "write" || name === "edit");
+    box.value = (earlier ?? prompt).text;
+    checkText();
+    byId("redo-choice").hidden = !changesFiles;
+    byId("redo-files").checked = changesFiles;
+    setText(byId("redo-held"), heldNote(session, "with this prompt"));
+    if (!(await confirmed(byId("redo-dialog")))) return false;
+    outbox.add({
+      sessionId: session.id,
+      text: box.value,
+      delivery: "steer",
+      attachments: earlier?.attachments ?? attachmentsOf(prompt),
+      replaces: prompt.id,
+      restores: byId("redo-files").checked,
+    });
     composer.focus();
-    const left = result.skipped.filter((each) => each.path).map((each) => `${each.path} (${each.reason})`);
-    if (left.length) showProblem(`${count(left.length, "file")} not put back: ${left.slice(0, 5).join(", ")}.`);
+    return true;
+  }
+
+  /** The last answer is written again without a question. */
+  async function regenerate(session, prompt) {
+    const later = itemsAfter(session, prompt).filter((item) => item.type === "prompt").length;
+    const held = heldNote(session, "as well");
+    setText(byId("regenerate-later"), later ? `${count(later, "later turn")} will leave the conversation.` : "");
+    setText(byId("regenerate-held"), held);
+    if ((later || held) && !(await confirmed(byId("regenerate-dialog")))) return;
+    composer.focus();
+    attempt("regenerate", connection.call("session.regenerate", { session_id: session.id, message_id: prompt.id }));
   }
 
   async function fork(session, prompt) {
     const made = await attempt("fork", connection.call("session.fork", { session_id: session.id, before: prompt?.id }));
     if (!made) return;
-    if (prompt) addEventListener("hashchange", () => composer.insert(prompt.text, prompt), { once: true });
-    location.hash = sessionLink(made.id);
+    open(made.id);
+    if (prompt) composer.insert(prompt.text, attachmentsOf(prompt));
   }
 
-  return { redo, fork };
+  /** Gives an unsent prompt back to its writer, whole. One whose session was never made goes to a new one. */
+  async function takeBack(session, entry) {
+    const replaced = entry.replaces && session?.items.find((item) => item.id === entry.replaces);
+    if (replaced && (await edit(session, replaced, entry))) return outbox.remove(entry.id);
+    if (addressedSession() !== entry.sessionId) return;
+    outbox.remove(entry.id);
+    if (entry.create && !session && !outbox.of(entry.sessionId).length) open(null);
+    composer.insert(entry.text, entry.attachments);
+  }
+
+  return { edit, regenerate, fork, takeBack };
+}
+
+const itemsAfter = (session, prompt) => session.items.slice(session.items.indexOf(prompt) + 1);
+
+function heldNote(session, how) {
+  const held = [...session.inputs.values()].filter((input) => !input.at);
+  if (!held.length) return "";
+  const named = held.slice(0, MAX_NAMED).map(({ text }) => `“${excerpt(text, 60)}”`);
+  const list = `${named.join(", ")}${held.length > MAX_NAMED ? ", …" : ""}`;
+  return `${count(held.length, "held prompt")} will go to the model ${how}: ${list}. A steer goes first, unless you cancel it.`;
 }

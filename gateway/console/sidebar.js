@@ -1,133 +1,137 @@
-// The session list. It is one tab stop, and the arrow keys move within it.
+// The list of sessions, or of a search's matches. It is one tab stop, and the arrow keys move within it.
 
 import { sessionLink } from "./address.js";
 import { byId, h, keyed, paced, setText } from "./dom.js";
 import { ago, statusName } from "./format.js";
-import { attempt } from "./notices.js";
-import { poll } from "./poll.js";
+import { poll, readPages } from "./poll.js";
+import { Search } from "./search.js";
+import { steadyRows } from "./steady.js";
 
 const PAGE_SESSIONS = 50;
-const MAX_REQUEST_SESSIONS = 1000;
-const MAX_MATCHES = 200;
-const TYPING_MS = 250;
 const REFRESH_MS = 1500;
+const RESTING_POINTER_MS = 3000;
+
+/** A row is `{session, messageId?, snippet?}`. */
+const linkOf = ({ session, messageId }) => sessionLink(session.id, messageId);
 
 export class Sidebar {
   #connection;
   #outbox;
-  #list = byId("sessions");
-  #show = keyed(
-    this.#list,
-    (session) => this.#row(session),
-    (session) => session.id,
-  );
-  #sessions = [];
-  #wanted = PAGE_SESSIONS;
-  #currentId = null;
-  #hasOlder = false;
-
   #titles;
   #needs;
-  /** The matches of a search, or `null`. */
-  #found = null;
-  #typing;
+  #search;
+  #list = byId("sessions");
+  #repaint = paced(() => this.#render());
+  #arrange = steadyRows(this.#list, this.#repaint, { key: linkOf, restMs: RESTING_POINTER_MS });
+  #show = keyed(this.#list, (row) => this.#rowView(row), linkOf);
+  /** `{status, rows, hasMore}` or `{status, error}`. */
+  #recent = null;
+  #wanted = PAGE_SESSIONS;
+  #currentId = null;
 
   constructor(connection, outbox, titles, needs) {
-    this.#titles = titles;
-    this.#needs = needs;
     this.#connection = connection;
     this.#outbox = outbox;
+    this.#titles = titles;
+    this.#needs = needs;
+    this.#search = new Search(connection);
     this.refresh = poll(connection, REFRESH_MS, () => this.#load());
-    const render = paced(() => this.#render());
-    outbox.addEventListener("change", () => this.#render());
-    for (const source of [titles, needs]) source.addEventListener("change", render);
-    byId("search").oninput = () => {
-      clearTimeout(this.#typing);
-      this.#typing = setTimeout(() => this.#search(), TYPING_MS);
-    };
-    byId("search").onkeydown = ({ key }) =>
-      ["ArrowDown", "Enter"].includes(key) && this.#list.querySelector("a")?.focus();
-    byId("filter").onchange = () => {
+    for (const source of [outbox, titles, needs, this.#search]) source.addEventListener("change", this.#repaint);
+    connection.addEventListener("state", this.#repaint);
+    byId("search").addEventListener("keydown", (event) => {
+      if (!["ArrowDown", "Enter"].includes(event.key) || event.isComposing) return;
+      event.preventDefault();
+      this.#list.querySelector("a")?.focus();
+    });
+    byId("filter").addEventListener("change", () => {
       this.#wanted = PAGE_SESSIONS;
       this.refresh();
-    };
+    });
     byId("older").onclick = () => {
-      this.#wanted = this.#sessions.length + PAGE_SESSIONS;
       this.#list.lastChild?.firstChild.focus();
+      if (this.#search.text) return this.#search.showMore();
+      this.#wanted += PAGE_SESSIONS;
       this.refresh();
     };
-    this.#list.onkeydown = (event) => this.#move(event);
+    this.#list.addEventListener("keydown", (event) => this.#move(event));
   }
 
   select(id) {
     this.#currentId = id;
     this.#render();
+    this.refresh();
+    this.#search.refresh();
   }
 
   /** Reads every page in view again, so that older sessions' statuses are live too. */
   async #load() {
-    const status = byId("filter").value || undefined;
-    const sessions = [];
-    let cursor;
-    do {
-      const limit = Math.min(this.#wanted - sessions.length, MAX_REQUEST_SESSIONS);
-      const page = await this.#connection.call("session.list", { cursor, limit, status });
-      sessions.push(...page.sessions);
-      cursor = page.cursor;
-    } while (cursor && sessions.length < this.#wanted);
-    this.#sessions = sessions;
-    this.#hasOlder = Boolean(cursor);
+    const status = byId("filter").value;
+    const params = { status: status || undefined };
+    this.#recent = await readPages(this.#connection, "session.recent", params, "sessions", this.#wanted).then(
+      ({ sessions, cursor }) => ({ status, rows: sessions.map((session) => ({ session })), hasMore: Boolean(cursor) }),
+      (error) => ({ ...this.#recent, error }),
+    );
     this.#render();
   }
 
-  async #search() {
-    const text = byId("search").value.trim();
-    const byItsId =
-      /^ses_[\w.:-]+$/.test(text) &&
-      (await this.#connection.call("session.get", { session_id: text }).catch(() => null));
-    const page =
-      text && (await attempt("search", this.#connection.call("session.search", { text, limit: MAX_MATCHES })));
-    if (text !== byId("search").value.trim()) return;
-    const matches = (page?.matches ?? []).map(({ session_id, title, snippet }) => ({ id: session_id, title, snippet }));
-    this.#found = text ? [byItsId, ...matches].filter(Boolean) : null;
-    this.#render();
+  /** Those that are unsent or need a person come first. */
+  #sessions(status) {
+    if (this.#recent?.status !== status) return { error: this.#recent?.error };
+    const unsent = this.#outbox.entries.filter((entry) => entry.create);
+    const needing = (this.#needs.list ?? []).map(({ session, root }) => root ?? session);
+    const sessions = [
+      ...unsent.map(({ sessionId, create }) => ({ id: sessionId, title: create.title })),
+      ...needing.filter((session) => !status || session.status === status),
+      ...this.#recent.rows.map((row) => row.session),
+    ];
+    const latest = new Map();
+    for (const each of sessions) if (!(latest.get(each.id)?.seq > each.seq)) latest.set(each.id, each);
+    return { ...this.#recent, rows: [...latest.values()].map((session) => ({ session })) };
   }
 
   #render() {
-    const unsent = this.#outbox.entries.filter((entry) => entry.create);
-    const sessions = new Map(
-      unsent.map(({ sessionId, create }) => [sessionId, { id: sessionId, title: create.title }]),
-    );
-    const status = byId("filter").value;
-    const needing = !status || status === "waiting" ? [...this.#needs.sessions.values()].slice(0, PAGE_SESSIONS) : [];
-    if (this.#found) sessions.clear();
-    for (const session of this.#found ?? [...needing, ...this.#sessions])
-      if (!this.#found || !sessions.has(session.id)) sessions.set(session.id, session);
-    this.#show([...sessions.values()]);
-    byId("older").hidden = !this.#hasOlder || Boolean(this.#found);
-    const none = status ? `No ${status} sessions.` : "No sessions yet.";
-    setText(byId("no-sessions"), this.#found ? "Nothing has all of these whole words." : none);
-    byId("no-sessions").hidden = sessions.size > 0;
+    const [status, { text }] = [byId("filter").value, this.#search];
+    const { rows, hasMore, error } = (text ? this.#search.result : this.#sessions(status)) ?? {};
+    this.#show(this.#arrange(rows ?? [], `${status} ${text}`));
+    byId("older").hidden = !hasMore;
+    setText(byId("older"), text ? "Show more matches" : "Show older sessions");
+    setText(byId("list-name"), text ? "Matches" : "Sessions");
+    setText(byId("no-sessions"), this.#note(text, status, rows, hasMore, error));
     const links = [...this.#list.querySelectorAll("a")];
     const stop =
       links.find((link) => link === document.activeElement) ?? links.find((link) => link.ariaCurrent) ?? links[0];
     for (const link of links) link.tabIndex = link === stop ? 0 : -1;
   }
 
-  #row({ id }) {
-    const [name, state, time] = [h("span.name", { dir: "auto" }), h("span.status", { dir: "auto" }), h("span")];
-    const link = h("a", { href: sessionLink(id) }, name, h("span.meta", null, state, time));
-    const update = (session) => {
-      const { status, updated_at, snippet } = session;
-      const isNeeding = this.#needs.sessions.has(id);
-      setText(name, (link.title = `${session.parent_id ? "↳ " : ""}${this.#titles.of(session)}`));
-      setText(state, snippet ?? statusName(status, isNeeding) ?? "Unsent");
-      state.className = snippet ? "snippet" : "status";
+  #note(text, status, rows, hasMore, error) {
+    if (rows?.length) return "";
+    const cause = this.#connection.state === "offline" ? "The server cannot be reached." : error?.message;
+    if (cause) return `Could not ${text ? "search" : "list the sessions"}. ${cause}`;
+    if (!rows) return text ? "Searching…" : "";
+    if (!text) return status ? `No ${status} sessions.` : "No sessions yet.";
+    if (hasMore) return `None of the newest matches is in a session that is ${status}.`;
+    return `Nothing${status && ` in ${status} sessions`} has all of these whole words.`;
+  }
+
+  #rowView(first) {
+    const [name, snippet] = [h("span.name", { dir: "auto" }), h("span.snippet", { dir: "auto" })];
+    const [state, time] = [h("span.status"), h("span")];
+    const link = h("a", { href: linkOf(first) }, name, snippet, h("span.meta", null, state, time));
+    const node = h("li", null, link);
+    const update = (row) => {
+      const { id, status, updated_at, parent_id } = row.session;
+      const isNeeding = this.#needs.includes(id);
+      setText(name, (link.title = `${parent_id ? "↳ " : ""}${this.#titles.of(row.session)}`));
+      setText(snippet, row.snippet ?? "");
+      snippet.hidden = !row.snippet;
+      setText(state, statusName(status, isNeeding) ?? "Unsent");
       setText(time, updated_at ? ago(updated_at) : "");
       state.dataset.status = isNeeding ? "waiting" : (status ?? "idle");
-      link.ariaCurrent = id === this.#currentId ? "page" : null;
+      const isCurrent = row.messageId ? location.hash === linkOf(row) : id === this.#currentId;
+      link.ariaCurrent = isCurrent ? "page" : null;
+      node.inert = Boolean(row.isGone);
     };
-    return { node: h("li", null, link), update };
+    return { node, update };
   }
 
   #move(event) {

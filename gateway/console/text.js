@@ -1,5 +1,6 @@
 // Text shown as it is: in pages when it is long, and character for character when a decision rests on it.
 
+import { RTL_WORD, oriented } from "./direction.js";
 import { h } from "./dom.js";
 import { count } from "./format.js";
 
@@ -8,7 +9,7 @@ const PAGE_CHARACTERS = 60_000;
 const MAX_MARKS = 50;
 const MAX_DIFF_ROWS = 5000;
 const IMAGE_TYPE = /^image\/(png|jpeg|gif|webp)$/;
-const RTL_WORD = /([\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]+)/;
+const REORDERING = /[\u202a-\u202e\u2066-\u2069]/;
 const ESCAPES = /\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~]?)/g;
 const UNSEEN = /(?![\n\t ])([\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])\1{0,9999}/gu;
 
@@ -32,14 +33,17 @@ export function pieces(text, render = (piece) => [piece]) {
 /** Without the half of a surrogate pair that a cut may leave at the end. */
 const wholeCharacters = (text) => text.replace(/(?<!^)[\ud800-\udbff]$/, "");
 
-export function longText(text) {
+/** What a person wrote, or is to read as sentences. */
+export const prose = (text) => longText(text, oriented);
+
+export function longText(text, render) {
   const body = h("span");
   const more = h("button.quiet.more", { onclick: showPage });
   let shown = 0;
 
   function showPage() {
     const page = wholeCharacters(text.slice(shown, shown + PAGE_CHARACTERS));
-    body.append(...pieces(page));
+    body.append(...pieces(page, render));
     shown += page.length;
     if (shown >= text.length) more.remove();
     else more.textContent = `Show more (${count(text.length - shown, "character")} left)`;
@@ -71,6 +75,12 @@ export function inOrder(text) {
   return visible(text).flatMap((node) => (typeof node === "string" ? node.split(RTL_WORD).map(isolate) : node));
 }
 
+/** Code in an answer: as `inOrder` where a browser would reorder it, and otherwise untouched. */
+export const asWritten = (text) => (RTL_WORD.test(text) || REORDERING.test(text) ? inOrder(text) : [text]);
+
+/** Whether the order of an argument's words is what a tool acts on. */
+export const isExact = (name) => ["command", "path", "pattern"].includes(name);
+
 /** What a terminal would be left showing: no colours, and of a line that was drawn over, its last state. */
 export function asShown(text) {
   const drawn = (line) => line.split("\r").reduce((under, over) => over + under.slice(over.length));
@@ -94,9 +104,15 @@ export function attachmentViews(files) {
       h("a", { href, download: name || "file" }).click();
       URL.revokeObjectURL(href);
     };
-    return h("button.file", { onclick: save, title: "Save this file" }, `Attached: ${name || type}`);
+    return h(
+      "button.file",
+      { onclick: save, title: "Save this file" },
+      h("span.name", null, `Attached: ${name || type}`),
+    );
   });
 }
+
+const visibleProse = (text) => visible(text).flatMap((node) => (typeof node === "string" ? oriented(node) : node));
 
 function typeName(value) {
   if (value === null) return "null";
@@ -109,7 +125,7 @@ export function argumentList(values) {
   const rows = Object.entries(values).map(([name, value]) => {
     const isText = typeof value === "string" && value !== "";
     const text = isText ? value : JSON.stringify(value, null, 2);
-    const isProse = isText && RTL_WORD.test(text) && !["command", "path", "pattern"].includes(name);
+    const isProse = isText && RTL_WORD.test(text) && !isExact(name);
     const lines = text.split("\n").length;
     const size = [lines > 1 && count(lines, "line"), text.length > 200 && count([...text].length, "character")];
     const note = [!isText && typeName(value), ...size].filter(Boolean).join(" · ");
@@ -120,7 +136,7 @@ export function argumentList(values) {
       h(
         "dd",
         null,
-        isProse ? h("pre.prose", null, pieces(text, visible)) : h("pre.exact", null, pieces(text, inOrder)),
+        isProse ? h("pre.prose", null, pieces(text, visibleProse)) : h("pre.exact", null, pieces(text, inOrder)),
       ),
     );
   });

@@ -23,6 +23,11 @@ export class Titles extends EventTarget {
     return known?.text || id;
   }
 
+  /** Its first prompt may have changed. */
+  forget(id) {
+    this.#known.delete(id);
+  }
+
   async #load(id, seq) {
     if (this.#known.size > MAX_KNOWN) this.#known.clear();
     this.#known.set(id, { seq });

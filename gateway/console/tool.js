@@ -1,12 +1,11 @@
 // A tool call: one line that opens on its arguments and output. Below it are its steps, its live output and any card.
 
 import { sessionLink } from "./address.js";
-import { approvalCard } from "./approval.js";
+import { cardFor, needsPerson } from "./cards.js";
 import { h, icon, setChildren, setText } from "./dom.js";
 import { duration, excerpt, moment, number } from "./format.js";
 import { attempt } from "./notices.js";
-import { doubtCard, needsPerson, questionCard } from "./questions.js";
-import { argumentList, asShown, attachmentViews, longText, pieces, visible } from "./text.js";
+import { argumentList, asShown, attachmentViews, inOrder, isExact, longText, pieces, visible } from "./text.js";
 
 const LIVE_LINES = 12;
 const SHOWN_ENTRIES = 20;
@@ -14,15 +13,16 @@ const STATES = {
   waiting: ["clock", "Waiting"],
   pending: ["clock", "Pending"],
   running: ["spinner", "Running"],
+  stopping: ["spinner", "Stopping"],
   succeeded: ["check", "Done"],
   failed: ["cross", "Failed"],
   rejected: ["cross", "Rejected"],
   interrupted: ["stop", "Interrupted"],
   unknown: ["alert", "Outcome unknown"],
 };
-const REPLIES = { once: "You allowed this once.", always: "You allowed this from now on." };
+const REPLIES = { once: "Allowed once", always: "Allowed from now on" };
 
-export function toolView(call, { connection, sessionId }) {
+export function toolView(call, { connection, session }) {
   const node = h("div.call");
   const summary = h("summary");
   const body = h("div.body");
@@ -30,22 +30,26 @@ export function toolView(call, { connection, sessionId }) {
   const live = h("pre.live", { ariaLabel: "Live output" });
   let shown = null;
   let filled;
+  let asked;
+  let card;
 
   function fill() {
     if (!details.open || filled === call.status) return;
     filled = call.status;
-    const output = call.output !== undefined && outputView(call, connection, sessionId);
-    const reply = REPLIES[call.reply] && h("p.hint", null, REPLIES[call.reply]);
+    const output = call.output !== undefined && outputView(call, connection, session.id);
+    const reply = REPLIES[call.reply] && h("p.hint", null, `${REPLIES[call.reply]}${call.by ? ` by ${call.by}` : ""}.`);
     body.replaceChildren(
       ...[argumentList(call.arguments), output, ...attachmentViews(call.files ?? []), reply].filter(Boolean),
     );
   }
 
-  function card() {
-    if (call.request) return approvalCard(call.request, connection);
-    if (!call.wait || !needsPerson(call.wait)) return null;
-    const wait = { ...call.wait, session_id: sessionId, tool: call.name, arguments: call.arguments };
-    return (wait.kind === "unknown" ? doubtCard : questionCard)(wait, connection);
+  /** A card stays as long as what it asks about, and so does what is typed into it. */
+  function updateCard() {
+    const asks = call.request ?? (call.wait && needsPerson(call.wait) ? call.wait : null);
+    if (asks === asked) return;
+    asked = asks;
+    card?.end();
+    card = asks && cardFor(needOf(call, session.id), connection);
   }
 
   function update() {
@@ -61,21 +65,22 @@ export function toolView(call, { connection, sessionId }) {
     if (shown === call.version) return;
     shown = call.version;
     node.dataset.status = call.status;
-    if (call.request) return setChildren(node, [card()]);
-    const [symbol, state] = STATES[call.status];
+    const hadFocus = node.contains(document.activeElement);
+    updateCard();
+    if (call.request) return setChildren(node, [card.node]);
+    const [symbol, state] = STATES[call.isStopping && call.status === "running" ? "stopping" : call.status];
     const label = call.edited ? `Edited · ${state}` : state;
     const seconds = (Date.parse(call.endedAt) - Date.parse(call.startedAt)) / 1000;
     summary.replaceChildren(
       icon(symbol),
       h("strong", null, visible(call.name)),
-      h("span.gist", { dir: "auto" }, visible(gist(call.arguments))),
+      gistView(call.arguments),
       h("span.outcome", null, Number.isNaN(seconds) ? label : `${label} in ${duration(seconds)}`),
       icon("chevron"),
     );
-    const hadFocus = node.contains(document.activeElement);
     const entries = call.entries && h("ol.entries", null, call.entries.slice(-SHOWN_ENTRIES).map(entryView));
-    setChildren(node, [details, entries, live, card()].filter(Boolean));
-    if (hadFocus) summary.focus({ preventScroll: true });
+    setChildren(node, [details, entries, live, card?.node].filter(Boolean));
+    if (hadFocus && !node.contains(document.activeElement)) summary.focus({ preventScroll: true });
     fill();
   }
 
@@ -90,9 +95,15 @@ function entryView({ title, status, note, until, children = [] }) {
   return h("li", { title: STATES[status][1] }, icon(STATES[status][0]), h("span", null, words, links));
 }
 
-function gist(values) {
-  const [first] = Object.values(values);
-  return first === undefined ? "" : excerpt(typeof first === "string" ? first : JSON.stringify(values), 160);
+function needOf({ id, name: tool, arguments: values, request, wait }, session_id) {
+  if (request) return { kind: "approval", approval: request };
+  return { id: `${id}/${wait.seq}`, kind: wait.kind, wait: { ...wait, session_id, tool, arguments: values } };
+}
+
+function gistView(values) {
+  const [[name, first] = []] = Object.entries(values);
+  const text = first === undefined ? "" : excerpt(typeof first === "string" ? first : JSON.stringify(values), 160);
+  return isExact(name) ? h("span.gist.in-order", null, inOrder(text)) : h("span.gist", { dir: "auto" }, visible(text));
 }
 
 function outputView(call, connection, sessionId) {
@@ -115,6 +126,6 @@ function outputView(call, connection, sessionId) {
     more.hidden = !page.more;
   }
 
-  const label = call.endedAt || call.status === "succeeded" ? "output" : "error";
+  const label = call.hasOutput ? "output" : "error";
   return h("dl.arguments", null, h("div", null, h("dt", null, label), h("dd", null, text, call.cut && more)));
 }

@@ -7,6 +7,7 @@ from attrs import evolve
 
 from tercet.actors.storage import queries
 from tercet.actors.storage.engines.database import Sql, one
+from tercet.actors.storage.offers import NO_END
 from tercet.schema import events
 from tercet.schema.values import Event
 
@@ -21,6 +22,7 @@ _STARTS_MESSAGE = (
     events.Reverted.tag,
 )
 _ASIDES = (
+    events.StopRequested.tag,
     events.RetryScheduled.tag,
     events.StepRecovered.tag,
     events.RecoveryExhausted.tag,
@@ -33,27 +35,27 @@ _ASIDES = (
     events.ToolFailed.tag,
     events.ChildStarted.tag,
 )
-_FOR_REPLAY = ("result", "attributes", "left", "metadata")
+_LEFT_OUT = ("result", "attributes", "left", "metadata", "parts", "usage", "cost")
 _IS_TOLD = f"type IN {_ASIDES} OR type = 'status' AND (data LIKE ? OR data LIKE ?)"
-_MARKS = ('%"stopped":%', '%"resumed":%', '%"asides":%')
+_IS_MARKED, _TELLS_MORE = ('%"stopped":%', '%"resumed":%'), ('%"asides":%', '%"at_limit":%')
 
 
 def asides_of(sql: Sql, session_id: str, seqs: Sequence[int]) -> dict[int, tuple[Event, ...]]:
     """By the sequence number of each message that has any."""
     following = f"SELECT seq FROM event WHERE session_id = ? AND seq > ? AND type IN {_STARTS_MESSAGE} ORDER BY seq"
-    [end] = one(sql.execute(f"{following} LIMIT 1", (session_id, seqs[-1]))) or [2**62]
+    [end] = one(sql.execute(f"{following} LIMIT 1", (session_id, seqs[-1]))) or [NO_END]
     statement = (
-        "SELECT seq, type, type = 'message.copied' AND data LIKE ? FROM event WHERE session_id = ? AND seq >= ? "
-        f"AND seq < ? AND (type IN {_STARTS_MESSAGE} OR {_IS_TOLD}) ORDER BY seq"
+        "SELECT seq, type, data LIKE CASE type WHEN 'message.copied' THEN ? ELSE ? END FROM event "
+        f"WHERE session_id = ? AND seq >= ? AND seq < ? AND (type IN {_STARTS_MESSAGE} OR {_IS_TOLD}) ORDER BY seq"
     )
     places, copies, message = defaultdict[int, deque[int]](lambda: deque(maxlen=MAX_ASIDES)), [], 0
-    for seq, tag, has_asides in sql.execute(statement, (_MARKS[2], session_id, seqs[0], end, *_MARKS[:2])):
-        if tag not in _STARTS_MESSAGE:
-            places[message].append(seq)
-            continue
-        message = seq
-        if has_asides:
+    for seq, tag, tells_more in sql.execute(statement, (*_TELLS_MORE, session_id, seqs[0], end, *_IS_MARKED)):
+        if tag in _STARTS_MESSAGE:
+            message = seq
+        if tag == events.MessageCopied.tag and tells_more:
             copies.append(seq)
+        elif tag not in _STARTS_MESSAGE or (tag == events.StepEnded.tag and tells_more):
+            places[message].append(seq)
     found = {seq: queries.event_data(sql, session_id, seq, events.MessageCopied).asides for seq in copies}
     for seq in places.keys() & set(seqs):
         found[seq] = (*found.get(seq, ()), *[_aside(sql, session_id, each) for each in places[seq]])[-MAX_ASIDES:]
@@ -62,4 +64,4 @@ def asides_of(sql: Sql, session_id: str, seqs: Sequence[int]) -> dict[int, tuple
 
 def _aside(sql: Sql, session_id: str, seq: int) -> Event:
     event = queries.records(sql, session_id, seq - 1, 1)[0][0].event()
-    return evolve(event, data={name: value for name, value in event.data.items() if name not in _FOR_REPLAY})
+    return evolve(event, data={name: value for name, value in event.data.items() if name not in _LEFT_OUT})

@@ -2,16 +2,14 @@
 
 from collections.abc import Collection
 
-from attrs import evolve
-
 from tercet.actors.storage import keyed_state, needs, queries, recency
 from tercet.actors.storage.batch import SetState
 from tercet.runtime.core import Core
 from tercet.runtime.listing import read_cursor
-from tercet.schema import audience, events
+from tercet.schema import events
 from tercet.schema.arguments import MAX_PAGE, MAX_SEQ, check_choice, check_integer, check_name
 from tercet.schema.ids import SessionId
-from tercet.schema.overview import HistoryPage, Need, NeedKind, NeedPage, Overview
+from tercet.schema.overview import HistoryPage, NeedKind, NeedPage, Overview
 from tercet.schema.values import SessionPage, Status
 
 MAX_PLACE_BYTES = 512
@@ -22,8 +20,7 @@ async def list_needs(
 ) -> NeedPage:
     after = "" if cursor is None else check_name(cursor, "cursor", MAX_PLACE_BYTES)
     check_integer(limit, "limit", 1, MAX_PAGE)
-    page = await core.store.scan(needs.page, await _wanted(core, kinds, session_id), after, limit)
-    return page if core.store.user is None else evolve(page, needs=tuple(map(_need_for_user, page.needs)))
+    return await core.store.scan(needs.page, await _wanted(core, kinds, session_id), after, limit)
 
 
 async def dismiss_need(core: Core, kinds: Collection[NeedKind], session_id: str, id: str) -> None:
@@ -36,9 +33,8 @@ async def overview(core: Core, session_id: str) -> Overview:
     head = await core.store.head(SessionId.check(session_id, "session_id"))
     agent = core.locations.agents.get(head.agent)
     budget = head.budget or head.share or (agent.budget if agent else None)
-    session = head.view() if core.store.user is None else audience.for_user(head.view())
-    is_compacting = head.compaction_requested or head.summarising
-    return Overview(session, head.total_spend, budget, head.unanswered, is_compacting)
+    is_compacting, is_stopping = head.compaction_requested, bool(head.stopping_through)
+    return Overview(head.view(), head.total_spend, budget, head.unanswered, is_compacting, is_stopping)
 
 
 async def history(core: Core, session_id: str, before_seq: int | None, limit: int) -> HistoryPage:
@@ -50,12 +46,9 @@ async def history(core: Core, session_id: str, before_seq: int | None, limit: in
     if (await core.store.head(session_id)).log_id != head.log_id:
         raise queries.no_session(session_id)
     seqs = {record.seq for record in records}
-    found = [
-        [each.event() for each in group[::-1]] for group in (records, [a for a in admissions if a.seq not in seqs])
-    ]
-    shown = [tuple(group if core.store.user is None else map(audience.for_user, group)) for group in found]
+    earlier = tuple(each.event() for each in reversed(admissions) if each.seq not in seqs)
     start = recency.continues_before(records[-1]) if records else 1
-    return HistoryPage(shown[0], shown[1], start if start > 1 else None)
+    return HistoryPage(tuple(each.event() for each in reversed(records)), earlier, start if start > 1 else None)
 
 
 async def recent_sessions(core: Core, status: Status | None, cursor: str | None, limit: int) -> SessionPage:
@@ -64,15 +57,10 @@ async def recent_sessions(core: Core, status: Status | None, cursor: str | None,
     before, store = None if cursor is None else read_cursor(cursor), core.store
     rows = await store.scan(recency.sessions, store.database.dialect, store.user, status, before, limit + 1)
     sessions = tuple(summary.view() for _, summary in rows[:limit])
-    page = SessionPage(sessions, rows[limit - 1][0] if len(rows) > limit else None)
-    return page if store.user is None else audience.for_user(page)
+    return SessionPage(sessions, rows[limit - 1][0] if len(rows) > limit else None)
 
 
 async def _wanted(core: Core, kinds: Collection[NeedKind], session_id: str | None) -> needs.Wanted:
     if session_id is not None:
         await core.store.head(SessionId.check(session_id, "session_id"))
     return needs.Wanted(kinds, core.store.user, session_id, events.timestamp())
-
-
-def _need_for_user(need: Need) -> Need:
-    return Need(need.id, need.kind, *audience.for_user((need.session, need.root, need.approval, need.wait)))

@@ -5,13 +5,15 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from support.console import Console
+from support.console import SCREENS, Console
 from support.process import Server
 from support.provider import Provider
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
-PATIENCE_MS = 30_000
+PATIENCE_MS = int(os.environ.get("TERCET_TEST_PATIENCE_MS", 30_000))
 APP = """
+import os
+
 import tercet
 
 @tercet.tool(durable=True)
@@ -19,12 +21,25 @@ async def order(context: tercet.ToolContext) -> str:
     await context.step("reserve", lambda: 1)
     return await context.wait_for("colour", request="Which colour?")
 
+@tercet.tool(durable=True)
+async def ask(question: str, context: tercet.ToolContext) -> str:
+    return await context.wait_for("answer", request=question)
+
+@tercet.tool(durable=True)
+async def ship(context: tercet.ToolContext) -> str:
+    await context.step("deployed" if os.path.exists("deployed") else "pack", lambda: 1)
+    return await context.wait_for("collected")
+
+@tercet.tool(durable=True, interruptible=False)
+async def transfer(context: tercet.ToolContext) -> str:
+    return await context.wait_for("cleared")
+
 @tercet.tool(on_unknown="ask")
 def pay(cents: int) -> str:
     raise TimeoutError("the bank is silent")
 
 helper = tercet.Agent(name="helper", tools=tercet.builtin_tools)
-agent = tercet.Agent(tools=[*tercet.builtin_tools, order, pay, helper.as_tool()])
+agent = tercet.Agent(model="demo", tools=[*tercet.builtin_tools, order, ask, ship, transfer, pay, helper.as_tool()])
 """
 
 
@@ -64,16 +79,38 @@ def tab(browser, server):
 
 
 @pytest.fixture
-def console(tab, server, provider):
+def screen():
+    """The tests of a module that sets `ON_BOTH_SCREENS` run at each width."""
+    return "desktop"
+
+
+def pytest_generate_tests(metafunc):
+    if "console" in metafunc.fixturenames and getattr(metafunc.module, "ON_BOTH_SCREENS", False):
+        metafunc.parametrize("screen", SCREENS)
+
+
+def clear_away(console):
+    """An open stream of an earlier test would take a reply meant for this one, and its needs would be counted."""
+    for wait in console.rpc("wait.list")["waits"]:
+        call = {"session_id": wait["session_id"], "call_id": wait["call_id"]}
+        if wait["kind"] in ("unknown", "code"):
+            console.rpc("session.interrupt", session_id=wait["session_id"])
+            console.rpc("session.resolve_call", **call, error="over")
+    for status in ("running", "waiting"):
+        for session in console.rpc("session.list", status=status, limit=1000)["sessions"]:
+            console.rpc("session.interrupt", session_id=session["id"])
+    for need in console.rpc("need.list")["needs"]:
+        console.rpc("need.dismiss", session_id=need["session"]["id"], id=need["id"])
+    console.provider.script.clear()
+
+
+@pytest.fixture
+def console(tab, server, provider, screen):
     """A blank tab that knows the token. A script error, a policy violation or an outside request fails the test."""
     if server.process.poll() is not None:
         server.start()
     console = Console(tab, server, provider)
-    # A stream that an earlier test left open would stall, be retried, and take a reply meant for this test.
-    for status in ("running", "waiting"):
-        for session in console.rpc("session.list", status=status)["sessions"]:
-            console.rpc("session.interrupt", session_id=session["id"])
-    provider.script.clear()
+    clear_away(console)
     faults = []
     listeners = {
         "pageerror": lambda error: faults.append(error.stack),
@@ -81,7 +118,8 @@ def console(tab, server, provider):
         "request": lambda request: request.url.startswith((server.http_url, "data:")) or faults.append(request.url),
     }
     tab.goto(f"{server.http_url}/healthz")
-    tab.set_viewport_size({"width": 1280, "height": 720})
+    tab.set_viewport_size(SCREENS[screen])
+    tab.mouse.move(0, 0)
     keep = "token => { sessionStorage.clear(); sessionStorage.setItem('tercet:/:token', token) }"
     tab.evaluate(keep, json.dumps(server.token))
     for name, listener in listeners.items():

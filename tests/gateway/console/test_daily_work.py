@@ -2,17 +2,13 @@
 
 from playwright.sync_api import expect
 
+from support.console import SCRIPTED
+from support.process import until
 from support.provider import Gate, call, delta, say
 
 
-def start(console, *script, **params):
-    id = console.create(*script, **params)
-    console.rpc("session.prompt", session_id=id, text="go")
-    return id
-
-
 def waiting(console, *script, **params):
-    id = start(console, *script, **params)
+    id = console.start(*script, **params)
     expect(console.page.locator("#sessions")).to_contain_text(f"{params['title']}Needs you")
     return id
 
@@ -25,15 +21,15 @@ def test_everything_that_needs_a_person_is_in_one_place(console):
     edited = waiting(console, call("shell", command="echo one"), title="Runs")
     console.create(title="Newer")
     expect(page).to_have_title("(3) Needs you · Tercet")
-    expect(console.sessions.first).to_contain_text("Runs")
+    expect(console.sessions).to_contain_text(["Asks", "Unsure", "Runs", "Newer"])
     page.get_by_role("link", name="Needs you 3").click()
-    page.get_by_role("textbox", name="Answer").fill("blue")
+    console.type(page.get_by_role("textbox", name="Answer"), "blue")
     console.button("Answer").click()
     expect(page).to_have_title("(2) Needs you · Tercet")
     console.button("It happened").click()
     expect(page).to_have_title("(1) Needs you · Tercet")
     console.button("Edit arguments").click()
-    page.get_by_label("Arguments, as JSON").fill('{"command": "echo two"}')
+    console.type(page.get_by_label("Arguments, as JSON"), '{"command": "echo two"}')
     console.button("Allow as edited").click()
     expect(page.get_by_text("Nothing needs you now.")).to_be_visible()
     for id, start in [(asked, "blue"), (unknown, "A person confirms"), (edited, "two")]:
@@ -46,13 +42,13 @@ def test_everything_that_needs_a_person_is_in_one_place(console):
 def test_a_write_is_shown_as_a_diff_and_an_edited_prompt_takes_it_back(console):
     page, file = console.page, console.server.work / "list.txt"
     file.write_text("milk\ntea\n")
-    console.open(start(console, call("write", path="list.txt", content="milk\noats\n"), say("first"), say("second")))
+    console.open(console.start(call("write", path="list.txt", content="milk\noats\n"), say("first"), say("second")))
     expect(page.locator(".diff .line")).to_have_text(["@@ -1,2 +1,2 @@", " milk", "-tea", "+oats"])
     expect(page.get_by_text("This replaces the whole file.")).to_be_visible()
     console.button("Allow once").click()
     expect(console.answers).to_have_text("first")
     console.button("Edit").click()
-    page.get_by_label("Edited text").fill("leave it")
+    console.type(page.get_by_label("Edited text"), "leave it")
     console.button("Send it").click()
     expect(console.answers).to_have_text("second")
     assert file.read_text() == "milk\ntea\n"
@@ -69,7 +65,7 @@ def test_a_command_shows_its_output_live_and_its_failure_and_its_family_can_be_t
         r"printf '\033[31m1%%\r99%%\033[0m\n'; test $1 = fail && exit 2; sleep 30"
     )
     (console.server.work / "run.sh").chmod(0o755)
-    console.open(start(console, call("shell", command="./run.sh fail"), call("shell", command="./run.sh hang")))
+    console.open(console.start(call("shell", command="./run.sh fail"), call("shell", command="./run.sh hang")))
     console.button("Always ./run.sh *").click()
     expect(page.locator(".outcome").first).to_contain_text("Failed")
     expect(page.locator(".live").last).to_have_text("99%")
@@ -79,18 +75,19 @@ def test_a_command_shows_its_output_live_and_its_failure_and_its_family_can_be_t
     expect(console.transcript).not_to_contain_text("Resumed")
     page.locator("#needs-link").click()
     (grant := page.locator("#grants li", has_text="any of ./run.sh *")).get_by_role("button").click()
+    page.mouse.move(0, 0)
     expect(grant).to_have_count(0)
 
 
 def test_details_show_subagents_schedules_and_the_budget(console):
     page = console.page
-    id = start(console, call("helper", task="Count"), call("shell", command="true"), budget={"steps": 9})
+    id = console.start(call("helper", task="Count"), call("shell", command="true"), budget={"steps": 9})
     console.rpc("schedule.create", session_id=id, id="daily", cron="@daily", text="Report")
     console.open(id)
     expect(page.locator("#family")).to_have_text("helper: CountNeeds you")
     expect(page.locator("#budget")).to_have_text("Budget of steps: 1 of 9")
     console.button("Change the budget").click()
-    page.locator("#budget-steps").fill("12")
+    console.type(page.locator("#budget-steps"), "12")
     page.locator("#budget-dialog").get_by_role("button", name="Save").click()
     expect(page.locator("#budget")).to_have_text("Budget of steps: 1 of 12")
     console.button("End the schedule daily").click()
@@ -103,7 +100,7 @@ def test_a_session_made_by_a_program_has_a_title_and_is_found_and_deleted_by_nam
     page = console.page
     id = console.create(history=[{"role": "user", "content": "Where is my quince jam?"}])
     other = console.open(console.create(title="Innocent"))
-    page.get_by_label("Search sessions").fill("QUINCE")
+    console.type(page.get_by_label("Search sessions"), "QUINCE")
     expect(console.sessions).to_have_count(1)
     console.sessions.first.click()
     expect(page.locator("#title")).to_have_text("Where is my quince jam?")
@@ -112,26 +109,10 @@ def test_a_session_made_by_a_program_has_a_title_and_is_found_and_deleted_by_nam
     page.go_back()
     expect(page.locator("#delete-dialog")).to_be_hidden()
     console.button("Rename").click()
-    page.get_by_label("Title", exact=True).fill("  ")
+    console.type(page.get_by_label("Title", exact=True), "  ")
     console.button("Save").click()
     expect(page.locator("#rename-dialog")).to_be_visible()
     assert [console.rpc("session.get", session_id=each).get("title") for each in (id, other)] == [None, "Innocent"]
-
-
-def test_a_file_is_attached_and_a_refused_first_prompt_leaves_no_session(console):
-    page = console.page
-    console.open()
-    before = console.rpc("session.list", limit=1)
-    page.set_input_files("#chooser", {"name": "bad.txt", "mimeType": "text/plain", "buffer": b"\xff"})
-    expect(console.button("Remove bad.txt")).to_be_visible()
-    console.send("read this")
-    expect(console.inbox).to_contain_text("Refused")
-    assert console.rpc("session.list", limit=1) == before
-    console.inbox.get_by_role("button", name="Edit").click()
-    page.set_input_files("#chooser", {"name": "notes.csv", "mimeType": "text/csv", "buffer": b"a,b"})
-    expect(console.button("Remove notes.csv")).to_be_visible()
-    console.prompt.press("Enter")
-    expect(console.prompts).to_contain_text("Attached: notes.csv")
 
 
 def test_odd_answers_and_a_compaction_are_told_as_they_are(console):
@@ -151,7 +132,7 @@ def test_odd_answers_and_a_compaction_are_told_as_they_are(console):
 
 
 def test_right_to_left_words_read_rightly_and_keep_their_places_in_a_command(console):
-    console.open(start(console, call("shell", command="mv אב גד")))
+    console.open(console.start(call("shell", command="mv אב גד")))
     first, second = (console.page.locator(".approval pre bdi").nth(index).bounding_box() for index in (0, 1))
     assert first["x"] < second["x"]
 
@@ -160,6 +141,19 @@ def test_the_printed_line_signs_in(console):
     page = console.page
     page.evaluate("sessionStorage.clear()")
     page.goto(console.server.http_url)
-    page.get_by_label("Token", exact=True).fill(f"console at {console.server.http_url}/#{console.server.token}")
+    page.get_by_label("Token", exact=True).click()
+    page.keyboard.insert_text(f"console at {console.server.http_url}/#{console.server.token}")
     page.keyboard.press("Enter")
     expect(page.locator("#link")).to_have_text("Connected")
+
+
+def test_a_question_is_found_behind_hundreds_of_waits_for_webhooks(console):
+    console.provider.script += [call("ship")] * 205
+    (console.server.work / "deployed").unlink(missing_ok=True)
+    for _ in range(205):
+        console.start(model=SCRIPTED)
+    until(lambda: len(console.rpc("wait.list")["waits"]) == 205)
+    console.start(call("order"))
+    console.open_needs()
+    expect(console.cards).to_contain_text(["Which colour?"])
+    expect(console.page).to_have_title("(1) Needs you · Tercet")

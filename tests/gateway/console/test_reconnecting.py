@@ -35,6 +35,10 @@ def test_a_kill_in_a_tool_is_marked_and_a_prompt_typed_meanwhile_survives_a_relo
     expect(page.locator(".marker.good")).to_contain_text("A tool was cut off")
     expect(console.prompts).to_have_text(["run echo once >> ran; sleep 60", "list files"])
     assert (server.work / "ran").read_text() == "once\n"
+    console.open_needs()
+    expect(console.cards).to_contain_text("shell was cut off, and its outcome is unknowncommandecho once")
+    console.button("Take off the list").click()
+    expect(page.get_by_text("Nothing needs you now.")).to_be_visible()
 
 
 def test_a_prompt_that_cannot_be_taken_yet_says_why_and_holds_up_no_other_session(console):
@@ -46,7 +50,8 @@ def test_a_prompt_that_cannot_be_taken_yet_says_why_and_holds_up_no_other_sessio
     assert console.server.run("import", "log.jsonl").returncode == 0
     console.open(stranded)
     console.send("anyone?")
-    expect(console.inbox).to_contain_text(["Retryinganyone?Editses_stranded uses the agent 'gone'"])
+    expect(console.inbox).to_contain_text("uses the agent 'gone'")
+    expect(console.inbox.locator(".tag")).to_have_text("Retrying")
     console.open(console.create(say("Here")))
     console.send("go")
     expect(console.answers).to_have_text("Here")

@@ -20,6 +20,11 @@ MARKDOWN = {
     "(see https://a.test/b).": '<p>(see <a href="https://a.test/b">https://a.test/b</a>).</p>',
     "[https://a.test](https://b.test)": '<p><a href="https://b.test/">https://a.test (b.test)</a></p>',
     "![cat](https://a.test/c.png)": '<p><a href="https://a.test/c.png">Image: cat</a></p>',
+    "z\n\n    - *x*\n\n\ty\n\nb\n    c": "<p>z</p>"
+    '<div class="code"><pre><code>- *x*\n\ny</code></pre></div><p>b<br>c</p>',
+    "[a][1], [Two] [b][no]\n\n[1]: https://a.test/1 'T'\n[two]: <https://a.test/2>": "<p>"
+    '<a href="https://a.test/1">a</a>, '
+    '<a href="https://a.test/2">Two</a> [b][no]</p>',
     "[a](//a.test) [b](https://me@a.test)": "<p><span>a</span> <span>b</span></p>",
 }
 RENDER = """async ([texts, streamed]) => {

@@ -10,7 +10,7 @@ def test_the_token_is_asked_for_until_it_is_right_and_leaves_the_address_bar(con
     page = console.page
     page.evaluate("sessionStorage.clear()")
     page.goto(console.server.http_url)
-    page.get_by_label("Token", exact=True).fill("wrong")
+    console.type(page.get_by_label("Token", exact=True), "wrong")
     page.keyboard.press("Enter")
     expect(page.locator("#signin-error")).to_contain_text("did not accept")
 
@@ -30,8 +30,8 @@ def test_a_user_sees_only_their_own_sessions_and_what_they_may_do(console):
     expect(console.sessions.first).to_contain_text("Theirs")
     expect(page.get_by_role("heading", name="Supervision tree")).to_be_hidden()
     expect(page.locator("#tour")).to_be_hidden()
-    page.get_by_label("Prompt", exact=True).fill("run echo hello")
-    page.keyboard.press("Enter")
+    console.sessions.first.click()
+    console.send("run echo hello")
     expect(page.get_by_text("This waits for someone who may approve it.")).to_be_visible()
     expect(page.get_by_role("button", name="Allow once")).to_be_hidden()
     console.rpc("session.interrupt", session_id=page.url.rpartition("/")[2])
@@ -74,7 +74,7 @@ def test_an_integer_argument_is_not_rounded(console):
 def test_a_rejection_carries_its_reason_and_always_is_not_asked_again(console):
     session = console.open(console.create(*[call("shell", command="echo again")] * 3, say("finished")))
     console.send("go")
-    console.page.get_by_label("Reason for rejecting").fill("not yet")
+    console.type(console.page.get_by_label("Reason for rejecting"), "not yet")
     console.page.keyboard.press("Enter")
     expect(console.page.locator(".tool .outcome")).to_have_text("Rejected")
     console.button("Always allow").click()
@@ -149,7 +149,7 @@ def test_a_cut_output_can_be_read_whole(console):
 def test_each_session_keeps_its_draft_through_switches_and_reloads(console):
     console.create(title="Other")
     console.open(console.create(title="This"))
-    console.prompt.fill("half a thought")
+    console.type(console.prompt, "half a thought")
     console.sessions.first.press("ArrowDown")
     console.page.keyboard.press("Enter")
     expect(console.page.locator("#title")).to_have_text("Other")
