@@ -1,0 +1,1 @@
+"""How many streamed conversations one core carries."""
