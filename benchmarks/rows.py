@@ -129,6 +129,9 @@ class Bench:
     def state(self) -> Round:
         return {"tercet": self._probe("state", keys=self._sizes.keys)}
 
+    def sandbox(self) -> Round:
+        return {"tercet": self._probe("sandbox", commands=self._sizes.single_turns)}
+
     def actors(self) -> Round:
         messages = self._sizes.messages
         return {
@@ -213,5 +216,6 @@ ROWS = {
     "search": Row(Bench.search),
     "streams": Row(Bench.streams),
     "state": Row(Bench.state),
+    "sandbox": Row(Bench.sandbox),
     "actors": Row(Bench.actors, (PYKKA,)),
 }

@@ -97,6 +97,12 @@ def _owners(results: Results) -> Iterator[Verdict]:
     yield Verdict(measure, result, f"at most {times(1.3)}", many <= 1.3 * few)
 
 
+def _sandbox(results: Results) -> Iterator[Verdict]:
+    cold, inside, outside = (results.median("sandbox", "tercet", f"{x}_seconds") for x in ("cold", "inside", "outside"))
+    result = f"{duration(inside)} against {duration(outside)} outside; the first {duration(cold)}"
+    yield Verdict("A command in a warm sandbox", result, "at most +10 ms", inside - outside <= 0.01)
+
+
 def _restart(results: Results) -> Iterator[Verdict]:
     return _start(results, "restart", f"Restart after SIGKILL, {results.sizes.idle_sessions:,} idle sessions")
 
@@ -209,4 +215,5 @@ _RULES: dict[str, Callable[[Results], Iterator[Verdict]]] = {
     "search": _search,
     "streams": _streams,
     "state": _state,
+    "sandbox": _sandbox,
 }

@@ -10,7 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 HALVES = (
-    ("single", "many", "growth", "websocket", "streams", "parked", "fork", "search", "served", "steps"),
+    ("single", "many", "growth", "websocket", "streams", "parked", "fork", "search", "served", "steps", "sandbox"),
     ("asyncio", "owners", "restart", "recovery", "timers", "state", "actors", "scale", "frames"),
 )
 
