@@ -5,23 +5,24 @@ is dropped and it reads on from SQL. So publishing never waits, and no event is 
 """
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import trio
 
 from tercet.actors.hub import Follower, Hub
-from tercet.actors.session.live import LiveStep
+from tercet.actors.session.live import LiveStep, LiveText, TextCursor
 from tercet.actors.session.machine.commands import PartialOutput
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.outcome import COMPACTION_ENDS, ending
+from tercet.actors.session.relayed import RelayedOutput
 from tercet.actors.storage import queries
 from tercet.actors.storage.store import Store
 from tercet.schema import events
 from tercet.schema.errors import TercetError
 from tercet.schema.events import Record
-from tercet.schema.values import Delta, DeltaKind, Progress, Synced
+from tercet.schema.values import Delta, Progress, Synced
 
 Notice: TypeAlias = Record | Delta | Progress | Synced
 
@@ -38,7 +39,7 @@ class Watch(Follower):
         if any(ending(data) or isinstance(data, _ALSO_DECIDING) for _, _, _, data in change.events):
             self._news.set()
 
-    def streamed(self, live: LiveStep) -> None:
+    def streamed(self, live: LiveText) -> None:
         pass
 
     def progressed(self, progress: Progress) -> None:
@@ -69,25 +70,39 @@ class Subscription(Follower):
     def __init__(self, hub: "SessionHub", store: Store, session_id: str, after: int, progress: bool = False) -> None:
         super().__init__(session_id)
         self._wants_progress = progress
-        self.before_read: Callable[[], Awaitable[None]] | None = None
-        """Lets an owner of many subscriptions hold back their reads of the log."""
+        self.max_buffered_bytes = BUFFERED_BYTES
+        self.relayed: RelayedOutput | None = None
         self._hub, self._store = hub, store
-        self._cursor, self._step_ended_seq = after, 0
-        self._buffer: deque[Record | LiveStep | Progress] = deque()
+        self._cursor, self._committed_seq, self._step_ended_seq = after, 0, 0
+        self._buffer: deque[Record | LiveText | Progress] = deque()
         self._buffered_bytes = 0
         self._behind, self._synced = True, False
-        self._live: LiveStep | None = None
-        self._sent: dict[DeltaKind, tuple[int, int]] = {}
+        self._text = TextCursor(session_id)
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether `take` will read the log."""
+        return self._behind
 
     async def receive(self) -> list[Notice]:
         """The next notices, in order. Cancelling it loses nothing. Raises `NotFound` once the session is deleted."""
-        await trio.lowlevel.checkpoint()
-        while not (notices := await self._catch_up() if self._behind else self._drain_buffer()):
-            if not self._behind:
-                await self.news()
-        return notices
+        while True:
+            await self.wait()
+            if notices := await self.take():
+                return notices
+
+    async def wait(self) -> None:
+        """Until there may be something to take."""
+        if self._behind or self._buffer:
+            await trio.lowlevel.checkpoint()
+        else:
+            await self.news()
+
+    async def take(self) -> list[Notice]:
+        return await self._catch_up() if self._behind else self._drain_buffer()
 
     def committed(self, change: Change, records: list[Record]) -> None:
+        self._committed_seq = records[-1].seq
         self._keep(records, sum([len(record.data) for record in records]))
 
     def progressed(self, progress: Progress) -> None:
@@ -97,12 +112,12 @@ class Subscription(Follower):
     def _keep(self, items: Sequence[Record | Progress], size: int) -> None:
         self._buffer.extend(items)
         self._buffered_bytes += size
-        if len(self._buffer) > BUFFERED_RECORDS or self._buffered_bytes > BUFFERED_BYTES:
+        if len(self._buffer) > BUFFERED_RECORDS or self._buffered_bytes > self.max_buffered_bytes:
             self._buffer.clear()
             self._buffered_bytes, self._behind = 0, True
         self._news.set()
 
-    def streamed(self, live: LiveStep) -> None:
+    def streamed(self, live: LiveText) -> None:
         if not self._buffer or self._buffer[-1] is not live:
             self._buffer.append(live)
         self._news.set()
@@ -111,9 +126,30 @@ class Subscription(Follower):
         self._behind = True
         super().missed()
 
+    def has_been_given(self, seq: int) -> bool:
+        """Whether it has that event, or will without being told."""
+        return seq <= max(self._cursor, self._committed_seq)
+
+    def expect_from(self, node: str) -> None:
+        """Says which other node runs the session."""
+        self.relayed = self.relayed or RelayedOutput(self._cursor)
+        self.relayed.node = node
+
+    def take_relayed_text(self, seq: int, started_seq: int, delta: Delta) -> bool:
+        """Returns false if text before it is missing."""
+        assert self.relayed is not None
+        is_next = self.relayed.add_text(seq, started_seq, delta)
+        self._behind |= seq > self._cursor
+        self.streamed(self.relayed.live)
+        return is_next
+
+    def take_relayed_progress(self, seq: int, progress: Progress) -> None:
+        if self.relayed and self._wants_progress:
+            self.relayed.add_progress(seq, progress)
+            self._behind |= seq > self._cursor
+            self._news.set()
+
     async def _catch_up(self) -> list[Notice]:
-        if self.before_read is not None:
-            await self.before_read()
         if self._ended is not None:
             raise self._ended
         self._behind = False
@@ -127,13 +163,18 @@ class Subscription(Follower):
         notices: list[Notice] = []
         for record in records:
             notices += self._progress_before(record)
+            if self.relayed:
+                notices += self.relayed.progress_before(record.seq)
+                self.relayed.reach(record)
+                notices += self._deltas(self.relayed.live) if record.tag in _STEP_ENDS else ()
             notices.append(self._pass(record))
         self._behind = self._behind or more
         if not more:
             if not self._synced:
                 self._synced = True
+                self._hub.on_subscribed(self.key)
                 notices.append(Synced(self.key, self._cursor))
-            if live := self._hub.live.get(self.key):
+            if live := self._hub.live.get(self.key) or (self.relayed and self.relayed.live):
                 self._buffer.appendleft(live)
         return notices
 
@@ -149,7 +190,7 @@ class Subscription(Follower):
         notices: list[Notice] = []
         while self._buffer and not self._behind:
             item = self._buffer.popleft()
-            if isinstance(item, LiveStep):
+            if isinstance(item, LiveText):
                 notices += self._deltas(item)
             elif isinstance(item, Progress):
                 notices.append(item)
@@ -159,7 +200,7 @@ class Subscription(Follower):
                 self._behind = True
         self._buffer.clear()
         self._buffered_bytes = 0
-        return notices
+        return notices + self.relayed.progress_before(self._cursor + 1) if self.relayed else notices
 
     def _pass(self, record: Record) -> Record:
         self._cursor = record.seq
@@ -167,18 +208,19 @@ class Subscription(Follower):
             self._step_ended_seq = record.seq
         return record
 
-    def _deltas(self, live: LiveStep) -> list[Delta]:
+    def _deltas(self, live: LiveText) -> list[Delta]:
         """All of a step's text that has not been sent, if the cursor is inside that step."""
-        if not self._step_ended_seq < live.started_seq <= self._cursor:
-            return []
-        if live is not self._live:
-            self._live, self._sent = live, {"reasoning": (0, 0), "text": (0, 0)}
-        deltas = []
-        for kind, (count, offset) in self._sent.items():
-            if text := "".join(live.chunks[kind][count:]):
-                deltas.append(Delta(self.key, live.message_id, kind, offset, text))
-                self._sent[kind] = (len(live.chunks[kind]), offset + len(text))
-        return deltas
+        return self._text.advance(live) if self._step_ended_seq < live.started_seq <= self._cursor else []
+
+
+class Relay(Protocol):
+    """Passes live output to other nodes."""
+
+    def committed(self, change: Change) -> None: ...
+
+    def streamed(self, session_id: str) -> None: ...
+
+    def progressed(self, progress: Progress) -> None: ...
 
 
 class SessionHub(Hub[Watch | Subscription]):
@@ -186,6 +228,8 @@ class SessionHub(Hub[Watch | Subscription]):
         super().__init__()
         self.live: dict[str, LiveStep] = {}
         """The step that each session is streaming in this process."""
+        self.relay: Relay | None = None
+        self.on_subscribed: Callable[[str], object] = bool
         self._queues: dict[str, QueueWatch] = {}
 
     @contextmanager
@@ -205,15 +249,21 @@ class SessionHub(Hub[Watch | Subscription]):
             del self.live[state.id]
         for follower in self.followers.get(state.id, ()):
             follower.committed(change, records)
+        if self.relay:
+            self.relay.committed(change)
 
     def streamed(self, session_id: str, live: LiveStep) -> None:
         if self.live.get(session_id) is live:
             for follower in self.followers.get(session_id, ()):
                 follower.streamed(live)
+            if self.relay:
+                self.relay.streamed(session_id)
 
     def progressed(self, progress: Progress) -> None:
         for follower in self.followers.get(progress.session_id, ()):
             follower.progressed(progress)
+        if self.relay:
+            self.relay.progressed(progress)
 
     @contextmanager
     def frozen_text(self, session_id: str) -> Iterator[PartialOutput | None]:

@@ -12,7 +12,7 @@ from tercet.schema.errors import sole_error
 from tercet.schema.json import valid_text
 from tercet.schema.messages import Failure, ReasoningPart, TextPart
 from tercet.schema.redaction import Redactor
-from tercet.schema.values import DeltaKind
+from tercet.schema.values import Delta, DeltaKind
 from tercet.user_code import raise_if_ending
 
 MAX_LIVE_CHARACTERS = 2**22
@@ -70,13 +70,39 @@ class StallTimer:
         return self._move_at + self._limit
 
 
-class LiveStep(StallTimer):
+class LiveText:
+    """The text of a step so far."""
+
+    def __init__(self, message_id: str, started_seq: int) -> None:
+        self.message_id, self.started_seq = message_id, started_seq
+        self.chunks: dict[DeltaKind, list[str]] = {"reasoning": [], "text": []}
+
+
+class TextCursor:
+    """How much of a step's text one reader has had."""
+
+    def __init__(self, session_id: str) -> None:
+        self._session_id = session_id
+        self._live: LiveText | None = None
+        self._taken: dict[DeltaKind, tuple[int, int]] = {}
+
+    def advance(self, live: LiveText) -> list[Delta]:
+        if live is not self._live:
+            self._live, self._taken = live, {"reasoning": (0, 0), "text": (0, 0)}
+        deltas = []
+        for kind, (count, offset) in self._taken.items():
+            if len(chunks := live.chunks[kind]) > count:
+                deltas.append(Delta(self._session_id, live.message_id, kind, offset, text := "".join(chunks[count:])))
+                self._taken[kind] = (len(chunks), offset + len(text))
+        return deltas
+
+
+class LiveStep(StallTimer, LiveText):
     def __init__(
         self, message_id: str, started_seq: int, stall_seconds: float, on_text: Callable[["LiveStep"], None]
     ) -> None:
-        super().__init__(stall_seconds)
-        self.message_id, self.started_seq = message_id, started_seq
-        self.chunks: dict[DeltaKind, list[str]] = {"reasoning": [], "text": []}
+        StallTimer.__init__(self, stall_seconds)
+        LiveText.__init__(self, message_id, started_seq)
         self._half_pair: dict[DeltaKind, str] = {}
         self._withheld: list[tuple[DeltaKind, str]] | None = None
         self._room = MAX_LIVE_CHARACTERS
@@ -108,10 +134,12 @@ class LiveStep(StallTimer):
         if not text:
             return
         self.progress()
-        text = self._half_pair.pop(kind, "") + text
-        if "\ud800" <= text[-1] <= "\udbff":
-            text, self._half_pair[kind] = text[:-1], text[-1]
-        if text := valid_text(text)[: self._room]:
+        if self._half_pair or not text.isascii():
+            text = self._half_pair.pop(kind, "") + text
+            if "\ud800" <= text[-1] <= "\udbff":
+                text, self._half_pair[kind] = text[:-1], text[-1]
+            text = valid_text(text)
+        if text := text[: self._room]:
             self._room -= len(text)
             self._show(kind, text)
 

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import trio
 
-from tercet.actors.session.followers import Notice, Subscription
+from tercet.actors.session.followers import BUFFERED_BYTES, Notice, Subscription
 from tercet.gateway.protocol import rpc
 from tercet.gateway.protocol.shapes import Ended
 from tercet.gateway.server.access import Caller
@@ -19,6 +19,8 @@ from tercet.schema.values import Delta, Progress, Synced
 
 MAX_NAME_BYTES = 128
 CONCURRENT_PAGES = 4
+WAITING_BYTES = 2**15
+"""What a subscription may buffer while it waits for its turn. With more it falls back on the log."""
 _NAMES: dict[type, str] = {Record: "event", Delta: "delta", Progress: "progress", Synced: "synced", Ended: "ended"}
 
 
@@ -29,7 +31,7 @@ class Subscriptions:
         # Far below the mark at which requests pause, so that a busy session cannot hold up an interrupt.
         self._pause_bytes = settings.max_queued_bytes // 256
         self._scopes: dict[tuple[str, str | None], trio.CancelScope] = {}
-        self._paging = trio.Semaphore(CONCURRENT_PAGES)
+        self._paging, self._sending = trio.Semaphore(CONCURRENT_PAGES), trio.Semaphore(CONCURRENT_PAGES)
 
     async def add(self, session_id: str, name: str | None, after: int, progress: bool) -> None:
         """Nothing is sent before the caller's next checkpoint, so its answer comes first."""
@@ -61,18 +63,25 @@ class Subscriptions:
                 self._notify(Ended(subscription.key, Failure(error.type, self._caller.message_of(error))), name)
 
     async def _follow(self, subscription: Subscription, name: str | None, scope: trio.CancelScope) -> None:
-        subscription.before_read = self._take_turn
+        """Notices are taken only in turn, or each subscription would hold a page for a peer that takes none."""
         while True:
-            for notice in await subscription.receive():
+            await subscription.wait()
+            turns = self._paging if subscription.is_behind else self._sending
+            try:
+                turns.acquire_nowait()
+            except trio.WouldBlock:
+                subscription.max_buffered_bytes = WAITING_BYTES
+                await turns.acquire()
+                subscription.max_buffered_bytes = BUFFERED_BYTES
+            try:
                 await self._link.room(self._pause_bytes)
-                if scope.cancel_called:
-                    return
-                self._notify(self._caller.backend.shown(notice), name)
-
-    async def _take_turn(self) -> None:
-        """Subscriptions that are behind would otherwise each read a page at once, for a peer that takes none."""
-        async with self._paging:
-            await self._link.room(self._pause_bytes)
+                for notice in await subscription.take():
+                    await self._link.room(self._pause_bytes)
+                    if scope.cancel_called:
+                        return
+                    self._notify(self._caller.backend.shown(notice), name)
+            finally:
+                turns.release()
 
     def _notify(self, notice: Notice | Ended, name: str | None) -> None:
         params = notice.wire() if isinstance(notice, Record) else codec.dump(notice)

@@ -15,6 +15,7 @@ from attrs import frozen
 
 from tercet.actors.hub import Follower
 from tercet.actors.mailbox import Mailbox
+from tercet.actors.session.followers import Subscription
 from tercet.actors.session.machine import commands
 from tercet.actors.storage import keyed_state, queries
 from tercet.actors.storage.actor import RefreshState
@@ -22,6 +23,7 @@ from tercet.actors.storage.engines.database import Sql, select_in
 from tercet.actors.storage.leases import lease
 from tercet.schema.errors import Unavailable
 from tercet.supervision.cluster.placement import Clustered
+from tercet.supervision.cluster.relay import Relay
 from tercet.supervision.sessions import LiveSessions
 
 POLL_SECONDS = 0.5
@@ -35,6 +37,7 @@ class _Mark:
 
     created_at: str
     seq: int
+    owner: str | None
 
 
 async def follow_cluster(
@@ -46,6 +49,7 @@ async def follow_cluster(
         nursery.start_soon(placement.database.evict_stalled)
         nursery.start_soon(placement.peers.send_offers, sessions.services.store)
         nursery.start_soon(_guard_lease, placement, sessions)
+        nursery.start_soon(cluster.relay.run)
         nursery.start_soon(cluster.follow)
         await mailbox.wait_stopping()
         nursery.cancel_scope.cancel()
@@ -70,6 +74,13 @@ class _Cluster:
         self._hinted = trio.Event()
         self._seen: WeakKeyDictionary[Follower, _Mark] = WeakKeyDictionary()
         self._seen_revision = 0
+        self.relay = Relay(placement, sessions)
+        self._services.hub.on_subscribed = self._note_subscriber
+
+    def _note_subscriber(self, session_id: str) -> None:
+        if session_id not in self._sessions.drains:
+            self._hints.add(session_id)
+            self._hinted.set()
 
     def note_hint(self, hint: str) -> None:
         services = self._services
@@ -101,6 +112,7 @@ class _Cluster:
             with contextlib.suppress(Unavailable):
                 await self._look(None if polling or lease.EVERYTHING in hints else hints)
                 if polling:
+                    self.relay.forget_ended()
                     await self._placement.peers.weigh(self._services.store)
             await trio.sleep(MIN_PAUSE_SECONDS)
 
@@ -145,9 +157,15 @@ class _Cluster:
                     follower.end(queries.no_session(session_id))
                 elif mark != seen:
                     self._seen[follower] = mark
-                    follower.missed()
+                    self._tell(follower, mark)
+
+    def _tell(self, follower: Follower, mark: _Mark) -> None:
+        if not (isinstance(follower, Subscription) and follower.has_been_given(mark.seq)):
+            follower.missed()
+        if isinstance(follower, Subscription) and mark.owner and mark.owner != self._placement.node:
+            self.relay.ask(follower, mark.owner, mark.seq)
 
 
 def _marks(sql: Sql, session_ids: list[str]) -> dict[str, _Mark]:
-    rows = select_in(sql, "SELECT id, created_at, seq FROM session WHERE id IN ({keys})", session_ids)
-    return {id: _Mark(created_at, seq) for id, created_at, seq in rows}
+    rows = select_in(sql, "SELECT id, created_at, seq, owner FROM session WHERE id IN ({keys})", session_ids)
+    return {id: _Mark(*mark) for id, *mark in rows}

@@ -214,7 +214,8 @@ class _Stream:
         return self
 
     async def __anext__(self) -> Update:
-        await trio.lowlevel.checkpoint()
+        if self._ready:
+            await trio.lowlevel.checkpoint_if_cancelled()
         while not self._ready:
             notices = await self._subscription.receive()
             self._ready = [self._shown(notice) for notice in reversed(notices) if not isinstance(notice, Synced)]

@@ -9,7 +9,9 @@ import trio.testing
 from wsproto.frame_protocol import FrameProtocol
 
 import tercet
+from tercet.actors.session.followers import Subscription
 from tercet.gateway.protocol.stream import BufferedStream
+from tercet.gateway.server.subscriptions import CONCURRENT_PAGES
 
 MASK = b"\0\0\0\0"
 
@@ -184,3 +186,21 @@ async def test_a_slow_head_times_out(open_site, sent):
     async with open_site(request_timeout_seconds=0.05) as site, await site.dial() as stream:
         await stream.send_all(sent)
         assert (await site.rest(stream)).startswith(b"HTTP/1.1 408")
+
+
+async def test_only_a_few_of_a_slow_reader_s_subscriptions_hold_a_page_of_the_log(site, peer, monkeypatch):
+    pages, take = [], Subscription.take
+
+    async def counted(self):
+        notices = await take(self)
+        pages.extend([notices] if len(notices) > 4 else [])
+        return notices
+
+    monkeypatch.setattr(Subscription, "take", counted)
+    await fill(site.runtime, 7)
+    for number in range(100):
+        await peer.send("session.subscribe", session_id="ses_big", subscription=str(number))
+    events = await peer.notified("event", 100)
+    begun = {event["subscription"] for event in events}
+    assert len(begun) <= 100 // 8 + CONCURRENT_PAGES
+    assert len(begun) <= len(pages) < 50
