@@ -49,8 +49,9 @@ class Sandbox:
 
 
 def summary(sandbox: Sandbox) -> str:
+    changed = ["the directory" if path == "." else path for path in sandbox.write]
     return (
-        f"may change {', '.join(sandbox.write) or 'nothing'}; "
+        f"may change {', '.join(changed) or 'nothing'}; "
         f"may read {', '.join(['the directory', *sandbox.read])} and the system's programs; "
         f"{'has the' if sandbox.network else 'has no'} network"
     )
