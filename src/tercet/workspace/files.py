@@ -23,10 +23,10 @@ from tercet.schema.calls import ABSENT, GLIMPSED, FileChange
 from tercet.schema.decoding import Form, NotText, decode
 from tercet.schema.json import valid_text
 from tercet.schema.messages import Attachment
+from tercet.syncing import sync_directories_above, sync_directory
 from tercet.workspace import undo
 from tercet.workspace.pages import LONE_LINE_CHARACTERS, MAX_LINES, page
 from tercet.workspace.replace import replace, with_line_end
-from tercet.workspace.syncing import sync_directories_above, sync_directory
 from tercet.workspace.text import MAX_BYTES, open_folder, open_regular, open_text, pieces, start_of
 from tercet.workspace.versions import Expected, digest, snapshot
 from tercet.workspace.workspace import Content, WorkspaceError
