@@ -21,7 +21,6 @@ from tercet.runtime.settings import Settings
 from tercet.schema.errors import InvalidParams, TercetError
 from tercet.schema.json import valid_text
 from tercet.tools.builtin import builtin_tools
-from tercet.tools.tool import ToolSource
 from tercet.workspace.sandbox.settings import Sandbox
 
 MAX_SCHEMA_BYTES = 2**20
@@ -43,8 +42,6 @@ def load_settings(options: Options, executes: Literal["all", "own", "none"]) -> 
     agents = agents or (Agent(tools=builtin_tools),)
     if options.sandbox:
         agents = tuple(each if each.sandbox else evolve(each, sandbox=Sandbox()) for each in agents)
-    if options.more_tools:
-        agents = tuple(_with_more(each, options.more_tools) for each in agents)
     if options.schema is not None:
         schema, name = _read_schema(options.schema), options.agent or agents[0].name
         agents = tuple(evolve(each, output=schema) if each.name == name else each for each in agents)
@@ -83,11 +80,6 @@ def _files_of(options: Options) -> tuple[str, ...]:
     source = (options.app or "").rpartition(":")[0]
     files = (options.config, getattr(sys.modules.get(source), "__file__", source))
     return tuple(os.path.abspath(os.path.expanduser(each)) for each in files if each)
-
-
-def _with_more(agent: Agent, sources: tuple[ToolSource, ...]) -> Agent:
-    taken = {each.name for each in agent.tools}
-    return evolve(agent, tools=(*agent.tools, *(each for each in sources if each.name not in taken)))
 
 
 def load_app(reference: str) -> tuple[Agent, ...]:

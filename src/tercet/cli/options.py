@@ -52,8 +52,6 @@ class Options:
     max_pending_inputs: int = 1000
     max_json_depth: int = 64
     max_concurrent_steps: int = 1000
-    more_tools: tuple[Any, ...] = ()
-    """Sources of tools for every agent, from an editor."""
 
     @property
     def data_path(self) -> Path:
