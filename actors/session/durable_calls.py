@@ -26,6 +26,7 @@ from tercet.tools.journal import Entry, Journal
 MAX_CHILDREN = 100
 MAX_DEPTH = 8
 NEAR_EVENTS = 2000
+IN_DOUBT = "Some of its effects may still have happened."
 TAKE_KEPT_SECONDS = 1
 """A tool's timeout starts again with each run. So a run that is older than this parks, also for a kept signal."""
 
@@ -164,7 +165,8 @@ class DurableRun:
         elif not ending.is_verdict:
             is_unknown |= any(entry.was_in_doubt and entry.is_in_doubt for entry in journal.entries)
         is_over = ending.is_verdict or not journal.has_progress or (left.undone and not is_unknown)
-        text = with_steps(ending.text, left.succeeded)
+        doubt = f"\n{IN_DOUBT}" if is_unknown and not ending.unknown else ""
+        text = with_steps(ending.text + doubt, left.succeeded)
         if is_over:
             return evolve(ending, text=text, unknown=is_unknown, is_undone=left.undone)
         return evolve(ending, text=text, unknown=is_unknown, left=left)

@@ -14,6 +14,7 @@ from tercet.actors.storage import queries
 from tercet.actors.storage.engines.database import Sql, insert, select_in
 from tercet.schema import events, times
 from tercet.schema.calls import FINAL_ANSWER, fingerprint
+from tercet.schema.errors import Damaged
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import ToolPart
 
@@ -35,11 +36,21 @@ def find(sql: Sql, tree: str, fingerprints: Sequence[str]) -> list[Offer]:
     rows = select_in(
         sql, f"SELECT {_COLUMNS} FROM offer WHERE fingerprint IN ({{keys}}) AND tree = ?", fingerprints, tree
     )
-    found = [
-        Offer(same, key, events.CallPlace(session_id, call_id, seq), cause, until)
-        for same, key, session_id, call_id, seq, cause, until in rows
-    ]
+    found = []
+    for same, key, session_id, call_id, seq, cause, until in rows:
+        place = events.CallPlace(session_id, call_id, seq)
+        found.append(
+            Offer(same, key, place, cause, until, cause in ("reverted", "untold") and _has_attempts(sql, place))
+        )
     return sorted(found, key=lambda offer: (offer.until, offer.place.seq, offer.key))
+
+
+def _has_attempts(sql: Sql, place: events.CallPlace) -> bool:
+    with suppress(Damaged):
+        own, _ = queries.call_events(sql, place.session_id, place.call_id, place.seq)
+        was_retried = any(isinstance(data, events.ToolWoken) and data.reason == "retry" for _, data in own)
+        return was_retried or queries.continued_call(sql, place) is not None
+    return False
 
 
 def write(sql: Sql, head: Head, news: Sequence[Offer | Spent | Dropped], now: str) -> None:
@@ -75,7 +86,7 @@ def _of_dropped(sql: Sql, session_id: str, seqs: range, cause: offers.Cause, unt
     undone = {call.key for _, call in calls if call.is_undone}
     for its_session_id, call in calls:
         if call.key not in undone and (cause == "reverted" or call.end == "succeeded"):
-            place = events.CallPlace(its_session_id, call.data.call_id, call.seq)
+            place = events.CallPlace(its_session_id, call.data.call_id, call.seq - 1)
             yield from (Offer(each, call.key, place, cause, until) for each in sorted(call.fingerprints))
 
 

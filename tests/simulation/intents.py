@@ -82,10 +82,11 @@ class Books:
 
     def is_forgotten(self, order, by):
         """Whether, when `by` was called, `order` had left the history, or was in a child that never answered."""
-        log, seq = order.log, order.called.seq
+        log, seq, started_at = order.log, order.called.seq, self.at(order.log, order.of("tool.started")[0])
         while True:
             earlier = [each for each in log.events if self.at(log, each) < by.called_at]
-            if any(kind(each) == "reverted" and each.data["from_seq"] <= seq < each.seq for each in earlier):
+            reverts = [each for each in earlier if kind(each) == "reverted" and self.at(log, each) >= started_at]
+            if any(each.data["from_seq"] <= seq < each.seq for each in reverts):
                 return True
             if (parent := self.logs.get(log.session.parent_id)) is None:
                 return False
@@ -154,8 +155,10 @@ def nothing_is_half_done_in_silence(books):
 def a_stop_is_compensated(books):
     for order in books.orders:
         is_owed = "undo" in order.tool and order.has_finished("pay") and order.of("tool.failed")
-        # A hook can fail a call that has done all its work.
-        is_owed = is_owed and not (order.has_finished("ship") or order.has_finished("send"))
+        # A body is not told of the error of a hook around it.
+        is_owed = is_owed and "the hook broke" not in order.end.data.get("detail", "")
+        # Code that a person has accepted may meet the stop in a new step, before the handler that would refund.
+        is_owed = is_owed and not any(each.of("tool.woken", reason="accepted") for each in books.holders[order.key])
         if is_owed and not (order.of("tool.step_started", name="refund") or order.is_resolved or _is_given_up(order)):
             yield f"{order} has paid, and ended at {order.end.seq} with no refund"
 

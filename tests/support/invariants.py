@@ -115,14 +115,13 @@ def doubt_is_recorded(log, ledger):
     again = {event.data["call_id"] for event in log.of("tool.called") if event.data.get("repeats")}
     again |= {event.data["call_id"] for event in log.of("tool.retried")}
     stepped, resolved = {run.call_id for run in of_session(log, ledger.steps)}, _resolved(log)
-    paying = {event.data["call_id"] for event in log.of("tool.called") if event.data["name"] in ledger.paying_tools}
     for event in log.of("tool.failed"):
         call_id, unknown = event.data["call_id"], event.data.get("unknown", False)
         if call_id in resolved:
             continue
         if not unknown and call_id in stepped and "These steps had succeeded" not in event.data["error"]:
             yield f"{call_id} took a step, and the log says at {event.seq} that it did nothing"
-        if unknown and (call_id not in started or not (call_id in paying or is_doubtful(event.data["error"]))):
+        if unknown and (call_id not in started or not is_doubtful(event.data["error"])):
             yield f"{call_id} is wrongly called unknown at {event.seq}"
         if not unknown and call_id in runs and (call_id in again or is_doubtful(event.data["error"])):
             yield f"{call_id} ran, and the log says at {event.seq} that it did not"

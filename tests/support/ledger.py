@@ -126,8 +126,7 @@ def kind(event):
 
 def is_doubtful(error):
     """Whether a call's error is of a kind that leaves its effect in doubt, if it had started."""
-    first_line = error.partition("\n")[0]
-    return first_line in ("Tool execution interrupted", "the tool gave up") or re.search("ha(ve|s) happened", error)
+    return re.search("^(Tool execution interrupted|the tool gave up|TimeoutError)$|ha(ve|s) happened", error, re.M)
 
 
 def holds_unsettled_call(request):

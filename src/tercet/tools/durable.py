@@ -148,6 +148,7 @@ class Durable:
         )
         entry = await self._wait(data)
         if entry.signal is None:
+            await self._before_error(entry)
             raise WaitEnded("prompt" if entry.reason == "prompt" else "timeout", name)
         self._markers.update(entry.signal.markers)
         return copy_json(entry.signal.value)
@@ -207,9 +208,12 @@ class Durable:
 
     async def _take_step(self, start: events.ToolStepStarted, entry: Entry | None, function: Callable[[], Any]) -> Json:
         if entry and entry.end:
+            if entry.end.error:
+                await self._before_error(entry)
             self._markers.update(entry.end.markers)
             return steps.result_of(entry.end, entry.id)
         if entry and entry.start and not entry.is_reopened and not self._may_run_again(entry.start, start):
+            await self._before_error(entry)
             end = steps.cut_off(entry.start)
             if not (self._is_dry or entry.index is None or await self._record(self._log.end_step, end)):
                 await self._finish(events.ToolPaused(self._call_id))
@@ -229,6 +233,11 @@ class Durable:
             await self._finish(events.ToolPaused(self._call_id))
         self._markers.update(end.markers)
         return steps.result_of(end, f"{started.occurrence}/{started.name}", cause)
+
+    async def _before_error(self, entry: Entry) -> None:
+        if not entry.compensates:
+            await self._replay.let_others_catch_up(entry)
+            await self._check_may_ask()
 
     def _may_run_again(self, logged: events.ToolStepStarted, asked: events.ToolStepStarted) -> bool:
         return logged.idempotent and asked.idempotent and (asked.compensates or not (self.is_stopping or self._is_dry))

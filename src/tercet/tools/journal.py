@@ -131,9 +131,24 @@ class Journal:
                     self._wait.is_stopped = True
             case events.ToolFailed():
                 self._reopen(data.left or events.Leftover(), only_in_doubt=False)
-                self._steps.clear()
-                for entry in self.entries:
-                    entry.index = None
+                self._hand_on()
+            case events.ToolSucceeded():
+                self._start_over()
+                self._hand_on()
+
+    def _hand_on(self) -> None:
+        """What follows is the log of a repeat."""
+        self._steps.clear()
+        for entry in self.entries:
+            entry.index = None
+
+    def _start_over(self) -> None:
+        """The repeat of a call that has succeeded takes every step again, under the key that it had."""
+        self.entries = [entry for entry in self.entries if entry.start and not entry.compensates]
+        self.is_stopping = False
+        for entry in self.entries:
+            entry.was_in_doubt, entry.end = entry.has_succeeded or entry.is_in_doubt, None
+            entry.is_reopened = entry.is_optional = True
 
     def _open(self, label: Label, occurrence: int | None) -> Entry:
         occurrence = self.occurrences[label] if occurrence is None else occurrence

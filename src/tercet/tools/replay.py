@@ -5,6 +5,7 @@
 | asks for a logged entry | it gets that one, and those before it in its task are passed over |
 | asks for a new one, and no logged step is ahead | it runs |
 | asks for a new one, and a logged step is ahead | it is held, since another task may yet ask for that step |
+| is given a logged error | that waits for the other tasks' earlier steps, since it may cancel those tasks |
 | is held, and no task can go on | the step ahead may have been renamed, so the code does not fit |
 
 So neither the order of its tasks nor their pauses decide anything. All of this runs on the body's own loop.
@@ -12,6 +13,7 @@ So neither the order of its tasks nor their pauses decide anything. All of this 
 
 import contextlib
 import enum
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -94,6 +96,18 @@ class Replay:
     def find_compensation(self, label: Label, details: list[Json] | None) -> Entry | None:
         found = [entry for entry in self._by_label[label] if entry.compensates and _is_same(entry.details, details)]
         return self._visit(found[0]) if found else None
+
+    async def let_others_catch_up(self, failed: Entry) -> None:
+        """Until they have asked for the steps that they took before this entry had failed."""
+        ended, is_in_root = failed.ended or math.inf, self.is_in_root
+
+        def is_anothers(entry: Entry) -> bool:
+            return entry.start is not None and not (is_in_root and entry.start.code is None)
+
+        earlier = [
+            each for each in self._unvisited if each.started < ended and _is_required(each) and is_anothers(each)
+        ]
+        await self.hold(Hold.WAS_CUT_OFF, lambda: not any(each in self._unvisited for each in earlier), True)
 
     @property
     def is_in_root(self) -> bool:

@@ -241,6 +241,27 @@ async def test_an_edit_does_not_offer_the_key_of_a_payment_that_was_refunded(reo
     assert bank.done == ["pay", "ship", "refund", "pay", "ship"]
 
 
+async def test_an_edit_offers_the_keys_of_the_attempt_that_stands(reopen, patient):
+    bank = Bank()
+
+    async def body(context):
+        await bank.take(context, "pay")
+        try:
+            await bank.take(context, "ship", None if "ship" in bank.asked else TimeoutError())
+        except TimeoutError:
+            await bank.take(context, "refund")
+            raise
+
+    async with reopen() as runtime:
+        await (session := await patient.start(runtime, body)).wait("msg_go")
+        for options in ({"id": "msg_2"}, {"id": "msg_3", "replaces": "msg_2"}, {"replaces": "msg_3"}):
+            patient.stage.script = [call("work")]
+            await ask(session, **options)
+        assert await problems(runtime) == []
+    assert bank.done == ["pay", "ship", "refund", "pay"]
+    assert bank.requests[3:] == bank.requests[3:5] * 3
+
+
 async def test_a_refused_edit_changes_nothing(host, stage):
     async with host.open(max_pending_inputs=1) as session:
         await ask(session, "Hello", id="msg_1")

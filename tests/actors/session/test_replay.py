@@ -12,6 +12,7 @@ import tercet
 from support.agents import data_of, until
 from support.bodies import Bank, gather, library, on_both_loops, pause
 from support.stores import problems
+from support.waiting import eventually
 
 pytestmark = on_both_loops
 
@@ -211,3 +212,29 @@ async def test_a_step_gives_the_json_form_of_its_result_and_its_errors_attribute
         await patient.result(session := await patient.start(runtime, body))
         assert await data_of(session, "tool.failed") == []
     assert seen == [[{"on": "2031-05-04", "amount": "1.10"}, 51, True, None, 2, (2, "gone")]] * 2
+
+
+async def test_a_logged_error_waits_for_the_steps_that_other_tasks_took_before_it(reopen, patient):
+    bank, booked = Bank(), []
+
+    async def body(context):
+        booked.clear()
+
+        async def book():
+            booked.append(await bank.take(context, "seat"))
+            await pause(0.05)
+            booked.append(await bank.take(context, "room"))
+
+        try:
+            await gather(lambda: context.step("car", pause, 600), book)
+        except (tercet.EffectUnknown, ExceptionGroup):
+            for each in list(booked):
+                await bank.take(context, f"free {each}")
+        return "undone"
+
+    async with reopen(crash=True) as runtime:
+        await patient.start(runtime, body)
+        await eventually(lambda: len(booked) == 2)
+    async with reopen() as runtime:
+        assert await patient.result(runtime.session("ses_1")) == "undone"
+    assert bank.asked == ["seat", "room", "free seat", "free room"]
