@@ -27,8 +27,8 @@ DISMISSIBLE: tuple[NeedKind, ...] = ("budget", "cut_off")
 _WAITS = """
     SELECT '0' || w.since || w.call_id AS place, w.call_id || '/' || w.seq AS id, w.kind AS kind,
         w.session_id AS session_id, w.call_id AS call_id, w.seq AS seq
-    FROM wait w WHERE w.kind IN ('approval', 'unknown', 'code') OR w.kind = 'signal' AND EXISTS (
-        SELECT 1 FROM event e WHERE e.session_id = w.session_id AND e.seq = w.seq AND (e.data LIKE ? OR e.data LIKE ?))
+    FROM wait w WHERE (w.kind IN ('approval', 'unknown', 'code') OR w.kind = 'signal' AND EXISTS (
+        SELECT 1 FROM event e WHERE e.session_id = w.session_id AND e.seq = w.seq AND (e.data LIKE ? OR e.data LIKE ?)))
 """
 # A child's failure is told to its parent. The id names no session, because a dismissal outlasts the session.
 _BUDGETS = """
@@ -86,20 +86,22 @@ def is_listed(sql: Sql, wanted: Wanted, id: str) -> bool:
 
 
 def _source(wanted: Wanted) -> tuple[str, list[SqlValue]]:
+    def within(column: str) -> str:
+        """In each part, so that an owner's or a tree's list does not cost what everyone's does."""
+        return "".join(f" AND {column} IN ({sessions})" for sessions in scopes)
+
+    asked = {"SELECT id FROM session WHERE owned_by = ?": wanted.owner, _TREE: wanted.session_id}
+    scopes = {sessions: value for sessions, value in asked.items() if value is not None}
+    # Behind an expression, the index of kinds is not preferred to that of sessions.
+    waits = _WAITS.replace("(w.kind IN", "(w.kind || '' IN") if scopes else _WAITS
     text = (
-        f"({_WAITS} UNION ALL {_BUDGETS} UNION {_CUT_OFF}) n WHERE n.kind IN ({', '.join('?' * len(wanted.kinds))}) "
+        f"({waits}{within('w.session_id')} UNION ALL {_BUDGETS}{within('s.id')} "
+        f"UNION {_CUT_OFF}{within('o.session_id')}) n WHERE n.kind IN ({', '.join('?' * len(wanted.kinds))}) "
         "AND NOT EXISTS (SELECT 1 FROM keyed_state k WHERE k.namespace = ? AND k.key = ? || n.id)"
     )
-    question = _SHOWS_REQUEST if wanted.owner is None else _FOR_USER
-    values: list[SqlValue] = [_FOR_USER, question, _IS_SPENT, wanted.now, _IS_STOP]
-    values += [*wanted.kinds, PRIVATE_NAMESPACE, DISMISSED]
-    if wanted.owner is not None:
-        text += " AND n.session_id IN (SELECT id FROM session WHERE owned_by = ?)"
-        values.append(wanted.owner)
-    if wanted.session_id is not None:
-        text += f" AND n.session_id IN ({_TREE})"
-        values.append(wanted.session_id)
-    return text, values
+    question, scope = _SHOWS_REQUEST if wanted.owner is None else _FOR_USER, scopes.values()
+    values: list[SqlValue] = [_FOR_USER, question, *scope, _IS_SPENT, *scope, wanted.now, _IS_STOP, *scope]
+    return text, [*values, *wanted.kinds, PRIVATE_NAMESPACE, DISMISSED]
 
 
 def _need(sql: Sql, id: str, kind: NeedKind, session_id: str, call_id: str, seq: int) -> Need:

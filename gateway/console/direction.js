@@ -34,6 +34,13 @@ export function oriented(text) {
   return text.split(/(?<=\n)/).flatMap((line) => (isRightToLeft(line) ? withIsolatedRuns(line) : [line]));
 }
 
+/** As `setText`, for a title or a snippet. */
+export function setOriented(node, text) {
+  if (node.textContent === text) return;
+  node.dir = isRightToLeft(text) ? "rtl" : "ltr";
+  node.replaceChildren(...oriented(text));
+}
+
 /** Left to itself, a browser shows `./install.sh --force` among Hebrew words as `install.sh --force/.`. */
 function withIsolatedRuns(text) {
   const nodes = [];

@@ -1,6 +1,7 @@
 // A session's subagents, as a tree.
 
 import { sessionLink } from "./address.js";
+import { setOriented } from "./direction.js";
 import { byId, h, keyed, setText } from "./dom.js";
 import { statusName } from "./format.js";
 import { poll } from "./poll.js";
@@ -38,7 +39,7 @@ export function familyView(connection, titles, needs) {
     const [name, state, below] = [h("a.name", { href: sessionLink(id), dir: "auto" }), h("span.status.note"), h("ul")];
     const showBelow = list(below);
     const update = (child) => {
-      setText(name, (name.title = `${child.agent}: ${titles.of(child)}`));
+      setOriented(name, (name.title = `${child.agent}: ${titles.of(child)}`));
       setText(state, statusName(child.status, needs.includes(id)));
       state.dataset.status = child.status;
       showBelow(child.children);

@@ -1,7 +1,7 @@
 // Keeps one `Session` up to date: opens it at its end, subscribes, and goes on from its cursor after each reconnection.
 
 import { Backlog } from "./backlog.js";
-import { tagOf } from "./history.js";
+import { History, tagOf } from "./history.js";
 import { poll } from "./poll.js";
 import { Session } from "./session.js";
 
@@ -73,14 +73,30 @@ export class Follower extends EventTarget {
   #take(event) {
     const { seq, history, backlog } = this.session;
     if (event.seq !== seq + 1 || this.#isLost) return;
-    this.#isLost =
-      (tagOf(event) === "prompt.promoted" && !history.admitted.has(event.data.id)) ||
-      (tagOf(event) === "reverted" && !backlog.isEmpty && event.data.from_seq <= backlog.firstSeq);
+    this.#isLost = tagOf(event) === "reverted" && !backlog.isEmpty && event.data.from_seq <= backlog.firstSeq;
+    if (tagOf(event) === "prompt.promoted" && !history.admitted.has(event.data.id)) this.#fetchPrompt(event);
     if (!this.#isLost) {
       this.session.apply(event);
       this.dispatchEvent(new CustomEvent("news", { detail: event }));
     }
     this.#check();
+  }
+
+  /** Of a prompt that was admitted before the part of the log that is here, only the text is known at first. */
+  async #fetchPrompt({ seq, time, data: { id } }) {
+    const { session } = this;
+    session.history.admitted.set(id, { id, time, text: session.inputs.get(id)?.text ?? "" });
+    try {
+      const params = { session_id: session.id, before_seq: seq + 1, limit: 1 };
+      const { admissions, events } = await this.#connection.call("session.history", params);
+      const whole = new History();
+      for (const event of [...admissions, ...events]) whole.apply(event);
+      const index = session.items.findLastIndex((item) => item.id === id);
+      if (index >= 0) session.items[index] = whole.items[0];
+      this.#change();
+    } catch {
+      this.#isLost ||= session === this.session;
+    }
   }
 
   async #sync() {

@@ -1,5 +1,6 @@
 // What surrounds a transcript: the header, the state of the connection, and what shows in a transcript's place.
 
+import { setOriented } from "./direction.js";
 import { byId, setText } from "./dom.js";
 import { excerpt, number, statusName } from "./format.js";
 
@@ -17,7 +18,7 @@ const LINK_STATES = {
 export function paintHeader(session, title, needed, doesSubagentAsk) {
   const asks = Boolean(session?.asking.length || doesSubagentAsk);
   const doing = session?.stopping ? "Stopping" : session?.compacting && "Compacting";
-  setText(byId("title"), (byId("title").title = title));
+  setOriented(byId("title"), (byId("title").title = title));
   setText(byId("status"), (!asks && doing) || (statusName(session?.status, asks) ?? ""));
   byId("status").hidden = !session;
   byId("status").dataset.status = asks ? "waiting" : (session?.status ?? "");

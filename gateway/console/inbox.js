@@ -1,5 +1,6 @@
 // Prompts that are not in the transcript yet, in the order that they will run: the session's inbox, then this tab's.
 
+import { oriented } from "./direction.js";
 import { byId, h, keyed, setText } from "./dom.js";
 import { excerpt, moment } from "./format.js";
 import { attempt } from "./notices.js";
@@ -27,7 +28,7 @@ export function inboxView({ connection, repaint }, composer, actions) {
       : sessionId
         ? []
         : ["Cancel", cancel];
-    const whole = h("details.gist", null, h("summary", { dir: "auto", title: "Show all of it" }, gist));
+    const whole = h("details.gist", null, h("summary", { dir: "auto", title: "Show all of it" }, oriented(gist)));
     whole.addEventListener("toggle", () => whole.append(prose(text)), { once: true });
     const node = h(
       reason ? "li.refused" : "li",

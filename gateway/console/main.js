@@ -50,7 +50,7 @@ function paint() {
   const { id, session } = follower;
   const unsent = outbox.of(id);
   const title = session ? titles.of(session.overview.session) : (unsent[0]?.create?.title ?? id ?? "New session");
-  nearNeeds.narrowTo(needs.count ? session?.id : undefined);
+  nearNeeds.narrowTo(needs.count || nearNeeds.count ? session?.id : undefined);
   // The session's own waits have their cards in its transcript.
   const near = nearNeeds.list?.filter((need) => need.session.id !== id || ["budget", "cut_off"].includes(need.kind));
   paintHeader(

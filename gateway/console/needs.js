@@ -2,6 +2,7 @@
 
 import { sessionLink } from "./address.js";
 import { cardFor } from "./cards.js";
+import { setOriented } from "./direction.js";
 import { byId, h, keyed, setText } from "./dom.js";
 import { ago } from "./format.js";
 import { poll, readPages } from "./poll.js";
@@ -82,8 +83,8 @@ export function needCards(list, { connection, titles, repaint }) {
         card.node.replaceWith(gap);
       }
       if (!isGone && !card.node.parentNode) node.lastChild.replaceWith(card.node);
-      setText(link, root ? `${session.agent}: ${titles.of(session)}` : titles.of(session));
-      if (root) setText(parent, titles.of(root));
+      setOriented(link, root ? `${session.agent}: ${titles.of(session)}` : titles.of(session));
+      if (root) setOriented(parent, titles.of(root));
       setText(about, [session.owner, approval?.asked_at && ago(approval.asked_at)].filter(Boolean).join(" · "));
     }
 

@@ -1,6 +1,7 @@
 // The list of sessions, or of a search's matches. It is one tab stop, and the arrow keys move within it.
 
 import { sessionLink } from "./address.js";
+import { setOriented } from "./direction.js";
 import { byId, h, keyed, paced, setText } from "./dom.js";
 import { ago, statusName } from "./format.js";
 import { poll, readPages } from "./poll.js";
@@ -121,8 +122,8 @@ export class Sidebar {
     const update = (row) => {
       const { id, status, updated_at, parent_id } = row.session;
       const isNeeding = this.#needs.includes(id);
-      setText(name, (link.title = `${parent_id ? "↳ " : ""}${this.#titles.of(row.session)}`));
-      setText(snippet, row.snippet ?? "");
+      setOriented(name, (link.title = `${parent_id ? "↳ " : ""}${this.#titles.of(row.session)}`));
+      setOriented(snippet, row.snippet ?? "");
       snippet.hidden = !row.snippet;
       setText(state, statusName(status, isNeeding) ?? "Unsent");
       setText(time, updated_at ? ago(updated_at) : "");

@@ -51,7 +51,10 @@ class Console:
         return self.rpc("need.list", session_id=session_id)["needs"]
 
     def events(self, session_id, tag):
-        events = self.rpc("session.events", session_id=session_id, limit=1000)["events"]
+        events, more = [], True
+        while more:
+            page = self.rpc("session.events", session_id=session_id, after=len(events), limit=1000)
+            events, more = events + page["events"], page["more"]
         return [event["data"] for event in events if event["type"] == f"session.{tag}"]
 
     def open(self, session_id=None):

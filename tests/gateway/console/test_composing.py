@@ -59,7 +59,7 @@ def test_attachments_stay_through_a_refusal_a_switch_and_a_reload(console):
 
 
 def test_unsent_prompts_outlast_a_reload_with_a_large_file(console):
-    id, content = console.open(console.create()), b"%PDF-1.4\n" + b"x" * 4_500_000
+    id, content = console.open(console.create(say("Read"))), b"%PDF-1.4\n" + b"x" * 4_500_000
     console.lose_prompts()
     console.send("first")
     console.attach(("large.pdf", "application/pdf", content))

@@ -104,7 +104,8 @@ def test_right_to_left_text_is_laid_out_from_the_right_and_its_commands_are_as_w
     expect(console.answers).to_contain_text("אחד")
     for node, text in ((console.answers, "./install.sh --force"), (console.answers, "./setup.sh --all")):
         assert node.evaluate(AS_SEEN, text).replace(" ", "") == text.replace(" ", "")
-    assert console.prompts.evaluate(AS_SEEN, "./run.sh --now") == "./run.sh --now"
+    for node in (console.prompts, page.locator("#title")):
+        assert node.evaluate(AS_SEEN, "./run.sh --now") == "./run.sh --now"
     whole = console.answers.bounding_box()
     for selector in ("li >> nth=0", "li >> nth=1", "blockquote p"):
         box = console.answers.locator(selector).bounding_box()

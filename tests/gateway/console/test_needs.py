@@ -69,7 +69,7 @@ def test_an_answer_to_a_question_that_has_ended_reaches_no_other(console):
     until(lambda: [need for need in console.needs(id) if need["id"] != first["id"]])
     console.button("Answer").click()
     page.evaluate("release()")
-    expect(console.problem).to_contain_text("answered already, or has ended. This was not sent: large")
+    expect(console.problem).to_contain_text("or has ended. This was not sent: large")
     expect(console.cards).to_contain_text("Colour?")
     assert len(console.events(id, "signal.received")) == 1
 

@@ -109,26 +109,33 @@ def test_a_stream_is_followed_only_while_the_reader_is_at_its_end(console):
     expect(console.answers.get_by_text("gamma")).to_be_in_viewport()
 
 
-def test_a_long_session_shows_its_end_and_pages_back(console):
+def test_a_long_session_pages_back_and_takes_in_a_prompt_that_was_queued_before_its_last_page(console):
     session = console.create(say("all read"))
+    file = {"media_type": "text/plain", "data": "YQ==", "name": "a.txt"}
+    console.rpc("session.prompt", session_id=session, text="queued", files=[file], delivery="queue", resume=False)
+    console.provider.script += [[delta(content="Reading"), gate := Gate(), finish()]]
+    console.rpc("session.prompt", session_id=session, text="next", files=[file], delivery="queue", resume=False)
     console.page.evaluate(
         """([session_id, token]) => new Promise((resolve) => {
             const socket = new WebSocket(`ws://${location.host}/`, ["tercet", `bearer.${token}`]);
             let answered = 0;
-            socket.onmessage = () => ++answered === 1000 && resolve(socket.close());
+            socket.onmessage = () => ++answered === 998 && resolve(socket.close());
             socket.onopen = () => {
-                for (let id = 1; id <= 1000; id++) {
-                    const params = { session_id, text: `note ${id}`, resume: id === 1000 };
+                for (let id = 1; id <= 998; id++) {
+                    const params = { session_id, text: `note ${id}`, resume: id === 998 };
                     socket.send(JSON.stringify({ jsonrpc: "2.0", id, method: "session.prompt", params }));
                 }
             };
         })""",
         [session, quote(console.server.token, safe="")],
     )
-    console.rpc("session.wait", session_id=session)
+    assert gate.reached.wait(60)
     console.open(session)
-    expect(console.answers).to_be_in_viewport()
-    expect(console.prompts).to_have_count(99)
+    expect(console.answers.last).to_be_in_viewport()
+    expect(console.prompts).to_have_count(98)
     console.button("Show earlier messages").click()
-    expect(console.prompts).to_have_count(199)
+    expect(console.prompts).to_have_count(198)
+    expect(console.transcript.get_by_text("note 902", exact=True)).to_be_in_viewport()
+    gate.open()
+    expect(console.prompts.last).to_have_text("nextAttached: a.txt")
     expect(console.transcript.get_by_text("note 902", exact=True)).to_be_in_viewport()
