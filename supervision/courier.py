@@ -1,6 +1,6 @@
 """The courier: the actor that sleeps until the earliest durable send is due, and has the storage actor deliver it.
 
-Due times are wall-clock times, and Trio's clock ignores both a jump and a suspend. So no sleep is long.
+Due times are on the store's wall clock, and Trio's clock ignores both a jump and a suspend. So no sleep is long.
 """
 
 import logging
@@ -15,7 +15,6 @@ from tercet.actors.session.machine.sends import AT_ONCE
 from tercet.actors.storage import delivery
 from tercet.actors.storage.store import Store
 from tercet.schema.errors import Unavailable
-from tercet.schema.events import timestamp
 from tercet.schema.times import seconds_until
 
 LONGEST_SLEEP_SECONDS = 1
@@ -50,10 +49,10 @@ async def _deliver(store: Store, among: Collection[str] | None, *, timers: bool)
     """Delivers all that is due at once and, with `timers`, one page of those. Returns how long to sleep."""
     try:
         while (earliest := await store.read(delivery.earliest, _copy(among))) is not None:
-            is_timer = earliest != AT_ONCE
-            if is_timer and (not timers or earliest > timestamp()):
-                return min(max(seconds_until(earliest), 0), LONGEST_SLEEP_SECONDS, store.placement.sweep_seconds)
-            await store.write(delivery.Deliver(await store.read(delivery.due, timestamp(), _copy(among))))
+            is_timer, now = earliest != AT_ONCE, store.placement.now()
+            if is_timer and (not timers or earliest > now):
+                return min(max(seconds_until(earliest, now), 0), LONGEST_SLEEP_SECONDS, store.placement.sweep_seconds)
+            await store.write(delivery.Deliver(await store.read(delivery.due, now, _copy(among))))
             if is_timer:
                 return 0
     except Unavailable as error:

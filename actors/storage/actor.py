@@ -17,11 +17,12 @@ from tercet.actors.request import Request, protected
 from tercet.actors.session.machine import commands
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.statistics import Statistics
+from tercet.actors.storage import freeing
 from tercet.actors.storage.batch import Batch, Operation
 from tercet.actors.storage.delivery import Deliver
-from tercet.actors.storage.engines.database import DatabaseUnavailable, Sql, in_thread
+from tercet.actors.storage.engines.database import DatabaseUnavailable, DiskFull, Sql, in_thread
 from tercet.actors.storage.placement import Placement, Workload
-from tercet.schema.events import Record, timestamp
+from tercet.schema.events import Record
 
 MAX_BATCH = 256
 logger = logging.getLogger("tercet.storage")
@@ -105,14 +106,18 @@ class Storage:
                 return await mailbox.receive_batch(MAX_BATCH)
         return await mailbox.receive_batch(MAX_BATCH)
 
-    async def _commit(self, requests: Sequence[Request[Any]], *, again: bool = True) -> None:
+    async def _commit(
+        self, requests: Sequence[Request[Any]], *, again: bool = True, full: DiskFull | None = None
+    ) -> None:
         def work(sql: Sql) -> Batch:
-            batch = Batch(sql, timestamp(), self._placement)
+            batch = Batch(sql, self._placement.now(), self._placement)
             batch.run(requests)
+            if full and not freeing.has_freed(requests[0], batch):
+                raise DatabaseUnavailable(str(full))
             return batch
 
         try:
-            batch = await self._placement.database.transaction(work)
+            batch = await (full.in_reserve if full else self._placement.database.transaction)(work)
         except DatabaseUnavailable as error:
             if not self._failing:
                 logger.error("Refusing writes until the database works again: %s", error)
@@ -121,7 +126,10 @@ class Storage:
             delivered = [id for request in requests if isinstance(request, Deliver) for id in request.sessions]
             self._observer.missed(delivered + [each.session_id for each in requests if isinstance(each, stops)])
             for request in requests:
-                request.fail(DatabaseUnavailable(str(error)))
+                if isinstance(error, DiskFull) and not full and freeing.may_free(request):
+                    await self._commit([request], again=False, full=error)
+                else:
+                    request.fail(DatabaseUnavailable(str(error)))
         except Exception as error:
             # One request is bad, or lost a race with another node. On its own, it cannot fail the others.
             if not again:

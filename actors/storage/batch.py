@@ -182,7 +182,8 @@ class Batch:
 
     def _tell_relatives(self, session_id: str) -> None:
         """A session that is deleted takes its children with it. If it was damaged, its parent has had no report."""
-        statement = "SELECT id, parent_id, owned_by FROM session WHERE id = ? OR parent_id = ?"
+        relatives = "SELECT id, parent_id, owned_by FROM session WHERE"
+        statement = f"{relatives} id = ? UNION ALL {relatives} parent_id = ?"
         family = {id: rest for id, *rest in self.sql.execute(statement, (session_id, session_id))}
         parent_id, owner = family.pop(session_id, (None, None))
         end = sends.Send(sends.AT_ONCE, sends.DeleteChild())

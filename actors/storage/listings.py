@@ -18,6 +18,13 @@ from tercet.schema.messages import Failure
 from tercet.schema.values import Listing, PermissionRequest, Status, Wait, WaitKind
 
 SCANNED_AT_ONCE = 500
+# A partial index is used only by a statement that spells out its condition.
+_HAS_STATUS: dict[Status, str] = {
+    "idle": "status = 'idle'",
+    "running": "status IN ('running', 'lacks_agent') AND status <> 'lacks_agent'",
+    "waiting": "status IN ('waiting', 'lacks_agent')",
+    "failed": "status = 'failed'",
+}
 _TREE = (
     "WITH RECURSIVE tree (id) AS (SELECT id FROM session WHERE id = ? "
     "UNION SELECT session.id FROM session JOIN tree ON session.parent_id = tree.id) SELECT id FROM tree"
@@ -26,7 +33,7 @@ _TREE = (
 
 @frozen
 class Filter:
-    """`owner` and `parent` have indexes. The others are looked for row by row."""
+    """`metadata` has no index, and is looked for row by row."""
 
     status: Status | None
     owner: str | None
@@ -119,18 +126,19 @@ def is_stopping(sql: Sql, session_id: str) -> bool:
 
 
 def _open_waits(sql: Sql, wanted: WaitFilter, kind: WaitKind | None) -> tuple[list[Row], bool]:
+    # Behind an expression, the indexes of kinds and of age are not preferred to that of sessions.
+    kind_of, since = ("w.kind || ''", "w.since || ''") if wanted.session_id or wanted.owner else ("w.kind", "w.since")
     where, values = _where(
         (f"w.session_id IN ({_TREE})", wanted.session_id and [wanted.session_id]),
         ("w.session_id IN (SELECT id FROM session WHERE owned_by = ?)", wanted.owner and [wanted.owner]),
-        # Behind an expression, the index of kinds is not preferred to that of sessions.
-        ("w.kind || '' = ?" if wanted.session_id or wanted.owner else "w.kind = ?", kind and [kind]),
-        ("(w.since, w.seq, w.session_id) > (?, ?, ?)", wanted.after if wanted.after[0] else None),
+        (f"{kind_of} = ?", kind and [kind]),
+        (f"({since}, w.seq, w.session_id) > (?, ?, ?)", wanted.after if wanted.after[0] else None),
     )
     statement = (
         "SELECT w.since, w.seq, w.session_id, w.call_id, (SELECT owned_by FROM session WHERE id = w.session_id), "
         "e.data FROM wait w "
         f"JOIN event e ON e.session_id = w.session_id AND e.seq = w.seq WHERE {where or 'TRUE'} "
-        "ORDER BY w.since, w.seq, w.session_id LIMIT ?"
+        f"ORDER BY {since}, w.seq, w.session_id LIMIT ?"
     )
     return page_of(sql.execute(statement, (*values, wanted.limit + 1)), wanted.limit)
 
@@ -149,9 +157,13 @@ def permission_session(sql: Sql, permission_id: str, owner: str | None) -> str:
 
 def _newest(sql: Sql, wanted: Filter, before: Sequence[str] | None, limit: int) -> list[Summary]:
     status = wanted.status
+    # Behind an expression, the index of a status is not preferred to that of an owner or a parent.
+    has_status = _HAS_STATUS[status or "idle"].replace(
+        "status", "status || ''" if wanted.owner or wanted.parent else "status"
+    )
     where, values = _where(
         ("(created_at, id) < (?, ?)", before),
-        ("status IN (?, ?)", status and [status, "lacks_agent" if status == "waiting" else status]),
+        (has_status, status and []),
         ("owned_by = ?", wanted.owner and [wanted.owner]),
         ("parent_id IS NULL", []) if wanted.parent is None else ("parent_id = ?", [wanted.parent]),
     )

@@ -198,6 +198,9 @@ MIGRATIONS: dict[str, tuple[str | Callable[[Sql], None], ...]] = {
         )""",
         "CREATE INDEX background_running ON background (node) WHERE node IS NOT NULL",
     ),
+    "20270101030000_listings": (
+        "CREATE INDEX session_waiting ON session (created_at, id) WHERE status IN ('waiting', 'lacks_agent')",
+    ),
 }
 SUPERSEDED = "a newer Tercet has migrated the database, so this node has stopped: upgrade it"
 OLD_NODES_SECONDS = 30
@@ -222,8 +225,8 @@ def missing(sql: Sql, dialect: Dialect, name: str) -> list[str]:
     ours = "migration" in tables and len(tables & TABLES) > _FIRST_TABLES // 2
     applied = {row[0] for row in sql.execute("SELECT * FROM migration", ())} if ours else set()
     if not applied:
-        where = " in Tercet's schema" if dialect == "postgres" else ""
-        raise Unavailable(f"{name} holds tables{where} that are not Tercet's, and was left untouched: use an empty one")
+        place, kind = (f"the store's schema in {name}", "schema") if dialect == "postgres" else (name, "database")
+        raise Unavailable(f"{place} holds tables that are not Tercet's, and was left untouched: use an empty {kind}")
     if unknown := applied - MIGRATIONS.keys():
         raise Unavailable(
             f"{name} was written by a newer Tercet (migration {min(map(str, unknown))!r:.60}), and was left untouched: "

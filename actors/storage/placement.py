@@ -14,9 +14,10 @@ from tercet.actors.session.machine.state import Head
 from tercet.actors.storage import queries
 from tercet.actors.storage.cache.copies import Copies, SoloCopies
 from tercet.actors.storage.cache.hot import HotPlane
-from tercet.actors.storage.engines.database import Database, Row, Sql, in_thread, one, select_in
+from tercet.actors.storage.engines.database import SCANS, Database, Row, Sql, in_thread, one, select_in
+from tercet.actors.storage.engines.turns import Turns
 from tercet.actors.storage.search import index
-from tercet.schema.events import EventData
+from tercet.schema.events import EventData, timestamp
 
 T = TypeVar("T")
 Executes: TypeAlias = Literal["all", "own", "none"]
@@ -60,6 +61,11 @@ class Placement:
         """What each new event passes through."""
         self.unserved: dict[str, float] = {}
         """Sessions that this process cannot execute, and when that was last found."""
+        self.scans, self.searches = Turns(SCANS), Turns(SCANS // 2)
+
+    def now(self) -> str:
+        """By the clock that sets timers and finds them due. Any thread may call this."""
+        return timestamp()
 
     # The storage actor's life
 

@@ -50,9 +50,10 @@ class Store:
         return await self.database.read(lambda sql: query(sql, *args, **kwargs))
 
     async def scan(self, query: Callable[Concatenate[Sql, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Runs a long query on one snapshot, off the event loop."""
-        self._check_open()
-        return await self.database.scan(lambda sql: query(sql, *args, **kwargs))
+        """Runs a long query on one snapshot, off the event loop. Users take turns."""
+        async with self.placement.scans.turn(self.user):
+            self._check_open()
+            return await self.database.scan(lambda sql: query(sql, *args, **kwargs))
 
     async def head(self, session_id: str) -> Head:
         await trio.lowlevel.checkpoint()

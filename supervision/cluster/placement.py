@@ -43,6 +43,9 @@ class Clustered(Placement):
         self._locations = locations
         self._left: dict[str, float] = {}
 
+    def now(self) -> str:
+        return self.database.now()
+
     async def stop(self, stamp: str | None) -> None:
         await self.renewal.release()
 

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar, cast
 
 import trio
@@ -21,6 +21,14 @@ SCANS = 4
 
 class DatabaseUnavailable(Unavailable):
     """The engine refused or failed for reasons of its own, and the same work may succeed later."""
+
+
+class DiskFull(DatabaseUnavailable):
+    """`in_reserve` is as `Database.transaction`, in space that was set aside for writes that free more."""
+
+    def __init__(self, message: str, in_reserve: Callable[[Callable[["Sql"], Any]], Awaitable[Any]]) -> None:
+        super().__init__(message)
+        self.in_reserve = in_reserve
 
 
 class Sql(Protocol):

@@ -37,8 +37,10 @@ _SCAN = (
     "SET LOCAL statement_timeout = '10min'",
     "SET LOCAL idle_in_transaction_session_timeout = '10min'",
 )
-# Short statements are written for an index and planned once, and a plan made for a small table would outlive that.
-_INDEXES_ONLY = {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off", "enable_bitmapscan": "off"}
+# Every statement is written to go from index to index, and must do so also where the statistics are missing or stale.
+_BY_INDEX = {"enable_seqscan": "off", "enable_hashjoin": "off", "enable_mergejoin": "off", "jit": "off"}
+# Short ones are planned once. Only a search, which is a long read, needs a bitmap.
+_PLANNED_ONCE = {"plan_cache_mode": "force_generic_plan", "enable_bitmapscan": "off"}
 _STUCK_COMMITS = (
     "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND application_name LIKE 'tercet%' "
     "AND wait_event = 'SyncRep' AND query_start < clock_timestamp() - make_interval(secs => ?) LIMIT 1"
@@ -216,8 +218,8 @@ class PostgresDatabase:
             "lock_timeout": str(milliseconds(lease * 0.7)),
             "statement_timeout": str(milliseconds(lease * 0.75)),
             "client_min_messages": "warning",
-            "jit": "off",
-            **({} if for_scans else _INDEXES_ONLY),
+            **_BY_INDEX,
+            **({} if for_scans else _PLANNED_ONCE),
             **({"search_path": search_path(self._schema)} if self._schema else {}),
         }
         pipeline = Pipeline(self._connect(), max(lease, 2))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import sqlite3
 import threading
 from collections.abc import Callable
@@ -18,13 +19,15 @@ from tercet.actors.storage.engines.database import (
     SCANS,
     DatabaseUnavailable,
     Dialect,
+    DiskFull,
     Sql,
     in_thread,
     in_thread_at_once,
 )
+from tercet.actors.storage.engines.reserve import Reserve
 from tercet.actors.storage.engines.sqlite_files import OpenFiles, sibling
 from tercet.schema.errors import InvalidParams, Unavailable
-from tercet.workspace.syncing import sync, sync_directories_above
+from tercet.syncing import sync, sync_directories_above
 
 T = TypeVar("T")
 
@@ -36,6 +39,8 @@ REWRITTEN_BYTES = 256 * 2**20
 DAMAGE_REMEDY = "restore it from a backup, or move it away to start empty"
 # How a file's header names its kind of journal.
 _ROLLBACK, _WAL = b"\x01", b"\x02"
+# A quota or a limit on the size of files shows as a failed write.
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE)
 _WRITER_PRAGMAS = (
     "journal_mode = WAL",
     "synchronous = FULL",
@@ -66,6 +71,7 @@ class SqliteDatabase:
         self.path = path
         self._inspect()
         self._sync_what_was_left()
+        self._reserve = Reserve.of(path.resolve().parent)
         self._writer, self._reader = self._connect("rw"), self._connect("ro")
         self._connection = sqlite_anyio.Connection(self._writer)
         self._files = OpenFiles()
@@ -105,11 +111,50 @@ class SqliteDatabase:
         except BaseException as error:
             with contextlib.suppress(sqlite3.Error):
                 connection.rollback()
+            if getattr(error, "sqlite_errorcode", None) in _NO_ROOM:
+                raise DiskFull(str(_fault(self.path, error)), self._transaction_in_reserve) from error
             if type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError):
                 raise _fault(self.path, error) from error
             raise
         self._files.check()
         return result
+
+    async def _transaction_in_reserve(self, work: Callable[[Sql], T]) -> T:
+        def run() -> T:
+            with self._reserve.lent(self.path.resolve().parent):
+                try:
+                    self._empty_log()
+                    result = self._delete_in_little_room(work)
+                    self._empty_log()
+                    self._shrink()
+                    return result
+                finally:
+                    self._empty_log()
+
+        return await in_thread(run)
+
+    def _delete_in_little_room(self, work: Callable[[Sql], T]) -> T:
+        with contextlib.suppress(DiskFull):
+            return self.transaction_nowait(work)
+        # Overwriting takes as much room in the log as it frees.
+        self._writer.execute("PRAGMA secure_delete = FAST").fetchall()
+        try:
+            return self.transaction_nowait(work)
+        finally:
+            self._writer.execute("PRAGMA secure_delete = ON").fetchall()
+
+    def _shrink(self) -> None:
+        """Gives free pages back to the disk, if they are many and there is room for a copy of the others."""
+        sizes = "page_count * page_size, freelist_count * page_size"
+        pragmas = "pragma_page_count, pragma_freelist_count, pragma_page_size"
+        with contextlib.suppress(sqlite3.Error, OSError):
+            [(size, unused)] = self._writer.execute(f"SELECT {sizes} FROM {pragmas}")
+            if unused > size / 10 and size - unused < min(REWRITTEN_BYTES, shutil.disk_usage(self.path).free):
+                self._writer.execute("VACUUM")
+
+    def _empty_log(self) -> None:
+        with contextlib.suppress(sqlite3.Error):
+            self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
     async def read(self, work: Callable[[Sql], T]) -> T:
         return self.read_nowait(work)
@@ -164,6 +209,7 @@ class SqliteDatabase:
             await self._connection.close()
         finally:
             self._files.close()
+            del self._reserve
 
     def _inspect(self) -> None:
         if not self.path.exists():

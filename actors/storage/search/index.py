@@ -1,4 +1,7 @@
-"""The index follows the logs, and only when someone searches. A commit merely notes that its session is behind."""
+"""The index follows the logs, and only when someone searches. A commit merely notes that its session is behind.
+
+A reader finds the words, so that the writer has only to store them.
+"""
 
 import hashlib
 import itertools
@@ -6,10 +9,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import orjson
-from attrs import frozen
+from attrs import define, field, frozen
 
 from tercet.actors.storage import event_rows
 from tercet.actors.storage.engines.database import Dialect, Row, Sql, one
+from tercet.actors.storage.pages import PAGE_BYTES
 from tercet.actors.storage.search import words
 from tercet.schema import events
 from tercet.schema.json import Json
@@ -29,10 +33,15 @@ FOLLOWED = frozenset(
     )
 )
 PIECE_EVENTS = 512
-PIECE_CHARACTERS = 2**19
+PIECE_CHARACTERS = 2**17
+"""Of distinct words, which are what the writer spends its time on."""
 MAX_ENTRY_BYTES = 900_000
 """Of one text's distinct words. PostgreSQL takes a megabyte."""
 _TITLES = (events.Created.tag, events.Updated.tag)
+_PLACE = (
+    "SELECT s.created_at, s.owned_by, u.after_seq, s.seq FROM unindexed u JOIN session s ON s.id = u.session_id "
+    "WHERE u.session_id = ?"
+)
 _FTS = (
     "CREATE VIRTUAL TABLE IF NOT EXISTS search_words "
     "USING fts5(words, tokenize = 'ascii', detail = none, columnsize = 0)"
@@ -77,75 +86,118 @@ def compact(sql: Sql) -> None:
 
 
 @frozen
-class Indexer:
-    sql: Sql
-    dialect: Dialect
+class _Entry:
+    seq: int
+    message_id: str | None
+    time: str
+    words: str
 
-    def follow(self, targets: Sequence[tuple[str, str | None, int]]) -> int:
-        """Takes one piece of the sessions, each with its owner and how far to go. Returns how many are through."""
-        if self.dialect == "sqlite":
-            self.sql.execute(_FTS, ())
-        count = size = 0
-        for done, (session_id, owner, through) in enumerate(targets):
-            if not (
-                row := one(self.sql.execute("SELECT after_seq FROM unindexed WHERE session_id = ?", (session_id,)))
-            ):
-                continue
-            for after, tag, time, micros, text in self._events(session_id, row[0]):
-                # A damaged event is left out, and stops no search.
-                with suppress(LookupError, ValueError, TypeError, AttributeError):
-                    self._take(session_id, owner, after, tag, time or event_rows.time_of(micros), orjson.loads(text))
-                count, size = count + 1, size + len(text)
-                if count == PIECE_EVENTS or size > PIECE_CHARACTERS:
-                    self.sql.execute("UPDATE unindexed SET after_seq = ? WHERE session_id = ?", (after, session_id))
-                    return done + int(after >= through)
-            self.sql.execute("DELETE FROM unindexed WHERE session_id = ?", (session_id,))
-        return len(targets)
 
-    def _events(self, session_id: str, after: int) -> Iterator[Row]:
-        """A few at a time, because a prompt may be large."""
-        statement = (
-            "SELECT seq, type, time, micros, data FROM event WHERE session_id = ? AND seq > ? "
-            f"AND type IN {tuple(sorted(FOLLOWED))} ORDER BY seq LIMIT 32"
-        )
-        while True:
-            yield from (page := list(self.sql.execute(statement, (session_id, after))))
-            if len(page) < 32:
-                return
-            after = page[-1][0]
+@frozen
+class _Removal:
+    condition: str
+    values: tuple[str | int, ...] = ()
 
-    def _take(self, session_id: str, owner: str | None, seq: int, tag: str, time: str, data: Json) -> None:
-        sql, dialect = self.sql, self.dialect
-        if tag == events.PromptCancelled.tag:
-            admitted = "seq IN (SELECT admitted_seq FROM session_input WHERE id = ?)"
-            forget(sql, dialect, session_id, admitted, data["id"])
-        elif tag == events.Reverted.tag:
-            # A prompt is indexed at its admission, and belongs to the history from its promotion.
-            inputs = "SELECT admitted_seq FROM session_input WHERE session_id = ?"
-            cut = (data["from_seq"], seq)
-            promoted = f"seq IN ({inputs} AND promoted_seq BETWEEN ? AND ?)"
-            forget(sql, dialect, session_id, promoted, session_id, *cut)
-            others = f"message_id IS NOT NULL AND seq BETWEEN ? AND ? AND seq NOT IN ({inputs})"
-            forget(sql, dialect, session_id, others, *cut, session_id)
-            if data.get("clears_title"):
-                forget(sql, dialect, session_id, "message_id IS NULL")
+
+@define
+class Stretch:
+    """What the index needs for a session's events after one sequence number and through another."""
+
+    session_id: str
+    created_at: str | None = None
+    """None if it needs nothing."""
+    owner: str | None = None
+    after_seq: int = 0
+    through_seq: int = 0
+    reaches_target: bool = True
+    edits: list[_Entry | _Removal] = field(factory=list)
+
+
+def read_piece(sql: Sql, targets: Sequence[tuple[str, int]]) -> list[Stretch]:
+    """A stretch for each of the first few sessions, which come with how far to go. It needs one snapshot."""
+    piece, count, read, kept = list[Stretch](), 0, 0, 0
+    for session_id, target in targets:
+        row = one(sql.execute(_PLACE, (session_id,)))
+        piece.append(stretch := Stretch(session_id, *row or ()))
+        for seq, tag, time, micros, text in _events(sql, session_id, stretch.after_seq) if row else ():
+            # A damaged event is left out, and stops no search.
+            with suppress(LookupError, ValueError, TypeError, AttributeError):
+                for edit in _edits(stretch, seq, tag, time or event_rows.time_of(micros), orjson.loads(text)):
+                    stretch.edits.append(edit)
+                    kept += len(edit.words) if isinstance(edit, _Entry) else 0
+            count, read = count + 1, read + len(text)
+            if count == PIECE_EVENTS or read > PAGE_BYTES or kept > PIECE_CHARACTERS:
+                stretch.through_seq, stretch.reaches_target = seq, seq >= target
+                return piece
+    return piece
+
+
+def write_piece(sql: Sql, dialect: Dialect, piece: Sequence[Stretch]) -> int:
+    """Returns how many sessions have reached their targets. It stops at one that is no longer where it was read."""
+    if dialect == "sqlite":
+        sql.execute(_FTS, ())
+    for done, stretch in enumerate(piece):
+        id = stretch.session_id
+        if stretch.created_at is None:
+            continue
+        row = one(sql.execute(_PLACE, (id,)))
+        if row is None or tuple(row[:3]) != (stretch.created_at, stretch.owner, stretch.after_seq):
+            return done
+        for edit in stretch.edits:
+            if isinstance(edit, _Entry):
+                _add(sql, dialect, id, edit)
+            else:
+                forget(sql, dialect, id, edit.condition, *edit.values)
+        if stretch.through_seq < row[3]:
+            sql.execute("UPDATE unindexed SET after_seq = ? WHERE session_id = ?", (stretch.through_seq, id))
         else:
-            if tag == events.Updated.tag and "title" in data:
-                forget(sql, dialect, session_id, "message_id IS NULL")
-            message_id, text = text_of(tag, data)
-            if found := _within_limit(list(dict.fromkeys(words.indexed(text)))):
-                self._add(
-                    (session_id, seq, message_id, time), " ".join([*found, owner_word(owner)] if owner else found)
-                )
+            sql.execute("DELETE FROM unindexed WHERE session_id = ?", (id,))
+    return sum(stretch.reaches_target for stretch in piece)
 
-    def _add(self, entry: tuple[str, int, str | None, str], text: str) -> None:
-        head, once = "INSERT INTO search (session_id, seq, message_id, time", "ON CONFLICT (session_id, seq) DO NOTHING"
-        if self.dialect == "postgres":
-            vector = "array_to_tsvector(string_to_array(?, ' '))"
-            self.sql.execute(f"{head}, words) VALUES (?, ?, ?, ?, {vector}) {once}", (*entry, text))
+
+def _events(sql: Sql, session_id: str, after: int) -> Iterator[Row]:
+    """A few at a time, because a prompt may be large."""
+    statement = (
+        "SELECT seq, type, time, micros, data FROM event WHERE session_id = ? AND seq > ? "
+        f"AND type IN {tuple(sorted(FOLLOWED))} ORDER BY seq LIMIT 32"
+    )
+    while True:
+        yield from (page := list(sql.execute(statement, (session_id, after))))
+        if len(page) < 32:
             return
-        for (id,) in list(self.sql.execute(f"{head}) VALUES (?, ?, ?, ?) {once} RETURNING id", entry)):
-            self.sql.execute("INSERT INTO search_words (rowid, words) VALUES (?, ?)", (id, text))
+        after = page[-1][0]
+
+
+def _edits(stretch: Stretch, seq: int, tag: str, time: str, data: Json) -> Iterator[_Entry | _Removal]:
+    id, title = stretch.session_id, _Removal("message_id IS NULL")
+    if tag == events.PromptCancelled.tag:
+        yield _Removal("seq IN (SELECT admitted_seq FROM session_input WHERE id = ?)", (data["id"],))
+    elif tag == events.Reverted.tag:
+        # A prompt is indexed at its admission, and belongs to the history from its promotion.
+        inputs = "SELECT admitted_seq FROM session_input WHERE session_id = ?"
+        cut = (data["from_seq"], seq)
+        yield _Removal(f"seq IN ({inputs} AND promoted_seq BETWEEN ? AND ?)", (id, *cut))
+        yield _Removal(f"message_id IS NOT NULL AND seq BETWEEN ? AND ? AND seq NOT IN ({inputs})", (*cut, id))
+        if data.get("clears_title"):
+            yield title
+    else:
+        if tag == events.Updated.tag and "title" in data:
+            yield title
+        message_id, text = text_of(tag, data)
+        if found := _within_limit(words.indexed(text)):
+            owned = [*found, owner_word(stretch.owner)] if stretch.owner else found
+            yield _Entry(seq, message_id, time, " ".join(owned))
+
+
+def _add(sql: Sql, dialect: Dialect, session_id: str, entry: _Entry) -> None:
+    head, once = "INSERT INTO search (session_id, seq, message_id, time", "ON CONFLICT (session_id, seq) DO NOTHING"
+    values = (session_id, entry.seq, entry.message_id, entry.time)
+    if dialect == "postgres":
+        vector = "array_to_tsvector(string_to_array(?, ' '))"
+        sql.execute(f"{head}, words) VALUES (?, ?, ?, ?, {vector}) {once}", (*values, entry.words))
+        return
+    for (id,) in list(sql.execute(f"{head}) VALUES (?, ?, ?, ?) {once} RETURNING id", values)):
+        sql.execute("INSERT INTO search_words (rowid, words) VALUES (?, ?)", (id, entry.words))
 
 
 def _within_limit(found: list[str]) -> list[str]:

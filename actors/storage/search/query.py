@@ -9,6 +9,7 @@ from attrs import frozen
 from tercet.actors.storage import queries
 from tercet.actors.storage.batch import Batch, Operation
 from tercet.actors.storage.engines.database import Dialect, Sql, SqlValue, one
+from tercet.actors.storage.pages import PAGE_BYTES
 from tercet.actors.storage.search import index, words
 from tercet.schema.errors import Damaged
 from tercet.schema.values import Listing, Match
@@ -18,32 +19,32 @@ BEHIND_AT_ONCE = 128
 
 @frozen
 class CatchUp(Operation[int]):
-    """Answers how many of the sessions it has brought as far as their sequence numbers."""
+    """Answers how many of the sessions it has brought as far as their targets."""
 
-    targets: Sequence[tuple[str, str | None, int]]
+    piece: Sequence[index.Stretch]
 
     def run(self, batch: Batch) -> int:
         batch.flush()
-        batch.lock([id for id, _, _ in self.targets])
-        return index.Indexer(batch.sql, batch.dialect).follow(self.targets)
+        batch.lock([stretch.session_id for stretch in self.piece])
+        return index.write_piece(batch.sql, batch.dialect, self.piece)
 
 
-def behind(sql: Sql, owner: str | None, after: str) -> list[tuple[str, str | None, int]]:
-    """The next sessions that have events to index, each with its owner and its sequence number."""
+def behind(sql: Sql, owner: str | None, after: str) -> list[tuple[str, int]]:
+    """The next sessions that have events to index, each with its sequence number."""
     # SQLite keeps the order of a cross join.
     tables = "unindexed u CROSS JOIN session s" if owner is None else "session s CROSS JOIN unindexed u"
     statement = (
-        f"SELECT s.id, s.owned_by, s.seq FROM {tables} WHERE s.id = u.session_id AND u.session_id > ? "
+        f"SELECT s.id, s.seq FROM {tables} WHERE s.id = u.session_id AND u.session_id > ? "
         f"{'AND s.owned_by = ?' if owner else ''} ORDER BY u.session_id LIMIT {BEHIND_AT_ONCE}"
     )
-    return [(id, owner, seq) for id, owner, seq in sql.execute(statement, (after, owner) if owner else (after,))]
+    return [(id, seq) for id, seq in sql.execute(statement, (after, owner) if owner else (after,))]
 
 
 def find(
     sql: Sql, dialect: Dialect, sought: list[str], owner: str | None, before: tuple[str, int, str] | None, limit: int
 ) -> Listing[Match]:
     """Words hold only letters and digits, so quotes keep them from being read as a query's syntax."""
-    if not one(sql.execute("SELECT 1 FROM search LIMIT 1", ())):
+    if dialect == "sqlite" and not one(sql.execute("SELECT 1 FROM search LIMIT 1", ())):
         return Listing.of([], None)
     terms = [*sought, index.owner_word(owner)] if owner else sought
     if dialect == "sqlite":
@@ -56,12 +57,15 @@ def find(
     order = "x.time DESC, x.seq DESC, x.session_id DESC"
     statement = f"SELECT x.time, x.seq, x.session_id FROM {source} ORDER BY {order} LIMIT ?"
     rows = list(sql.execute(statement, (*values, limit + 1)))
-    heads, found = queries.heads(sql, list({row[2] for row in rows})), []
-    for _, seq, session_id in rows[:limit]:
+    heads, found, size = queries.heads(sql, list({row[2] for row in rows})), [], 0
+    for taken, (time, seq, session_id) in enumerate(rows, 1):
         if (head := heads.get(session_id)) and owner in (None, head.owned_by):
             with suppress(Damaged), queries.reading(session_id):
                 statement = "SELECT type, data FROM event WHERE session_id = ? AND seq = ?"
                 [(tag, data)] = sql.execute(statement, (session_id, seq))
+                size += len(data)
                 message_id, text = index.text_of(tag, orjson.loads(data))
                 found.append(Match(session_id, words.snippet(text, sought), message_id, head.title))
-    return Listing.of(found, "/".join(map(str, rows[limit - 1])) if len(rows) > limit else None)
+        if taken < len(rows) and (taken == limit or size > PAGE_BYTES):
+            return Listing.of(found, f"{time}/{seq}/{session_id}")
+    return Listing.of(found, None)

@@ -1,5 +1,6 @@
 """What counts as a word. It is decided here and not by the database, so that both engines find the same."""
 
+import bisect
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -13,17 +14,31 @@ _UNSPACED = (
 _RUN = rf"([{_UNSPACED}]+)|(?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+"
 """Slow to compile, so that is left to the first search."""
 _ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u0655\u00ad]")
-_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "æ": "ae", "œ": "oe"})
+_PARTS = re.compile(r".{1,4096}\S*", re.DOTALL)
+"""Other threads wait while one call works on a text, so a long one is taken in parts that cut no word."""
+_PIECES = re.compile(r"\S{1,80}")
+_LETTERS = {"ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "æ": "ae", "œ": "oe"}
 
 
-def indexed(text: str) -> Iterator[str]:
-    """A run without spaces gives each character and each pair."""
-    for run in re.finditer(_RUN, _plain(text)):
-        if run[1]:
-            yield from run[1]
-            yield from _pairs(run[1])
-        else:
-            yield run[0][:MAX_WORD_CHARACTERS]
+def indexed(text: str) -> list[str]:
+    """The distinct words, in order. A run without spaces gives each character and each pair."""
+    found: dict[str, None] = {}
+    for part in _PARTS.finditer(text):
+        found |= dict.fromkeys(_words(_plain(part[0])))
+    return list(found)
+
+
+def _words(plain: str) -> Iterator[str]:
+    for piece in dict.fromkeys(plain.split()):
+        if piece.isascii() and piece.isalnum():
+            yield piece[:MAX_WORD_CHARACTERS]
+            continue
+        for run in re.finditer(_RUN, piece):
+            if run[1]:
+                yield from run[1]
+                yield from _pairs(run[1])
+            else:
+                yield run[0][:MAX_WORD_CHARACTERS]
 
 
 def sought(text: str) -> list[str]:
@@ -34,20 +49,34 @@ def sought(text: str) -> list[str]:
 
 def snippet(text: str, words: list[str]) -> str:
     """One line, from a little before the first of the words."""
-    wanted, start = set(words), 0
-    for piece in re.finditer(r"\S{1,80}", text):
-        if not wanted.isdisjoint(indexed(piece[0])):
-            start = max(piece.start() - SNIPPET_CHARACTERS // 4, 0)
-            break
+    start = max(_first(text, set(words)) - SNIPPET_CHARACTERS // 4, 0)
     end = start + SNIPPET_CHARACTERS
     return "…" * (start > 0) + " ".join(text[start:end].split()) + "…" * (end < len(text))
+
+
+def _first(text: str, wanted: set[str]) -> int:
+    """Narrows it down by halves, so that most of a long text is only searched for a substring."""
+
+    def has_any(part: str) -> bool:
+        plain = _plain(part)
+        return any(word in plain for word in wanted) and not wanted.isdisjoint(_words(plain))
+
+    part = next((part for part in _PARTS.finditer(text) if has_any(part[0])), None)
+    if part is None:
+        return 0
+    pieces = list(_PIECES.finditer(text, *part.span()))
+    # The whole part has one, so its last piece need not be tried.
+    found = bisect.bisect_left(
+        pieces, True, hi=len(pieces) - 1, key=lambda piece: has_any(text[part.start() : piece.end()])
+    )
+    return pieces[found].start()
 
 
 def _plain(text: str) -> str:
     if text.isascii():
         return text.lower()
     bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold()))
-    return unicodedata.normalize("NFC", bare).translate(_LETTERS)
+    return re.sub(f"[{''.join(_LETTERS)}]", lambda letter: _LETTERS[letter[0]], unicodedata.normalize("NFC", bare))
 
 
 def _pairs(run: str) -> list[str]:

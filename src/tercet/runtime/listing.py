@@ -10,7 +10,7 @@ import trio
 from tercet.actors.session.machine import commands
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.storage import listings
-from tercet.actors.storage.search import query, words
+from tercet.actors.storage.search import index, query, words
 from tercet.actors.storage.staging import Builder, Taken
 from tercet.runtime.core import NOWHERE, Core, resolve_directory
 from tercet.runtime.foreign import emit_history
@@ -78,7 +78,7 @@ async def create_session(
 
 async def _create_with(core: Core, id: str, created: events.Created, history: Sequence[JsonObject]) -> Session:
     def fold() -> None:
-        change = Change(builder.state, events.timestamp())
+        change = Change(builder.state, core.store.placement.now())
         change.emit(created)
         emit_history(change, history, core.redactor)
         builder.add(change)
@@ -92,16 +92,25 @@ async def search(core: Core, text: str, owner: str | None, cursor: str | None, l
     check_integer(limit, "limit", 1, MAX_PAGE)
     sought = words.sought(check_text(valid_text(text) if isinstance(text, str) else text, "text", MAX_SEARCH_BYTES))
     time, seq, id = ("", "0", "") if cursor is None else read_cursor(cursor, "[0-9]{1,18}/")
-    store, owner, after = core.services.store, chosen_owner(core, owner), ""
+    owner, before = chosen_owner(core, owner), (time, int(seq), id) if time else None
     await trio.lowlevel.checkpoint()
     if not sought:
         return Listing.of([], None)
-    while behind := await store.read(query.behind, owner, after):
+    await _catch_up(core, owner)
+    async with core.store.placement.searches.turn(owner):
+        dialect = core.store.database.dialect
+        return await core.store.scan(query.find, dialect, sought[:MAX_SEARCH_WORDS], owner, before, limit)
+
+
+async def _catch_up(core: Core, owner: str | None) -> None:
+    """Each piece takes a turn of its own, so that a large backlog holds up neither the writer nor other searches."""
+    after = ""
+    while behind := await core.store.scan(query.behind, owner, after):
         after = behind[-1][0]
         while behind:
-            behind = behind[await store.write(query.CatchUp(behind)) :]
-    before = (time, int(seq), id) if time else None
-    return await store.scan(query.find, store.database.dialect, sought[:MAX_SEARCH_WORDS], owner, before, limit)
+            async with core.store.placement.searches.turn(owner):
+                piece = await core.store.scan(index.read_piece, behind)
+                behind = behind[await core.services.store.write(query.CatchUp(piece)) :]
 
 
 async def list_sessions(

@@ -39,7 +39,7 @@ MAX_MESSAGE_BYTES = 16_384
 async def permission_requests(
     core: Core, session_id: str | None, cursor: str | None, limit: int
 ) -> Listing[PermissionRequest]:
-    return await core.store.read(listings.permission_requests, await _wanted(core, session_id, cursor, limit))
+    return await core.store.scan(listings.permission_requests, await _wanted(core, session_id, cursor, limit))
 
 
 async def waits(

@@ -41,8 +41,8 @@ def after(time: str, seconds: float) -> str:
     return timestamp(datetime.fromisoformat(time) + timedelta(seconds=seconds))
 
 
-def seconds_until(time: str) -> float:
-    return (datetime.fromisoformat(time) - datetime.fromisoformat(timestamp())).total_seconds()
+def seconds_until(time: str, now: str | None = None) -> float:
+    return (datetime.fromisoformat(time) - datetime.fromisoformat(now or timestamp())).total_seconds()
 
 
 def next_firing(cron: str, timezone: str, now: str) -> str:

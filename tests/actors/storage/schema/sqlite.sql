@@ -10,6 +10,7 @@ CREATE TABLE session ( id TEXT PRIMARY KEY, created_at TEXT NOT NULL, status TEX
 CREATE INDEX session_by_owner ON session (owned_by, created_at, id) WHERE owned_by IS NOT NULL;
 CREATE INDEX session_by_parent ON session (parent_id, created_at, id) WHERE parent_id IS NOT NULL;
 CREATE INDEX session_by_age ON session (created_at, id);
+CREATE INDEX session_waiting ON session (created_at, id) WHERE status IN ('waiting', 'lacks_agent');
 CREATE INDEX session_failed ON session (created_at, id) WHERE status = 'failed';
 CREATE INDEX session_unfinished ON session (created_at, id) WHERE status IN ('running', 'lacks_agent');
 CREATE TABLE session_input ( session_id TEXT NOT NULL, admitted_seq BIGINT NOT NULL, id TEXT NOT NULL, delivery TEXT NOT
