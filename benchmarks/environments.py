@@ -42,9 +42,13 @@ class Peer:
             raise BenchmarkError(f"could not install {self.title}: mend the error above, or use --no-peers")
         (self.home / "ready").touch()
 
+    @property
+    def libraries(self) -> str:
+        return str(next(self.home.glob("lib/*/site-packages")))
+
     def versions(self) -> list[str]:
-        path = [str(folder) for folder in self.home.glob("lib/*/site-packages")]
-        return [f"{name} {found.version}" for name in self.packages for found in distributions(name=name, path=path)]
+        names, path = [name.partition("[")[0] for name in self.packages], [self.libraries]
+        return [f"{name} {found.version}" for name in names for found in distributions(name=name, path=path)]
 
 
 PI_DURABLE = Peer("pi_durable", "pi-durable", ("pi-durable-python",))
@@ -58,5 +62,13 @@ STREAMING_PEERS = (
     Peer("langgraph_http", "LangGraph", ("langgraph", "langgraph-checkpoint-sqlite", "langchain-openai")),
     Peer("openai_agents_http", "OpenAI Agents SDK", ("openai-agents",), "openai_agents"),
 )
+_WEB = ("fastapi", "uvicorn[standard]")
+LIVE_PEERS = (
+    Peer("live_openai_agents", "OpenAI Agents SDK", ("openai-agents", *_WEB)),
+    Peer("live_langgraph", "LangGraph", ("langchain", "langchain-openai", "langgraph-checkpoint-sqlite", *_WEB)),
+    Peer("live_pydantic_ai", "Pydantic AI", ("pydantic-ai-slim[openai]", *_WEB)),
+)
+FASTAPI = Peer("fastapi", "FastAPI", _WEB)
+"""No peer, but the host that Tercet is mounted in."""
 DBOS_STEPS = Peer("dbos_steps", "DBOS", ("dbos",), "dbos")
 PYKKA = Peer("pykka", "Pykka", ("pykka",))

@@ -5,6 +5,7 @@ import platform
 import sqlite3
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -36,7 +37,7 @@ def split_page() -> tuple[str, str]:
 def write_page(results: Results, text: str) -> None:
     before, after = split_page()
     CHART.write_text(draw(results), encoding="utf-8")
-    chart = f"![Turns a second for Tercet and its peers]({CHART.name})"
+    chart = f"![Users on a core, and turns a second, for Tercet and its peers]({CHART.name})"
     PAGE.write_text(f"{before}{BEGIN}\n\n{chart}\n\n{text}\n\n{END}{after}", encoding="utf-8")
 
 
@@ -44,6 +45,8 @@ def _sections(results: Results) -> Iterator[str]:
     if verdicts := judge(results):
         lines = [(each.measure, each.result, each.target, _OUTCOMES[each.held]) for each in verdicts]
         yield from ("### Targets", _table(("Measure", "Result", "Target", "Outcome"), lines))
+    if "capacity" in results.rounds:
+        yield from ("### Users on a core", _capacity(results))
     for row in ("single", "many"):
         if row in results.rounds:
             yield from (f"### {results.shape(row)}", _race(results, row), _cost(results, row))
@@ -53,6 +56,15 @@ def _sections(results: Results) -> Iterator[str]:
             for name in results.subjects("actors")
         ]
         yield from ("### Bare messages", _table(("System", "Tell", "Ask and reply"), lines))
+
+
+def _capacity(results: Results) -> str:
+    lines = []
+    for name in results.subjects("capacity"):
+        users, figure = results.samples("capacity", name, "users"), partial(results.median, "capacity", name)
+        carried = f"{figure('users'):.0f} ({min(users):.0f} to {max(users):.0f})"
+        lines.append((TITLES[name], carried, duration(figure("cpu_seconds")), megabytes(figure("megabytes"))))
+    return _table(("System", "Users (range)", "CPU a token, with its share of the turn", "Peak memory"), lines)
 
 
 def _race(results: Results, row: str) -> str:

@@ -4,14 +4,15 @@ from statistics import median
 
 from attrs import field, frozen
 
-from benchmarks.environments import AGENT_PEERS, DBOS_STEPS, PYKKA, STREAMING_PEERS
+from benchmarks.environments import AGENT_PEERS, DBOS_STEPS, LIVE_PEERS, PYKKA, STREAMING_PEERS
 from benchmarks.rows import Round, Sizes
 
 TITLES = {
     "tercet": "Tercet",
+    "mounted": "Tercet in FastAPI",
     "floor": "Bare SQLite commits",
     "channel": "Raw Trio channel",
-    **{peer.name: peer.title for peer in (*AGENT_PEERS, *STREAMING_PEERS, DBOS_STEPS, PYKKA)},
+    **{peer.name: peer.title for peer in (*AGENT_PEERS, *LIVE_PEERS, *STREAMING_PEERS, DBOS_STEPS, PYKKA)},
 }
 
 
@@ -32,7 +33,7 @@ class Results:
 
     def peers(self, row: str, figure: str) -> dict[str, float]:
         """The medians of the peers that ran, by title."""
-        present = [name for name in self.subjects(row) if name not in ("tercet", "floor")]
+        present = [name for name in self.subjects(row) if name not in ("tercet", "mounted", "floor")]
         return {TITLES[name]: self.median(row, name, figure) for name in present}
 
     def shape(self, row: str) -> str:

@@ -7,14 +7,22 @@ from typing import TypeAlias
 
 from attrs import frozen
 
-from benchmarks.environments import AGENT_PEERS, DBOS_STEPS, PYKKA, STREAMING_PEERS, Peer
+from benchmarks.environments import AGENT_PEERS, DBOS_STEPS, FASTAPI, LIVE_PEERS, PYKKA, STREAMING_PEERS, Peer
 from benchmarks.launch import Launcher
+from benchmarks.live.load import has_postgres
+from benchmarks.live.search import MOST_USERS, most_users
 from benchmarks.workload import Figures
 
 Round: TypeAlias = dict[str, Figures]
 """Figures by subject."""
 
 BUILD_TIMEOUT_SECONDS = 1200
+WAYS = {
+    "tls": {"tls": True},
+    "websocket": {"front": "websocket"},
+    "postgres": {"postgres": True},
+}
+"""Other ways to run `tercet serve` under the load of the first row."""
 LOADS = {"queued": 1, "subscribers": 1, "children": 10, "signals": 1, "schedules": 10}
 """What `Sizes.many_things` is divided by, to stay within the limit of each."""
 
@@ -41,14 +49,34 @@ class Sizes:
     steps: int = 500
     many_things: int = 1000
     frame_bytes: int = 16 * 2**20
+    tokens: int = 250
+    most_users: int = MOST_USERS
 
 
-TINY = Sizes(3, 4, 2, 20, 10, 10, 4, 3, 0.01, 10, 100, 10, 0.05, 20, 1000, 12, 1, 10, 100, 2**16)
+TINY = Sizes(3, 4, 2, 20, 10, 10, 4, 3, 0.01, 10, 100, 10, 0.05, 20, 1000, 12, 1, 10, 100, 2**16, 5, 2)
 
 
 class Bench:
     def __init__(self, launcher: Launcher, sizes: Sizes, peers: tuple[Peer, ...]) -> None:
         self._launcher, self._sizes, self._peers = launcher, sizes, peers
+        self._carried: dict[str, int] = {}
+
+    def capacity(self) -> Round:
+        found = {"tercet": self._carry("tercet", 400)}
+        if FASTAPI in self._peers:
+            found["mounted"] = self._carry(
+                "mounted", 250, server="benchmarks.live.mounted", libraries=FASTAPI.libraries
+            )
+        for peer in filter(self._peers.__contains__, LIVE_PEERS):
+            found[peer.name] = self._carry(peer.name, 40, server=peer.module, interpreter=peer.python)
+        return found
+
+    def capacity_ways(self) -> Round:
+        found = {"tercet": self._carry("tercet", 400)}
+        for way, options in WAYS.items():
+            if way != "postgres" or has_postgres():
+                found[way] = self._carry(way, max(round(0.8 * found["tercet"]["users"]), 1), **options)
+        return found
 
     def single(self) -> Round:
         return self._race(1, self._sizes.single_turns)
@@ -167,6 +195,15 @@ class Bench:
         self._probe("waiting", stage="build", timeout_seconds=BUILD_TIMEOUT_SECONDS, **store)
         return store
 
+    def _carry(self, subject: str, guess: int, **options: object) -> Figures:
+        def load(users: int) -> Figures:
+            return self._launcher.run("benchmarks.live.load", users=users, tokens=self._sizes.tokens, **options)
+
+        most = self._sizes.most_users
+        figures = most_users(load, min(self._carried.get(subject) or guess, most), most)
+        self._carried[subject] = int(figures["users"])
+        return figures
+
     def _race(self, sessions: int, turns: int) -> Round:
         ours, total = self._probe("turns", sessions=sessions, turns=turns), sessions * turns
         commits = round(ours["commits"] * total)
@@ -197,6 +234,8 @@ class Row:
 
 
 ROWS = {
+    "capacity": Row(Bench.capacity, (*LIVE_PEERS, FASTAPI)),
+    "capacity-ways": Row(Bench.capacity_ways),
     "single": Row(Bench.single, AGENT_PEERS),
     "many": Row(Bench.many, AGENT_PEERS),
     "growth": Row(Bench.growth),

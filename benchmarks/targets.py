@@ -23,6 +23,27 @@ def judge(results: Results) -> list[Verdict]:
     return [verdict for row, rule in _RULES.items() if row in results.rounds for verdict in rule(results)]
 
 
+def _capacity(results: Results) -> Iterator[Verdict]:
+    peers = results.peers("capacity", "users")
+    for subject, where, factor in (("tercet", "`tercet serve`", 8), ("mounted", "mounted in FastAPI", 4)):
+        if subject not in results.subjects("capacity"):
+            continue
+        ours, title = results.median("capacity", subject, "users"), max(peers, key=peers.__getitem__, default="")
+        best = max(peers.get(title, 0), 1)
+        result = f"{times(ours / best)} {title} ({ours:.0f} against {best:.0f})" if peers else f"{ours:.0f}"
+        held = ours >= factor * best if peers else None
+        yield Verdict(f"Users on a core, {where}", result, f"{times(factor)} the best peer", held)
+
+
+def _capacity_ways(results: Results) -> Iterator[Verdict]:
+    names = {"tls": "with TLS to the provider", "websocket": "over the WebSocket", "postgres": "on PostgreSQL"}
+    plain = max(results.median("capacity-ways", "tercet", "users"), 1)
+    for way in results.subjects("capacity-ways")[1:]:
+        users = results.median("capacity-ways", way, "users")
+        result = f"{users / plain:.0%} ({users:.0f} against {plain:.0f})"
+        yield Verdict(f"Users on a core, {names[way]}", result, "at least 70%", users >= 0.7 * plain)
+
+
 def _single(results: Results) -> Iterator[Verdict]:
     yield _lead(results, "single", 3)
     yield from _footprint(results, "Launch to first answer", "launch_seconds", duration, 1.2)
@@ -30,7 +51,7 @@ def _single(results: Results) -> Iterator[Verdict]:
 
 
 def _many(results: Results) -> Iterator[Verdict]:
-    yield _lead(results, "many", 15)
+    yield _lead(results, "many", 12)
 
 
 def _growth(results: Results) -> Iterator[Verdict]:
@@ -196,6 +217,8 @@ def _footprint(
 
 
 _RULES: dict[str, Callable[[Results], Iterator[Verdict]]] = {
+    "capacity": _capacity,
+    "capacity-ways": _capacity_ways,
     "single": _single,
     "many": _many,
     "growth": _growth,

@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 HALVES = (
     ("single", "many", "growth", "websocket", "streams", "parked", "fork", "search", "served", "steps", "sandbox"),
-    ("asyncio", "owners", "restart", "recovery", "timers", "state", "actors", "scale", "frames"),
+    ("asyncio", "owners", "restart", "recovery", "timers", "state", "actors", "scale", "frames", "capacity"),
 )
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
@@ -34,15 +34,26 @@ def test_every_row_does_its_work_at_a_tiny_size(tmp_path):
         tables, halves = zip(*pool.map(run, HALVES), strict=True)
     figures = {row: only for half in halves for row, [only] in half.items()}
 
+    assert figures["capacity"]["tercet"]["is_whole"]
     assert figures["single"]["tercet"]["commits"] >= 4
     assert figures["growth"]["tercet"]["late_bytes"] > 0
     assert figures["streams"]["tercet"]["failures"] == 0
     assert figures["streams"]["tercet"]["deltas"] == 12
     assert list(figures["actors"]) == ["tercet", "channel"]
     text = "".join(tables)
-    assert text.count("| not judged") == 6
-    assert text.count("| held") + text.count("| **missed**") == 24
+    assert text.count("| not judged") == 7
+    assert text.count("| held") + text.count("| **missed**") == 25
     assert not list(tmp_path.glob("bench-*"))
+
+
+@pytest.mark.parametrize("guess", [1, 40, 400, 4000])
+@pytest.mark.parametrize("limit", [0, 1, 7, 450, 9000])
+def test_the_search_finds_the_largest_load_from_any_guess(limit, guess, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    from benchmarks.live.search import MOST_USERS, STEP, most_users
+
+    found = most_users(lambda users: {"users": users, "is_carried": users <= limit}, guess)["users"]
+    assert min(limit, MOST_USERS) / STEP <= found <= limit
 
 
 def test_a_partial_run_may_not_rewrite_the_page():

@@ -9,9 +9,9 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks.launch import ROOT
 from benchmarks.live.provider import TOKEN_SECONDS, WARM_UP, Provider
 from benchmarks.live.users import LATE_SECONDS, TOKEN, Crowd, User
 from benchmarks.workload import Figures, arguments, expect, peak_megabytes, report
@@ -88,10 +88,18 @@ def _listens(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def has_postgres() -> bool:
+    """Whether a private server can be started, as the tests do."""
+    if not (find_spec("psycopg") and find_spec("pytest")):
+        return False
+    from tests.support.postgres import find_binaries
+
+    return find_binaries() is not None
+
+
 @contextmanager
 def _database() -> Iterator[str]:
-    sys.path.insert(0, str(ROOT / "tests"))
-    from support.postgres import Postgres
+    from tests.support.postgres import Postgres
 
     with Postgres(fsync=True) as postgres:
         yield postgres.create_database()
