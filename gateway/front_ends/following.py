@@ -4,6 +4,7 @@ import abc
 import math
 from collections.abc import AsyncIterator
 from functools import partial
+from io import StringIO
 from typing import Literal, TypeAlias
 
 import orjson
@@ -67,7 +68,7 @@ class TurnFollower:
         self._status: Status = "running"
         self._stop_deadline: float | None = None
         self._step: str | None = None
-        self._written: dict[DeltaKind, str] = {}
+        self._written: dict[DeltaKind, StringIO] = {}
         self._hidden, self._rejected = set[str](), set[str]()
 
     async def run(self) -> TurnEnd:
@@ -166,7 +167,8 @@ class TurnFollower:
         parts = data.get("parts", ()) if is_kept else ()
         whole = {kind: "".join(part["text"] for part in parts if part["type"] == kind) for kind in _KINDS}
         # A hook may have changed what was streamed.
-        if self._written and not (is_kept and whole["text"].startswith(self._written.get("text", ""))):
+        text = self._written.get("text", StringIO()).getvalue()
+        if self._written and not (is_kept and whole["text"].startswith(text)):
             await self._renderer.step_undone(id)
             self._written = {}
         self._step = id
@@ -176,9 +178,10 @@ class TurnFollower:
         self._step, self._written = None, {}
 
     async def _write(self, kind: DeltaKind, offset: int, text: str) -> None:
-        written = self._written.get(kind, "")
-        if self._step and offset <= len(written) and (fresh := text[len(written) - offset :]):
-            self._written[kind] = written + fresh
+        written = self._written.get(kind) or StringIO()
+        if self._step and offset <= (length := written.tell()) and (fresh := text[length - offset :]):
+            self._written[kind] = written
+            written.write(fresh)
             await self._renderer.wrote(self._step, kind, fresh)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 
 import trio
 
@@ -60,12 +61,20 @@ class BufferedStream(trio.abc.Stream):
                 if not self._queue:
                     await self._queued.park()
                 chunk = self._queue[:SEND_BYTES]
-                await self.transport.send_all(chunk)
+                if (sent := self._send_nowait(chunk)) < len(chunk):
+                    await self.transport.send_all(chunk[sent:])
                 del self._queue[: len(chunk)]
                 self.progressed = self.progressed or len(chunk) == SEND_BYTES
                 self._sent.unpark_all()
         self.drop()
         await trio.aclose_forcefully(self.transport)
+
+    def _send_nowait(self, data: bytearray) -> int:
+        """It saves a pass through the scheduler. Whatever goes wrong, `send_all` meets it again."""
+        try:
+            return os.write(self.transport.socket.fileno(), data) if type(self.transport) is trio.SocketStream else 0
+        except OSError:
+            return 0
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
         await trio.lowlevel.checkpoint()

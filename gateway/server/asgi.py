@@ -10,7 +10,8 @@ from typing import Unpack
 from tercet.bridge.blocks import Block
 from tercet.bridge.loops import Loop, run_on
 from tercet.gateway.protocol.stream import STREAM_ERRORS
-from tercet.gateway.server.asgi_exchange import AsgiExchange, Message, Receive, Send
+from tercet.gateway.server.asgi_exchange import AsgiExchange, Receive
+from tercet.gateway.server.asgi_outbox import Message, Send
 from tercet.gateway.server.http import Refusal
 from tercet.gateway.server.listener import Listener
 from tercet.gateway.server.options import AccessOptions, make_settings

@@ -1,23 +1,21 @@
 """An exchange through an ASGI server. It is served on Trio, and reaches the server on the server's own loop."""
 
 import contextlib
-from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, MutableMapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from typing import TypeAlias
 from urllib.parse import quote
 
 import trio
 from wsproto.frame_protocol import CloseReason
 
-from tercet.bridge.loops import current_loop, run_on
+from tercet.bridge.loops import Loop, current_loop, run_on
 from tercet.gateway.protocol.link import MAX_FRAME_HEADER, SUBPROTOCOL, size_of
-from tercet.gateway.protocol.stream import LINGER_SECONDS, SEND_BYTES
-from tercet.gateway.server.http import Exchange, Refusal, RequestHead, Socket
+from tercet.gateway.protocol.stream import LINGER_SECONDS
+from tercet.gateway.server.asgi_outbox import AsgiOutbox, Message, Send
+from tercet.gateway.server.http import Body, Exchange, Refusal, RequestHead, Socket
 from tercet.gateway.server.options import GatewaySettings
 
-Message: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[Message]]
-Send: TypeAlias = Callable[[Message], Awaitable[None]]
 
 
 class AsgiExchange(Exchange):
@@ -59,7 +57,7 @@ class AsgiExchange(Exchange):
         subprotocol = SUBPROTOCOL if SUBPROTOCOL in self._scope.get("subprotocols", ()) else None
         headers = [(MAX_FRAME_HEADER, b"%d" % self._settings.max_frame_bytes)]
         await self.send([{"type": "websocket.accept", "subprotocol": subprotocol, "headers": headers}])
-        socket = _Socket(self, max_message_bytes, self._settings.max_queued_bytes)
+        socket = _Socket(self, self._loop, self._send_one, max_message_bytes, self._settings.max_queued_bytes)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(socket.run_writer)
             yield socket
@@ -95,33 +93,45 @@ class AsgiExchange(Exchange):
         self._has_body = message.get("more_body", False)
         return bytes(message.get("body", b""))
 
-    async def _send(self, status: int, headers: Mapping[str, str], body: bytes | None) -> None:
+    async def _send(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
         kind = "websocket.http.response" if self._is_socket else "http.response"
         if self._is_socket and kind not in (self._scope.get("extensions") or ()):
             await self.send([{"type": "websocket.close"}])
-            return
-        fields = [(name.lower().encode(), value.encode("latin-1")) for name, value in headers.items()]
-        start = {"type": f"{kind}.start", "status": status, "headers": fields}
-        await self.send([start] if body is None else [start, {"type": f"{kind}.body", "body": body}])
+        else:
+            await self.send([_start(kind, status, headers), {"type": f"{kind}.body", "body": body}])
 
-    async def _write(self, data: bytes, is_last: bool) -> None:
-        await self.send([{"type": "http.response.body", "body": data, "more_body": not is_last}])
+    def _begin(self, headers: Mapping[str, str]) -> Body:
+        self.has_answered, body = True, _Body(self._loop, self._send_one)
+        body.put(_start("http.response", 200, headers), 1)
+        return body
 
 
-class _Socket:
-    def __init__(self, exchange: AsgiExchange, max_message_bytes: int, max_queued_bytes: int) -> None:
+def _start(kind: str, status: int, headers: Mapping[str, str]) -> Message:
+    fields = [(name.lower().encode(), value.encode("latin-1")) for name, value in headers.items()]
+    return {"type": f"{kind}.start", "status": status, "headers": fields}
+
+
+class _Body(AsgiOutbox):
+    def add(self, data: bytes) -> None:
+        self.put({"type": "http.response.body", "body": data, "more_body": True}, len(data))
+
+    def end(self) -> None:
+        self.put({"type": "http.response.body", "body": b"", "more_body": False}, 1)
+
+
+class _Socket(AsgiOutbox):
+    def __init__(
+        self, exchange: AsgiExchange, loop: Loop, send: Send, max_message_bytes: int, max_queued_bytes: int
+    ) -> None:
+        super().__init__(loop, send)
         self.close_code = CloseReason.NORMAL_CLOSURE
-        self._exchange = exchange
+        self._exchange, self._reading = exchange, trio.CancelScope()
         self._max_message_bytes, self._max_queued_bytes = max_message_bytes, max_queued_bytes
-        self._queue: deque[str] = deque()
-        self._queued_bytes = 0
-        self._queued, self._sent = trio.lowlevel.ParkingLot(), trio.lowlevel.ParkingLot()
-        self._writing, self._reading = trio.CancelScope(), trio.CancelScope()
 
     async def receive(self) -> str | bytes | None:
         message: Message = {"type": "websocket.connect"}
         with trio.CancelScope() as self._reading:
-            while message["type"] == "websocket.connect" and not self._writing.cancel_called:
+            while message["type"] == "websocket.connect" and not self.dropped:
                 message = await self._exchange.next_message()
         if message["type"] != "websocket.receive":
             self.drop()
@@ -133,34 +143,10 @@ class _Socket:
         return data
 
     def send(self, text: str) -> None:
-        if self._queued_bytes > self._max_queued_bytes:
+        if self.queued_bytes > self._max_queued_bytes:
             self.drop()
-        elif not self._writing.cancel_called:
-            self._queue.append(text)
-            self._queued_bytes += size_of(text)
-            self._queued.unpark()
-
-    async def room(self, below_bytes: int) -> None:
-        while self._queued_bytes >= below_bytes and not self._writing.cancel_called:
-            await self._sent.park()
+        self.put({"type": "websocket.send", "text": text}, size_of(text))
 
     def drop(self) -> None:
-        self._writing.cancel()
+        super().drop()
         self._reading.cancel()
-        self._queue.clear()
-        self._sent.unpark_all()
-
-    async def run_writer(self) -> None:
-        """What has gathered crosses to the server's loop at once."""
-        with self._writing, contextlib.suppress(trio.BrokenResourceError):
-            while True:
-                if not self._queue:
-                    await self._queued.park()
-                batch, size = list[Message](), 0
-                while self._queue and size < SEND_BYTES:
-                    size += size_of(text := self._queue.popleft())
-                    batch.append({"type": "websocket.send", "text": text})
-                await self._exchange.send(batch)
-                self._queued_bytes -= size
-                self._sent.unpark_all()
-        self.drop()

@@ -1,6 +1,7 @@
 """The routes of the web front ends: `/ai-sdk/AGENT` and `/ag-ui/AGENT`, which answer with server-sent events."""
 
-from contextlib import aclosing
+from collections.abc import Awaitable
+from contextlib import aclosing, suppress
 from types import ModuleType
 from urllib.parse import unquote
 
@@ -12,7 +13,6 @@ from tercet.gateway.front_ends.chats import Chat, parse
 from tercet.gateway.front_ends.pauses import Blocked, all_waits
 from tercet.gateway.front_ends.turns import is_stopping
 from tercet.gateway.protocol import rpc
-from tercet.gateway.protocol.stream import SEND_BYTES
 from tercet.gateway.server.access import Caller
 from tercet.gateway.server.http import Refusal, RequestHead, Response
 from tercet.gateway.server.listener import Accepted
@@ -100,61 +100,45 @@ async def _stop(chat: Chat) -> JsonObject:
 
 
 async def _send_messages(accepted: Accepted, chat: Chat) -> None:
-    """It holds one page of messages at a time. After an error the body has no end, so no client takes it for whole."""
-    exchange, pending = accepted.exchange, bytearray()
+    """It holds one page of messages at a time."""
     await chat.exists()  # While an error can still be the status.
-    await exchange.begin({"Content-Type": "application/json"})
-    with accepted.reading:
-        try:
+    async with accepted.exchange.streaming({"Content-Type": "application/json"}) as write:
+        with accepted.reading, suppress(TercetError):
             async with aclosing(ai_sdk.messages_json(chat)) as pieces:
                 async for piece in pieces:
-                    pending += piece
-                    if len(pending) >= SEND_BYTES:
-                        await exchange.write(bytes(pending))
-                        pending.clear()
-        except TercetError as error:
-            raise trio.BrokenResourceError from error
-        await exchange.write(bytes(pending), is_last=True)
-        return
-    raise trio.BrokenResourceError
+                    await write(piece)
+            return
+        raise trio.BrokenResourceError
 
 
 async def _send_events(
     accepted: Accepted, caller: Caller, protocol: ModuleType, stream: ai_sdk.Stream | ag_ui.Stream
 ) -> None:
     """A client that leaves stops nothing. One that is left is told, or it would take the end for a success."""
-    exchange, writing, last = accepted.exchange, trio.StrictFIFOLock(), stream.failure("unavailable", CUT_OFF)
-    is_whole = False
 
-    async def write(data: bytes) -> None:
-        async with writing:
-            await exchange.write(data)
-
-    async def send(event: JsonObject) -> None:
-        await write(b"data: %b\n\n" % orjson.dumps(event))
-
-    async def keep_alive() -> None:
-        while True:
-            await trio.sleep(KEEPALIVE_SECONDS)
-            await write(b": waiting\n\n")
+    def send(event: JsonObject) -> Awaitable[None]:
+        return write(b"data: %b\n\n" % orjson.dumps(event))
 
     async def watch() -> None:
-        await exchange.wait_hung_up()
-        raise trio.BrokenResourceError
+        while True:
+            with trio.move_on_after(KEEPALIVE_SECONDS):
+                await accepted.exchange.wait_hung_up()
+                raise trio.BrokenResourceError
+            await write(b": waiting\n\n")
 
-    await exchange.begin({"Content-Type": "text/event-stream", "X-Accel-Buffering": "no", **protocol.HEADERS})
-    with accepted.reading:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(keep_alive)
-            nursery.start_soon(watch)
+    headers = {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no", **protocol.HEADERS}
+    failure: JsonObject | None = stream.failure("unavailable", CUT_OFF)
+    async with accepted.exchange.streaming(headers) as write, trio.open_nursery() as nursery:
+        nursery.start_soon(watch)
+        with accepted.reading:
             try:
                 await stream.run(send)
-                is_whole = True
+                failure = None
             except* TercetError as errors:
                 error = sole_error(errors)
                 assert isinstance(error, TercetError)
-                last = stream.failure(error.type, caller.message_of(error))
-            nursery.cancel_scope.cancel()
-    if not is_whole:
-        await send(last)
-    await exchange.write(protocol.LAST_LINE, is_last=True)
+                failure = stream.failure(error.type, caller.message_of(error))
+        if failure:
+            await send(failure)
+        await write(protocol.LAST_LINE)
+        nursery.cancel_scope.cancel()

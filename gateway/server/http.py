@@ -1,8 +1,8 @@
 """One HTTP request and its response, whether it came to the gateway's own port or through an ASGI server."""
 
 import abc
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Protocol, Self
 
 import trio
@@ -13,6 +13,7 @@ from tercet.gateway.server.options import GatewaySettings
 from tercet.workspace.connections import Outlet
 
 MIN_BYTES_PER_SECOND = 2**14
+MAX_UNSENT_BYTES = 2**16
 TEXT = "text/plain; charset=utf-8"
 _EVERY_RESPONSE = {
     "Cache-Control": "no-store",
@@ -71,6 +72,22 @@ class Socket(Outlet, Protocol):
         """The next message, or `None` when there will be no more."""
 
 
+class Body(Protocol):
+    """A response whose body is sent as it is written. Only `room` waits."""
+
+    @property
+    def queued_bytes(self) -> int: ...
+
+    def add(self, data: bytes) -> None: ...
+
+    def end(self) -> None: ...
+
+    async def room(self, below_bytes: int) -> None: ...
+
+    async def run_writer(self) -> None:
+        """Returns only if the peer has gone."""
+
+
 class Exchange(abc.ABC):
     def __init__(self, settings: GatewaySettings) -> None:
         self.headers: dict[str, str] = {}
@@ -104,14 +121,34 @@ class Exchange(abc.ABC):
             headers |= {"Content-Type": response.content_type, "Content-Length": str(len(response.body))}
         await self._send(response.status, headers, response.body)
 
-    async def begin(self, headers: Mapping[str, str]) -> None:
-        """Starts a successful response whose body comes through `write`."""
-        await self._send(200, {**_EVERY_RESPONSE, **self.headers, **headers}, None)
+    @asynccontextmanager
+    async def streaming(self, headers: Mapping[str, str]) -> AsyncIterator[Callable[[bytes], Awaitable[None]]]:
+        """A successful response, and what writes its body. That waits only for a slow peer, and cuts no piece in two.
 
-    async def write(self, data: bytes, *, is_last: bool = False) -> None:
-        """It is never cut in the middle, unless the peer has stopped reading."""
-        with trio.move_on_after(self._settings.keepalive_seconds + len(data) / MIN_BYTES_PER_SECOND, shield=True):
-            await self._write(data, is_last)
+        After an error the body has no end, so no client takes it for whole.
+        """
+        body = self._begin({**_EVERY_RESPONSE, **self.headers, **headers})
+
+        async def write(data: bytes) -> None:
+            body.add(data)
+            if body.queued_bytes >= MAX_UNSENT_BYTES:
+                await self._wait_for_room(body, MAX_UNSENT_BYTES)
+
+        async def send() -> None:
+            await body.run_writer()
+            raise trio.BrokenResourceError
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(send)
+            yield write
+            body.end()
+            await self._wait_for_room(body, 1)
+            nursery.cancel_scope.cancel()
+        await self._linger()
+
+    async def _wait_for_room(self, body: Body, below_bytes: int) -> None:
+        with trio.move_on_after(self._settings.keepalive_seconds + body.queued_bytes / MIN_BYTES_PER_SECOND):
+            await body.room(below_bytes)
             return
         raise trio.BrokenResourceError
 
@@ -130,8 +167,10 @@ class Exchange(abc.ABC):
         """Of the body, or `None` at its end."""
 
     @abc.abstractmethod
-    async def _send(self, status: int, headers: Mapping[str, str], body: bytes | None) -> None:
-        """Without a body, only the head."""
+    async def _send(self, status: int, headers: Mapping[str, str], body: bytes) -> None: ...
 
     @abc.abstractmethod
-    async def _write(self, data: bytes, is_last: bool) -> None: ...
+    def _begin(self, headers: Mapping[str, str]) -> Body: ...
+
+    async def _linger(self) -> None:
+        return

@@ -9,8 +9,8 @@ import trio
 from trio_websocket import WebSocketConnection, wrap_server_stream
 
 from tercet.gateway.protocol.link import MAX_FRAME_HEADER, SOCKET_OPTIONS, SUBPROTOCOL, Link
-from tercet.gateway.protocol.stream import SEND_BYTES, STREAM_ERRORS, linger
-from tercet.gateway.server.http import Exchange, Refusal, RequestHead, Socket
+from tercet.gateway.protocol.stream import SEND_BYTES, STREAM_ERRORS, BufferedStream, linger
+from tercet.gateway.server.http import Body, Exchange, Refusal, RequestHead, Socket
 from tercet.gateway.server.options import GatewaySettings
 
 MAX_HEAD_BYTES = 2**16
@@ -70,22 +70,17 @@ class TcpExchange(Exchange):
             await self._receive()
         return bytes(event.data) if isinstance(event, h11.Data) else None
 
-    async def _send(self, status: int, headers: Mapping[str, str], body: bytes | None) -> None:
-        fields = [("Connection", "close"), *headers.items()]
-        head = self._parser.send(h11.Response(status_code=status, headers=fields, reason=HTTPStatus(status).phrase))
-        if body is None:
-            await self._stream.send_all(head)
-            return
-        data = memoryview(head + body if self._wants_body else head)
+    async def _send(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
+        data = memoryview(_head(status, headers) + body * self._wants_body)
         for start in range(0, len(data), SEND_BYTES):
             await self._stream.send_all(data[start : start + SEND_BYTES])
-        await linger(self._stream)
+        await self._linger()
 
-    async def _write(self, data: bytes, is_last: bool) -> None:
-        events: list[h11.Data | h11.EndOfMessage] = [*[h11.Data(data)] * bool(data), *[h11.EndOfMessage()] * is_last]
-        await self._stream.send_all(b"".join(self._parser.send(event) for event in events))
-        if is_last:
-            await linger(self._stream)
+    def _begin(self, headers: Mapping[str, str]) -> Body:
+        return _Body(self._stream, headers, is_chunked=self._parser.their_http_version != b"1.0")
+
+    async def _linger(self) -> None:
+        await linger(self._stream)
 
     def _next_event(self) -> object:
         try:
@@ -97,3 +92,23 @@ class TcpExchange(Exchange):
         data = bytes(await self._stream.receive_some(2**14))
         self._parser.receive_data(data)
         return data
+
+
+class _Body(BufferedStream):
+    def __init__(self, stream: trio.abc.Stream, headers: Mapping[str, str], *, is_chunked: bool) -> None:
+        super().__init__(stream, b"")
+        self._is_chunked = is_chunked
+        self.write(_head(200, {**headers, "Transfer-Encoding": "chunked"} if is_chunked else headers))
+
+    def add(self, data: bytes) -> None:
+        self.write(b"%x\r\n%b\r\n" % (len(data), data) if self._is_chunked and data else data)
+
+    def end(self) -> None:
+        self.write(b"0\r\n\r\n" * self._is_chunked)
+
+
+def _head(status: int, headers: Mapping[str, str]) -> bytes:
+    lines = [f"HTTP/1.1 {status} {HTTPStatus(status).phrase}", "Connection: close", *map(": ".join, headers.items())]
+    head = "\r\n".join(lines)
+    assert head.count("\n") == head.count("\r") == len(lines) - 1, "a header has a line break"
+    return f"{head}\r\n\r\n".encode("latin-1")

@@ -90,7 +90,7 @@ async def test_frames_and_connections_have_their_limits(open_site):
 async def test_a_subscriber_that_does_not_read_is_queued_little_and_misses_nothing(open_site, monkeypatch):
     queued, send = [], asgi_exchange._Socket.send
     monkeypatch.setattr(
-        asgi_exchange._Socket, "send", lambda *given: (send(*given), queued.append(given[0]._queued_bytes))
+        asgi_exchange._Socket, "send", lambda *given: (send(*given), queued.append(given[0].queued_bytes))
     )
     async with open_site(max_queued_bytes=2**22) as site, site.peer() as peer:
         session = await site.runtime.create_session("ses_a")

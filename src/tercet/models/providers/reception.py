@@ -6,8 +6,8 @@ from contextlib import suppress
 import httptools
 import trio
 
+from tercet.bridge.tick import Tick
 from tercet.models.providers.channels import RECEIVE_BYTES, Channel
-from tercet.models.providers.tick import Tick
 
 MAX_HEAD_BYTES = 2**17
 

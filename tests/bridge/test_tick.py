@@ -3,7 +3,7 @@ import statistics
 import pytest
 import trio
 
-from tercet.models.providers.tick import MAX_TICK_SECONDS, SECONDS_A_READ, STREAMS_A_TURN, Tick
+from tercet.bridge.tick import MAX_TICK_SECONDS, SECONDS_A_READ, STREAMS_A_TURN, Tick
 
 
 async def read(times, reads):

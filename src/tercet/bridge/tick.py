@@ -6,8 +6,12 @@ waits for the next tick, and then takes all that has gathered.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import trio
+
+from tercet.bridge.loops import Loop
 
 SECONDS_A_READ = 0.0005
 MAX_TICK_SECONDS = 0.1
@@ -21,6 +25,7 @@ class Tick:
     def __init__(self) -> None:
         self._waiting = trio.lowlevel.ParkingLot()
         self._paid_at, self._is_running = -math.inf, False
+        self._held: dict[Loop, list[Callable[[], object]]] | None = None
 
     @staticmethod
     def shared() -> "Tick":
@@ -40,14 +45,31 @@ class Tick:
         await self._waiting.park()
         return True
 
+    def offer(self, loop: Loop, function: Callable[[], object]) -> None:
+        """As `loop.offer`. What is offered during a tick crosses at its end, or each would switch threads twice."""
+        if self._held is None:
+            loop.offer(function)
+        else:
+            self._held.setdefault(loop, []).append(function)
+
     async def _run(self) -> None:
         began = trio.current_time()
         while self._waiting:
             await trio.sleep_until(min(self._paid_at, began + MAX_TICK_SECONDS))
-            began = trio.current_time()
+            began, self._held = trio.current_time(), {}
             # A few at a time, so that an admission, a commit or a stop never queues behind all of them.
             for left in range(len(self._waiting), 0, -STREAMS_A_TURN):
                 self._waiting.unpark(count=min(left, STREAMS_A_TURN))
                 await trio.lowlevel.checkpoint()
-            await trio.lowlevel.checkpoint()
+            # The last streams are read, and their subscribers write.
+            for _ in range(2):
+                await trio.lowlevel.checkpoint()
+            held, self._held = self._held, None
+            for loop, functions in held.items():
+                loop.offer(partial(_call_all, functions))
         self._is_running = False
+
+
+def _call_all(functions: list[Callable[[], object]]) -> None:
+    for function in functions:
+        function()
