@@ -36,17 +36,18 @@ class Server(Disk):
         self.audit = Audit(world, self._connection)
 
     def read_nowait(self, work):
-        return work(self._reader)
+        self._notices = []
+        result = work(self._reader)
+        self._notify(self._notices)
+        return result
 
     def commit(self, node, work):
         sql, result = self._run(work)
+        notices = self._notices
         if self.audit.committed(node, sql.locked, result):
             self.trace_new_events(self._world)
             self._world.stir()
-        for channel, hint in self._notices:
-            for listened_to, queue in self._listeners:
-                if listened_to == channel:
-                    queue.send_nowait(hint)
+        self._notify(notices)
         return result
 
     @contextmanager
@@ -73,6 +74,12 @@ class Server(Disk):
             yield receive
         finally:
             self._listeners.remove((channel, send))
+
+    def _notify(self, notices):
+        for channel, hint in notices:
+            for listened_to, queue in self._listeners:
+                if listened_to == channel:
+                    queue.send_nowait(hint)
 
     def _run(self, work):
         held = {id for ids, until in self._stalled.values() if trio.current_time() < until for id in ids}
@@ -104,4 +111,6 @@ class _Statements:
 def _translate(statement):
     """The statement in SQLite's words, and whether it locks the rows that it gives."""
     text = statement.removesuffix(" FOR UPDATE")
-    return text.replace("extract(epoch FROM clock_timestamp())", "clock_timestamp()"), text != statement
+    is_locking = text != statement
+    text = text.replace("json_array_elements_text(CAST(? AS json)) payload", "(SELECT value payload FROM json_each(?))")
+    return text.replace("extract(epoch FROM clock_timestamp())", "clock_timestamp()"), is_locking
