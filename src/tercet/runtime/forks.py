@@ -1,6 +1,7 @@
 """Serves `fork`: it copies a history into a new session, a page at a time."""
 
 import bisect
+from collections.abc import Callable
 from functools import partial
 
 from attrs import evolve
@@ -36,7 +37,7 @@ async def fork(core: Core, session_id: str, before: str | None, id: str | None) 
     if before is not None and await store.scan(cuts.gave_title, session_id, end):
         source = evolve(source, title=None)
     # Whatever has the message has settled all before it, even if that came after `source` was read.
-    copier = _Copier(source, end, Builder(store, id))
+    copier = _Copier(source, end, Builder(store, id), store.placement.now)
     agent = core.locations.agents.get(source.agent)
     copier.start(budget.left(source, agent.budget if agent else None), before, core.store.user is not None)
     try:
@@ -65,14 +66,14 @@ def _check_unchanged(source: Head, sql: Sql) -> None:
 class _Copier:
     """Updates of the context stay behind: the fork's first step starts a Context Epoch of its own."""
 
-    def __init__(self, source: Head, end: int, builder: Builder) -> None:
-        self._source, self._end, self.builder = source, end, builder
+    def __init__(self, source: Head, end: int, builder: Builder, now: Callable[[], str]) -> None:
+        self._source, self._end, self.builder, self._now = source, end, builder, now
         self._old_seqs, self._new_seqs = [0], [1]
         self._after = 0
         self._cut_calls: set[str] | None = None
 
     def start(self, rest: Budget | None, before: str | None, by_user: bool) -> None:
-        source, change = self._source, Change(self.builder.state, events.timestamp())
+        source, change = self._source, Change(self.builder.state, self._now())
         place = (source.agent, source.model, source.directory, source.model_pinned, source.title, source.workspace)
         created = events.Created(*place, source.owned_by, source.metadata, budget=rest, by_user=by_user)
         change.emit(evolve(created, forked_from=source.id, forked_before=before, setup=source.setup))
@@ -80,7 +81,7 @@ class _Copier:
 
     def copy_page(self, sql: Sql) -> bool:
         """Returns whether more follows."""
-        id, change = self._source.id, Change(self.builder.state, events.timestamp())
+        id, change = self._source.id, Change(self.builder.state, self._now())
         if self._cut_calls is None:
             self._cut_calls = {
                 each for (each,) in sql.execute("SELECT call_id FROM tool_output WHERE session_id = ?", (id,))

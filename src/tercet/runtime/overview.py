@@ -6,7 +6,6 @@ from tercet.actors.storage import keyed_state, needs, queries, recency
 from tercet.actors.storage.batch import SetState
 from tercet.runtime.core import Core
 from tercet.runtime.listing import read_cursor
-from tercet.schema import events
 from tercet.schema.arguments import MAX_PAGE, MAX_SEQ, check_choice, check_integer, check_name
 from tercet.schema.ids import SessionId
 from tercet.schema.overview import HistoryPage, NeedKind, NeedPage, Overview
@@ -63,4 +62,4 @@ async def recent_sessions(core: Core, status: Status | None, cursor: str | None,
 async def _wanted(core: Core, kinds: Collection[NeedKind], session_id: str | None) -> needs.Wanted:
     if session_id is not None:
         await core.store.head(SessionId.check(session_id, "session_id"))
-    return needs.Wanted(kinds, core.store.user, session_id, events.timestamp())
+    return needs.Wanted(kinds, core.store.user, session_id, core.store.placement.now())
