@@ -109,5 +109,5 @@ class Reply(Generic[T]):
 
 def reply_to(message: object) -> Reply[Any] | None:
     """The reply that `message` still owes, if it is a request that was asked."""
-    pending: Reply[Any] | None = getattr(message, "_reply", None) if isinstance(message, Request) else None
-    return None if pending is None or pending._settled else pending
+    pending = getattr(message, "_reply", None)
+    return pending if type(pending) is Reply and not pending._settled else None

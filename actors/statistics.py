@@ -5,7 +5,6 @@ from decimal import Decimal
 
 from attrs import define, field
 
-from tercet.schema import events
 from tercet.schema.messages import Usage
 from tercet.schema.money import EXACT, NOTHING
 
@@ -22,18 +21,9 @@ class Statistics:
     cache_write_tokens: int = 0
     cost: Decimal = NOTHING
 
-    def count_commit(self, requests: int) -> None:
-        self.batch_sizes[requests] += 1
-
-    def count_event(self, data: events.EventData) -> None:
-        self.event_counts[data.tag] += 1
-        if usage := getattr(data, "usage", None):
-            self._count_tokens(usage)
-            if cost := getattr(data, "cost", None):
-                self.cost = EXACT.add(self.cost, cost)
-
-    def _count_tokens(self, usage: Usage) -> None:
+    def count_usage(self, usage: Usage, cost: Decimal | None) -> None:
         self.input_tokens += usage.input_tokens
         self.output_tokens += usage.output_tokens
         self.cache_read_tokens += usage.cache_read_tokens
         self.cache_write_tokens += usage.cache_write_tokens
+        self.cost = EXACT.add(self.cost, cost or NOTHING)

@@ -1,13 +1,15 @@
 """The live sessions: they hear of each commit, and pass it to the hub and to the session's actor."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Collection
 from functools import partial
 
 from tercet.actors.request import Reply
 from tercet.actors.session.actor import AwaitCleanup, Fence, Recover, SessionMessage, Wake, run_session
+from tercet.actors.session.claim import Claim
 from tercet.actors.session.drain import Drain
-from tercet.actors.session.early_claim import claim_early
+from tercet.actors.session.history import History
 from tercet.actors.session.machine import commands
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.services import Services
@@ -35,9 +37,10 @@ class LiveSessions:
     ) -> None:
         self.services, self.mode = services, executes
         self.drains: dict[str, Drain] = {}
+        self._histories = weakref.WeakValueDictionary[str, History]()
         self.actors: KeyedSupervisor[str, SessionMessage] = KeyedSupervisor(
             "sessions",
-            partial(run_session, services, self.drains),
+            partial(run_session, services, self.drains, self._histories),
             policy=RestartPolicy(max_restarts=5, within_seconds=60),
             grace_seconds=services.limits.grace_seconds,
             max_children=MAX_LIVE_SESSIONS,
@@ -75,13 +78,11 @@ class LiveSessions:
         """Queues an admission and, for a session at rest, the early claim behind it."""
         session_id, reply = command.session_id, store.submit(command)
         is_due = not (command.data.held or command.data.at) and self.mode != "none" and self.actors._is_free(session_id)
-        if (
-            is_due
-            and (store.user is None or store.current(session_id))
-            and (early := claim_early(self.services, session_id))
-        ):
-            self.adopt((session_id,))
-            self._tell(session_id, early)
+        if is_due and (state := store.current(session_id)):
+            history = self._histories.get(session_id) or self._histories.setdefault(session_id, History())
+            if early := Claim.early(self.services, state, history):
+                self.adopt((session_id,))
+                self._tell(session_id, early)
         return reply
 
     def fence(self, session_id: str, epoch: float) -> None:
@@ -107,15 +108,20 @@ class LiveSessions:
         state = change.state
         if records:
             self._hub.committed(change, records)
-            for _, _, _, data in change.events:
-                self._statistics.count_event(data)
+            if history := self._histories.get(state.id):
+                history.follow(change)
+            for record in records:
+                self._statistics.event_counts[record.tag] += 1
+            for charge in change.charges:
+                self._statistics.count_usage(*charge)
         if change.stopped:
             self.fence(state.id, state.claim.epoch)
-        if not state.needs_drain or (state.claim.owner is None and self.services.placement.pass_on(state, self)):
+        placement = self.services.placement
+        if not (placement.is_alone or state.claim.owner) and state.needs_drain and placement.pass_on(state, self):
             return
-        if change.wake and not change.foreign:
+        if change.wake and state.needs_drain and not change.foreign:
             latest = self.services.store.current(state.id)
-            if state.claim.owner or latest is None or not latest.state.claim.owner:  # else claimed later in this batch
+            if state.claim.owner or latest is None or not latest.claim.owner:  # else claimed later in this batch
                 self.wake(state.id)
 
     def deleted(self, session_id: str) -> None:

@@ -32,6 +32,7 @@ from tercet.actors.storage.engines.database import Database
 from tercet.actors.storage.placement import Executes, Placement, Solo
 from tercet.actors.storage.store import Store
 from tercet.agents.location import Locations
+from tercet.bridge.loops import current_loop
 from tercet.schema.errors import Unavailable
 from tercet.supervision.courier import Look, run_courier
 from tercet.supervision.recovery import Sweep, run_recovery
@@ -77,7 +78,8 @@ class Tree(Supervisor):
         )
         store = Store(placement, address)
         slots = StepSlots(limits.max_concurrent_steps)
-        self.services = Services(store, SessionHub(), locations, host, limits, slots, random.Random(seed))
+        jitter = random.Random(seed)
+        self.services = Services(store, SessionHub(), locations, host, limits, slots, jitter, placement, current_loop())
         self.sessions = LiveSessions(self.services, counters, executes, self._look_soon)
         self._storage = Storage(placement, self.sessions, counters)
         self.add("hub", partial(run_hub, self.sessions))

@@ -1,5 +1,6 @@
 """The session actor: it coordinates one session's drain, and never waits on I/O itself."""
 
+from collections.abc import MutableMapping
 from typing import TypeAlias
 
 import trio
@@ -7,10 +8,9 @@ from attrs import frozen
 
 from tercet.actors.mailbox import Mailbox
 from tercet.actors.request import Request, protected
+from tercet.actors.session.claim import Claim
 from tercet.actors.session.coordinator import Coordinator
 from tercet.actors.session.drain import Drain
-from tercet.actors.session.durable_calls import StoredJournal
-from tercet.actors.session.early_claim import EarlyClaim
 from tercet.actors.session.history import History
 from tercet.actors.session.services import Services
 
@@ -37,16 +37,21 @@ class AwaitCleanup(Request[None]):
     """Answered once no cancelled drain is still cleaning up."""
 
 
-SessionMessage: TypeAlias = Wake | EarlyClaim | Recover | Fence | AwaitCleanup
+SessionMessage: TypeAlias = Wake | Claim | Recover | Fence | AwaitCleanup
 
 
 @trio.lowlevel.enable_ki_protection
 async def run_session(
-    services: Services, drains: dict[str, Drain], session_id: str, mailbox: Mailbox[SessionMessage]
+    services: Services,
+    drains: dict[str, Drain],
+    histories: MutableMapping[str, History],
+    session_id: str,
+    mailbox: Mailbox[SessionMessage],
 ) -> None:
-    """Keeps its drain in `drains` for as long as that runs."""
+    """Keeps its drain in `drains` for as long as that runs, and its history in `histories`, which holds it weakly."""
+    history = histories[session_id] = History() if mailbox.restarts else histories.get(session_id) or History()
     async with trio.open_nursery() as nursery:
-        actor = _SessionActor(services, drains, session_id, mailbox, nursery)
+        actor = _SessionActor(services, drains, history, session_id, mailbox, nursery)
         if mailbox.restarts:
             actor.handle(Wake())
         async for message in mailbox:
@@ -60,14 +65,14 @@ class _SessionActor:
         self,
         services: Services,
         drains: dict[str, Drain],
+        history: History,
         session_id: str,
         mailbox: Mailbox[SessionMessage],
         nursery: trio.Nursery,
     ) -> None:
         self._services, self._session_id, self._mailbox, self._nursery = services, session_id, mailbox, nursery
         self._drains, self._coordinator = drains, Coordinator()
-        self._history = History()
-        self._journals: dict[str, StoredJournal] = {}
+        self._history = history
         self._drain: Drain | None = None
         self._awaiting_claim: list[Recover] = []
         self._awaiting_cleanup: list[AwaitCleanup] = []
@@ -76,7 +81,7 @@ class _SessionActor:
         match message:
             case Wake():
                 self._wake()
-            case EarlyClaim():
+            case Claim():
                 # Also while stopping: the claim may have started a step, which has to reach its boundary.
                 if self._coordinator.wake():
                     self._start_drain(message)
@@ -103,17 +108,15 @@ class _SessionActor:
         elif self._drain is not None:
             self._drain.nudge()
 
-    def _start_drain(self, early: EarlyClaim | None = None) -> None:
-        self._drain = Drain(self._services, self._session_id, self._history, self._journals, self._answer_recoveries)
-        if early is not None:
-            self._drain.epoch = early.state.claim.epoch
+    def _start_drain(self, early: Claim | None = None) -> None:
+        self._drain = Drain(self._services, self._session_id, self._history, early, self._answer_recoveries)
         self._mailbox.busy = True
         self._drains[self._session_id] = self._drain
-        self._nursery.start_soon(self._run_drain, self._drain, early)
+        self._nursery.start_soon(self._run_drain, self._drain)
 
-    async def _run_drain(self, drain: Drain, early: EarlyClaim | None) -> None:
+    async def _run_drain(self, drain: Drain) -> None:
         try:
-            await drain.run(early)
+            await drain.run()
         finally:
             del self._drains[self._session_id]
         self._drain = None

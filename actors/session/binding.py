@@ -1,7 +1,6 @@
 """A session joined to its agent and model in its Location: what a step or a compaction runs with."""
 
-from collections.abc import Collection, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from attrs import evolve, frozen
@@ -10,7 +9,7 @@ from tercet.actors.session import compaction
 from tercet.actors.session.background import CallCommands
 from tercet.actors.session.files import SessionFiles
 from tercet.actors.session.history import History
-from tercet.actors.session.machine.commands import Plan, Quote
+from tercet.actors.session.machine.commands import Plan
 from tercet.actors.session.machine.remembered import GRANTS_NAMESPACE, grants_key
 from tercet.actors.session.machine.state import OpenCall, Pending, SessionState
 from tercet.actors.session.services import Services
@@ -21,12 +20,15 @@ from tercet.context.source import ContextScope
 from tercet.models.fallback import Attempts, Rotation
 from tercet.models.model import Model, ToolSpec, output_limit_of, price_of, window_of
 from tercet.schema import events
+from tercet.schema.calls import FileChange
 from tercet.schema.ids import MessageId
 from tercet.schema.json import copy_json
+from tercet.schema.money import Quote
+from tercet.tools.durable import Durable
 from tercet.tools.tool import ToolContext
 
 
-@frozen
+@frozen(slots=False)
 class Binding:
     services: Services
     location: Location
@@ -49,29 +51,20 @@ class Binding:
     def fits(self, state: SessionState) -> bool:
         return self.bound.agent.name == state.agent and self.pinned_model == state.pinned_model
 
-    def has_context(self, state: SessionState) -> bool:
-        return bool(self.bound.context) or state.context_seq > 0
-
     def plan(self, context: events.ContextUpdated | None) -> Plan:
         agent = self.bound.agent
         pinned, id = self.pinned_model, MessageId.create()
         setup = self.services.locations.offer(agent.name, pinned).setup
-        return Plan(agent.name, pinned, self.model.name, agent.max_steps, id, context, agent.budget, setup)
-
-    def ready_plan(self, state: SessionState) -> Plan | None:
-        """A plan that takes no waiting, so that the next step can start in the same commit as the report before it."""
-        return self.plan(None) if not self.has_context(state) and self.services.slots.take_nowait(state.id) else None
+        has_other = self.attempts is not None and self.attempts.has_other(self.model)
+        return Plan(agent.name, pinned, self.model.name, agent.max_steps, id, context, agent.budget, setup, has_other)
 
     def system(self) -> str:
         instructions, baseline = self.bound.agent.instructions, self.history.baseline
         return f"{instructions}\n\n{baseline}" if instructions and baseline else instructions or baseline
 
-    async def toolbox(self, state: SessionState) -> Toolbox:
-        return await toolbox_of(self.services, self.history, self.bound, state)
-
     async def read_history(self, state: SessionState) -> None:
         store, can_read = self.services.store, self.bound.toolbox.can_read
-        await store.patiently(partial(self.history.refresh, store, state, self.model.name, can_read))
+        await self.history.refresh(store, state, self.model.name, can_read)
 
     def sizes(self, state: SessionState, tools: tuple[ToolSpec, ...]) -> compaction.Sizes:
         counted_after = max(state.compaction_seq, self.history.withheld_seq)
@@ -79,7 +72,7 @@ class Binding:
 
     async def observe_context(self, state: SessionState, *, rebase: bool = False) -> events.ContextUpdated | None:
         """What the model has yet to be told. Raises `Unavailable` if a source fails before the first step."""
-        if not self.has_context(state):
+        if not (self.bound.has_context or state.context_seq):
             return None
         store = self.services.store
         previous = await store.patiently(lambda: self.history.context_values(store, state))
@@ -107,13 +100,13 @@ async def host_context(
 ) -> dict[str, Any]:
     """The fields of `HostContext`, and `state`."""
     host, own, overlay = services.host(), None, None
-    if prompt := await latest_prompt(services, history, state, promoting):
+    if (state.metadata_seq or promoting) and (prompt := await latest_prompt(services, history, state, promoting)):
         own, overlay = prompt.metadata, None if prompt.from_user else prompt.metadata
     return {
         "agent": state.step_agent or state.agent,
         "owner": state.owned_by,
-        "metadata": copy_json((state.metadata or {}) | (overlay or {})),
-        "prompt_metadata": copy_json(own or {}),
+        "metadata": copy_json((state.metadata or {}) | (overlay or {})) if state.metadata or overlay else {},
+        "prompt_metadata": copy_json(own) if own else {},
         "deps": host.deps,
         "sessions": host.sessions,
         "state": host.state,
@@ -134,7 +127,15 @@ async def toolbox_of(services: Services, history: History, bound: BoundAgent, st
     return bound.toolbox.with_declared(prompt.tools) if prompt and prompt.tools else bound.toolbox
 
 
-async def context_of(services: Services, history: History, state: SessionState, call: OpenCall | str) -> ToolContext:
+async def context_of(
+    services: Services,
+    history: History,
+    state: SessionState,
+    call: OpenCall | str,
+    durable: Durable | None = None,
+    show: Callable[[str], None] | None = None,
+    keep: Callable[[FileChange], None] | None = None,
+) -> ToolContext:
     """For an open call, or for the id of one that is being judged."""
     call = OpenCall(call, "ready", call) if isinstance(call, str) else call
     return ToolContext(
@@ -147,6 +148,9 @@ async def context_of(services: Services, history: History, state: SessionState, 
         _files=SessionFiles(services.store, state, call.id),
         _commands=CallCommands(services.background, state, call.id),
         _has_shown=history.has_shown,
+        _durable=durable,
+        _show=show,
+        _keep=keep,
         **await host_context(services, history, state),
     )
 

@@ -1,7 +1,9 @@
-"""A drain's tool calls: it runs each, and gathers what they have to report for the drain's next write."""
+"""A drain's tool calls: it runs each, and puts how that has ended in the drain's inbox."""
 
 import logging
-from collections.abc import Callable
+import threading
+from collections.abc import Iterable
+from functools import partial
 
 import trio
 from attrs import define, evolve, field
@@ -10,23 +12,22 @@ from tercet.actors.request import protected
 from tercet.actors.session.binding import context_of, latest_prompt, toolbox_of
 from tercet.actors.session.durable_calls import DurableRun, StoredJournal
 from tercet.actors.session.history import History
-from tercet.actors.session.machine.commands import CallsEnded, StepNews, is_overtaken
+from tercet.actors.session.inbox import Inbox
 from tercet.actors.session.machine.state import OpenCall, SessionState
 from tercet.actors.session.progress import LiveOutput
 from tercet.actors.session.services import Services
 from tercet.agents.location import BoundAgent
 from tercet.agents.toolbox import Toolbox
-from tercet.bridge.loops import current_loop
 from tercet.schema import events
 from tercet.schema.calls import CUT_OFF, Ending, FileChange, Parking, ToolResult
 from tercet.schema.json import copy_json
 from tercet.schema.values import Progress
-from tercet.tools.tool import ToolContext
 from tercet.user_code import is_cancelled
 from tercet.workspace import undo
 
 COMPENSATION_SECONDS = 30
 STILL_UNKNOWN = "The effect of the earlier attempt may still have happened."
+_first_output = threading.Lock()
 logger = logging.getLogger("tercet.session")
 
 
@@ -36,6 +37,8 @@ class _Launched:
 
     call: OpenCall
     run: DurableRun | None = None
+    output: LiveOutput | None = None
+    has_ended: bool = False
     scope: trio.CancelScope = field(factory=trio.CancelScope)
 
     def cancel(self) -> None:
@@ -48,31 +51,16 @@ class _Launched:
         self.cancel()
 
 
-@define
-class _Commit:
-    done: trio.Event = field(factory=trio.Event)
-    state: SessionState | None = None
-
-
 @protected
 class Calls:
-    def __init__(self, services: Services, history: History, journals: dict[str, StoredJournal]) -> None:
-        self.reruns: frozenset[str] = frozenset()
-        """Those that a crash cut off, and that run again."""
-        self.may_start_steps = True
-        self.leaves_to_others = False
-        """A call does not fit this node's code, and other nodes are to try theirs."""
-        self.results: dict[str, Ending] = {}
-        self.news = trio.Event()
-        """What the drain waits on, and renews. A callback would make a cycle, and leave each drain to the collector."""
-        self._services, self._history, self._journals = services, history, journals
-        self._launched: dict[str, _Launched] = {}
-        self._steps: list[StepNews] = []
-        self._gathering = self._committing = _Commit()
+    reruns: frozenset[str] = frozenset()
+    """Those that a crash cut off, and that run again."""
+    leaves_to_others = False
+    """A call does not fit this node's code, and other nodes are to try theirs."""
 
-    @property
-    def has_news(self) -> bool:
-        return bool(self.results or self._steps)
+    def __init__(self, services: Services, history: History, inbox: Inbox) -> None:
+        self._services, self._history, self._inbox = services, history, inbox
+        self._launched: dict[str, _Launched] = {}
 
     async def launch(self, nursery: trio.Nursery, bound: BoundAgent, state: SessionState) -> None:
         """Runs each call that is committed as started and has no task yet, and cancels each that a stop has reached."""
@@ -82,62 +70,42 @@ class Calls:
                     launched.cancel()
             elif call.status == "running":
                 launched = self._launched[call.id] = _Launched(call)
-                context = await context_of(self._services, self._history, state, call)
                 toolbox = await toolbox_of(self._services, self._history, bound, state)
                 # A call that has steps or waits in the log keeps its journal, whatever its tool has become.
                 if call.has_journal or toolbox.is_durable(state.part(call.id).name):
                     launched.run = await self._begin_run(state, call)
                 if call.is_stopping:
                     nursery.start_soon(launched.cancel_after, COMPENSATION_SECONDS)
-                nursery.start_soon(self._run, toolbox, state, launched, context)
+                nursery.start_soon(self._run, toolbox, state, launched)
 
-    def take(self) -> tuple[CallsEnded, Callable[[SessionState], None]]:
-        """The report, and what to call with the state after its commit."""
-        report, commit = CallsEnded(self.results, tuple(self._steps)), self._gathering
-        self.results, self._steps, self._gathering, self._committing = {}, [], _Commit(), commit
-
-        def committed(state: SessionState) -> None:
-            for call_id in report.results:
-                del self._launched[call_id]
-            for call_id in self._journals.keys() - {call.id for call in state.calls}:
-                del self._journals[call_id]
-            commit.state = state
-            commit.done.set()
-
-        return report, committed
+    def forget(self, ended: Iterable[str], state: SessionState) -> None:
+        """After the commit of the runs that have `ended`."""
+        for call_id in ended:
+            del self._launched[call_id]
+        if journals := self._history.journals:
+            for call_id in journals.keys() - {call.id for call in state.calls}:
+                del journals[call_id]
 
     def close(self) -> None:
-        """Once the drain makes no more writes for them, no body may wait for one."""
         if self._launched:
             for launched in self._launched.values():
                 launched.cancel()
-            self._committing.done.set()
-            self._gathering.done.set()
+            self._inbox.close()
 
     async def _begin_run(self, state: SessionState, call: OpenCall) -> DurableRun:
-        stored = self._journals.setdefault(call.id, StoredJournal(state, call))
+        stored = self._history.journals.setdefault(call.id, StoredJournal(state, call))
         if call.has_journal:
             await stored.read(self._services.store, state)
         prompt = await latest_prompt(self._services, self._history, state)
-        return DurableRun(self._services, state, call, stored, prompt, self._record)
+        return DurableRun(self._services, state, call, stored, prompt, self._inbox.record_step)
 
-    async def _record(self, step: StepNews) -> bool:
-        if not isinstance(step, events.ToolStepEnded) and not self.may_start_steps:
-            return False
-        self._steps.append(step)
-        self.news.set()
-        await (commit := self._gathering).done.wait()
-        return (
-            commit.state is not None and commit.state.claim.owner is not None and not is_overtaken(step, commit.state)
-        )
-
-    async def _run(self, toolbox: Toolbox, state: SessionState, launched: _Launched, context: ToolContext) -> None:
+    async def _run(self, toolbox: Toolbox, state: SessionState, launched: _Launched) -> None:
         call, run = launched.call, launched.run
         ending: Ending = CUT_OFF
         try:
             with launched.scope:
-                if call.has_journal or not call.is_stopping:
-                    ending = await self._run_tool(toolbox, state, launched, context)
+                if not call.is_stopping or call.has_journal:
+                    ending = await self._run_tool(toolbox, state, launched)
             if run:
                 if is_cancelled() and not run.has_succeeded(ending):
                     return  # The next drain runs it again.
@@ -147,33 +115,40 @@ class Calls:
                 run.durable.close()
         if isinstance(ending, Parking) and ending.data.kind == "code":
             ending = self._park_or_leave(state.id, ending)
-        self.results[call.id] = ending
-        self.news.set()
+        self._inbox.add_result(call.id, ending)
 
-    async def _run_tool(
-        self, toolbox: Toolbox, state: SessionState, launched: _Launched, context: ToolContext
-    ) -> ToolResult | Parking:
-        call, durable, changes = launched.call, launched.run.durable if launched.run else None, list[FileChange]()
-        output = LiveOutput(
-            current_loop(), lambda text: self._services.hub.progressed(Progress(state.id, call.id, text))
-        )
-        context = evolve(context, _show=output.add, _durable=durable, _keep=changes.append)
+    async def _run_tool(self, toolbox: Toolbox, state: SessionState, launched: _Launched) -> ToolResult | Parking:
+        services, call, changes = self._services, launched.call, list[FileChange]()
+        durable, show = launched.run.durable if launched.run else None, partial(self._show, state.id, launched)
+        context = await context_of(services, self._history, state, call, durable, show, changes.append)
         # The tool gets a copy: the part's own arguments are stored again when the call settles.
         arguments, is_corrected = copy_json(state.arguments(call)), call.corrected is not None and not call.has_run
         try:
             result = await toolbox.run(state.part(call.id).name, arguments, context, is_corrected=is_corrected)
         finally:
-            output.close()
+            launched.has_ended = True
+            if launched.output:
+                launched.output.close()
         if isinstance(result, Parking):
             return result
         if changes:
-            redactor = self._services.locations.redactor
+            redactor = services.locations.redactor
             result = evolve(result, changes=tuple(undo.redacted(each, redactor) for each in changes))
         # A journal knows which of the steps that it has taken over are in doubt.
         is_repeat = (call.repeats and not call.continues) or call.id in self.reruns
         if result.failed and not (result.unknown or result.is_verdict) and is_repeat:
             return evolve(result, text=f"{result.text}\n{STILL_UNKNOWN}", unknown=True)
         return result
+
+    def _show(self, session_id: str, launched: _Launched, text: str) -> None:
+        """From any thread."""
+        hub, call_id = self._services.hub, launched.call.id
+        with _first_output:
+            launched.output = launched.output or LiveOutput(
+                self._services.loop, lambda text: hub.progressed(Progress(session_id, call_id, text))
+            )
+        if not launched.has_ended:
+            launched.output.add(text)
 
     def _park_or_leave(self, session_id: str, misfit: Parking) -> Ending:
         call_id = misfit.data.call_id
@@ -191,10 +166,11 @@ async def try_code(services: Services, state: SessionState, call: OpenCall) -> s
     bound = location.agent(state.step_agent or state.agent) or location.agent(state.agent)
     if bound is None or services.locations.lack(state) or services.placement.obstacle(state, bound.agent.name):
         return "this process cannot execute its session"
-    context = await context_of(services, history, state, call)
+    durable = None
     if call.has_journal:
         await (stored := StoredJournal(state, call)).read(services.store, state)
         prompt = await latest_prompt(services, history, state)
-        context = evolve(context, _durable=DurableRun(services, state, call, stored, prompt, None).durable)
+        durable = DurableRun(services, state, call, stored, prompt, None).durable
+    context = await context_of(services, history, state, call, durable)
     toolbox = await toolbox_of(services, history, bound, state)
     return await toolbox.try_code(state.part(call.id).name, copy_json(state.arguments(call)), context)

@@ -5,8 +5,9 @@ is dropped and it reads on from SQL. So publishing never waits, and no event is 
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Protocol, TypeAlias
 
 import trio
@@ -15,28 +16,32 @@ from tercet.actors.hub import Follower, Hub
 from tercet.actors.session.live import LiveStep, LiveText, TextCursor
 from tercet.actors.session.machine.commands import PartialOutput
 from tercet.actors.session.machine.fold import Change
-from tercet.actors.session.machine.outcome import COMPACTION_ENDS, ending
+from tercet.actors.session.machine.outcome import COMPACTION_ENDS
 from tercet.actors.session.relayed import RelayedOutput
 from tercet.actors.storage import queries
 from tercet.actors.storage.store import Store
 from tercet.schema import events
 from tercet.schema.errors import TercetError
 from tercet.schema.events import Record
-from tercet.schema.values import Delta, Progress, Synced
+from tercet.schema.values import Delta, Outcome, Progress, Synced
 
 Notice: TypeAlias = Record | Delta | Progress | Synced
 
 BUFFERED_RECORDS = 256
 BUFFERED_BYTES = 2**20
-_ALSO_DECIDING = (events.PromptCancelled, *COMPACTION_ENDS)
+_ALSO_DECIDING = frozenset(kind.tag for kind in (events.PromptCancelled, *COMPACTION_ENDS))
 _STEP_ENDS = (events.StepEnded.tag, events.StepFailed.tag, events.StepInterrupted.tag)
 
 
 class Watch(Follower):
     """Wakes when an outcome may have been decided."""
 
+    outcomes: Mapping[str, Outcome] = {}
+    """Of the inputs that were answered last."""
+
     def committed(self, change: Change, records: list[Record]) -> None:
-        if any(ending(data) or isinstance(data, _ALSO_DECIDING) for _, _, _, data in change.events):
+        if change.endings or not _ALSO_DECIDING.isdisjoint(map(attrgetter("tag"), records)):
+            self.outcomes = change.outcomes or self.outcomes
             self._news.set()
 
     def streamed(self, live: LiveText) -> None:

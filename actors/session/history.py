@@ -1,12 +1,20 @@
-"""The history that a model sees, and the Context Epoch that it belongs to. Only what is new is read."""
+"""The history that a model sees, and the Context Epoch that it belongs to. It grows by what each commit has done.
+
+SQL is read only when the session's actor is new, or has missed a commit.
+"""
+
+from functools import partial
 
 import trio
 from attrs import evolve
 
+from tercet.actors.session.durable_calls import StoredJournal
 from tercet.actors.session.lending import Copies, copy_message, copy_spec
-from tercet.actors.session.machine.fold import COMPACTION_PART, CONTEXT_PART, IMPORTED_PART
+from tercet.actors.session.machine.actions import REFUSALS
+from tercet.actors.session.machine.commands import Stale
+from tercet.actors.session.machine.fold import COMPACTION_PART, CONTEXT_PART, IMPORTED_PART, Change, user_message
 from tercet.actors.session.machine.folds.history import REVERTED_PART
-from tercet.actors.session.machine.remedies import REFUSALS, Item
+from tercet.actors.session.machine.remedies import Item
 from tercet.actors.session.machine.state import SessionState
 from tercet.actors.session.withholding import items_of, message_without
 from tercet.actors.storage import queries
@@ -14,6 +22,7 @@ from tercet.actors.storage.store import Store
 from tercet.schema import events
 from tercet.schema.messages import Message, TextPart, ToolPart, kind_of_finish
 
+MAX_KEPT_PROMPTS, MAX_KEPT_CHARACTERS = 8, 8192
 SUMMARY_HEADING = "A summary of the earlier conversation, which is no longer shown:\n\n"
 TASK_HEADING = "\n\nWhat the user had asked for at that point, word for word:\n\n"
 
@@ -37,29 +46,61 @@ class History:
         self.summary = self.task = self.baseline = ""
         self.message_copies, self.tool_copies = Copies(copy_message), Copies(copy_spec)
         self.memo: dict[str, object] = {}
+        self.journals: dict[str, StoredJournal] = {}
+        """Of the open durable calls."""
+        self._followed, self._all_new_after = ("", 0), 0
+        self._new: dict[int, Message] = {}
+        """From the commits up to `_followed`: each message after `_all_new_after` that has not been taken in."""
+        self._admitted: dict[str, events.PromptAdmitted] = {}
         self._epoch: tuple[object, ...] | None = None
         self._read_through = 0
         self._prompt: tuple[str, int, events.PromptAdmitted] | None = None
         self._context: tuple[str, int, dict[str, str]] | None = None
 
+    def follow(self, change: Change) -> None:
+        state = change.state
+        is_whole = self._followed == (state.log_id, state.seq - len(change.events))
+        self._followed = state.log_id, state.seq
+        self._new.update(change.messages)
+        for _, prompt in change.admitted:
+            is_small = len(prompt.text) <= MAX_KEPT_CHARACTERS and not (prompt.images or prompt.files or prompt.at)
+            if is_small and len(self._admitted) < MAX_KEPT_PROMPTS:
+                self._admitted[prompt.id] = prompt
+        for pending, _, promoted_seq in change.inputs:
+            kept = self._admitted.pop(pending.id, None)
+            if promoted_seq and kept:
+                self._new[promoted_seq] = user_message(promoted_seq, kept)
+            elif promoted_seq:
+                is_whole = False
+        if not is_whole or change.reverted or change.copied:
+            self._new, self._admitted, self._all_new_after = {}, {}, state.seq
+
     async def refresh(self, store: Store, state: SessionState, model: str, can_read: bool) -> None:
-        """Reads on to the last message that has settled in `state`. Settled messages never change."""
-        epoch = (*_epoch_of(state), state.withheld_seq and (state.withheld_seq, model, can_read))
+        """Takes in the messages that have settled in `state`. Settled messages never change."""
+        withheld = state.withheld_seq and (state.withheld_seq, model, can_read)
+        epoch = (state.log_id, state.compaction_seq, state.baseline_seq, state.revert_seq, withheld)
         if self._epoch != epoch:
             self._epoch = None
-            await self._start_over(store, state, model, can_read)
+            await store.patiently(partial(self._start_over, store, state, model, can_read))
             self._epoch = epoch
         last_seq = state.settled_seq
         while self._read_through < last_seq:
-            page, more = await store.messages_after(self._read_through, state)
+            is_followed = self._followed[0] == state.log_id and self._followed[1] >= state.seq
+            if is_followed and self._all_new_after <= self._read_through:
+                page, more = [self._new[seq] for seq in sorted(self._new) if seq > self._read_through], False
+            else:
+                page, more = await store.patiently(partial(_read_page, store, state, self._read_through))
             for message in page:
-                if message.seq <= last_seq and message.role == "assistant":
-                    self.failures = [*self.failures[-16:], message] if message.error else []
-                if message.seq <= last_seq and _is_sent(message, state):
-                    self._add(message, can_read)
+                if message.seq <= last_seq:
+                    self._add(message, state, can_read)
             self._read_through = min(page[-1].seq, last_seq) if more else last_seq
             if more:
                 await trio.lowlevel.checkpoint()
+        self._all_new_after = max(self._all_new_after, last_seq)
+        if self._followed[1] == last_seq:
+            self._new.clear()
+        else:
+            self._new = {seq: message for seq, message in self._new.items() if seq > last_seq}
 
     async def context_values(self, store: Store, state: SessionState) -> dict[str, str] | None:
         """What the model was last told by each source, or `None` before the session's first step."""
@@ -98,7 +139,13 @@ class History:
         calls = (part for message in self.messages for part in message.parts if isinstance(part, ToolPart))
         return any(text in (call.output or "") for call in calls)
 
-    def _add(self, message: Message, can_read: bool) -> None:
+    def _add(self, message: Message, state: SessionState, can_read: bool) -> None:
+        if message.role == "assistant":
+            self.failures = [*self.failures[-16:], message] if message.error else []
+        if _is_sent(message, state):
+            self._append(message, can_read)
+
+    def _append(self, message: Message, can_read: bool) -> None:
         self.whole.append(message)
         self.messages.append(message_without(message, self.withheld, can_read=can_read) if self.withheld else message)
 
@@ -117,11 +164,15 @@ class History:
             data = await store.read(queries.event_data, state.id, state.compaction_seq, events.CompactionEnded)
             self.summary, self.task, self._read_through = data.summary, data.task, data.through_seq
             part = TextPart(SUMMARY_HEADING + data.summary + (data.task and TASK_HEADING + data.task), COMPACTION_PART)
-            self._add(Message(data.message_id, data.through_seq, "system", (part,)), can_read)
+            self._append(Message(data.message_id, data.through_seq, "system", (part,)), can_read)
 
 
-def _epoch_of(state: SessionState) -> tuple[str, int, int, int]:
-    return state.log_id, state.compaction_seq, state.baseline_seq, state.revert_seq
+async def _read_page(store: Store, state: SessionState, after: int) -> tuple[list[Message], bool]:
+    """Raises `Stale` if the reader has lost its claim, because a revert may then have changed what it read."""
+    page = await store.read(queries.messages, state.id, after, 256)
+    if (await store.read(queries.head, state.id)).claim.epoch > state.claim.epoch:
+        raise Stale(f"epoch {state.claim.epoch} of {state.id} has passed")
+    return page
 
 
 def _is_sent(message: Message, state: SessionState) -> bool:

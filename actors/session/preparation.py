@@ -31,24 +31,6 @@ class Prepared:
     error: Exception | None = None
 
 
-async def prepare(
-    binding: Binding, state: SessionState, refusal: Failure | None, record: summary.RecordReport
-) -> Prepared:
-    """`refusal` is what the last step failed with, if that is to be remedied."""
-    await binding.read_history(state)
-    tools, window = await (await binding.toolbox(state)).specs(), window_of(binding.model)
-    if refusal is None and (window is None or binding.sizes(state, tools).total <= compaction.usable_tokens(window)):
-        return Prepared(state, tools)
-    editor = Editor(binding, state, tools, record)
-    try:
-        await editor.make_sendable(refusal)
-    except TercetError:
-        raise
-    except Exception as error:
-        return Prepared(editor.state, tools, error)
-    return Prepared(editor.state, tools)
-
-
 class Editor:
     """Changes what a model is sent of the history. `state` follows its commits."""
 
@@ -58,7 +40,17 @@ class Editor:
         self.state, self._binding, self._tools, self._record = state, binding, tools, record
         self._history, self._window = binding.history, window_of(binding.model)
 
-    async def make_sendable(self, refusal: Failure | None) -> None:
+    async def prepared(self, refusal: Failure | None) -> Prepared:
+        """`refusal` is what the last step failed with, if that is to be remedied."""
+        try:
+            await self._make_sendable(refusal)
+        except TercetError:
+            raise
+        except Exception as error:
+            return Prepared(self.state, self._tools, error)
+        return Prepared(self.state, self._tools)
+
+    async def _make_sendable(self, refusal: Failure | None) -> None:
         if refusal:
             await self._apply(self.remedy_for(refusal, max(self.state.retries - 1, 0)), refusal)
         elif self._window:

@@ -11,6 +11,7 @@ from tercet.actors.session.slots import StepSlots
 from tercet.actors.storage.placement import Placement
 from tercet.actors.storage.store import Store
 from tercet.agents.location import Locations
+from tercet.bridge.loops import Loop
 from tercet.schema.api import Sessions
 from tercet.schema.keyed_state import KeyedState
 
@@ -43,11 +44,7 @@ class Services:
     limits: Limits
     slots: StepSlots
     jitter: random.Random
+    placement: Placement
+    loop: Loop
+    """The runtime's own."""
     background: Background = Factory(lambda self: Background(self.store, self.locations.redactor), takes_self=True)
-
-    @property
-    def placement(self) -> Placement:
-        return self.store.placement
-
-    def first_write_id(self) -> int:
-        return self.jitter.getrandbits(52) + 1

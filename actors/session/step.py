@@ -8,15 +8,17 @@ import trio
 from attrs import evolve
 
 from tercet.actors.session import summary
-from tercet.actors.session.binding import Binding, context_of, grants
+from tercet.actors.session.binding import Binding, context_of, grants, toolbox_of
+from tercet.actors.session.compaction import usable_tokens
 from tercet.actors.session.exchange import Exchange
 from tercet.actors.session.history import History
 from tercet.actors.session.live import LiveStep
+from tercet.actors.session.machine.actions import refusal_to_mend
 from tercet.actors.session.machine.commands import ModelAnswered, ModelFailed
 from tercet.actors.session.machine.state import SessionState
-from tercet.actors.session.preparation import Prepared, prepare
+from tercet.actors.session.preparation import Editor, Prepared
 from tercet.actors.session.step_failures import FailedStep
-from tercet.models.model import Answer, BuiltInModel, Call, Meter, ModelError, ModelRequest
+from tercet.models.model import Answer, BuiltInModel, Call, Meter, ModelError, ModelRequest, window_of
 from tercet.schema import events
 from tercet.schema.calls import FINAL_ANSWER, JudgedCall, fingerprint, has_failed
 from tercet.schema.errors import TercetError, sole_error
@@ -37,12 +39,19 @@ REPEATED = "You have made the same call {} times, and it has failed each time. D
 REPEATING = Failure("repeating", "The model keeps making one call that fails: send a prompt that helps it, or resume")
 
 
+async def prepare(binding: Binding, state: SessionState, record: summary.RecordReport) -> Prepared:
+    """Reads the history and, if the model has refused it or it would not fit, makes it sendable."""
+    await binding.read_history(state)
+    toolbox = await toolbox_of(binding.services, binding.history, binding.bound, state)
+    tools, window = await toolbox.specs(), window_of(binding.model)
+    refusal = refusal_to_mend(state, binding.history.failures, binding.model.name) if state.retries else None
+    if refusal or (window and binding.sizes(state, tools).total > usable_tokens(window)):
+        return await Editor(binding, state, tools, record).prepared(refusal)
+    return Prepared(state, tools)
+
+
 async def take_step(
-    binding: Binding,
-    state: SessionState,
-    refusal: Failure | None,
-    record: summary.RecordReport,
-    prepared: Prepared | None,
+    binding: Binding, state: SessionState, record: summary.RecordReport, prepared: Prepared | None
 ) -> ModelAnswered | ModelFailed:
     """Runs the step that `state` has open.
 
@@ -55,7 +64,7 @@ async def take_step(
         step.message_id, step.started_seq, stall_seconds, partial(hub.streamed, state.id)
     )
     if prepared is None:
-        prepared = await prepare(binding, state, refusal, record)
+        prepared = await prepare(binding, state, record)
     else:
         prepared = evolve(prepared, state=state)
         await binding.read_history(state)
@@ -64,7 +73,7 @@ async def take_step(
     charge = live.charge = exchange.charge
     if prepared.error:
         return await FailedStep(binding, prepared, live, exchange, prepared.error, record).report()
-    repeats = _failing_repeats(history.messages)
+    repeats = _failing_repeats(history.messages) if state.steps > TELL_AFTER_REPEATS else 0
     if repeats >= STOP_AFTER_REPEATS and _is_looping(history):
         return ModelFailed(events.StepFailed(live.message_id, REPEATING, (), *charge.total(0)), None)
     try:
@@ -170,7 +179,7 @@ async def _judge(
 async def _judge_call(binding: Binding, state: SessionState, call: Call) -> JudgedCall:
     granted = partial(grants, binding.services, state)
     context = partial(context_of, binding.services, binding.history, state)
-    toolbox = await binding.toolbox(state)
+    toolbox = await toolbox_of(binding.services, binding.history, binding.bound, state)
     judged = await toolbox.judge(valid_text(call.name[:256]), call.arguments, granted, context)
     return judged if call.opaque is None else evolve(judged, opaque=_storable_opaque(call.opaque))
 

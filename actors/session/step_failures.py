@@ -17,16 +17,14 @@ from tercet.actors.session import summary
 from tercet.actors.session.binding import Binding
 from tercet.actors.session.exchange import Exchange
 from tercet.actors.session.live import LiveStep, failure_of
+from tercet.actors.session.machine.actions import REFUSALS, retry_seconds
 from tercet.actors.session.machine.commands import ModelFailed
-from tercet.actors.session.machine.remedies import REFUSALS
 from tercet.actors.session.preparation import Editor, Prepared
 from tercet.models.model import ModelError
 from tercet.schema import events
 from tercet.schema.json import valid_text
 from tercet.schema.messages import Failure
 
-MAX_RETRIES = 4
-FIRST_RETRY_SECONDS = 0.5
 MAX_RETRY_AFTER_SECONDS = 60
 RETRIED = ("rate_limit", "server", "connection", "stall")
 logger = logging.getLogger("tercet.session")
@@ -101,10 +99,8 @@ class FailedStep:
         return await editor.renew_context()
 
     def _backoff(self, retries: float, least_seconds: float, *, is_asked: bool) -> Retry | None:
-        if retries >= MAX_RETRIES:
-            return None
-        backoff: float = FIRST_RETRY_SECONDS * 2**retries * self.binding.services.jitter.uniform(1, 1.25)
-        return Retry(round(max(backoff, least_seconds + 0.001), 3), is_asked)
+        seconds = retry_seconds(retries, least_seconds, self.binding.services.jitter.random())
+        return None if seconds is None else Retry(seconds, is_asked)
 
     def _explained(self, failure: Failure, retry: Retry | None) -> Failure:
         message = failure.message[:2000]

@@ -5,7 +5,6 @@ the hot plane, publishes, and replies, with no checkpoint in between. It never w
 """
 
 import logging
-import math
 from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
@@ -70,11 +69,11 @@ class Storage:
             await self._placement.start(is_first=not mailbox.restarts)
             await self._upkeep()
             self._observer.missed()
-            while requests := await self._next_batch(mailbox):
-                self._copies.expect(requests)
-                with trio.CancelScope(shield=True):
+            with trio.CancelScope() as scope:
+                while requests := await self._next_batch(mailbox):
+                    self._copies.committing, scope.shield = requests, True
                     await self._commit(requests)
-                self._copies.expect(())
+                    self._copies.committing, scope.shield = (), False
         except trio.Cancelled:
             with trio.CancelScope(shield=True):
                 while requests := mailbox.receive_batch_nowait(MAX_BATCH) if mailbox.stopping else []:
@@ -100,7 +99,7 @@ class Storage:
             logger.warning("Could not record a clean stop: %s", error)
 
     async def _next_batch(self, mailbox: Mailbox[Request[Any]]) -> list[Request[Any]]:
-        while min(self._placement.renew_at, self._copies.upkeep_at) < math.inf:
+        while not (self._placement.is_alone and self._copies.hot.trusted):
             await self._upkeep()
             with trio.move_on_at(min(self._placement.renew_at, self._copies.upkeep_at)):
                 return await mailbox.receive_batch(MAX_BATCH)
@@ -145,7 +144,7 @@ class Storage:
                     request.reply(result)
                 else:
                     request.fail(refusal)
-            self._statistics.count_commit(len(requests))
+            self._statistics.batch_sizes[len(requests)] += 1
 
     def _publish(self, batch: Batch) -> None:
         self._copies.follow(batch)

@@ -4,7 +4,7 @@ A rule decides before anything is written, so a refusal needs no savepoint and n
 """
 
 import abc
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,13 +13,13 @@ from attrs import evolve, frozen
 from tercet.actors.request import Request
 from tercet.actors.session.machine import commands, sends
 from tercet.actors.session.machine.fold import Admission, Change
-from tercet.actors.session.machine.remembered import Remembered
+from tercet.actors.session.machine.remembered import recent_model
 from tercet.actors.session.machine.rules import RULES
 from tercet.actors.session.machine.state import SessionState
 from tercet.actors.storage import blobs, keyed_state, offers, queries
 from tercet.actors.storage.cache.hot import Entry
 from tercet.actors.storage.engines.database import Sql
-from tercet.actors.storage.projections import PROJECTIONS, SESSION_TABLES, Rows, head_row
+from tercet.actors.storage.projections import PROJECTIONS, SESSION_TABLES, Rows
 from tercet.actors.storage.search import index
 from tercet.schema.errors import Damaged, TercetError, Unavailable
 from tercet.schema.events import Record
@@ -46,20 +46,21 @@ class Operation(Request[T], abc.ABC):
 
 
 class Batch:
+    refreshes_state = False
+    _foreign_owners: Container[str | None] = ()
+
     def __init__(self, sql: Sql, now: str, placement: "Placement") -> None:
         self.sql, self.now, self.dialect = sql, now, placement.database.dialect
         self.states: dict[str, SessionState] = {}
         self.committed: list[tuple[Change, list[Record]]] = []
         self.deleted: list[str] = []
-        self.heads_read: dict[str, str] = {}
-        self.heads: dict[str, str | None] = {}
-        """The session rows that it writes, or deletes."""
+        self.heads: dict[str, str] = {}
+        """The text of each session's row, as it has read or written it."""
         self.entries: list[Entry] = []
         self.results: list[tuple[Any, Exception | None]] = []
-        self.last_remembered: Remembered | None = placement.copies.last_remembered
-        self.refreshes_state = False
+        self.last_model = placement.copies.last_model
         self._placement, self._rows = placement, Rows()
-        self._foreign_owners: Container[str | None] = ()
+        self._changed: dict[str, None] = {}
         self._admissions: dict[str, Admission] = {}
         self._signal_uses: dict[tuple[str, str], tuple[int, str]] = {}
         self.addressed: set[str] = set()
@@ -76,8 +77,9 @@ class Batch:
                 self.results.append((result, None))
             except TercetError as refusal:
                 self.results.append((None, refusal))
-        self.flush()
-        self._placement.announce(self.sql, self.heads, state_changed=bool(self.entries))
+        self.heads |= self._rows.write(self.sql, self._placement.lock_blobs)
+        if not self._placement.is_alone:
+            self._placement.announce(self.sql, self._changed, state_changed=bool(self.entries))
 
     def change(self, session_id: str, *, create: bool = False, for_user: str | None = None) -> Change:
         state = self.states.get(session_id)
@@ -105,7 +107,7 @@ class Batch:
         if change.events or state != before:
             if state.id in self.staged:
                 self.wipe(state.id)
-            records, self.heads[state.id] = self._rows.add(change, new=before is None)
+            records, self._changed[state.id] = self._rows.add(change, new=before is None), None
             self.states[state.id] = state
         self.committed.append((change, records))
         if change.offers:
@@ -121,10 +123,11 @@ class Batch:
         for pending, input_state, _ in change.inputs:
             if input_state == "cancelled" and (earlier := self._admissions.get(pending.id)):
                 self._admissions[pending.id] = evolve(earlier, cancelled=True)
-        for items in change.remembered:
-            if not (items.advisory and items == self.last_remembered):
-                self.entries += keyed_state.remember(self.sql, items)
-                self.last_remembered = items
+        if change.grant:
+            self.entries += keyed_state.remember(self.sql, change.grant)
+        if change.model_used and change.model_used != self.last_model:
+            self.entries += keyed_state.remember(self.sql, recent_model(change.model_used))
+            self.last_model = change.model_used
 
     def send(self, rows: sends.Sends) -> None:
         self._rows.sends |= rows
@@ -137,7 +140,8 @@ class Batch:
         # What it sent to others has been delivered, or still has its row.
         change.sends = {place: send for place, send in change.sends.items() if place[0] == state.id}
         self.send(change.sends)
-        _, self.heads[state.id] = self._rows.add(change, new=True)
+        self._rows.add(change, new=True)
+        self._changed[state.id] = None
         self._rows.events.clear()
         self.states[state.id] = state
         fence = Change(state, self.now)
@@ -150,7 +154,7 @@ class Batch:
         self.wipe(session_id)
         self._signal_uses = {place: use for place, use in self._signal_uses.items() if place[0] != session_id}
         self._admissions = {id: used for id, used in self._admissions.items() if used.session_id != session_id}
-        self.heads[session_id] = None
+        self._changed[session_id] = None
         self.deleted.append(session_id)
         self.note_deletion()
 
@@ -167,17 +171,17 @@ class Batch:
     def write(self, rows: Rows, whole: SessionState | None = None) -> None:
         """Rows that were made outside the writer. With `whole`, they are the last of that new session."""
         self.flush()
-        rows.write(self.sql, self._placement.lock_blobs)
+        self.heads |= rows.write(self.sql, self._placement.lock_blobs)
         if whole is not None:
             self.staged.discard(whole.id)
-            self.states[whole.id], self.heads[whole.id] = whole, head_row(whole)
+            self.states[whole.id], self._changed[whole.id] = whole, None
             self.committed.append((Change(whole, self.now), []))
 
     def lock(self, session_ids: Sequence[str]) -> None:
         self._placement.lock_heads(self.sql, session_ids)
 
     def flush(self) -> None:
-        self._rows.write(self.sql, self._placement.lock_blobs)
+        self.heads |= self._rows.write(self.sql, self._placement.lock_blobs)
         self._rows = Rows()
 
     def _tell_relatives(self, session_id: str) -> None:
@@ -200,38 +204,45 @@ class Batch:
         self.damaged.pop(session_id, None)
 
     def _load(self, requests: Sequence[Request[Any]]) -> None:
-        session_ids: dict[str, None] = {}
-        message_ids = []
+        """The sessions, and the earlier uses of the ids that the rules must know of."""
+        session_ids, message_ids, signal_ids = [], [], []
         for request in requests:
             if isinstance(request, commands.Command):
-                session_ids[request.session_id] = None
-                if message_id := request.message_id():
-                    message_ids.append(message_id)
+                session_ids.append(request.session_id)
             elif isinstance(request, Operation):
-                session_ids |= dict.fromkeys(request.session_ids())
+                session_ids += request.session_ids()
+            if type(request) is commands.Admit and request.chosen:
+                message_ids.append(request.data.id)
+            elif type(request) is commands.CancelInput:
+                message_ids.append(request.id)
+            elif type(request) is commands.Signal and request.data.signal_id:
+                signal_ids.append((request.session_id, request.data.signal_id))
         self.load(session_ids)
         if message_ids:
             self._admissions = queries.admissions(self.sql, message_ids)
-        for request in requests:
-            if isinstance(request, commands.Signal) and request.data.signal_id:
-                place = (request.session_id, request.data.signal_id)
-                if use := queries.signal_use(self.sql, *place):
-                    self._signal_uses[place] = use
+        for place in signal_ids:
+            if use := queries.signal_use(self.sql, *place):
+                self._signal_uses[place] = use
 
-    def load(self, session_ids: Collection[str]) -> None:
+    def load(self, session_ids: Iterable[str]) -> None:
         """Locks those that are not loaded yet."""
-        placement, copies = self._placement, self._placement.copies
-        session_ids = [id for id in session_ids if id not in self.states and id not in self.heads]
-        self.states |= {id: recent.state for id in session_ids if (recent := copies.current(id))}
-        for id, row in placement.lock_heads(self.sql, [id for id in session_ids if id not in self.states]):
-            self.heads_read[id], recent = row, copies.recent.get(id)
+        placement, copies, unknown = self._placement, self._placement.copies, dict[str, None]()
+        for id in session_ids:
+            if id not in self.states and id not in self._changed:
+                if id in copies.current:
+                    self.states[id] = copies.current[id]
+                else:
+                    unknown[id] = None
+        if not unknown:
+            return
+        for id, row in placement.lock_heads(self.sql, list(unknown)):
+            self.heads[id] = row
             try:
-                self.states[id] = (
-                    recent.state if recent and recent.row == row else queries.read_state(self.sql, id, row)
-                )
+                is_cached = copies.rows.get(id) == row
+                self.states[id] = copies.states[id] if is_cached else queries.read_state(self.sql, id, row)
             except Damaged as error:
                 self.damaged[id] = error
-        if absent := [id for id in session_ids if id not in self.states and id not in self.damaged]:
+        if absent := [id for id in unknown if id not in self.heads]:
             for id in queries.headless(self.sql, absent):
                 if queries.is_staged(self.sql, id):
                     self.staged.add(id)

@@ -19,10 +19,11 @@ _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 
 def row_of(record: Record, ending: int, found: blobs.Blobs) -> tuple[SqlValue, ...]:
     """The values for `INSERT`. The event's files are moved to `found`."""
-    session_id, seq, tag = record.session_id, record.seq, record.tag
-    id = "" if record.id == event_id(session_id, seq, record.time) else record.id
-    data = blobs.take_out(record.data, found) if tag in _WITH_FILES else record.data
-    return session_id, seq, id, tag, record.version, *_time_columns(record.time), record.checksum(), ending, data
+    session_id, seq, id, tag, version, time, data = record
+    if tag in _WITH_FILES and '"media_type"' in data:
+        data = blobs.take_out(data, found)
+    id = "" if id == event_id(session_id, seq, time) else id
+    return session_id, seq, id, tag, version, *_time_columns(time), record.checksum(), ending, data
 
 
 def read(sql: Sql, session_id: str, row: Row) -> Record:

@@ -78,4 +78,4 @@ def _row(sql: Sql, namespace: str, key: str) -> tuple[int, str | None]:
 
 
 def _entry(namespace: str, key: str, version: int, value: str | None) -> Entry:
-    return "state", hot_key(namespace, key), None if value is None else f"[{version},{value}]"
+    return hot_key(namespace, key), None if value is None else f"[{version},{value}]"

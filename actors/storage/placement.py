@@ -12,7 +12,7 @@ import trio
 
 from tercet.actors.session.machine.state import Head
 from tercet.actors.storage import queries
-from tercet.actors.storage.cache.copies import Copies, SoloCopies
+from tercet.actors.storage.cache.copies import Copies
 from tercet.actors.storage.cache.hot import HotPlane
 from tercet.actors.storage.engines.database import SCANS, Database, Row, Sql, in_thread, one, select_in
 from tercet.actors.storage.engines.turns import Turns
@@ -138,7 +138,7 @@ class Solo(Placement):
     """The only writer, which can therefore trust its copies: across a restart too, by a stamp."""
 
     def __init__(self, database: Database, hot: HotPlane) -> None:
-        super().__init__(database, SoloCopies(database, hot))
+        super().__init__(database, Copies(database, hot, is_current=True))
 
     async def start(self, *, is_first: bool) -> None:
         if is_first:

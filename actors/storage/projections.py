@@ -1,83 +1,70 @@
 """Turns changes into rows: the log's, and those of each projection."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from operator import itemgetter
+from itertools import compress
+from operator import is_not, itemgetter
+from typing import Any
 
+import attrs
 import orjson
 
 from tercet.actors.session.machine.fold import Change
-from tercet.actors.session.machine.outcome import ending
+from tercet.actors.session.machine.outcome import NO_ENDING
 from tercet.actors.session.machine.sends import Sends
-from tercet.actors.session.machine.state import Head, Pending
-from tercet.actors.storage import blobs, event_rows, file_changes, transcript
-from tercet.actors.storage.engines.database import Sql, SqlValue, insert
+from tercet.actors.session.machine.state import Head, Pending, SessionState
+from tercet.actors.storage import blobs, event_rows, file_changes
+from tercet.actors.storage.engines.database import Row, Sql, SqlValue, insert, or_update
 from tercet.actors.storage.search.index import FOLLOWED
 from tercet.schema import codec
 from tercet.schema.calls import FileChange
 from tercet.schema.events import Record
+from tercet.schema.messages import Message
 
 PROJECTIONS = ("session_input", "message", "permission", "wait", "signal")
 SESSION_TABLES = ("event", *PROJECTIONS, "tool_output", "blob_use", "file_change", "offer", "background", "unindexed")
 _SESSION = "INSERT INTO session (id, created_at, status, seq, owner, state, owned_by, parent_id)"
 INPUT_COLUMNS = "admitted_seq, id, delivery, synthetic, state, promoted_seq, has_metadata, due_seq"
 _INPUT = f"INSERT INTO session_input (session_id, {INPUT_COLUMNS})"
+_MESSAGE = "INSERT INTO message (session_id, seq, id, admitted_seq, through_seq, model, cost, data)"
+_UNINDEXED = "INSERT INTO unindexed (session_id, after_seq)"
+_OR_UPDATE_SESSION = or_update("id", "status, seq, owner, state")
+_OR_UPDATE_INPUT = or_update("session_id, admitted_seq", "state, promoted_seq, due_seq")
+_OR_UPDATE_MESSAGE = or_update("session_id, seq", "through_seq, model, cost, data")
+_HEAD_DEFAULTS = [field.default for field in attrs.fields(Head)]
+"""A head's fields come first in a state, so pairing its values with these leaves out the rest."""
 
 
 class Rows:
-    """The rows of a batch. A row that changes several times in it is written once."""
+    """The rows of a batch. A row that changes several times in it is made and written once."""
 
     def __init__(self) -> None:
         self.events: list[tuple[SqlValue, ...]] = []
-        self.new_sessions: dict[str, tuple[SqlValue, ...]] = {}
-        self.sessions: dict[str, tuple[SqlValue, ...]] = {}
+        self.sessions: dict[str, SessionState] = {}
+        self.new_sessions: set[str] = set()
         self.new_inputs: dict[tuple[str, int], tuple[SqlValue, ...]] = {}
         self.inputs: dict[tuple[str, int], tuple[SqlValue, ...]] = {}
         self.messages: dict[tuple[str, int], tuple[SqlValue, ...]] = {}
-        self.permissions: list[tuple[SqlValue, ...]] = []
-        self.replies: list[tuple[str, str]] = []
         self.outputs: list[tuple[SqlValue, ...]] = []
-        self.waits: dict[tuple[str, str], tuple[int, str, str] | None] = {}
-        self.signals: list[tuple[SqlValue, ...]] = []
-        self.consumed: list[tuple[str, int]] = []
         self.sends: Sends = {}
         self.blobs: dict[str, blobs.Blobs] = {}
-        self.reverted: list[tuple[str, int, int]] = []
-        self.file_changes: dict[tuple[str, int, str], list[FileChange]] = {}
         self.unindexed: dict[str, int] = {}
+        self._rare: list[Change] = []
+        """Those with rows that most turns have none of, which are written as they come."""
 
-    def add(self, change: Change, *, new: bool) -> tuple[list[Record], str]:
-        """Returns the change's records and its encoded state. If encoding fails, it has added nothing."""
-        state, encode = change.state, codec.encode
+    def add(self, change: Change, *, new: bool) -> list[Record]:
+        state, found, records = change.state, blobs.Blobs(), []
         id = state.id
-        head = head_row(state)
-        records = [
-            Record(id, seq, event_id, data.tag, data.version, time, encode(data))
-            for seq, event_id, time, data in change.events
-        ]
-        found: blobs.Blobs = {}
-        messages = [
-            transcript.row_of(id, message, change.message_ends.get(seq), found)
-            for seq, message in change.messages.items()
-        ]
-        for record, (_, _, _, data) in zip(records, change.events, strict=True):
-            self.events.append(event_rows.row_of(record, ending(data), found))
-            if record.tag in FOLLOWED:
-                self.unindexed.setdefault(id, record.seq - 1)
-        if found:
-            self.blobs.setdefault(id, {}).update(found)
-        sessions = self.new_sessions if new or id in self.new_sessions else self.sessions
-        sessions[id] = (
-            id,
-            state.created_at,
-            status_column(state),
-            state.seq,
-            state.claim.owner,
-            head,
-            state.owned_by,
-            state.parent_id,
-        )
-        for seq, row in zip(change.messages, messages, strict=True):
-            self.messages[id, seq] = row
+        self.sessions[id] = state
+        if new:
+            self.new_sessions.add(id)
+        for seq, event_id, time, data in change.events:
+            records.append(record := Record(id, seq, event_id, data.tag, data.version, time, codec.encode(data)))
+            self.events.append(event_rows.row_of(record, change.endings.get(seq, NO_ENDING), found))
+            if data.tag in FOLLOWED:
+                self.unindexed.setdefault(id, seq - 1)
+        for seq, message in change.messages.items():
+            self.messages[id, seq] = _message(id, message, change.message_ends.get(seq), found)
         for pending, _ in change.admitted:
             self.new_inputs[id, pending.admitted_seq] = _input(id, pending, "held" if pending.held else "pending", None)
         for pending, input_state, promoted_seq in change.inputs:
@@ -85,83 +72,83 @@ class Rows:
             inputs = self.new_inputs if key in self.new_inputs else self.inputs
             inputs[key] = _input(id, pending, input_state, promoted_seq)
             if promoted_seq is not None:
-                self.messages[id, promoted_seq] = transcript.row_for(id, promoted_seq, None, pending.admitted_seq)
-        if change.copied or change.reverted or change.file_changes:
-            self._add_history(change)
-        for seq, permission_id, time in change.asked:
-            self.permissions.append((permission_id, id, seq, time))
-        self.replies += change.replied
-        for call_id, wait in change.waits.items():
-            self.waits[id, call_id] = wait
-        for signal in change.signals:
-            self.signals.append((id, *signal, 1))
-        for seq in change.consumed:
-            self.consumed.append((id, seq))
+                self.messages[id, promoted_seq] = (id, promoted_seq, None, pending.admitted_seq, None, None, None, None)
+        if found:
+            self.blobs.setdefault(id, {}).update(found)
         self.sends |= change.sends
-        for call_id, whole in change.outputs.items():
-            # As JSON, because PostgreSQL's text cannot hold NUL.
-            self.outputs.append((id, call_id, orjson.dumps(whole).decode()))
-        return records, head
+        if change.copied or change.reverted or change.outputs:
+            self._add_history(change)
+        if change.waits or change.signals or change.consumed or change.reverted or change.file_changes:
+            self._rare.append(change)
+        return records
 
     def _add_history(self, change: Change) -> None:
         id = change.state.id
         for seq, message_id in change.copied:
-            self.messages[id, seq] = transcript.row_for(id, seq, message_id, seq)
+            self.messages[id, seq] = (id, seq, message_id, seq, None, None, None, None)
         for seqs in change.reverted:
-            self.reverted.append((id, seqs.start, seqs.stop))
             for seq in seqs:
                 self.messages.pop((id, seq), None)
-        for seq, call_id, file_change in change.file_changes:
-            self.file_changes.setdefault((id, seq, call_id), []).append(file_change)
+        for call_id, whole in change.outputs.items():
+            # As JSON, because PostgreSQL's text cannot hold NUL.
+            self.outputs.append((id, call_id, orjson.dumps(whole).decode()))
 
-    def write(self, sql: Sql, lock_blobs: blobs.Lock | None = None) -> None:
+    def write(self, sql: Sql, lock_blobs: blobs.Lock | None = None) -> dict[str, str]:
+        """Returns the text of each session's row."""
+        heads, new, known = {}, list[tuple[Any, ...]](), list[Row]()
+        for id, state in self.sessions.items():
+            heads[id] = head = head_row(state)
+            row = (id, state.created_at, status_column(state), state.seq, state.claim.owner, head, state.owned_by)
+            (new if id in self.new_sessions else known).append((*row, state.parent_id))
         # New rows are plain inserts, so that a race between nodes fails instead of overwriting. They go in
         # the order of their ids, so that two nodes with the same ones cannot deadlock.
-        insert(sql, _SESSION, sorted(self.new_sessions.values()))
-        insert(
-            sql,
-            _SESSION,
-            list(self.sessions.values()),
-            "ON CONFLICT (id) DO UPDATE SET "
-            "status = excluded.status, seq = excluded.seq, owner = excluded.owner, state = excluded.state",
-        )
+        if new:
+            insert(sql, _SESSION, sorted(new))
+        insert(sql, _SESSION, known, _OR_UPDATE_SESSION)
         insert(sql, event_rows.INSERT, self.events)
-        insert(sql, _INPUT, sorted(self.new_inputs.values(), key=itemgetter(2)))
-        insert(
-            sql,
-            _INPUT,
-            list(self.inputs.values()),
-            "ON CONFLICT (session_id, admitted_seq) DO UPDATE SET "
-            "state = excluded.state, promoted_seq = excluded.promoted_seq, due_seq = excluded.due_seq",
-        )
-        insert(sql, transcript.INSERT, list(self.messages.values()), transcript.OR_UPDATE)
-        insert(sql, "INSERT INTO permission (id, session_id, seq, asked_at)", self.permissions)
-        for permission_id, reply in self.replies:
-            sql.execute("UPDATE permission SET reply = ? WHERE id = ?", (reply, permission_id))
+        if self.new_inputs or self.inputs:
+            insert(sql, _INPUT, sorted(self.new_inputs.values(), key=itemgetter(2)))
+            insert(sql, _INPUT, [*self.inputs.values()], _OR_UPDATE_INPUT)
+        insert(sql, _MESSAGE, [*self.messages.values()], _OR_UPDATE_MESSAGE)
+        if self.unindexed:
+            insert(sql, _UNINDEXED, [*self.unindexed.items()], "ON CONFLICT DO NOTHING")
         for output in self.outputs:
             sql.execute("INSERT INTO tool_output (session_id, call_id, output) VALUES (?, ?, ?)", output)
-        insert(
-            sql, "INSERT INTO unindexed (session_id, after_seq)", [*self.unindexed.items()], "ON CONFLICT DO NOTHING"
-        )
-        for reverted in self.reverted:
-            sql.execute("DELETE FROM message WHERE session_id = ? AND seq >= ? AND seq < ?", reverted)
-        for call, changes in self.file_changes.items():
-            file_changes.add(sql, *call, changes)
         if self.blobs:
             blobs.write(sql, self.blobs, lock_blobs)
-        if self.waits or self.signals or self.consumed or self.sends:
-            self._write_waiting(sql)
+        if self._rare:
+            _write_rare(sql, self._rare)
+        if self.sends:
+            encoded = {
+                place: (send.due_at, type(send.message).__name__, codec.encode(send.message)) if send else None
+                for place, send in self.sends.items()
+            }
+            _put(sql, "send", "key", ("due_at", "kind", "data"), encoded)
+        return heads
 
-    def _write_waiting(self, sql: Sql) -> None:
-        insert(sql, "INSERT INTO signal (session_id, seq, id, name, fingerprint, kept)", self.signals)
-        for signal in self.consumed:
-            sql.execute("UPDATE signal SET kept = 0 WHERE session_id = ? AND seq = ?", signal)
-        _put(sql, "wait", "call_id", ("seq", "since", "kind"), self.waits)
-        encoded = {
-            place: None if send is None else (send.due_at, type(send.message).__name__, codec.encode(send.message))
-            for place, send in self.sends.items()
-        }
-        _put(sql, "send", "key", ("due_at", "kind", "data"), encoded)
+
+def _write_rare(sql: Sql, changes: Sequence[Change]) -> None:
+    waits: dict[tuple[str, str], Row | None] = {}
+    for change in changes:
+        id, by_call = change.state.id, defaultdict[tuple[int, str], list[FileChange]](list)
+        asked = [(permission_id, id, seq, time) for seq, permission_id, time in change.asked]
+        insert(sql, "INSERT INTO permission (id, session_id, seq, asked_at)", asked)
+        for permission_id, reply in change.replied:
+            sql.execute("UPDATE permission SET reply = ? WHERE id = ?", (reply, permission_id))
+        signals = [(id, *signal, 1) for signal in change.signals]
+        insert(sql, "INSERT INTO signal (session_id, seq, id, name, fingerprint, kept)", signals)
+        for seq in change.consumed:
+            sql.execute("UPDATE signal SET kept = 0 WHERE session_id = ? AND seq = ?", (id, seq))
+        for seqs in change.reverted:
+            sql.execute(
+                "DELETE FROM message WHERE session_id = ? AND seq >= ? AND seq < ?", (id, seqs.start, seqs.stop)
+            )
+        for seq, call_id, file_change in change.file_changes:
+            by_call[seq, call_id].append(file_change)
+        for (seq, call_id), of_call in by_call.items():
+            file_changes.add(sql, id, seq, call_id, of_call)
+        waits |= {(id, call_id): wait for call_id, wait in change.waits.items()}
+    _put(sql, "wait", "call_id", ("seq", "since", "kind"), waits)
 
 
 def _put(
@@ -176,7 +163,7 @@ def _put(
         sql,
         f"INSERT INTO {table} (session_id, {key}, {', '.join(columns)})",
         [(*place, *row) for place, row in ordered if row is not None],
-        f"ON CONFLICT (session_id, {key}) DO UPDATE SET {', '.join(f'{each} = excluded.{each}' for each in columns)}",
+        or_update(f"session_id, {key}", ", ".join(columns)),
     )
 
 
@@ -185,8 +172,20 @@ def status_column(head: Head) -> str:
     return "lacks_agent" if head.lacks_agent else head.status
 
 
-def head_row(head: Head) -> str:
-    return codec.encode(codec.fields_of(head) | codec.fields_of(head.claim))
+def head_row(state: SessionState) -> str:
+    """Its fields and its claim's, apart from those that have their defaults or rows of their own."""
+    fields = vars(state)
+    row = dict(compress(fields.items(), map(is_not, fields.values(), _HEAD_DEFAULTS)))
+    row.pop("claim", None)
+    return codec.encode(row | codec.fields_of(state.claim))
+
+
+def _message(session_id: str, message: Message, through_seq: int | None, found: blobs.Blobs) -> tuple[SqlValue, ...]:
+    """As `transcript.py` reads it. With no `through_seq` it holds a copy, whose files go to `found`."""
+    if through_seq is None:
+        return session_id, message.seq, message.id, None, None, None, None, blobs.take_out(codec.encode(message), found)
+    cost, through_seq = None if message.cost is None else str(message.cost), through_seq * (through_seq > message.seq)
+    return session_id, message.seq, message.id, None, through_seq, message.model, cost, None
 
 
 def _input(session_id: str, pending: Pending, state: str, promoted_seq: int | None) -> tuple[SqlValue, ...]:

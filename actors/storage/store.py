@@ -10,15 +10,12 @@ import trio
 
 from tercet.actors.mailbox import Address
 from tercet.actors.request import Reply, Request
-from tercet.actors.session.machine.commands import Stale
 from tercet.actors.session.machine.state import Head, SessionState
 from tercet.actors.storage import keyed_state, queries
 from tercet.actors.storage.cache.hot import Untrusted
-from tercet.actors.storage.cache.recent import Recent
 from tercet.actors.storage.engines.database import Sql
 from tercet.actors.storage.placement import Placement
 from tercet.schema.errors import Damaged, Forbidden, Unavailable
-from tercet.schema.messages import Message
 from tercet.schema.values import StateEntry
 
 P = ParamSpec("P")
@@ -58,26 +55,14 @@ class Store:
     async def head(self, session_id: str) -> Head:
         await trio.lowlevel.checkpoint()
         self._check_open()
-        return self._copies.head(session_id) or await self.read(queries.head, session_id)
+        return self._copies.latest(session_id) or await self.read(queries.head, session_id)
 
-    def current(self, session_id: str) -> Recent | None:
+    def current(self, session_id: str) -> SessionState | None:
         """A session as of the last commit that was published, if the writer has it at hand."""
-        return self._copies.current(session_id)
+        return self._copies.current.get(session_id)
 
     async def state_to_claim(self, session_id: str) -> SessionState:
         return self._copies.to_claim(session_id) or await self.read(queries.state, session_id)
-
-    async def messages_after(self, seq: int, state: SessionState) -> tuple[list[Message], bool]:
-        """As `queries.messages`, for a reader that needs nothing newer than `state`.
-
-        Raises `Stale` if the reader has lost its claim: a revert may then have changed the history before it was read.
-        """
-        if (recent := self._copies.recent.get(state.id)) and (page := recent.messages_after(seq, state)) is not None:
-            return page, False
-        read = await self.read(queries.messages, state.id, seq, 256)
-        if (await self.read(queries.head, state.id)).claim.epoch > state.claim.epoch:
-            raise Stale(f"epoch {state.claim.epoch} of {state.id} has passed")
-        return read
 
     def entry_nowait(self, namespace: str, key: str, *, optional: bool = False) -> StateEntry:
         """Keyed state from the hot plane, or from SQL while that is not trusted. Any thread may call this.
@@ -85,7 +70,7 @@ class Store:
         An `optional` entry reads as absent where the alternative is to block on a database server.
         """
         try:
-            stored = self._copies.hot.get("state", keyed_state.hot_key(namespace, key))
+            stored = self._copies.hot.get(keyed_state.hot_key(namespace, key))
         except Untrusted:
             self._check_open()
             read = self.placement.peek if optional else self.database.read_nowait
@@ -127,9 +112,9 @@ class UserStore(Store):
                 return head
         raise queries.no_session(session_id)
 
-    def current(self, session_id: str) -> Recent | None:
-        recent = super().current(session_id)
-        return recent if recent and recent.state.owned_by == self.user else None
+    def current(self, session_id: str) -> SessionState | None:
+        state = super().current(session_id)
+        return state if state and state.owned_by == self.user else None
 
     def _marked(self, request: Request[T]) -> Request[T]:
         if not hasattr(request, "for_user"):

@@ -12,16 +12,11 @@ from attrs import evolve
 from tercet.actors.session.machine import messages
 from tercet.actors.session.machine.fold import user_message
 from tercet.actors.storage import blobs, event_rows
-from tercet.actors.storage.engines.database import Row, Sql, SqlValue
+from tercet.actors.storage.engines.database import Row, Sql
 from tercet.actors.storage.pages import PAGE_BYTES, page_of
 from tercet.schema import codec, events
 from tercet.schema.messages import Message
 
-INSERT = "INSERT INTO message (session_id, seq, id, admitted_seq, through_seq, model, cost, data)"
-OR_UPDATE = (
-    "ON CONFLICT (session_id, seq) DO UPDATE SET "
-    "through_seq = excluded.through_seq, model = excluded.model, cost = excluded.cost, data = excluded.data"
-)
 EVENTS_AT_ONCE = 256
 _PAGE = (
     "SELECT m.seq, m.through_seq, m.model, m.cost, m.data IS NOT NULL, "
@@ -33,19 +28,6 @@ _CALLS = (
     f"SELECT {event_rows.COLUMNS} FROM event e WHERE session_id = ? AND seq > ? AND seq <= ? "
     f"AND type IN {tuple(kind.tag for kind in messages.CALL_EVENTS)} ORDER BY seq LIMIT {EVENTS_AT_ONCE}"
 )
-
-
-def row_of(session_id: str, message: Message, through_seq: int | None, found: blobs.Blobs) -> tuple[SqlValue, ...]:
-    """The row of a message that the fold made. With no `through_seq` it holds a copy, whose files go to `found`."""
-    if through_seq is None:
-        return session_id, message.seq, message.id, None, None, None, None, blobs.take_out(codec.encode(message), found)
-    cost, through_seq = None if message.cost is None else str(message.cost), through_seq * (through_seq > message.seq)
-    return session_id, message.seq, message.id, None, through_seq, message.model, cost, None
-
-
-def row_for(session_id: str, seq: int, id: str | None, admitted_seq: int) -> tuple[SqlValue, ...]:
-    """The row of a message that is whole in one event: a prompt, or a copied message."""
-    return session_id, seq, id, admitted_seq, None, None, None, None
 
 
 def page(sql: Sql, session_id: str, after: int, limit: int) -> tuple[list[Message], bool]:

@@ -7,7 +7,7 @@ import trio
 
 from tercet.actors.session.machine.state import Head
 from tercet.actors.storage import queries
-from tercet.actors.storage.cache.copies import SharedCopies
+from tercet.actors.storage.cache.copies import Copies
 from tercet.actors.storage.cache.hot import HotPlane
 from tercet.actors.storage.engines.database import DatabaseUnavailable, Row, Sql, select_in
 from tercet.actors.storage.engines.postgres import PostgresDatabase
@@ -36,7 +36,7 @@ class Clustered(Placement):
     passing_faults = (DatabaseUnavailable,)
 
     def __init__(self, database: PostgresDatabase, hot: HotPlane, locations: Locations, lease_seconds: float) -> None:
-        super().__init__(database, SharedCopies(database, hot))
+        super().__init__(database, Copies(database, hot, is_current=False))
         self.may_claim = False
         self.renewal = Renewal(database, self, lease_seconds)
         self.peers = Peers(self.node)

@@ -115,7 +115,7 @@ def test_a_budget_s_limit_that_the_server_refuses_is_lowered(tmp_path, monkeypat
         async with tercet.open_runtime(tmp_path, [tercet.Agent(model=chosen)]) as runtime:
             assert (await ask(await runtime.create_session(budget=tercet.Budget(tokens=9000)))).text == "done"
 
-    monkeypatch.setattr("tercet.actors.session.step_failures.FIRST_RETRY_SECONDS", 0)
+    monkeypatch.setattr("tercet.actors.session.machine.actions.FIRST_RETRY_SECONDS", 0)
     with Provider(refuse(400, "max_tokens is too large: this model supports at most 4096")) as provider:
         asyncio.run(main())
     gc.collect()

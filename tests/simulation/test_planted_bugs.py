@@ -22,14 +22,13 @@ from tercet.actors.session.machine import (
 from tercet.actors.session.machine.folds import calls, inputs, spending
 from tercet.actors.session.machine.state import SessionState
 from tercet.actors.storage import offers, queries, staging
-from tercet.actors.storage.cache.recent import Recent
 from tercet.actors.storage.search import index
 from tercet.agents import toolbox
 from tercet.runtime import core
 from tercet.schema import events
 from tercet.schema.messages import Usage
 from tercet.schema.money import Reservation
-from tercet.supervision import misfits, sessions
+from tercet.supervision import misfits
 from tercet.tools import durable, journal, replay
 
 MAX_SEEDS = 2000
@@ -37,7 +36,6 @@ FIRST_TO_TRY = {
     "a_timeout_is_a_plain_failure": 92,
     "a_missing_agent_goes_unsaid": 12,
     "a_handover_does_not_wait": 5,
-    "an_unheard_commit_is_ignored": 9,
     "a_step_that_was_cut_off_runs_again": 137,
     "retry_after_is_ignored": 3,
     "a_firing_is_delivered_twice": 9,
@@ -158,11 +156,11 @@ def a_missing_agent_goes_unsaid(patch):
 
 
 def a_summary_is_not_logged(patch):
-    def record(original, change, command):
-        if isinstance(command.report, commands.Summarise):
+    def record(original, change, report):
+        if isinstance(report, commands.Summarise):
             change.state.summarising = True
         else:
-            original(change, command)
+            original(change, report)
 
     wrap(patch, rules, "_record", record)
 
@@ -187,15 +185,12 @@ def an_event_is_delivered_twice(patch):
     wrap(patch, followers.Subscription, "_drain_buffer", lambda original, self: original(self) * 2)
 
 
-def an_unheard_commit_is_ignored(patch):
-    def keep_outcomes(original, self, first):
-        original(self, first)
-        self.outcomes = latest[first.state.log_id].outcomes if first.state.log_id in latest else {}
-        latest[first.state.log_id] = self
+def a_waiter_is_told_what_the_log_does_not_say(patch):
+    def committed(original, self, change, records):
+        original(self, change, records)
+        self.outcomes = {id: evolve(outcome, text="something else") for id, outcome in self.outcomes.items()}
 
-    latest = {}
-    patch.setattr(sessions.LiveSessions, "missed", lambda *_: None)
-    wrap(patch, Recent, "__init__", keep_outcomes)
+    wrap(patch, followers.Watch, "committed", committed)
 
 
 def a_projection_is_not_written(patch):
@@ -425,7 +420,7 @@ def an_approval_times_out_at_once(patch):
         (a_step_starts_over_open_calls, "requests_hold_no_open_call"),
         (a_handover_does_not_wait, "only_crashes_add_continues"),
         (an_event_is_delivered_twice, "subscribers_see_the_log"),
-        (an_unheard_commit_is_ignored, "outcomes_never_change"),
+        (a_waiter_is_told_what_the_log_does_not_say, "outcomes_never_change"),
         (a_projection_is_not_written, "projections_equal_replay"),
         (an_earlier_prompts_metadata_stays, "tools_know_whom_they_serve"),
         (a_sequence_number_is_skipped, "sequences_have_no_gaps"),

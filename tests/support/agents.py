@@ -122,7 +122,7 @@ async def ask(session, text="go", **options):
 
 def is_handing_over(runtime):
     """A stop reaches the drains some ticks after it is asked for."""
-    return not any(drain._proceed for drain in runtime._core.sessions.drains.values())
+    return all(drain._inbox.is_handing_over for drain in runtime._core.sessions.drains.values())
 
 
 async def log(session):

@@ -14,7 +14,7 @@ NAMES = {"chat": "openai-chat/m", "responses": "openai-responses/m", "anthropic"
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr("tercet.actors.session.step_failures.FIRST_RETRY_SECONDS", 0)
+    monkeypatch.setattr("tercet.actors.session.machine.actions.FIRST_RETRY_SECONDS", 0)
     monkeypatch.setattr("tercet.testing.contract.STALL_SECONDS", 0.3)
 
 

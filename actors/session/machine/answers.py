@@ -91,7 +91,8 @@ def _why_to_give_up(change: Change, report: commands.ModelAnswered, at_limit: bo
 
 def _record_call(change: Change, call: JudgedCall, position: int) -> None:
     id, name, arguments = call.id, call.name, call.arguments
-    offer = None if call.action == "fail" else offers.find(change, name, arguments, call.fingerprint)
+    may_repeat = call.action != "fail" and (change.state.may_have_offers or change.state.parent_id)
+    offer = offers.find(change, name, arguments, call.fingerprint) if may_repeat else None
     repeats = offer.place.call_id if offer else None
     called = events.ToolCalled(
         id,

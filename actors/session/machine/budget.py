@@ -11,10 +11,9 @@ from typing import Any
 
 from attrs import asdict
 
-from tercet.actors.session.machine.commands import Quote
 from tercet.actors.session.machine.state import NO_SPEND, Head
 from tercet.schema.messages import Failure, Usage
-from tercet.schema.money import EXACT, NOTHING, SMALLEST, Budget, Price, Reservation, Spend, write_amount
+from tercet.schema.money import EXACT, NOTHING, SMALLEST, Budget, Price, Quote, Reservation, Spend, write_amount
 
 MIN_OUTPUT_TOKENS = 16
 """The least that every provider takes as a limit."""

@@ -7,6 +7,7 @@ from typing import ClassVar, TypeAlias, TypeVar
 from attrs import field, frozen
 
 from tercet.actors.request import Request
+from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.state import Head, SessionState
 from tercet.schema import events
 from tercet.schema.calls import Ending, JudgedCall, Parking, ToolResult
@@ -14,7 +15,7 @@ from tercet.schema.errors import Conflict
 from tercet.schema.ids import MessageId
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import Failure, ReasoningPart, TextPart, Usage
-from tercet.schema.money import Budget, Price
+from tercet.schema.money import Budget, Quote
 from tercet.schema.values import PermissionReply, Receipt, Schedule
 
 T = TypeVar("T")
@@ -30,17 +31,13 @@ class Outdated(Conflict):
     """A command was worked out from a state that has changed since."""
 
 
-@frozen
+@frozen(slots=False)
 class Command(Request[T]):
     verb: ClassVar[str | None] = None
     """The verb that this command serves with no other code. Its fields are then that verb's parameters."""
     session_id: str
     for_user: str | None = field(default=None, kw_only=True)
     """To this user, a session that another owns does not exist."""
-
-    def message_id(self) -> str | None:
-        """The id whose earlier use the rule needs to find in `Change.admissions`."""
-        return None
 
 
 @frozen
@@ -57,7 +54,7 @@ class Update(Command[SessionState]):
     renew_setup: Callable[[Head], dict[str, str]] | None = None
 
 
-@frozen
+@frozen(slots=False)
 class Admit(Command[Receipt]):
     """`chosen` says that the caller chose the id, so that it may be in use."""
 
@@ -67,9 +64,6 @@ class Admit(Command[Receipt]):
     lack: Lack | None = None
     replacing: "Cut | None" = None
 
-    def message_id(self) -> str | None:
-        return self.data.id if self.chosen else None
-
 
 @frozen
 class CancelInput(Command[None]):
@@ -78,9 +72,6 @@ class CancelInput(Command[None]):
 
     def __attrs_post_init__(self) -> None:
         MessageId.check(self.id, "id")
-
-    def message_id(self) -> str:
-        return self.id
 
 
 @frozen
@@ -190,21 +181,12 @@ class AwaitAgent(Command[None]):
     lack: str
 
 
-@frozen
-class Quote:
-    """What a request would take: its estimated input, and its model's limit of output."""
-
-    model: str
-    input_tokens: int
-    output_tokens: int
-    price: Price | None
-
-
-@frozen
+@frozen(slots=False)
 class Plan:
     """All that the next step needs, if there is one. It is void if the agent or the pinned model has changed.
 
     `budget` is the agent's. Under a budget, a plan with no `quote` only promotes inputs, so that they can be counted.
+    With `has_other_model`, a model that is too dear gives way to the next of its `Fallback`.
     """
 
     agent: str
@@ -215,6 +197,7 @@ class Plan:
     context: events.ContextUpdated | None
     budget: Budget | None = None
     setup: dict[str, str] | None = None
+    has_other_model: bool = False
     quote: Quote | None = None
 
 
@@ -227,7 +210,7 @@ class TakeClaim:
     rerunnable: frozenset[str] = frozenset()
 
 
-@frozen
+@frozen(slots=False)
 class ModelAnswered:
     message_id: str
     parts: tuple[TextPart | ReasoningPart | JudgedCall, ...]
@@ -301,8 +284,8 @@ class CannotStart:
 Report: TypeAlias = TakeClaim | ModelAnswered | ModelFailed | CallsEnded | Summarise | Compacting | CannotStart | None
 
 
-@frozen
-class Execute(Command[SessionState]):
+@frozen(slots=False)
+class Execute(Command[Change]):
     """A drain's write: it records `report`, then starts whatever comes next, unless `proceed` is false.
 
     Sending the same `write_id` again changes nothing, so a drain can repeat a write whose outcome it never heard.

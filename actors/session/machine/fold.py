@@ -2,23 +2,25 @@
 
 Live commands, import and `check` all go through `Change.emit`, so projections cannot drift from the log. An event that
 does not fit the state raises `LookupError`, which only a foreign or damaged log can cause. The folds of inputs, calls,
-children, spending and history are in `folds/`.
+children and history are in `folds/`.
 """
 
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from typing import Any
 
 from attrs import evolve, frozen
 
 from tercet.actors.session.machine import messages, offers, sends
-from tercet.actors.session.machine.folds import calls, children, history, inputs, spending
-from tercet.actors.session.machine.outcome import InputState, decided_by
+from tercet.actors.session.machine.folds import calls, children, history, inputs
+from tercet.actors.session.machine.outcome import InputState, decided_by, ending
 from tercet.actors.session.machine.remembered import Remembered
-from tercet.actors.session.machine.state import OpenStep, Pending, SessionState
+from tercet.actors.session.machine.state import OpenStep, Pending, SessionState, StepNeeds
 from tercet.schema import events
 from tercet.schema.calls import FileChange
 from tercet.schema.ids import EventId, event_id
-from tercet.schema.messages import Message, Part, TextPart
+from tercet.schema.messages import Message, Part, TextPart, Usage
+from tercet.schema.money import EXACT, Reservation
 from tercet.schema.values import Outcome
 
 CONTEXT_PART, COMPACTION_PART, IMPORTED_PART = "context", "compaction", "imported"
@@ -35,7 +37,18 @@ class Admission:
 
 
 class Change:
-    """One command's events, and the rows that they change. It works on a copy, so a refusal leaves no trace."""
+    """One command's events, and the rows that they change. It works on a copy, so a refusal leaves no trace.
+
+    Once it is committed, it is the answer to the drain and the news for all who follow the session.
+    """
+
+    wake = False
+    stopped = False
+    """Whatever ran under an earlier epoch is to be cancelled."""
+    step_needs: StepNeeds | None = None
+    """Why the rules did not start the step that was planned."""
+    grant: Remembered | None = None
+    model_used: str | None = None
 
     def __init__(
         self,
@@ -56,6 +69,11 @@ class Change:
         """Another node holds the claim, and its lease has not expired."""
         self.events: list[tuple[int, str, str, events.EventData]] = []
         self.messages: dict[int, Message] = {}
+        self.endings: dict[int, int] = {}
+        """The marks of the events that end work, as `outcome.py` gives them."""
+        self.outcomes: dict[str, Outcome] = {}
+        """Of the inputs that were `answering`."""
+        self.charges: list[tuple[Usage, Decimal | None]] = []
         self.message_ends: dict[int, int] = {}
         """For those that `messages.py` can rebuild from the log, the last event of each."""
         self.admitted: list[tuple[Pending, events.PromptAdmitted]] = []
@@ -78,10 +96,6 @@ class Change:
         """The whole of each call's output that was cut."""
         self.file_changes: list[tuple[int, str, FileChange]] = []
         """With the sequence number of the call's end, and its id."""
-        self.remembered: list[Remembered] = []
-        self.wake = False
-        self.stopped = False
-        """Whatever ran under an earlier epoch is to be cancelled."""
 
     def emit(self, data: events.EventData, id: str | None = None) -> None:
         state = self.state
@@ -97,6 +111,14 @@ class Change:
         _FOLDS[type(data)](self, state, data)
         if state.message and not state.calls and not data.tag.startswith(("step.ended", "tool.")):
             state.message = None
+
+    def decide(self, data: events.EventData) -> Outcome | None:
+        """For an event that may end work."""
+        self.endings[self.state.seq] = ending(data)
+        if outcome := decided_by(data):
+            self.outcomes |= dict.fromkeys(self.state.answering, outcome)
+            self.state.answering = ()
+        return outcome
 
     def set_message(self, message: Message) -> None:
         """The open message, as this event leaves it."""
@@ -149,6 +171,7 @@ def _updated(change: Change, state: SessionState, data: events.Updated) -> None:
 
 def _status(change: Change, state: SessionState, data: events.StatusChanged) -> None:
     state.status, state.error = data.status, data.error
+    outcome = change.decide(data) if data.stopped or data.status == "idle" else None
     if data.stopped:
         state.continuing, state.retries, state.cut_in_a_row, state.misses = False, 0, 0, 0
         state.stopping_through = 0
@@ -159,7 +182,7 @@ def _status(change: Change, state: SessionState, data: events.StatusChanged) -> 
         state.continuing = state.unanswered
         inputs.set_held(change, lambda _: False)
     if state.parent_log_id and not state.at_work:
-        children.report(change, decided_by(data) or Outcome("cancelled"))
+        children.report(change, outcome or Outcome("cancelled"))
 
 
 def _stop_requested(change: Change, state: SessionState, data: events.StopRequested) -> None:
@@ -167,10 +190,11 @@ def _stop_requested(change: Change, state: SessionState, data: events.StopReques
 
 
 def _step_started(change: Change, state: SessionState, data: events.StepStarted) -> None:
-    calls.supersede(change)
+    if state.calls:
+        calls.supersede(change)
     state.step = OpenStep(data.message_id, data.model, state.seq, data.last)
     state.steps += 1
-    spending.start(state, data.reserved)
+    _start_request(state, data.reserved)
     state.step_agent = None
     if data.epoch > state.claim.epoch:
         state.claim = evolve(state.claim, epoch=data.epoch)
@@ -190,17 +214,41 @@ def _answered(change: Change, state: SessionState, data: events.EventData) -> No
         raise LookupError("an answer cannot end the work while a step or a call is open")
     state.unanswered = state.continuing = False
     state.recoveries = state.misses = 0
+    outcome = change.decide(data)
     if state.parent_log_id:
-        children.report(change, decided_by(data))
+        children.report(change, outcome)
 
 
 def _close_step(change: Change, state: SessionState, end: messages.StepEnd) -> Message:
     if state.step is None or state.step.message_id != end.message_id:
         raise LookupError(f"{end.message_id} is not the open step")
-    message = messages.of_step(state.seq, end, state.step.model, spending.end(state, end.usage, end.cost))
+    message = messages.of_step(state.seq, end, state.step.model, _end_request(change, end.usage, end.cost))
     state.step, state.message_seq = None, state.seq
     change.messages[state.seq], change.message_ends[state.seq] = message, state.seq
     return message
+
+
+def _start_request(state: SessionState, reserved: Reservation | None) -> None:
+    """Of a step or a summary."""
+    state.requests += 1
+    state.reserved = reserved
+
+
+def _end_request(change: Change, usage: Usage | None, cost: Decimal | None) -> Decimal | None:
+    """Returns the cost that it charged."""
+    state = change.state
+    if usage:
+        change.charges.append((usage, cost))
+        state.usage += usage
+        if state.parent_log_id:
+            state.unreported += usage
+    elif state.reserved:
+        state.unknown_tokens += state.reserved.tokens
+        cost = state.reserved.cost or None
+    state.reserved = None
+    if cost:
+        state.cost = EXACT.add(state.cost, cost)
+    return cost
 
 
 def _recovered(change: Change, state: SessionState, data: events.StepRecovered) -> None:
@@ -238,14 +286,14 @@ def _compaction_started(
     if state.summarising:
         raise LookupError("a request for a summary is already open")
     state.summarising = True
-    spending.start(state, data.reserved)
+    _start_request(state, data.reserved)
 
 
 def _compaction_continued(change: Change, state: SessionState, data: events.CompactionContinued) -> None:
     if not state.summarising:
         raise LookupError("no request for a summary is open")
     state.summarising, state.recoveries = False, data.attempt or state.recoveries
-    spending.end(state, data.usage, data.cost)
+    _end_request(change, data.usage, data.cost)
 
 
 def _probe_ended(change: Change, state: SessionState, data: events.ProbeEnded) -> None:
@@ -258,7 +306,7 @@ def _withheld(change: Change, state: SessionState, data: events.ContentWithheld)
 
 def _compaction_over(change: Change, state: SessionState, data: events.EventData) -> None:
     if (usage := getattr(data, "usage", None)) or state.summarising:
-        spending.end(state, usage, getattr(data, "cost", None))
+        _end_request(change, usage, getattr(data, "cost", None))
     state.summarising = state.compaction_requested = False
 
 

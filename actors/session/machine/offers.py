@@ -73,8 +73,6 @@ def find(
 ) -> Offer | None:
     """The offer that such a call would take."""
     state = change.state
-    if not (state.may_have_offers or state.parent_id):
-        return None
     wanted = [fingerprint(name, arguments), *filter(None, [without_defaults])]
     taken = {call.idempotency_key for call in state.calls if call is not instead_of}
     for offer in change.find_offers(state.tree, wanted):

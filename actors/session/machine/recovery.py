@@ -9,10 +9,10 @@ from tercet.actors.session.machine.status import (
     UNKNOWN,
     fail_call,
     interrupt_step,
+    settle,
     settle_open_work,
     stop,
 )
-from tercet.actors.session.machine.waiting import settle
 from tercet.schema import events
 from tercet.schema.calls import CUT_OFF
 from tercet.schema.messages import Failure

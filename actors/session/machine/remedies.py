@@ -21,7 +21,6 @@ from attrs import frozen
 
 from tercet.schema.messages import Failure
 
-REFUSALS = ("invalid_request", "context_overflow")
 MAX_REMEDIES = 6
 """In a row. The next prompt goes on from there."""
 LEAST_RESULT_BYTES = 200

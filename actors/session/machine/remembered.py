@@ -14,13 +14,12 @@ RECENT_MODELS = 10
 
 @frozen
 class Remembered:
-    """Items for the front of a list. An `advisory` one may be skipped if its writer's last was the same."""
+    """Items for the front of a list."""
 
     namespace: str
     key: str
     items: tuple[str, ...]
     limit: int
-    advisory: bool = False
 
     def merged(self, known: list[str]) -> list[str]:
         return list(dict.fromkeys([*self.items, *known]))[: self.limit]
@@ -38,4 +37,4 @@ def grants_key(session: Summary, tool: str) -> str:
 
 
 def recent_model(model: str) -> Remembered:
-    return Remembered("tercet.models", "recent", (model,), RECENT_MODELS, advisory=True)
+    return Remembered("tercet.models", "recent", (model,), RECENT_MODELS)

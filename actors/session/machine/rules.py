@@ -22,7 +22,6 @@ from tercet.actors.session.machine import (
     budget,
     commands,
     recovery,
-    remembered,
     sends,
     status,
     timers,
@@ -103,7 +102,8 @@ def admit(change: Change, command: commands.Admit) -> Receipt:
         titles.follow(change, data)
     if data.at and data.at <= change.now:
         change.emit(events.PromptDue(data.id))
-    waiting.yield_to_steers(change)
+    if state.calls:
+        waiting.yield_to_steers(change)
     update_status(change)
     return receipt
 
@@ -213,25 +213,34 @@ def end_import(change: Change) -> None:
 # The drain's writes
 
 
-def execute(change: Change, command: commands.Execute) -> SessionState:
-    state = change.state
-    if _is_repeat(state, command):
-        return state
+def execute(change: Change, command: commands.Execute) -> Change:
+    state, claim, report = change.state, change.state.claim, command.report
+    if claim.last_write == command.write_id and claim.owner in (None, command.owner):
+        return change  # A repeat.
     _check_claim(change, command)
-    if isinstance(command.report, commands.TakeClaim) and not state.needs_drain:
-        return state
-    claim = state.claim
-    state.claim = Claim(claim.epoch, claim.owner, claim.claimed_seq, command.write_id, claim.stop_seq)
-    _record(change, command)
+    if not isinstance(report, commands.TakeClaim):
+        state.claim = Claim(claim.epoch, claim.owner, claim.claimed_seq, command.write_id, claim.stop_seq)
+        _record(change, report)
+    elif state.needs_drain:
+        _take_claim(change, command, report)
+    else:
+        return change
     if state.claim.stop_seq:
         status.interrupt(change, state.claim.stop_seq)
     if state.claim.owner is not None:
         _advance(change, command)
-    return state
+    return change
 
 
-def _is_repeat(state: SessionState, command: commands.Execute) -> bool:
-    return state.claim.last_write == command.write_id and state.claim.owner in (None, command.owner)
+def _take_claim(change: Change, command: commands.Execute, report: commands.TakeClaim) -> None:
+    state = change.state
+    if state.lacks_agent:
+        change.emit(STATUS_EVENTS["running"])
+    state.claim = Claim(state.claim.epoch + 1, command.owner, state.seq, command.write_id, state.claim.stop_seq)
+    if state.claim.stop_seq:
+        status.interrupt(change, state.claim.stop_seq)
+    if state.in_flight:
+        recovery.recover(change, report)
 
 
 def _check_claim(change: Change, command: commands.Execute) -> None:
@@ -244,21 +253,13 @@ def _check_claim(change: Change, command: commands.Execute) -> None:
         raise commands.Stale(f"epoch {command.epoch} of {state.id} has passed")
 
 
-def _record(change: Change, command: commands.Execute) -> None:
+def _record(change: Change, report: commands.Report) -> None:
     state = change.state
-    match report := command.report:
+    match report:
         case commands.ModelAnswered():
             answers.record(change, report)
         case commands.CallsEnded():
             _record_results(change, report)
-        case commands.TakeClaim():
-            if state.lacks_agent:
-                change.emit(STATUS_EVENTS["running"])
-            state.claim = evolve(state.claim, epoch=state.claim.epoch + 1, owner=command.owner, claimed_seq=state.seq)
-            if state.claim.stop_seq:
-                status.interrupt(change, state.claim.stop_seq)
-            if state.in_flight:
-                recovery.recover(change, report)
         case commands.ModelFailed():
             _record_failure(change, report)
         case commands.Summarise() | commands.Compacting() if state.stopping_through:
@@ -281,7 +282,7 @@ def _record_results(change: Change, report: commands.CallsEnded) -> None:
             change.emit(step)
     for call_id, ending in report.results.items():
         if isinstance(ending, ToolResult):
-            waiting.settle(change, call_id, ending)
+            status.settle(change, call_id, ending)
         elif isinstance(ending, Parking):
             waiting.park(change, ending)
         else:
@@ -303,7 +304,7 @@ def _advance(change: Change, command: commands.Execute) -> None:
         pass  # The stop is complete.
     elif not command.proceed:
         if not state.in_flight:
-            state.claim = evolve(state.claim, owner=None)
+            status.release_claim(state)
     elif state.compaction_requested or state.summarising:
         pass  # The drain summarises before anything else starts.
     elif state.calls:
@@ -322,24 +323,27 @@ def _start_step(change: Change, plan: commands.Plan) -> None:
     state = change.state
     if plan.agent != state.agent or plan.pinned_model != state.pinned_model:
         return
+    if plan.quote and state.next_inputs():
+        return  # They came after it was measured.
     if plan.setup and plan.setup != state.setup and plan.setup.keys() - (known := state.setup or {}):
         change.emit(events.Updated(setup=known | plan.setup))
     if plan.context:
         change.emit(plan.context)
-    for pending in (promoted := state.next_inputs()):
+    for pending in state.next_inputs():
         change.emit(events.PromptPromoted(pending.id))
     reserved = None
-    if rest := budget.left(state, plan.budget):
-        if plan.quote is None or promoted:
+    if (state.budget or state.share or plan.budget) and (rest := budget.left(state, plan.budget)):
+        granted = budget.reserve(rest, plan.quote) if plan.quote else None
+        if granted is None or (isinstance(granted, Failure) and plan.has_other_model):
+            change.step_needs = "another_model" if granted else "quote"
             return
-        granted = budget.reserve(rest, plan.quote)
         if isinstance(granted, Failure):
             stop(change, budget.explained(granted, rest, state), state.claim.claimed_seq)
             return
         reserved = granted
     is_last = state.steps + 1 >= plan.max_steps
     change.emit(events.StepStarted(plan.message_id, plan.model, state.claim.epoch, is_last, reserved))
-    change.remembered.append(remembered.recent_model(plan.model))
+    change.model_used = plan.model
 
 
 def _start_summary(change: Change, report: commands.Summarise) -> None:

@@ -6,7 +6,7 @@ adds the pending inputs, the kept signals and the open message, which have rows 
 
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Literal, Self
+from typing import Literal, Self, TypeAlias
 
 from attrs import define, field, frozen
 
@@ -18,9 +18,10 @@ from tercet.schema.money import EXACT, NOTHING, Budget, Reservation, Spend
 from tercet.schema.values import Delivery, Session, Status, WaitKind
 
 NO_USAGE, NO_SPEND = Usage(), Spend()
+StepNeeds: TypeAlias = Literal["quote", "another_model"]
 
 
-@frozen
+@frozen(slots=False)
 class Pending:
     id: str
     delivery: Delivery
@@ -78,7 +79,7 @@ class OpenWait:
     left: Leftover | None = None
 
 
-@frozen
+@frozen(slots=False)
 class OpenCall:
     """A call with no outcome yet. A `parked` one has a `wait`."""
 
@@ -112,6 +113,12 @@ class OpenCall:
     uninterruptible: bool = False
     is_stopping: bool = False
 
+    def running(self) -> "OpenCall":
+        """As `evolve`, which would cost each call several times as much."""
+        started = object.__new__(OpenCall)
+        vars(started).update(vars(self), status="running")
+        return started
+
     @property
     def has_started(self) -> bool:
         return self.has_run or self.status == "running"
@@ -139,7 +146,7 @@ class Loan:
     amount: Spend
 
 
-@frozen
+@frozen(slots=False)
 class Claim:
     """The right to execute the session. It is this store's own, and is not in the log."""
 
@@ -339,6 +346,8 @@ class SessionState(Head):
     later: tuple[Pending, ...] = field(default=(), metadata=TRANSIENT)
     """Inputs that are not yet due."""
     signals: tuple[KeptSignal, ...] = field(default=(), metadata=TRANSIENT)
+    answering: tuple[str, ...] = field(default=(), metadata=TRANSIENT, eq=False)
+    """The latest promoted inputs that have no outcome yet. A state that was read from SQL knows of none."""
     message: Message | None = field(default=None, metadata=TRANSIENT)
     """The message that holds `calls`, or that calls may still be added to."""
 

@@ -1,10 +1,10 @@
-"""What every rule shares: a session's status follows from the rest of its state, and there is one way to stop."""
+"""What every rule shares: a session's status follows from its state, and there is one way to stop and to end a call."""
 
 from attrs import evolve
 
 from tercet.actors.session.machine import budget, commands, offers
 from tercet.actors.session.machine.fold import Change
-from tercet.actors.session.machine.state import OpenCall, SessionState
+from tercet.actors.session.machine.state import Claim, OpenCall, SessionState
 from tercet.schema import events, times
 from tercet.schema.calls import ToolResult, with_steps
 from tercet.schema.messages import Failure, TextPart
@@ -130,7 +130,11 @@ def update_status(change: Change) -> None:
     if status != state.status:
         change.emit(STATUS_EVENTS[status])
     if status != "running" and (state.claim.owner or state.claim.stop_seq):
-        state.claim = evolve(state.claim, owner=None, stop_seq=0)
+        release_claim(state)
+
+
+def release_claim(state: SessionState) -> None:
+    state.claim = Claim(state.claim.epoch, None, state.claim.claimed_seq, state.claim.last_write)
 
 
 def status_of(state: SessionState) -> Status:
@@ -148,6 +152,20 @@ def has_step_to_take(state: SessionState) -> bool:
     """A drain that takes any step takes the held inputs too. One that only compacts does not."""
     has_stepped = state.claim.owner is not None and state.message_seq > state.claim.claimed_seq
     return state.continuing or any(has_stepped or not pending.held for pending in state.pending)
+
+
+def settle(change: Change, call_id: str, result: ToolResult) -> None:
+    if result.unknown and change.state.call(call_id).asks_if_unknown:
+        change.emit(events.ToolParked(call_id, "unknown", request=result.detail or result.text, left=result.left))
+        return
+    if result.whole is not None:
+        change.outputs[call_id] = result.whole
+    if result.failed:
+        fail_call(change, call_id, result)
+    else:
+        change.emit(events.ToolSucceeded(call_id, result.text, result.whole is not None, result.files))
+    if result.changes:
+        change.file_changes += [(change.state.seq, call_id, each) for each in result.changes]
 
 
 def fail_call(change: Change, call_id: str, result: ToolResult) -> None:

@@ -8,9 +8,9 @@ from attrs import evolve
 from tercet.actors.session.machine import budget, commands, offers, remembered, sends
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.state import OpenCall, OpenWait, SessionState
-from tercet.actors.session.machine.status import end_wait, fail_call, leftover_of, stop_or_ask_owner, update_status
+from tercet.actors.session.machine.status import end_wait, leftover_of, settle, stop_or_ask_owner, update_status
 from tercet.schema import events, times
-from tercet.schema.calls import Parking, ToolResult, fingerprint, with_steps
+from tercet.schema.calls import Parking, fingerprint, with_steps
 from tercet.schema.errors import Conflict, Forbidden, InvalidParams, LimitExceeded
 from tercet.schema.ids import MessageId
 from tercet.schema.messages import Failure
@@ -43,20 +43,6 @@ def take_signal(change: Change, news: commands.TakeSignal) -> None:
         change.emit(events.ToolResumed(news.call_id))
 
 
-def settle(change: Change, call_id: str, result: ToolResult) -> None:
-    if result.unknown and change.state.call(call_id).asks_if_unknown:
-        change.emit(events.ToolParked(call_id, "unknown", request=result.detail or result.text, left=result.left))
-        return
-    if result.whole is not None:
-        change.outputs[call_id] = result.whole
-    if result.failed:
-        fail_call(change, call_id, result)
-    else:
-        change.emit(events.ToolSucceeded(call_id, result.text, result.whole is not None, result.files))
-    if result.changes:
-        change.file_changes += [(change.state.seq, call_id, each) for each in result.changes]
-
-
 def go_on(change: Change) -> None:
     update_status(change)
     change.wake = True
@@ -73,7 +59,7 @@ def answer_permission(change: Change, command: commands.AnswerPermission) -> Ses
     if command.answer == "always":
         if wait.once_only:
             raise InvalidParams(f"{part.name} must be approved each time: reply 'once' or 'reject'")
-        change.remembered.append(remembered.grant(state, part.name, command.covers or wait.resources))
+        change.grant = remembered.grant(state, part.name, command.covers or wait.resources)
     if command.arguments is not None and fingerprint("", command.arguments) != fingerprint("", part.arguments):
         data = evolve(data, arguments=command.arguments, fingerprint=command.fingerprint)
         if offer := offers.find(change, part.name, command.arguments, command.fingerprint, instead_of=call):

@@ -1,4 +1,4 @@
-"""LMDB, the hot plane: copies of session heads and keyed state, read straight from the map.
+"""LMDB, the hot plane: a copy of keyed state, read straight from the map.
 
 It holds nothing that SQL lacks, so the answer to any doubt is to stop trusting it until it has been rebuilt. A damaged
 map kills the process that reads it, so the file is checked from outside: by a digest across a clean close, and by its
@@ -14,13 +14,14 @@ import threading
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import TypeAlias
 
 import lmdb
 
-Plane: TypeAlias = Literal["heads", "state"]
-Entry: TypeAlias = tuple[Plane, str, str | None]
+Entry: TypeAlias = tuple[str, str | None]
 
+LAYOUT = 2
+"""Part of the stamp, so that a file of another layout is never trusted."""
 FIRST_MAP_BYTES = 16 * 2**20
 MAX_KEY_BYTES = 511
 logger = logging.getLogger("tercet.storage")
@@ -38,11 +39,10 @@ class HotPlane:
         self._directory, self._file = directory, directory / "data.mdb"
         self._lock = threading.Lock()
         self._environment: lmdb.Environment | None = None
-        self._planes: dict[Plane, Any] = {}
         self._descriptor = -1
         self._signature = (0, 0)
 
-    def get(self, plane: Plane, key: str) -> bytes | None:
+    def get(self, key: str) -> bytes | None:
         """The value, or `None` if the plane has none. Raises `Untrusted`."""
         raw_key = _key(key)
         with self._lock:
@@ -51,7 +51,7 @@ class HotPlane:
             try:
                 self._check_file()
                 with self._environment.begin() as transaction:
-                    stored: bytes | None = transaction.get(raw_key, db=self._planes[plane])
+                    stored: bytes | None = transaction.get(raw_key)
                 if stored is not None and stored[:4] != _checksum(raw_key, stored[4:]):
                     raise lmdb.CorruptedError("a value does not match its checksum")
             except (lmdb.Error, OSError) as error:
@@ -61,7 +61,7 @@ class HotPlane:
 
     def write(self, entries: Iterable[Entry]) -> bool:
         """Puts entries, or deletes those whose value is `None`, in one transaction. It never raises."""
-        rows = [(plane, _key(key), None if value is None else value.encode()) for plane, key, value in entries]
+        rows = [(_key(key), None if value is None else value.encode()) for key, value in entries]
         with self._lock:
             if self._environment is None:
                 return False
@@ -115,20 +115,19 @@ class HotPlane:
             finally:
                 self._close()
 
-    def _put(self, environment: lmdb.Environment, rows: list[tuple[Plane, bytes, bytes | None]]) -> None:
+    def _put(self, environment: lmdb.Environment, rows: list[tuple[bytes, bytes | None]]) -> None:
         with environment.begin(write=True) as transaction:
-            for plane, key, value in rows:
+            for key, value in rows:
                 if value is None:
-                    transaction.delete(key, db=self._planes[plane])
+                    transaction.delete(key)
                 else:
-                    transaction.put(key, _checksum(key, value) + value, db=self._planes[plane])
+                    transaction.put(key, _checksum(key, value) + value)
 
     def _open(self) -> None:
         # The directory lock and `_lock` do the work of LMDB's own lock file.
         self._environment = lmdb.open(
-            os.fsencode(self._directory), map_size=FIRST_MAP_BYTES, max_dbs=2, sync=False, lock=False, mode=0o700
+            os.fsencode(self._directory), map_size=FIRST_MAP_BYTES, sync=False, lock=False, mode=0o700
         )
-        self._planes = {"heads": self._environment.open_db(b"heads"), "state": self._environment.open_db(b"state")}
         self._descriptor = os.open(self._file, os.O_RDONLY)
         self._signature = self._read_signature()
 
@@ -154,7 +153,7 @@ class HotPlane:
 
     def _digest(self) -> str:
         with self._file.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+            return f"{LAYOUT}-{hashlib.file_digest(file, 'sha256').hexdigest()}"
 
 
 def _key(key: str) -> bytes:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar, cast
 
@@ -17,6 +18,8 @@ Dialect: TypeAlias = Literal["sqlite", "postgres"]
 MAX_ROWS_PER_STATEMENT = 64
 SCANS = 4
 """How many long reads run at once."""
+_idle_pipes: list[tuple[int, int]] = []
+os.register_at_fork(after_in_child=_idle_pipes.clear)
 
 
 class DatabaseUnavailable(Unavailable):
@@ -95,11 +98,28 @@ async def in_thread(function: Callable[[], T], limiter: trio.CapacityLimiter | N
 @trio.lowlevel.enable_ki_protection
 async def in_thread_at_once(function: Callable[[], T]) -> T:
     """For commits. It is `in_thread` with no limiter and no checkpoints, which a lone session would wait for."""
-    task, token = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token()
-    trio.lowlevel.start_thread_soon(
-        function, lambda result: token.run_sync_soon(trio.lowlevel.reschedule, task, result)
-    )
-    return cast(T, await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED))
+    results: list[Any] = []
+    # A pipe wakes this task itself. Trio's own way would wake another task first, and cost a turn of the loop.
+    try:
+        reading, writing = pipe = _idle_pipes.pop()
+    except IndexError:
+        reading, writing = pipe = os.pipe()
+
+    def deliver(result: object) -> None:
+        results.append(result)
+        os.write(writing, b".")
+
+    trio.lowlevel.start_thread_soon(function, deliver)
+    try:
+        await trio.lowlevel.wait_readable(reading)
+    except BaseException as error:
+        with trio.CancelScope(shield=True):
+            await trio.lowlevel.wait_readable(reading)
+        if not isinstance(error, trio.Cancelled):
+            raise
+    os.read(reading, 1)
+    _idle_pipes.append(pipe)
+    return cast(T, results[0].unwrap())
 
 
 def one(rows: Iterable[Row]) -> Row | None:
@@ -109,9 +129,16 @@ def one(rows: Iterable[Row]) -> Row | None:
 
 def insert(sql: Sql, head: str, rows: Sequence[Sequence[SqlValue]], tail: str = "") -> None:
     """Inserts many rows in few statements. Their sizes are powers of two, so that few need preparing."""
-    if rows:
+    if len(rows) == 1:
+        sql.execute(_insert_statement(head, len(rows[0]), 1, tail), rows[0])
+    elif rows:
         for statement, part in _insert_plan(head, len(rows[0]), len(rows), tail):
             sql.execute(statement, [*itertools.chain.from_iterable(rows[part])])
+
+
+def or_update(key: str, columns: str) -> str:
+    """The tail of an insert that may meet a row with its key."""
+    return f"ON CONFLICT ({key}) DO UPDATE SET {', '.join(f'{each} = excluded.{each}' for each in columns.split(', '))}"
 
 
 def select_in(sql: Sql, statement: str, keys: Sequence[str], *values: SqlValue) -> list[Row]:

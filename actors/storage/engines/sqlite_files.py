@@ -7,6 +7,7 @@ the store then takes itself for the only user, resets the log's index, and delet
 
 import contextlib
 import fcntl
+import itertools
 import os
 import struct
 import sys
@@ -40,7 +41,7 @@ class OpenFiles:
         After a `stat`, Linux gives the file's next write an exact time, and its fsync then has to write the inode too.
         """
         now = time.monotonic()
-        if now < self._compare_at and all(os.access(name, os.F_OK) for name in self._inodes):
+        if now < self._compare_at and all(map(os.access, self._inodes, itertools.repeat(os.F_OK))):
             return
         self._compare_at = now
         for name, inode in self._inodes.items():

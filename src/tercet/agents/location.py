@@ -35,6 +35,7 @@ class BoundAgent:
     toolbox: Toolbox
     context: ContextRegistry
     around_step: tuple[hooks.Around, ...]
+    has_context: bool
 
 
 class Location:
@@ -58,7 +59,8 @@ class Location:
             context = ContextRegistry(agent._sources, self._redactor)
             every = (*self._outer_hooks, *agent.hooks)
             toolbox = Toolbox(agent, self.files, hooks.methods_of(every, "around_call"), self._redactor)
-            self._bound[name] = BoundAgent(agent, toolbox, context, hooks.methods_of(every, "around_step"))
+            around_step = hooks.methods_of(every, "around_step")
+            self._bound[name] = BoundAgent(agent, toolbox, context, around_step, bool(context))
         return self._bound.get(name)
 
 

@@ -367,13 +367,13 @@ def _any_granted(grants: Collection[str], *names: str) -> bool:
 async def _run_in_time(entry: _Entry, parsed: object, context: ToolContext) -> Output:
     """Whatever a tool makes of being cancelled at its timeout, its outcome is unknown."""
     tool, last_word, late = entry.tool, "", list[Output]()
-    name = f"the tool {tool.name}"
+    name = f"the tool {tool.spec.name}"
     run: Callable[[], Awaitable[Output]] = partial(tool.run, parsed, context, entry.scope)
-    durable, whose = context._durable, (context.session_id, tool.name)
+    durable, whose = context._durable, (context.session_id, tool.spec.name)
     # An earlier run's thread must not land after this one. A stopped call has little time, and compensates regardless.
     if durable and durable.is_stopping:
         await tool_threads.outlast(whose, STOPPED_THREAD_SECONDS)
-    elif not await tool_threads.outlast(whose, tool.timeout):
+    elif (durable or not tool.on_host) and not await tool_threads.outlast(whose, tool.timeout):
         raise Unavailable(f"Not run: an earlier call of {tool.name} is still running, and may yet take effect.")
     started_for.set(whose)
     run = partial(durable.run, run) if durable else run

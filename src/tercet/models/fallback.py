@@ -82,9 +82,13 @@ class Attempts:
         index = self._next()
         return self._failures[index], max(self._not_before[index] - now, 0)
 
-    def rule_out(self, model: Model) -> bool:
-        """For a model that cannot take this request. Returns whether another is left."""
-        return self.fail(model, "invalid_request", 0, is_passing=False)[0] < math.inf
+    def has_other(self, model: Model) -> bool:
+        tried = zip(self._rotation.models, self._failures, strict=True)
+        return any(each is not model and failures < math.inf for each, failures in tried)
+
+    def rule_out(self, model: Model) -> None:
+        """For a model that cannot take this request."""
+        self.fail(model, "invalid_request", 0, is_passing=False)
 
     def stay_with(self, model: Model) -> None:
         """Gives the last model that failed another turn, with a request that is mended."""

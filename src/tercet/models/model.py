@@ -71,7 +71,7 @@ class Meter:
     """Those that `usage` covers."""
 
 
-@frozen
+@frozen(slots=False)
 class ModelRequest:
     """One request to a model: the conversation so far, and the tools on offer.
 

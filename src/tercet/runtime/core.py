@@ -1,6 +1,7 @@
 """Composes a runtime: checks its settings, opens its stores, and builds the supervision tree over them."""
 
 import copy
+import functools
 import logging
 import os
 from collections.abc import AsyncIterator
@@ -48,8 +49,11 @@ class Core:
 
     tree: Tree
     store: Store
+    services: Services
+    sessions: LiveSessions
+    lack: Lack | None
     host: Host
-    """These three are there from when it is opened."""
+    """These are there from when it is opened."""
 
     def __init__(
         self, settings: Settings, *, host: "Core | None" = None, workspaces: ConnectedWorkspaces | None = None
@@ -100,19 +104,6 @@ class Core:
         for agent in self.locations.agents.values():
             self.locations.model(agent, None)
 
-    @property
-    def services(self) -> Services:
-        return self.tree.services
-
-    @property
-    def sessions(self) -> LiveSessions:
-        return self.tree.sessions
-
-    @property
-    def lack(self) -> Lack | None:
-        """Where another process may execute a session, what this one lacks is no reason to refuse its work."""
-        return self.locations.lack if self.settings.executes != "none" and self.services.placement.is_alone else None
-
     def for_user(self, user: str) -> "Core":
         """The same runtime, as far as that user's sessions go."""
         limited = copy.copy(self)
@@ -127,7 +118,9 @@ class Core:
             database = await self.open_database()
             hot = HotPlane(settings.data / "hot")
             self.tree = self.build_tree(database, hot)
-            self.store = self.services.store
+            self.services, self.sessions, self.store = self.tree.services, self.tree.sessions, self.tree.services.store
+            # Where another process may execute a session, what this one lacks is no reason to refuse its work.
+            self.lack = self.locations.lack if settings.executes != "none" and self.store.placement.is_alone else None
             self.workspaces.on_connected = self.tree.reconsider_unserved
             try:
                 with trio.CancelScope(shield=True):
@@ -177,7 +170,7 @@ class Core:
             hot,
             self.locations,
             self.statistics,
-            host=lambda: self.host,
+            host=functools.partial(getattr, self, "host"),
             limits=Limits(**{name: getattr(settings, name) for name in attrs.fields_dict(Limits)}),
             executes=settings.executes,
             sources=() if settings.executes == "none" or self._is_tenant else list(sources.values()),

@@ -5,6 +5,7 @@ from functools import partial
 from typing import TypeVar
 
 import trio
+from attrs import evolve
 
 from tercet.actors.session.followers import Watch
 from tercet.actors.session.machine import outcome
@@ -12,6 +13,7 @@ from tercet.actors.session.machine.state import Head
 from tercet.actors.session.services import Services
 from tercet.actors.storage import queries
 from tercet.actors.storage.engines.database import Sql
+from tercet.schema.json import copy_json
 from tercet.schema.values import Outcome
 
 T = TypeVar("T")
@@ -19,19 +21,22 @@ T = TypeVar("T")
 
 async def of_input(services: Services, session_id: str, input_id: str) -> Outcome:
     await trio.lowlevel.checkpoint_if_cancelled()
-    store = services.store
-    read, watch = partial(store.read, queries.input_outcome, session_id, input_id), Watch(session_id)
-    if (recent := store.current(session_id)) is None or input_id not in recent.outcomes:
-        with services.hub.following_input(session_id, input_id) as queued:
+    store, hub, in_drain = services.store, services.hub, False
+    read = partial(store.read, queries.input_outcome, session_id, input_id)
+
+    def is_answering() -> bool:
+        """If the writer's own copy says so, the commit that ends the work will bring the outcome."""
+        return (state := store.current(session_id)) is not None and input_id in state.answering
+
+    if not is_answering():
+        with hub.following_input(session_id, input_id) as queued:
             while (await store.patiently(read))[0] in ("pending", "later"):
                 await queued.news()
-    with services.hub.following(watch):
-        # The writer's own copy spares the reads, while it has the input.
-        in_drain = (recent := store.current(session_id)) is not None and recent.is_working_on(input_id)
-        if in_drain:
+    with hub.following(watch := Watch(session_id)):
+        if is_answering():
             await watch.news()
-            if (recent := store.current(session_id)) and (found := recent.outcomes.get(input_id)):
-                return found
+            if found := watch.outcomes.get(input_id):
+                return found if found.value is None else evolve(found, value=copy_json(found.value))
         while True:
             input_state, status, found = await store.patiently(read)
             in_drain = status == "running" or (in_drain and status == "waiting")

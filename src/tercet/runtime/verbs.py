@@ -153,7 +153,8 @@ async def output(core: Core, session_id: str, call_id: str, offset: int, limit: 
 
 def storable_prompt(core: Core, text: str) -> str:
     limit = core.settings.max_prompt_bytes
-    if (redacted := core.redactor.text(check_prompt(text, "text", limit))) is text:
+    check_prompt(text, "text", limit)
+    if not core.redactor.function or (redacted := core.redactor.text(text)) is text:
         return text
     return check_prompt(redacted, "the text that redact left", 2 * limit)
 

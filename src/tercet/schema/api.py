@@ -34,7 +34,7 @@ from tercet.schema.values import (
     Wait,
     WaitKind,
 )
-from tercet.schema.verbs import Transport, Verb, verb
+from tercet.schema.verbs import Transport, verb
 
 
 class SessionHandle(Protocol):
@@ -572,15 +572,11 @@ class Sessions(Protocol):
 
 
 class Sender:
-    """Sends the verbs of a class over a transport."""
+    """What the methods that `verb` makes need of their object."""
 
     _transport: Transport
     _subject: tuple[str, ...] = ()
     """The arguments that go before each call's own."""
-
-    async def _send(self, verb: Verb, arguments: tuple[object, ...], options: dict[str, object]) -> Any:
-        result = await self._transport.call(verb, verb.params(*self._subject, *arguments, **options))
-        return self._handle(result.id) if verb.gives_handle else result
 
     def _handle(self, id: str) -> SessionHandle:
         # To mypy a protocol's empty method is abstract, though `verb` has given it a body.

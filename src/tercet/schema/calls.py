@@ -26,7 +26,7 @@ GLIMPSED = "?"
 """In place of a `FileChange`'s `before`, where only a part of the file was read."""
 
 
-@frozen
+@frozen(slots=False)
 class JudgedCall:
     """A call, and what to do with it. `error` is for the model; `resources` are what a reply of `always` would save."""
 
@@ -67,7 +67,7 @@ class FileChange:
     """A command made the change, or a request for approval showed this version. The model has seen neither."""
 
 
-@frozen
+@frozen(slots=False)
 class ToolResult:
     """How a call ended. `whole` is there if `text` was cut. With `unknown`, its effect may or may not have happened."""
 

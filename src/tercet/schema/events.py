@@ -2,7 +2,7 @@
 
 import zlib
 from datetime import UTC, datetime
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import orjson
 
@@ -146,81 +146,25 @@ STEP_UNKNOWN = "Provider Step outcome unknown after server restart"
 
 EVENT_TYPES: dict[tuple[str, int], type[EventData]] = {
     (kind.tag, kind.version): kind
-    for kind in (
-        Created,
-        Updated,
-        StatusChanged,
-        PromptAdmitted,
-        PromptDue,
-        PromptPromoted,
-        PromptCancelled,
-        StepStarted,
-        StepEnded,
-        AnswerAccepted,
-        StepFailed,
-        StepInterrupted,
-        StepRecovered,
-        RetryScheduled,
-        RetryDue,
-        ToolCalled,
-        ToolStarted,
-        ToolSucceeded,
-        ToolFailed,
-        ToolStopping,
-        StopRequested,
-        ToolRetried,
-        ToolStepStarted,
-        ToolStepEnded,
-        ToolParked,
-        ToolWoken,
-        ToolPaused,
-        ToolResumed,
-        SignalReceived,
-        ChildStarted,
-        ChildEnded,
-        ChildSpent,
-        ScheduleCreated,
-        ScheduleFired,
-        ScheduleDeleted,
-        PermissionAsked,
-        PermissionReplied,
-        ContextUpdated,
-        CompactionRequested,
-        CompactionStarted,
-        CompactionContinued,
-        CompactionFailed,
-        CompactionSkipped,
-        CompactionEnded,
-        RecoveryExhausted,
-        ProbeStarted,
-        ProbeEnded,
-        ContentWithheld,
-        Reverted,
-        MessageCopied,
-        OutputCopied,
-    )
+    for kind in map(globals().get, __all__)
+    if isinstance(kind, type) and issubclass(kind, EventData) and kind is not EventData
 }
 WithOutput: TypeAlias = ToolSucceeded | ToolFailed | OutputCopied
 
 
-class Record:
+class Record(NamedTuple):
     """An event as it is stored. Its data is encoded once, for the log and for every subscriber."""
 
-    __slots__ = ("data", "id", "seq", "session_id", "tag", "time", "version")
-
-    def __init__(self, session_id: str, seq: int, id: str, tag: str, version: int, time: str, data: str) -> None:
-        self.session_id = session_id
-        self.seq = seq
-        self.id = id
-        self.tag = tag
-        self.version = version
-        self.time = time
-        self.data = data
+    session_id: str
+    seq: int
+    id: str
+    tag: str
+    version: int
+    time: str
+    data: str
 
     def checksum(self) -> int:
-        return zlib.crc32(
-            f"{self.session_id} {self.seq} {self.id} {self.tag} {self.version} {self.time} {self.data}".encode()
-        )
+        return zlib.crc32(" ".join(map(str, self)).encode())
 
     def event(self) -> Event:
         return Event(self.id, self.session_id, self.seq, PREFIX + self.tag, self.time, orjson.loads(self.data))

@@ -135,3 +135,13 @@ class Reservation:
     max_output_tokens: int | None = None
     input_tokens: int = 0
     input_cost: Decimal = NOTHING
+
+
+@frozen
+class Quote:
+    """What a request would take: its estimated input, and its model's limit of output."""
+
+    model: str
+    input_tokens: int
+    output_tokens: int
+    price: Price | None

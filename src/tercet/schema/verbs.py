@@ -140,9 +140,8 @@ def verb(
 
         @functools.wraps(declaration)
         async def method(self: Any, /, *arguments: object, **options: object) -> object:
-            if (send := getattr(self, "_send", None)) is None:  # A user's own subclass of the protocol.
-                return await declaration(self, *arguments, **options)
-            return await send(declared, arguments, options)
+            result = await self._transport.call(declared, declared.params(*self._subject, *arguments, **options))
+            return self._handle(result.id) if declared.gives_handle else result
 
         return cast(F, method)
 

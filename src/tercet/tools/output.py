@@ -31,7 +31,7 @@ def result(
     output: Output, call_id: str, redactor: Redactor, *, readable: bool, failed: bool, unknown: bool = False
 ) -> ToolResult:
     text, files = (output, ()) if isinstance(output, str) else _take_files(output, redactor)
-    text = redactor.result(valid_text(text))
+    text = redactor.result(valid_text(text)) if redactor.function else valid_text(text)
     if fits(text):
         return ToolResult(text, failed, None, unknown, files=files)
     return ToolResult(cut(text, call_id, readable=readable), failed, storable(text), unknown, files=files)

@@ -5,7 +5,7 @@ import pytest
 import tercet
 from support.agents import Hold, ask, call, tags, tool_parts
 from tercet.actors.session.drain import Drain
-from tercet.actors.statistics import Statistics
+from tercet.actors.session.followers import SessionHub
 from tercet.supervision import RestartPolicy, TooManyRestarts
 
 pytestmark = pytest.mark.usefixtures("crashes")
@@ -68,7 +68,7 @@ async def test_a_session_actor_that_keeps_crashing_is_failed_alone_and_can_be_re
 
 async def test_a_crashed_storage_actor_restarts_its_dependants_and_no_caller_hangs(host, stage, plant, nursery):
     stage.script, hold, faults = [call("effect", label="a")], stage.hold("a"), []
-    plant(Statistics, "count_event", lambda _: faults and faults.pop())
+    plant(SessionHub, "committed", lambda _: faults and faults.pop())
     async with host.open() as session, session.subscribe() as stream:
         await session.prompt("go", id="msg_go")
         await hold.reached.wait()
@@ -92,7 +92,7 @@ async def test_a_storage_actor_that_keeps_crashing_reaches_the_host(host, plant,
     monkeypatch.setattr("tercet.supervision.supervisor.RestartPolicy", lambda: RestartPolicy(first_delay_seconds=0))
     with pytest.raises(TooManyRestarts, match="storage crashed with Fault"):
         async with host.open() as session:
-            plant(Statistics, "count_event", lambda _: True)
+            plant(SessionHub, "committed", lambda _: True)
             for _ in range(100):
                 with pytest.raises(tercet.Unavailable):
                     await session.update(title="again")

@@ -51,7 +51,7 @@ async def test_steps_from_before_the_budget_count(host, stage):
 
 
 async def test_what_may_have_been_billed_is_charged_and_a_refusal_is_not(host, stage, monkeypatch):
-    monkeypatch.setattr("tercet.actors.session.step_failures.FIRST_RETRY_SECONDS", 0)
+    monkeypatch.setattr("tercet.actors.session.machine.actions.FIRST_RETRY_SECONDS", 0)
     agents, broken = [stage.agent(budget=Budget(cost=100))], Hold(tercet.ModelError("server", "lost"), text="Hal")
     broken.release()
     stage.script = [tercet.ModelError("rate_limit", "no"), broken, billed("no usage", usage=None), hold := Hold()]

@@ -168,7 +168,7 @@ async def test_a_result_that_the_model_has_not_read_stays_whole_and_the_summary_
 
 
 async def test_an_overflow_is_compacted_even_after_the_last_retry(host, monkeypatch):
-    monkeypatch.setattr("tercet.actors.session.step_failures.FIRST_RETRY_SECONDS", 0.001)
+    monkeypatch.setattr("tercet.actors.session.machine.actions.FIRST_RETRY_SECONDS", 0.001)
     model = Narrow(100_000, known=False)
     async with host.open(model.agents) as session:
         await chat(session, 6)

@@ -11,7 +11,7 @@ from tercet.models import fallback
 
 @pytest.fixture
 def pair(monkeypatch):
-    monkeypatch.setattr("tercet.actors.session.step_failures.FIRST_RETRY_SECONDS", 0)
+    monkeypatch.setattr("tercet.actors.session.machine.actions.FIRST_RETRY_SECONDS", 0)
     first, second = Stage("first"), Stage("second")
     first.default, second.default = "from first", "from second"
     return first, second, [first.agent(model=tercet.Fallback(first, second))]

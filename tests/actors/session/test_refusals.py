@@ -157,7 +157,7 @@ async def test_a_model_that_repeats_a_failing_call_is_told_and_then_stopped(host
 
 @pytest.mark.parametrize("finish", ["tool_calls", "MALFORMED_FUNCTION_CALL", "other"])
 async def test_an_empty_answer_that_is_not_known_to_be_whole_is_asked_for_again(host, stage, finish, monkeypatch):
-    monkeypatch.setattr("tercet.actors.session.step_failures.FIRST_RETRY_SECONDS", 0)
+    monkeypatch.setattr("tercet.actors.session.machine.actions.FIRST_RETRY_SECONDS", 0)
     stage.script = [tercet.Answer((), finish)]
     async with host.open() as session:
         assert (await ask(session)).text == "done"

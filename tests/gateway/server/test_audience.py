@@ -72,7 +72,7 @@ async def all_that_a_user_can_read(site, peer):
 
 
 async def test_no_route_shows_a_user_a_secret_from_any_field(open_site, stage, monkeypatch):
-    monkeypatch.setattr("tercet.actors.session.step_failures.FIRST_RETRY_SECONDS", 0)
+    monkeypatch.setattr("tercet.actors.session.machine.actions.FIRST_RETRY_SECONDS", 0)
     risk = [SECRETS["baseline"]]
     agent = stage.agent(
         instructions=SECRETS["instructions"],

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.parametrize("way", ["port", "uvicorn"])
 
 @pytest.fixture
 async def web(open_site, stage, patient, monkeypatch):
-    monkeypatch.setattr("tercet.actors.session.step_failures.FIRST_RETRY_SECONDS", 0)
+    monkeypatch.setattr("tercet.actors.session.machine.actions.FIRST_RETRY_SECONDS", 0)
     agent = stage.agent(tools=[*stage.agent().tools, *patient.agent().tools])
     async with (
         open_site([agent], authenticate=by_name, allowed_origins=["https://app.example"]) as site,

@@ -121,15 +121,15 @@ async def test_stopping_says_goodbye(open_site):
 
 
 async def test_the_gateway_restarts_with_storage_on_the_same_port(site, monkeypatch, caplog):
-    statistics = site.runtime._core.statistics
-    count_commit = type(statistics).count_commit
+    hub = type(site.runtime._core.services.hub)
+    committed = hub.committed
 
-    def crash_once(self, requests):
-        monkeypatch.setattr(type(statistics), "count_commit", count_commit)
+    def crash_once(self, change, records):
+        monkeypatch.setattr(hub, "committed", committed)
         raise RuntimeError("planned")
 
     async with site.client() as client:
-        monkeypatch.setattr(type(statistics), "count_commit", crash_once)
+        monkeypatch.setattr(hub, "committed", crash_once)
         session = await client.create_session()
         assert (await session.wait((await session.prompt("after")).id)).text == "after"
         assert (await client.statistics()).children[-1].restarts == 1

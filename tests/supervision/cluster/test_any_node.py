@@ -1,5 +1,6 @@
 """Any node serves any session."""
 
+from contextlib import aclosing
 from functools import partial
 
 import pytest
@@ -37,7 +38,9 @@ async def test_a_subscriber_on_another_node_gets_each_event_once(a, b):
     async with b.session.subscribe() as stream:
         await ask(a.session)
         expected = await log(a.session)
-        assert [await anext(stream) for _ in expected] == expected
+        events = (each async for each in stream if isinstance(each, tercet.Event))
+        async with aclosing(events):
+            assert [await anext(events) for _ in expected] == expected
 
 
 async def test_an_interrupt_from_another_node_keeps_the_partial_text_and_a_resume_goes_on(a, b):

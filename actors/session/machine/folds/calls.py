@@ -70,7 +70,7 @@ def _called(change: Change, state: SessionState, data: events.ToolCalled) -> Non
 
 def _started(change: Change, state: SessionState, data: events.ToolStarted) -> None:
     call = call_in(state, data.call_id, "ready")
-    set_call(state, evolve(call, status="running"))
+    set_call(state, call.running())
     change.set_message(messages.with_start(_open_message(state), call.id))
     # Only now is the offer spent: a repeat that is rejected must leave it for the next.
     if call.repeats:
@@ -155,7 +155,7 @@ def _paused(change: Change, state: SessionState, data: events.ToolPaused) -> Non
 def _resumed(change: Change, state: SessionState, data: events.ToolResumed) -> None:
     if not (call := call_in(state, data.call_id, "ready")).has_run:
         raise LookupError(f"{call.id} has not started")
-    set_call(state, evolve(call, status="running"))
+    set_call(state, call.running())
 
 
 # Waits

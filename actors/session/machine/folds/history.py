@@ -48,6 +48,7 @@ def _reverted(change: Change, state: SessionState, data: events.Reverted) -> Non
     if data.clears_title:
         state.title, state.awaits_title = None, True
     change.reverted.append(range(data.from_seq, state.seq))
+    change.decide(data)
     state.may_have_offers = True
     change.offers.append(offers.Dropped(range(data.from_seq, state.seq), "reverted"))
     if data.regenerates:

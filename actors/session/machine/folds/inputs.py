@@ -19,6 +19,8 @@ from tercet.schema import events
 if TYPE_CHECKING:
     from tercet.actors.session.machine.fold import Change
 
+MAX_ANSWERING = 16
+
 
 def set_held(change: Change, is_held: Callable[[Pending], bool]) -> None:
     updated = []
@@ -55,6 +57,7 @@ def _promoted(change: Change, state: SessionState, data: events.PromptPromoted) 
     pending = _take(change, data.id, or_later=False)
     change.inputs.append((pending, "promoted", state.seq))
     state.unanswered = state.continuing = True
+    state.answering = (*state.answering[-MAX_ANSWERING:], data.id)
     state.metadata_seq = state.metadata_seq_after([pending])
     if not pending.synthetic:
         state.steps = state.recoveries = state.misses = 0

@@ -35,7 +35,7 @@ class Leftover:
     undone: bool = False
 
 
-@frozen
+@frozen(slots=False)
 class ToolCalled(EventData):
     """`position` is the call's place among its message's parts. The idempotency key is `call_id` unless given.
 

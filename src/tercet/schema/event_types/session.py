@@ -77,7 +77,7 @@ class StopRequested(EventData):
     held_through: int
 
 
-@frozen
+@frozen(slots=False)
 class PromptAdmitted(EventData):
     """`from_user` marks metadata that a gateway's user supplied. With `at`, it is not pending until `prompt.due`."""
 

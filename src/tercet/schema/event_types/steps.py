@@ -10,7 +10,7 @@ from tercet.schema.messages import Failure, ReasoningPart, TextPart, Usage
 from tercet.schema.money import Reservation
 
 
-@frozen
+@frozen(slots=False)
 class StepStarted(EventData):
     """`last` marks the last step of the allowance, which forbids tools. Under a budget, a step has `reserved`."""
 
@@ -22,7 +22,7 @@ class StepStarted(EventData):
     reserved: Reservation | None = None
 
 
-@frozen
+@frozen(slots=False)
 class StepEnded(EventData):
     """The answer's text and reasoning. Its calls follow as `tool.called`. A `final` answer completes the inputs.
 

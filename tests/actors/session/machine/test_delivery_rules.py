@@ -133,7 +133,7 @@ def test_the_first_reply_wins():
 def test_only_always_is_remembered_for_the_location(answer, saved):
     session = Machine().start(judged("a", "ask", resources=("*",)))
     session.reply("a", answer)
-    assert [(each.key, each.items) for each in session.change.remembered] == saved
+    assert [(each.key, each.items) for each in filter(None, [session.change.grant])] == saved
 
 
 @pytest.mark.parametrize(("message", "status"), [("Try another", "running"), (None, "idle")])

@@ -71,7 +71,7 @@ async def test_damage_changes_no_result_and_is_repaired(place, damage, when):
         assert (await runtime.state.set("app", "k", "newer", if_version=2)).version == 3
         assert runtime.state.get("app", "k") == "newer"
     async with place.open() as runtime:
-        assert plane_of(runtime).get("state", "app\0k") == b'[3,"newer"]'
+        assert plane_of(runtime).get("app\0k") == b'[3,"newer"]'
 
 
 async def test_a_map_that_was_closed_cleanly_is_used_again_and_answers_without_sql(place):
@@ -80,8 +80,7 @@ async def test_a_map_that_was_closed_cleanly_is_used_again_and_answers_without_s
         await ask(runtime, "ses_a")
     async with place.open() as runtime:
         place.query("DELETE FROM keyed_state")
-        place.query("DELETE FROM session")
-        assert (runtime.state.get("app", "k"), (await runtime.session("ses_a").get()).status) == (1, "idle")
+        assert runtime.state.get("app", "k") == 1
 
 
 async def test_a_map_is_not_trusted_after_a_crash(place, elsewhere):
@@ -98,14 +97,14 @@ async def test_a_map_is_not_trusted_after_a_crash(place, elsewhere):
 
 def test_a_flipped_bit_that_leaves_the_files_time_alone_is_caught_by_the_checksum(tmp_path):
     plane, file = HotPlane(tmp_path / "hot"), tmp_path / "hot" / "data.mdb"
-    plane.trusted = plane.start_empty() and plane.write([("state", "k", "value")])
+    plane.trusted = plane.start_empty() and plane.write([("k", "value")])
     before = file.stat()
     with file.open("r+b") as opened:
         opened.seek(file.read_bytes().rindex(b"value"))
         opened.write(b"w")
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
     with pytest.raises(Untrusted):
-        plane.get("state", "k")
+        plane.get("k")
 
 
 async def test_a_full_map_grows(place, monkeypatch):
@@ -113,7 +112,7 @@ async def test_a_full_map_grows(place, monkeypatch):
     async with place.open() as runtime:
         for number in range(4):
             await runtime.state.set("app", str(number), "x" * 200_000)
-        assert all(len(plane_of(runtime).get("state", f"app\0{number}")) > 200_000 for number in range(4))
+        assert all(len(plane_of(runtime).get(f"app\0{number}")) > 200_000 for number in range(4))
     async with place.open() as runtime:
         await runtime.state.set("app", "more", "x" * 500_000)
         assert plane_of(runtime).trusted and runtime.state.get("app", "3") == "x" * 200_000
@@ -138,7 +137,7 @@ async def test_a_map_that_fails_fails_no_write_and_is_rebuilt_once_it_can_be(pla
             with trio.fail_after(30):
                 while not plane_of(runtime).trusted:
                     await trio.sleep(0.005)
-            assert plane_of(runtime).get("state", "app\0k") == b"[1,1]"
+            assert plane_of(runtime).get("app\0k") == b"[1,1]"
 
 
 async def test_keys_too_long_for_lmdb_stay_apart(place):
