@@ -6,6 +6,7 @@ import pytest
 from attrs import evolve
 
 from simulation.run import simulate
+from simulation.world import World
 from tercet.actors.session import durable_calls, followers, history
 from tercet.actors.session.machine import (
     answers,
@@ -33,27 +34,30 @@ from tercet.tools import durable, journal, replay
 
 MAX_SEEDS = 2000
 FIRST_TO_TRY = {
+    "calls_overtake": 15,
+    "an_offer_expires_at_once": 13,
+    "recovery_reruns_started_calls": 13,
     "a_timeout_is_a_plain_failure": 92,
     "a_missing_agent_goes_unsaid": 12,
     "a_handover_does_not_wait": 5,
     "a_step_that_was_cut_off_runs_again": 137,
     "retry_after_is_ignored": 3,
     "a_firing_is_delivered_twice": 9,
-    "a_deletion_leaves_the_children": 9,
+    "a_deletion_leaves_the_children": 47,
     "the_output_is_not_limited": 41,
     "each_child_gets_all_that_is_left": 62,
     "an_answer_stands_beside_a_failure": 83,
     "a_revert_leaves_the_cached_history": 24,
     "a_refusal_is_not_looked_into": 31,
-    "a_fork_loses_a_piece": 20,
+    "a_fork_loses_a_piece": 95,
     "a_revert_stays_in_the_index": 3,
     "the_epoch_is_not_checked": 2,
     "recoveries_are_not_counted": 30,
     "nothing_sweeps": 3,
-    "approval_is_not_awaited": 7,
+    "approval_is_not_awaited": 15,
     "a_summary_is_not_logged": 2,
     "a_step_starts_over_open_calls": 5,
-    "a_projection_is_not_written": 3,
+    "a_projection_is_not_written": 15,
     "a_steps_result_is_forgotten": 9,
     "a_signals_id_is_ignored": 9,
     "a_signal_is_not_used_up": 31,
@@ -76,6 +80,19 @@ FIRST_TO_TRY = {
     "a_revert_offers_nothing": 43,
 }
 """Seeds that find a rare bug. They only save time: if one stops working, the search goes on."""
+NEEDED_TOOLS = {
+    "an_unfinished_call_offers_nothing": "order",
+    "a_revert_offers_nothing": "",
+    "a_child_that_never_answered_offers_nothing": "",
+    "a_revert_offers_what_was_refunded": "undo",
+    "a_failure_names_no_step": "order",
+    "a_stopped_body_takes_no_step": "undo",
+    "a_stop_settles_what_is_unknown": "or_ask",
+    "every_call_is_interruptible": "firmly",
+    "steps_are_found_by_position": "tasks",
+    "parked_code_is_never_tried_again": "changing",
+}
+"""The search leaves out the seeds that have no tool with this in its name."""
 
 
 def wrap(patch, owner, name, wrapper):
@@ -461,6 +478,9 @@ def an_approval_times_out_at_once(patch):
 def test_a_planted_bug_is_found_by_its_check(plant, check, monkeypatch):
     plant(monkeypatch)
     for seed in dict.fromkeys([FIRST_TO_TRY.get(plant.__name__, 1), *range(1, MAX_SEEDS + 1)]):
+        needed = NEEDED_TOOLS.get(plant.__name__)
+        if needed is not None and not any(needed in name for name in World(seed, None).shop):
+            continue
         run = simulate(seed)
         if check in {violation.check for violation in run.violations}:
             assert f"make simulate FIRST={seed} RUNS=1" in run.report()

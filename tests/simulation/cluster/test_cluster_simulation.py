@@ -40,11 +40,11 @@ def test_a_seed_repeats_its_run_here_and_in_another_process():
 @pytest.mark.parametrize(
     ("plant", "check", "fault", "first_seed"),
     [
-        (planted_bugs.no_epoch_fences_a_write, "no_stale_write_commits", "stale write", 30),
-        (planted_bugs.a_takeover_settles_nothing, "only_the_starter_records", None, 2),
+        (planted_bugs.no_epoch_fences_a_write, "no_stale_write_commits", "stale write", 13),
+        (planted_bugs.a_takeover_settles_nothing, "only_the_starter_records", None, 5),
         (planted_bugs.a_takeover_ignores_a_live_lease, "live_leases_hold", None, 3),
-        (planted_bugs.no_polling_backs_the_hints, "subscribers_see_the_log", "notification is lost", 104),
-        (planted_bugs.due_rows_are_read_before_they_are_locked, "each_due_row_is_delivered_once", None, 3),
+        (planted_bugs.no_polling_backs_the_hints, "subscribers_see_the_log", "notification is lost", 43),
+        (planted_bugs.due_rows_are_read_before_they_are_locked, "each_due_row_is_delivered_once", None, 5),
         (planted_bugs.rows_are_not_locked, "rows_are_locked_first", None, 1),
     ],
 )
