@@ -65,7 +65,7 @@ FIRST_TO_TRY = {
     "a_childs_usage_is_lost": 6,
     "an_unfinished_call_offers_nothing": 18,
     "a_child_that_never_answered_offers_nothing": 202,
-    "a_revert_offers_what_was_refunded": 34,
+    "a_revert_offers_what_was_refunded": 298,
     "a_failure_names_no_step": 181,
     "a_stopped_body_takes_no_step": 3,
     "a_stop_settles_what_is_unknown": 61,

@@ -67,6 +67,11 @@ class Entry:
             return False
         return self.was_in_doubt or (self.end.unknown if self.end else not self.is_reopened)
 
+    def may_have_raced(self, failed: "Entry") -> bool:
+        """Whether another task may have started it while the error of `failed` was on its way to cancel that task."""
+        is_cut_off = self.end is None or self.end.unknown
+        return self.start is not None and self.start.code is not None and is_cut_off and self is not failed
+
     @property
     def unfinished_children(self) -> list[int]:
         return [number for number, each in enumerate(self.outcomes) if each is None or each.status != "completed"]
@@ -103,7 +108,8 @@ class Journal:
     def is_last_failure(self, entry: Entry) -> bool:
         """Whether it gave the body an error, and the body has started nothing since but compensations."""
         has_failed = entry.ended and not entry.has_succeeded and entry.label[0] != "child"
-        return bool(has_failed) and all(each.started < entry.ended or each.compensates for each in self.entries)
+        later = [each for each in self.entries if each.started > entry.ended and not each.compensates]
+        return bool(has_failed) and all(each.may_have_raced(entry) for each in later)
 
     def take(self, data: events.EventData, signal: events.SignalReceived | None = None) -> None:
         """Raises `LookupError` for an event that does not fit."""

@@ -104,9 +104,8 @@ class Replay:
         def is_anothers(entry: Entry) -> bool:
             return entry.start is not None and not (is_in_root and entry.start.code is None)
 
-        earlier = [
-            each for each in self._unvisited if each.started < ended and _is_required(each) and is_anothers(each)
-        ]
+        others = [each for each in self._unvisited if _is_required(each) and is_anothers(each)]
+        earlier = [each for each in others if each.started < ended or each.may_have_raced(failed)]
         await self.hold(Hold.WAS_CUT_OFF, lambda: not any(each in self._unvisited for each in earlier), True)
 
     @property

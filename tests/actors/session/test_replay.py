@@ -238,3 +238,33 @@ async def test_a_logged_error_waits_for_the_steps_that_other_tasks_took_before_i
     async with reopen() as runtime:
         assert await patient.result(runtime.session("ses_1")) == "undone"
     assert bank.asked == ["seat", "room", "free seat", "free room"]
+
+
+async def test_a_step_that_started_while_another_tasks_error_was_on_its_way_still_fits(reopen, patient):
+    bank, handled = Bank(), []
+
+    async def body(context):
+        async def fail():
+            try:
+                await bank.take(context, "car", OSError())
+            finally:
+                while "room" not in bank.asked:
+                    await pause(0.005)
+
+        async def book():
+            await pause(0.2)
+            await bank.take(context, "room", "hang")
+
+        try:
+            await gather(fail, book)
+        except (OSError, tercet.EffectUnknown, ExceptionGroup):
+            handled.append(True)
+            await pause(600 * (len(handled) == 1))
+            return await bank.take(context, "free")
+
+    async with reopen(crash=True) as runtime:
+        await patient.start(runtime, body)
+        await eventually(lambda: handled)
+    async with reopen() as runtime:
+        assert await patient.result(runtime.session("ses_1")) == "free"
+    assert bank.asked == ["car", "room", "free"]
