@@ -88,6 +88,7 @@ class Stream(Renderer):
 
     def __init__(self, chat: Chat) -> None:
         self._chat, self._messages, self._is_stale, self._is_late = chat, list[JsonObject](), False, False
+        self._pieces: dict[DeltaKind, list[str]] = {}
         self._turn: Turn | None = None
         self._open: dict[DeltaKind, JsonObject] = {}
         self._step, self._unsettled = "", set[str]()
@@ -150,12 +151,13 @@ class Stream(Renderer):
             if kind == "reasoning":
                 await self._send({"type": "REASONING_START", "messageId": self._open[kind]["id"]})
             await self._send({"type": f"{family}_START", "messageId": self._open[kind]["id"], "role": role})
-        self._open[kind]["content"] += text
+        self._pieces.setdefault(kind, []).append(text)
         await self._send({"type": f"{family}_CONTENT", "messageId": self._open[kind]["id"], "delta": text})
 
     async def step_ended(self, id: str) -> None:
         while self._open:
             kind, message = self._open.popitem()
+            message["content"] += "".join(self._pieces.pop(kind, ()))
             for name in ("TEXT_MESSAGE_END",) if kind == "text" else ("REASONING_MESSAGE_END", "REASONING_END"):
                 await self._send({"type": name, "messageId": message["id"]})
 

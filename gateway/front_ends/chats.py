@@ -20,7 +20,7 @@ from tercet.schema.ids import IdType, MessageId, SessionId
 from tercet.schema.json import Json, JsonObject
 from tercet.schema.messages import Attachment, FilePart, ImagePart, Message
 from tercet.schema.redaction import Redactor
-from tercet.schema.values import PendingInput, Receipt, User
+from tercet.schema.values import PendingInput, Receipt, Session, User
 
 T = TypeVar("T")
 Send: TypeAlias = Callable[[JsonObject], Awaitable[None]]
@@ -72,9 +72,7 @@ class Chat:
         self.answers = Answers(sessions, self.session.id, self.may_approve)
 
     async def exists(self) -> bool:
-        with suppress(NotFound):
-            return bool(await self.session.get())
-        return False
+        return await self._get() is not None
 
     async def say(
         self, said: UserMessage, earlier: Sequence[Earlier], is_redo: Callable[[Turn, Message], bool]
@@ -86,20 +84,21 @@ class Chat:
         if len(earlier) >= MAX_NEW_MESSAGES:
             raise LimitExceeded(f"more than {MAX_NEW_MESSAGES} messages of the user's follow the last answer")
         session, id = self.session, _our_id(MessageId, said.id, self.session.id)
-        is_new = not await self.exists()
-        title = self._redactor.text(said.text).strip()[:TITLE_CHARACTERS]
-        await self.sessions.create_session(session.id, agent=self._agent, title=title or None)
-        if (await session.get()).agent != self._agent:
+        found = await self._get()
+        if (now := found) is None:
+            title = self._redactor.text(said.text).strip()[:TITLE_CHARACTERS]
+            now = await (await self.sessions.create_session(session.id, agent=self._agent, title=title or None)).get()
+        if now.agent != self._agent:
             await session.update(agent=self._agent)
         for each in earlier:
             await self._hold(*each)
         try:
             if not (receipt := await self._prompt(said, id)).duplicate:
-                return await self._taken(receipt)
+                return await self._taken(receipt, may_be_asking=now.status in ("running", "waiting"))
         except Conflict:
             pass
         except (InvalidParams, LimitExceeded):
-            if is_new and (await session.get()).seq == 1:
+            if found is None and (await session.get()).seq == 1:
                 await session.delete()
             raise
         for _ in range(ATTEMPTS):
@@ -109,6 +108,12 @@ class Chat:
 
     async def follow(self, turn: Turn, renderer: Renderer) -> TurnEnd:
         return await TurnFollower(self.sessions, self.session.id, turn, renderer, may_approve=self.may_approve).run()
+
+    async def _get(self) -> Session | None:
+        try:
+            return await self.session.get()
+        except NotFound:
+            return None
 
     async def _say_again(self, said: UserMessage, stem: str, is_redo: Callable[[Turn, Message], bool]) -> Turn | None:
         """For a message whose id is taken. Gives `None` if another request has changed that message meanwhile."""
@@ -169,8 +174,8 @@ class Chat:
             replaces=replaces,
         )
 
-    async def _taken(self, receipt: Receipt) -> Turn:
-        if self.may_approve and not receipt.duplicate:
+    async def _taken(self, receipt: Receipt, *, may_be_asking: bool = True) -> Turn:
+        if may_be_asking and self.may_approve and not receipt.duplicate:
             await decline_requests(self.sessions, self.session.id)
         return Turn(receipt.id, receipt.admitted_seq)
 

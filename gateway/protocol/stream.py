@@ -6,6 +6,8 @@ import os
 
 import trio
 
+from tercet.bridge.tick import Tick
+
 SEND_BYTES = 2**18
 LINGER_SECONDS, QUIET_SECONDS = 2, 0.25
 STREAM_ERRORS = (trio.BrokenResourceError, trio.ClosedResourceError, trio.BusyResourceError)
@@ -22,7 +24,7 @@ class BufferedStream(trio.abc.Stream):
         self._replay, self._max_queued_bytes = replay, max_queued_bytes
         self._queue = bytearray()
         self._queued, self._sent = trio.lowlevel.ParkingLot(), trio.lowlevel.ParkingLot()
-        self._writing = trio.CancelScope()
+        self._writing, self._tick = trio.CancelScope(), Tick.shared()
 
     @property
     def queued_bytes(self) -> int:
@@ -41,8 +43,10 @@ class BufferedStream(trio.abc.Stream):
         if len(self._queue) > self._max_queued_bytes:
             self.drop()
         elif not self.dropped:
+            # With a queue, its writer is at work or has been called.
+            if not self._queue and not self._tick.hold(self._flush):
+                self._queued.unpark()
             self._queue += data
-            self._queued.unpark()
 
     async def room(self, below_bytes: int) -> None:
         """Waits until less than that is queued. With room, it is no checkpoint."""
@@ -68,6 +72,14 @@ class BufferedStream(trio.abc.Stream):
                 self._sent.unpark_all()
         self.drop()
         await trio.aclose_forcefully(self.transport)
+
+    def _flush(self) -> None:
+        """Sends for a writer that is idle, which saves waking it."""
+        if self._queued and self._queue:
+            del self._queue[: self._send_nowait(self._queue)]
+            self._sent.unpark_all()
+            if self._queue:
+                self._queued.unpark()
 
     def _send_nowait(self, data: bytearray) -> int:
         """It saves a pass through the scheduler. Whatever goes wrong, `send_all` meets it again."""

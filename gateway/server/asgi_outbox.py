@@ -37,8 +37,8 @@ class AsgiOutbox:
         if not self.dropped:
             self._put_bytes += size
             self._queue.append((message, size))
-            if self._sleepers:
-                self._tick.offer(self._loop, self._sleepers.pop())
+            if self._sleepers and not self._tick.hold(wake := self._sleepers.pop(), self._loop):
+                self._loop.offer(wake)
 
     async def room(self, below_bytes: int) -> None:
         """Waits until less than that is queued. With room, it is no checkpoint."""

@@ -54,7 +54,8 @@ class TcpExchange(Exchange):
             yield link
 
     async def aclose(self) -> None:
-        await trio.aclose_forcefully(self._stream)
+        stream = self._stream.transport_stream if isinstance(self._stream, trio.SSLStream) else self._stream
+        await stream.aclose()
 
     async def _shake_hands(self, nursery: trio.Nursery, stream: trio.abc.Stream) -> WebSocketConnection:
         request = await wrap_server_stream(nursery, stream, **SOCKET_OPTIONS)

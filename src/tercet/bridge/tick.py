@@ -6,6 +6,7 @@ waits for the next tick, and then takes all that has gathered.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
@@ -25,7 +26,7 @@ class Tick:
     def __init__(self) -> None:
         self._waiting = trio.lowlevel.ParkingLot()
         self._paid_at, self._is_running = -math.inf, False
-        self._held: dict[Loop, list[Callable[[], object]]] | None = None
+        self._held: defaultdict[Loop | None, list[Callable[[], object]]] | None = None
 
     @staticmethod
     def shared() -> "Tick":
@@ -45,18 +46,17 @@ class Tick:
         await self._waiting.park()
         return True
 
-    def offer(self, loop: Loop, function: Callable[[], object]) -> None:
-        """As `loop.offer`. What is offered during a tick crosses at its end, or each would switch threads twice."""
-        if self._held is None:
-            loop.offer(function)
-        else:
-            self._held.setdefault(loop, []).append(function)
+    def hold(self, write: Callable[[], object], loop: Loop | None = None) -> bool:
+        """During a tick, keeps a call until its end, and returns true. Those for another loop then cross together."""
+        if self._held is not None:
+            self._held[loop].append(write)
+        return self._held is not None
 
     async def _run(self) -> None:
         began = trio.current_time()
         while self._waiting:
             await trio.sleep_until(min(self._paid_at, began + MAX_TICK_SECONDS))
-            began, self._held = trio.current_time(), {}
+            began, self._held = trio.current_time(), defaultdict(list)
             # A few at a time, so that an admission, a commit or a stop never queues behind all of them.
             for left in range(len(self._waiting), 0, -STREAMS_A_TURN):
                 self._waiting.unpark(count=min(left, STREAMS_A_TURN))
@@ -65,7 +65,9 @@ class Tick:
             for _ in range(2):
                 await trio.lowlevel.checkpoint()
             held, self._held = self._held, None
+            _call_all(held.pop(None, []))
             for loop, functions in held.items():
+                assert loop is not None
                 loop.offer(partial(_call_all, functions))
         self._is_running = False
 

@@ -116,9 +116,13 @@ SHOWN = {kind: frozenset(names.split()) for kind, names in _FIELDS.items()}
 """By class, the fields that a user sees."""
 
 
+_SHOWN_WHOLE = {kind for kind in (values.Delta, values.Progress) if len(SHOWN[kind]) == len(attrs.fields(kind))}
+"""They come with every tick, and hold only text and numbers."""
+
+
 def for_user(value: T) -> T:
     """A result, an event or a live update, as a user may see it."""
-    return cast(T, _shown(value))
+    return value if type(value) in _SHOWN_WHOLE else cast(T, _shown(value))
 
 
 def error_for_user(error: TercetError) -> str:

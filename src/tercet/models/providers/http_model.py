@@ -175,24 +175,25 @@ class HttpModel(BuiltInModel):
 
     async def _read(self, reception: Reception, draft: Draft, request: ModelRequest) -> Answer:
         parser, reader, is_streaming = EventParser(), self._protocol.reader(draft), False
-        with trio.CancelScope() as after_finish:
-            try:
-                while chunk := await reception.read(at_tick=is_streaming):
-                    size = draft.size
-                    _dispatch(parser.feed(chunk), reader, draft)
-                    if draft.ended:
-                        break
-                    self._report(request, draft)
-                    is_streaming = draft.size > size and not draft.finish
-                    # Usage comes after the finish reason, but a whole answer need not wait long for it.
-                    if draft.finish:
-                        deadline = trio.current_time() + _USAGE_SECONDS
-                        after_finish.deadline = deadline if draft.size > size else min(deadline, after_finish.deadline)
-                else:
-                    _dispatch(parser.flush(), reader, draft, last=True)
-            except OSError:
-                if not draft.finish:
-                    raise
+        deadline = math.inf
+        try:
+            while chunk := await (
+                _read_until(deadline, reception) if draft.finish else reception.read(at_tick=is_streaming)
+            ):
+                size = draft.size
+                _dispatch(parser.feed(chunk), reader, draft)
+                if draft.ended:
+                    break
+                self._report(request, draft)
+                is_streaming = draft.size > size
+                # Usage comes after the finish reason, but a whole answer need not wait long for it.
+                if draft.finish and (is_streaming or deadline == math.inf):
+                    deadline = trio.current_time() + _USAGE_SECONDS
+            else:
+                _dispatch(parser.flush(), reader, draft, last=True)
+        except OSError:
+            if not draft.finish:
+                raise
         stray = None if draft.finish else loads(bytes(parser.stray))
         if isinstance(stray, dict) and _is_error(stray):
             raise reported(stray, headers=reception.headers)
@@ -232,6 +233,12 @@ def _protocol(endpoint: Endpoint, context_window: int | None) -> WireProtocol:
     if endpoint.protocol == "anthropic":
         return AnthropicMessages(endpoint, context_window)
     return Responses(endpoint) if endpoint.protocol == "responses" else ChatCompletions(endpoint)
+
+
+async def _read_until(deadline: float, reception: Reception) -> bytes:
+    with trio.move_on_at(deadline):
+        return await reception.read()
+    return b""
 
 
 def _dispatch(events: Iterator[tuple[bytes, bytes]], reader: Reader, draft: Draft, *, last: bool = False) -> None:
