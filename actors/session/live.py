@@ -66,7 +66,7 @@ class StallTimer:
 
     def _deadline(self, now: float) -> float:
         """Moving a deadline costs more than a token does, so it is set a little late and moved only now and then."""
-        self._move_at = now + min(self._seconds / 100, 0.1)
+        self._move_at = now + min(self._seconds / 100, 1)
         return self._move_at + self._limit
 
 

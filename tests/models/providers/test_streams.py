@@ -91,7 +91,7 @@ async def test_a_call_cut_off_before_its_arguments_is_malformed_rather_than_empt
 async def test_a_surrogate_pair_split_across_events_is_joined():
     live = Live()
     answer = await read("chat", delta(content="a\ud83d"), delta(content="\ude00b\ud83d"), finish(), live=live)
-    assert ("".join(live.texts), answer.parts) == ("a😀b", (TextPart("a😀b\ufffd"),))
+    assert (live.texts, answer.parts) == (["a", "😀b"], (TextPart("a😀b\ufffd"),))
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])

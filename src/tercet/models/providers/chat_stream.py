@@ -34,9 +34,6 @@ class ChatReader:
         self._by_id: dict[tuple[int | None, str], DraftPart] = {}
 
     def read(self, event: JsonObject) -> None:
-        if self._stage == "answer" and (text := _only_text(event)):
-            self._draft.write(self._prose.get("text") or self._block("text"), text)
-            return
         if usage := as_object(event.get("usage") or as_object(event.get("x_groq")).get("usage")):
             self._draft.usage = tokens_in(usage, "prompt_tokens", "completion_tokens") or self._draft.usage
             self._draft.cost = cost_in(usage)
@@ -75,6 +72,9 @@ class ChatReader:
         draft.blocks = _rejoined(draft.blocks)
 
     def _delta(self, delta: JsonObject) -> None:
+        if len(delta) == 1 and "content" in delta:
+            self._content("text", delta["content"])
+            return
         field = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
         if reasoning := as_text(delta.get(field)):
             self._block("reasoning").opaque["field"] = field
@@ -91,6 +91,7 @@ class ChatReader:
     def _content(self, kind: Kind, content: Json) -> None:
         if isinstance(content, str):
             self._write(kind, self._after_thoughts(content) if kind == "text" and self._stage != "answer" else content)
+            return
         for item in as_objects(content):
             if item.get("type") == "thinking" and kind == "text":
                 self._content("reasoning", item.get("thinking"))
@@ -178,19 +179,6 @@ class ChatReader:
             call.pieces = ["".join(call.pieces)]
         else:
             self._draft.write(call, arguments)
-
-
-def _only_text(event: JsonObject) -> str | None:
-    """Of an event that says nothing else, as nearly all do. The general way costs five times as much."""
-    try:
-        [choice] = event["choices"]
-        text = (delta := choice["delta"])["content"]
-        if event.get("usage") or "x_groq" in event or choice.get("finish_reason") or choice.get("error"):
-            return None
-        is_alone = len(delta) == 1 or not any(value for name, value in delta.items() if name not in ("content", "role"))
-    except (LookupError, TypeError, ValueError):
-        return None
-    return text if is_alone and type(text) is str else None
 
 
 def _is_another(call: DraftPart, index: int | None, id: str, name: str, arguments: str) -> bool:

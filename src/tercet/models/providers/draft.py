@@ -50,8 +50,6 @@ class Draft:
         self.terms: dict[str, str] = {}
         self.hour_cache_tokens = 0
         self._live = live
-        self._unshown: list[str] = []
-        self._unshown_kind: Kind = "text"
         self.size = 0
 
     def open(self, kind: Kind) -> DraftPart:
@@ -64,29 +62,17 @@ class Draft:
         if not text:
             return
         self._count(len(text))
-        if block.held or not text.isascii():
-            text, block.held = block.held + text, ""
-            if "\ud800" <= text[-1] <= "\udbff":
-                text, block.held = text[:-1], text[-1]
-            if not (text := valid_text(text)):
-                self._live.progress()
-                return
-        block.pieces.append(text)
-        if block.kind != self._unshown_kind:
-            self.show()
-            self._unshown_kind = block.kind
-        self._unshown.append(text)
-
-    def show(self) -> None:
-        """Reports what has been written since the last time, in one piece."""
-        if text := "".join(self._unshown):
-            self._unshown.clear()
-            if self._unshown_kind == "text":
-                self._live.text(text)
-            elif self._unshown_kind == "reasoning":
-                self._live.reasoning(text)
-            else:
-                self._live.progress()
+        text, block.held = block.held + text, ""
+        if "\ud800" <= text[-1] <= "\udbff":
+            text, block.held = text[:-1], text[-1]
+        if text := valid_text(text):
+            block.pieces.append(text)
+        if block.kind == "call" or not text:
+            self._live.progress()
+        elif block.kind == "text":
+            self._live.text(text)
+        else:
+            self._live.reasoning(text)
 
     def settle(self, block: DraftPart, whole: str) -> None:
         """Takes a block's whole text, of which all, some or none came in pieces."""

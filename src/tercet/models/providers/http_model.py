@@ -21,6 +21,7 @@ from tercet.models.providers.draft import Draft
 from tercet.models.providers.endpoint import Endpoint
 from tercet.models.providers.failures import one_safe_line, reported
 from tercet.models.providers.history import EncodedHistory, TurnFormat, with_reminder
+from tercet.models.providers.merging import MERGERS
 from tercet.models.providers.reception import Reception
 from tercet.models.providers.responses import Responses
 from tercet.models.providers.sse import EventParser
@@ -164,7 +165,6 @@ class HttpModel(BuiltInModel):
         return min(filter(None, (*limits, dialect.crowded_output_tokens)))
 
     def _report(self, request: ModelRequest, draft: Draft) -> None:
-        draft.show()
         request._meter.characters = draft.size
         if draft.usage is None or draft.usage is request._meter.usage:
             return
@@ -175,13 +175,17 @@ class HttpModel(BuiltInModel):
 
     async def _read(self, reception: Reception, draft: Draft, request: ModelRequest) -> Answer:
         parser, reader, is_streaming = EventParser(), self._protocol.reader(draft), False
-        deadline = math.inf
+        merge, deadline = MERGERS[self._endpoint.protocol], math.inf
         try:
             while chunk := await (
                 _read_until(deadline, reception) if draft.finish else reception.read(at_tick=is_streaming)
             ):
                 size = draft.size
-                _dispatch(parser.feed(chunk), reader, draft)
+                text = parser.whole(chunk)
+                if is_streaming and (merged := merge(text)):
+                    reader.read(merged)
+                else:
+                    _dispatch(parser.events(text), reader, draft)
                 if draft.ended:
                     break
                 self._report(request, draft)

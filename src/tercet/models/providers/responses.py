@@ -110,10 +110,7 @@ class ResponsesReader:
     def read(self, event: JsonObject) -> None:
         type = as_text(event.get("type"))
         if kind := _DELTAS.get(type):
-            block = self._blocks.get((kind, as_text(event.get("item_id"))))
-            if block is None or block in self._done:
-                block = self._block(kind, event)
-            self._draft.write(block, as_text(event.get("delta")))
+            self._draft.write(self._block(kind, event), as_text(event.get("delta")))
         elif type == "response.function_call_arguments.done":
             self._draft.settle(self._block("call", event), as_arguments(event.get("arguments")))
         elif type == "response.reasoning_summary_part.added" and event.get("summary_index"):

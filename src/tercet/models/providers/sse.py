@@ -21,7 +21,8 @@ class EventParser:
         self._rest = bytearray()
         self._after_cr = False
 
-    def feed(self, chunk: bytes) -> Iterator[tuple[bytes, bytes]]:
+    def whole(self, chunk: bytes) -> bytes:
+        """The text of the events that this chunk completes, without the last blank line."""
         if self._after_cr or b"\r" in chunk:
             chunk = chunk.removeprefix(b"\n" * self._after_cr)
             self._after_cr = chunk.endswith(b"\r")
@@ -31,16 +32,22 @@ class EventParser:
             if len(rest) > MAX_EVENT_BYTES:
                 raise ModelError("invalid_request", f"sent an event of more than {MAX_EVENT_BYTES >> 20} MiB")
             if b"\n\n" not in rest[-len(chunk) - 1 :]:
-                return
+                return b""
             chunk = bytes(rest)
             rest.clear()
-        blocks = chunk.split(b"\n\n")
-        rest += blocks.pop()
-        for block in blocks:
+        text, _, unfinished = chunk.rpartition(b"\n\n")
+        rest += unfinished
+        return text
+
+    def events(self, text: bytes) -> Iterator[tuple[bytes, bytes]]:
+        for block in text.split(b"\n\n"):
             if usual := _match_usual(block):
                 yield usual.groups(b"")  # type: ignore[misc]
             elif (event := self._unusual(block))[1]:
                 yield event
+
+    def feed(self, chunk: bytes) -> Iterator[tuple[bytes, bytes]]:
+        return self.events(self.whole(chunk))
 
     def flush(self) -> Iterator[tuple[bytes, bytes]]:
         """Yields a last event that lacks its blank line."""
