@@ -10,6 +10,7 @@ import sqlite3
 import sys
 from collections import defaultdict, namedtuple
 from datetime import UTC, datetime, timedelta
+from typing import get_args
 
 import pytest
 import trio
@@ -20,6 +21,7 @@ from support.stores import until_status, upkeep
 from tercet.actors.storage import background, file_changes, listings, migrations, queries, tokens
 from tercet.actors.storage.engines import sqlite
 from tercet.runtime import overview
+from tercet.schema.overview import NeedKind
 from tercet.schema.values import User
 
 COPIES = 4000
@@ -115,6 +117,9 @@ async def settle(runtime, stage, name):
 
 async def tour(runtime, stage, name):
     session, core, maintenance = await settle(runtime, stage, name), runtime._core, upkeep(runtime)
+    for each, id in ((core, session.id), (core.for_user(name), None), (core.for_user(name), session.id)):
+        await overview.list_needs(each, get_args(NeedKind), id, None, 5)
+        await overview.dismiss_need(each, get_args(NeedKind), session.id, "none")
     await overview.recent_sessions(core.for_user(name), None, None, 5)
     await overview.history(core, session.id, None, 100)
     for filter in ({}, {"owner": name}, {"parent": session.id}):

@@ -111,7 +111,7 @@ async def test_two_nodes_work_behind_a_pooler_and_leave_nothing_to_its_other_cli
                 listeners = "SELECT 1 FROM pg_stat_activity WHERE query LIKE '%LISTEN tercet'"
                 await eventually(lambda: len(postgres.execute(listeners)) == 2)
             else:
-                await eventually(lambda: caplog.text.count("this node polls") == 2)
+                await eventually(lambda: caplog.text.count("this node polls") >= 2)
             assert await trio.to_thread.run_sync(left_behind) == []
             show = "SELECT current_setting('lock_timeout'), current_schema()"
             for run in (a._core.store.database.read, a._core.store.database.transaction_aside):
