@@ -2,12 +2,14 @@
 
 import contextlib
 from datetime import datetime, timedelta
+from importlib.util import find_spec
 
 import pytest
 
 import tercet
 from support.agents import Stage, call, tool_parts
 from tercet.bridge.host import named
+from tercet.schema.events import timestamp
 
 
 class Patient:
@@ -69,6 +71,8 @@ def clock(monkeypatch):
             cls.offset = (wanted := datetime.fromisoformat(time)) - datetime.now(wanted.tzinfo)
 
     monkeypatch.setattr("tercet.schema.events.datetime", Clock)
+    if find_spec("psycopg"):  # A cluster goes by its database's clock.
+        monkeypatch.setattr("tercet.actors.storage.engines.postgres.PostgresDatabase.now", lambda _: timestamp())
     monkeypatch.setattr("tercet.supervision.courier.LONGEST_SLEEP_SECONDS", 0.02)
     return Clock
 
