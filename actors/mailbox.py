@@ -187,6 +187,9 @@ class Mailbox(Generic[M]):
         if (pending := reply_to(message)) and (forwarder := pending._debtor) is not None:
             pending._debtor = None
             forwarder._release(pending)
+        self._append(message)
+
+    def _append(self, message: M) -> None:
         self._queue.append(message)
         self._wake_receiver()
 
@@ -287,7 +290,7 @@ class Address(Generic[M]):
         """
         self._mailbox._check_room()
         pending = Reply(request)
-        self._mailbox._put(cast(M, request))
+        self._mailbox._append(request)  # type: ignore[arg-type]
         return pending
 
     async def ask(self, request: Request[T]) -> T:

@@ -6,6 +6,7 @@ from typing import Generic, TypeAlias, TypeVar
 
 from attrs import evolve
 
+from tercet.actors.session.machine.messages import with_parts
 from tercet.models.model import ToolSpec
 from tercet.schema.json import JsonObject, copy_json
 from tercet.schema.messages import ImagePart, Message, Part, ToolPart
@@ -44,7 +45,7 @@ def copy_message(message: Message, lend: Copier) -> Message:
     parts = tuple([_copy_part(part, lend) for part in message.parts])
     if message.metadata is not None:
         return evolve(message, parts=parts, metadata=lend(message.metadata))
-    return message if all(map(operator.is_, parts, message.parts)) else evolve(message, parts=parts)
+    return message if all(map(operator.is_, parts, message.parts)) else with_parts(message, parts)
 
 
 def copy_spec(spec: ToolSpec, lend: Copier) -> ToolSpec:

@@ -62,10 +62,8 @@ class Placement:
         self.unserved: dict[str, float] = {}
         """Sessions that this process cannot execute, and when that was last found."""
         self.scans, self.searches = Turns(SCANS), Turns(SCANS // 2)
-
-    def now(self) -> str:
-        """By the clock that sets timers and finds them due. Any thread may call this."""
-        return timestamp()
+        self.now: Callable[[], str] = timestamp
+        """The clock that sets timers and finds them due. Any thread may call it."""
 
     # The storage actor's life
 

@@ -42,9 +42,7 @@ class Clustered(Placement):
         self.peers = Peers(self.node)
         self._locations = locations
         self._left: dict[str, float] = {}
-
-    def now(self) -> str:
-        return self.database.now()
+        self.now = database.now
 
     async def stop(self, stamp: str | None) -> None:
         await self.renewal.release()

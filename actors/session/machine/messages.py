@@ -6,8 +6,10 @@ answer or a tool's output is stored once: in the log.
 
 from collections.abc import Iterable
 from decimal import Decimal
+from operator import attrgetter
 from typing import Literal, TypeAlias
 
+import attrs
 import orjson
 
 from tercet.schema import events
@@ -26,7 +28,7 @@ def of_step(seq: int, end: StepEnd, model: str, cost: Decimal | None) -> Message
 
 def with_call(message: Message, data: events.ToolCalled) -> Message:
     part = ToolPart(data.call_id, data.name, data.arguments, "pending", None, None, data.opaque)
-    return _with_parts(message, (*message.parts[: data.position], part, *message.parts[data.position :]))
+    return with_parts(message, (*message.parts[: data.position], part, *message.parts[data.position :]))
 
 
 def with_start(message: Message, call_id: str) -> Message:
@@ -68,10 +70,13 @@ def _with_status(
     for index, old in enumerate(parts := message.parts):
         if isinstance(old, ToolPart) and old.id == call_id:
             new = ToolPart(call_id, old.name, old.arguments, status, output, error, old.opaque, files=files)
-            return _with_parts(message, (*parts[:index], new, *parts[index + 1 :]))
+            return with_parts(message, (*parts[:index], new, *parts[index + 1 :]))
     raise LookupError(f"{call_id} is not an open call")
 
 
-def _with_parts(old: Message, parts: tuple[Part, ...]) -> Message:
-    known = (old.finish, None, old.usage, old.model)
-    return Message(old.id, old.seq, "assistant", parts, False, *known, cost=old.cost, created_at=old.created_at)
+def with_parts(old: Message, parts: tuple[Part, ...]) -> Message:
+    """As `attrs.evolve`, at a quarter of its cost."""
+    return Message(old.id, old.seq, old.role, parts, *_after_parts(old))
+
+
+_after_parts = attrgetter(*[field.name for field in attrs.fields(Message)[4:]])
