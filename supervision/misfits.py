@@ -2,16 +2,22 @@
 
 import logging
 import math
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
 import trio
 
 from tercet.actors.session.calls import try_code
 from tercet.actors.session.machine import commands
 from tercet.actors.storage import listings, queries
-from tercet.schema.errors import TercetError
+from tercet.schema.errors import TercetError, Unavailable
 from tercet.supervision.sessions import LiveSessions
 
+T = TypeVar("T")
+
+FAULT_PAUSES = (1, 2, 4, 8)
 AGAIN_SECONDS = 60
 """What did not fit may have been a passing fault, such as an MCP server that was down."""
 SHARED_LOOK_SECONDS = 1
@@ -26,7 +32,7 @@ async def free_misfits(sessions: LiveSessions) -> None:
     async def try_one(place: tuple[str, int], call_id: str) -> None:
         try:
             with suppress(TercetError, LookupError):
-                await _free(sessions, *place, call_id)
+                await _despite_faults(partial(_free, sessions, *place, call_id))
         finally:
             tried[place] = trio.current_time()
             limiter.release()
@@ -37,7 +43,7 @@ async def free_misfits(sessions: LiveSessions) -> None:
             for place in [place for place, time in tried.items() if time + AGAIN_SECONDS <= now]:
                 del tried[place]
             with suppress(TercetError):
-                while page := await store.read(listings.misfits, after):
+                while page := await _despite_faults(partial(store.read, listings.misfits, after)):
                     after = page[-1][:3]
                     for _, seq, session_id, call_id in page:
                         if (session_id, seq) not in tried and sessions.executes(session_id):
@@ -46,6 +52,14 @@ async def free_misfits(sessions: LiveSessions) -> None:
                             nursery.start_soon(try_one, (session_id, seq), call_id)
             is_steady = store.placement.is_alone and sessions.mode == "all"
             await trio.sleep(AGAIN_SECONDS if is_steady else SHARED_LOOK_SECONDS)
+
+
+async def _despite_faults(work: Callable[[], Awaitable[T]]) -> T:
+    for pause in FAULT_PAUSES:
+        with suppress(Unavailable):
+            return await work()
+        await trio.sleep(pause)
+    return await work()
 
 
 async def _free(sessions: LiveSessions, session_id: str, seq: int, call_id: str) -> None:

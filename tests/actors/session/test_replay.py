@@ -13,6 +13,7 @@ from support.agents import data_of, until
 from support.bodies import Bank, gather, library, on_both_loops, pause
 from support.stores import problems
 from support.waiting import eventually
+from tercet.supervision import misfits
 
 pytestmark = on_both_loops
 
@@ -76,6 +77,23 @@ async def test_code_that_does_not_fit_parks_the_call_and_a_rollback_frees_it(dep
     patient.body = old
     async with reopen() as runtime:
         assert (await patient.result(runtime.session("ses_1")), bank.asked) == ("closed", ["pay"])
+
+
+async def test_a_rollback_frees_a_call_although_storage_fails_at_first(deploy, reopen, patient, monkeypatch):
+    old, free, faults = body_of(bank := Bank(), "pay", "?go"), misfits._free, [tercet.Unavailable("planned")]
+
+    async def fail_once(*arguments):
+        if faults:
+            raise faults.pop()
+        await free(*arguments)
+
+    await deploy(old, body_of(bank, "refund", "?go"))
+    patient.body = old
+    monkeypatch.setattr(misfits, "_free", fail_once)
+    monkeypatch.setattr(misfits, "FAULT_PAUSES", (0,))
+    monkeypatch.setattr(misfits, "AGAIN_SECONDS", 3600)
+    async with reopen() as runtime:
+        assert (await patient.result(runtime.session("ses_1")), faults) == ("closed", [])
 
 
 @pytest.mark.parametrize(
