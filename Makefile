@@ -11,9 +11,9 @@ run: .venv/.runtime
 test: .venv/.dev
 	$(BIN)/pytest -n $$((2 * $$(getconf _NPROCESSORS_ONLN))) --maxprocesses 8 --dist worksteal -m 'not slow' $(ARGS)
 
-# The trial runs of the benchmarks and the chaos harness, and a user's program under mypy.
+# PostgreSQL, the browser, power loss, planted bugs, and trial runs of the benchmarks and the chaos harness.
 test-slow: .venv/.dev
-	$(BIN)/pytest -n 2 --timeout 600 -m slow $(ARGS)
+	$(BIN)/pytest -n $$(getconf _NPROCESSORS_ONLN) --maxprocesses 8 --dist worksteal --timeout 600 -m slow $(ARGS)
 
 # Tercet's own requirements, extras too, are at their lowest. The tools that test it are current.
 test-lowest: .venv/.dev

@@ -10,7 +10,10 @@ from power_loss.cuts import check_image, check_images, record_story, worst_cuts
 from power_loss.stories import STORIES
 from power_loss.trace import Kind, compile_recorder, read_tree, record
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and cc")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and cc"),
+]
 
 NO_SYNC = """
 from tercet.actors.storage.engines import sqlite

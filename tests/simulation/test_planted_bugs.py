@@ -20,7 +20,7 @@ from tercet.actors.session.machine import (
     status,
     timers,
 )
-from tercet.actors.session.machine.folds import calls, inputs, spending
+from tercet.actors.session.machine.folds import calls, inputs
 from tercet.actors.session.machine.state import SessionState
 from tercet.actors.storage import offers, queries, staging
 from tercet.actors.storage.search import index
@@ -309,7 +309,7 @@ def each_child_gets_all_that_is_left(patch):
 
 
 def a_lost_request_is_free(patch):
-    wrap(patch, spending, "end", lambda original, state, usage, cost: original(state, usage or Usage(), cost))
+    wrap(patch, fold, "_end_request", lambda original, change, usage, cost: original(change, usage or Usage(), cost))
 
 
 def an_answer_stands_beside_a_failure(patch):
@@ -475,6 +475,7 @@ def an_approval_times_out_at_once(patch):
         (an_approval_times_out_at_once, "nothing_is_early"),
     ],
 )
+@pytest.mark.slow
 def test_a_planted_bug_is_found_by_its_check(plant, check, monkeypatch):
     plant(monkeypatch)
     for seed in dict.fromkeys([FIRST_TO_TRY.get(plant.__name__, 1), *range(1, MAX_SEEDS + 1)]):

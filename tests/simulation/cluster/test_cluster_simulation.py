@@ -48,6 +48,7 @@ def test_a_seed_repeats_its_run_here_and_in_another_process():
         (planted_bugs.rows_are_not_locked, "rows_are_locked_first", None, 1),
     ],
 )
+@pytest.mark.slow
 def test_a_planted_bug_is_found_by_its_check(plant, check, fault, first_seed, monkeypatch):
     """`first_seed` and the `fault` that the bug needs only shorten the search."""
     plant(monkeypatch)
