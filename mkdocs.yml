@@ -48,51 +48,39 @@ nav:
   - Home: index.md
   - Learn:
       - Tutorial: tutorial.md
-      - From LangGraph or Pydantic AI: coming-from.md
-      - Sessions: embedding.md
+      - Sessions: sessions.md
       - Tools: tools.md
-      - Approvals: approvals.md
-      - Crashes: crashes.md
+      - Permissions: permissions.md
+      - Guarantees: guarantees.md
       - Waiting: waiting.md
       - Subagents: subagents.md
       - Models: models.md
-      - Typed answers: typed-answers.md
       - Budgets: budgets.md
-      - asyncio and ASGI: hosts.md
-      - Users: users.md
-      - Chat UIs: front-ends.md
       - History: history.md
-      - Files: files.md
-      - Hooks: hooks.md
       - Context: context.md
+      - Hooks: hooks.md
+      - Built-in tools: builtin-tools.md
       - MCP: mcp.md
       - Testing: testing.md
-  - Operate:
+  - Serve:
+      - asyncio and ASGI: asyncio-and-asgi.md
+      - Users: users.md
+      - Tenants: tenants.md
+      - Front ends: front-ends.md
       - Deployment: deployment.md
       - Cluster: cluster.md
-      - Backups: storage.md
-      - Upgrading: upgrading.md
-      - Tenants: hosting.md
+      - Backups: backups.md
       - Observability: observability.md
   - Reference:
       - Python API:
-          - Modules: api.md
-          - api-tercet.md
-          - api-blocking.md
-          - api-testing.md
-          - api-actors.md
-      - Options: options.md
-      - Guarantees: guarantees.md
-      - Built-in tools: builtin-tools.md
-      - Permissions: permissions.md
-      - Providers: providers.md
+          - Modules: api/index.md
+          - api/tercet.md
+          - api/blocking.md
+          - api/testing.md
+          - api/actors.md
+      - Configuration: configuration.md
       - Command line: command-line.md
-      - tercet.toml: configuration.md
-      - Console: console.md
       - Protocol: protocol.md
-      - Events: reference.md
-      - Stored format: stored-format.md
-      - Telemetry: telemetry.md
+      - Events: events.md
       - Performance: performance.md
       - Actors: actors.md
-      - Architecture: architecture.md

@@ -62,7 +62,7 @@ def markdown(path):
 
 def on_post_build(config):
     """Names are exported lazily and through symbolic links, so one could go missing with no error."""
-    html = "".join(page.read_text() for page in Path(config.site_dir).glob("api-*.html"))
+    html = "".join(page.read_text() for page in Path(config.site_dir).glob("api/*.html"))
     shown = set(re.findall(r' id="([\w.]+)"', html))
     loader = griffe.GriffeLoader(search_paths=[ROOT / "src"])
     loader.load("tercet")

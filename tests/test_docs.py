@@ -15,10 +15,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PATTERNS = ("*.md", "docs/*.md", "benchmarks/*.md", "examples/*.md", "examples/*/*.md")
+PATTERNS = ("*.md", "docs/**/*.md", "contributing/*.md", "benchmarks/*.md", "examples/*.md", "examples/*/*.md")
 PAGES = sorted(page for pattern in PATTERNS for page in ROOT.glob(pattern))
 FENCE = re.compile(r"^(`{3,})(\w*)\n(.*?)^\1$", re.M | re.S)
-MAX_GUIDE_WORDS = 20_000
+MAX_PAGES = 32
 # Importing the runtime costs several times what an example does, so each is forked from a process that has done it.
 FORKER = """
 import gc, json, os, runpy, signal, sys
@@ -78,11 +78,7 @@ def anchors(page):
 
 
 def pages_in(text):
-    return re.findall(r"([\w-]+\.md)\b", text)
-
-
-def part(title):
-    return pages_in((ROOT / "docs/index.md").read_text().split(f"## {title}\n")[1].split("\n## ")[0])
+    return re.findall(r"([\w/-]+\.md)\b", text)
 
 
 @pytest.mark.parametrize(
@@ -113,15 +109,13 @@ def test_every_link_within_the_project_resolves(page):
 
 
 def test_the_readme_the_index_and_the_site_list_every_page():
-    pages = {page.name for page in ROOT.glob("docs/*.md")}
-    indexed = ["index.md", *part("Learn"), *part("Operate"), *part("Reference")]
-    generated = {page for page in pages if page.startswith("api-")}
     navigation = pages_in((ROOT / "mkdocs.yml").read_text())
-    assert set(navigation) == pages
-    assert [page for page in navigation if page not in generated] == indexed
-    assert set(re.findall(r"\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text())) == set(indexed)
+    assert set(navigation) == {str(page.relative_to(ROOT / "docs")) for page in ROOT.glob("docs/**/*.md")}
+    listed = [page for page in navigation[1:] if page == "api/index.md" or not page.startswith("api/")]
+    assert pages_in((ROOT / "docs/index.md").read_text().partition("\n## ")[2]) == listed
+    table = re.findall(r"\(docs/(\S+\.md)\)", (ROOT / "README.md").read_text().partition("## Manual")[2])
+    assert [page for page in table if page != "index.md"] == listed
 
 
-def test_learn_and_operate_stay_short():
-    pages = [ROOT / "docs" / page for page in part("Learn") + part("Operate")]
-    assert sum(len(page.read_text().split()) for page in pages) < MAX_GUIDE_WORDS
+def test_the_manual_stays_short():
+    assert len(list(ROOT.glob("docs/*.md"))) <= MAX_PAGES
