@@ -14,7 +14,7 @@ from attrs import evolve
 
 from tercet.actors.request import protected
 from tercet.actors.session import summary
-from tercet.actors.session.binding import grants, toolbox_of
+from tercet.actors.session.binding import context_of, grants, toolbox_of
 from tercet.actors.session.calls import Calls
 from tercet.actors.session.claim import Claim, leave
 from tercet.actors.session.history import History
@@ -25,9 +25,11 @@ from tercet.actors.session.machine.state import OpenCall
 from tercet.actors.session.preparation import Prepared
 from tercet.actors.session.services import Services
 from tercet.actors.session.step import prepare, take_step
+from tercet.actors.storage import queries
 from tercet.schema import events
 from tercet.schema.calls import ToolResult
 from tercet.schema.errors import Damaged, InvalidParams, NotFound, TercetError, Unavailable
+from tercet.schema.ids import MessageId
 from tercet.schema.json import valid_text
 from tercet.schema.messages import Failure
 from tercet.user_code import is_cancelled
@@ -151,6 +153,19 @@ class Drain:
         await binding.read_history(state := claim.state)
         if await summary.compact(binding, state, binding.sizes(state, ()), "demand", record) is None:
             await record(commands.Compacting(events.CompactionSkipped()))
+
+    async def _start_call(self) -> None:
+        claim, services = self._claim, self._services
+        if not self._can_serve() or (pending := claim.state.next_call()) is None:
+            return
+        state, store = claim.state.copy(), services.store
+        state.metadata_seq, state.step_agent = state.metadata_seq_after([pending]), None
+        read = partial(store.read, queries.event_data, state.id, pending.admitted_seq, events.PromptAdmitted)
+        asked, context = await store.patiently(read), partial(context_of, services, self._history, state)
+        granted = partial(grants, services, state)
+        call = await claim.bound.toolbox.judge(asked.tool or "", asked.arguments or {}, granted, context)
+        setup = services.locations.offer(claim.bound.agent.name, state.pinned_model).setup
+        await claim.commit(commands.CallJudged(pending.id, state.agent, MessageId.create(), call, setup))
 
     async def _start_step(self) -> None:
         claim = self._claim
@@ -281,6 +296,7 @@ _DOING: dict[Action, Callable[[Drain], Awaitable[None]]] = {
     Action.RUN_CALLS: Drain._run_calls,
     Action.HAND_OVER: Drain._hand_over,
     Action.COMPACT: Drain._compact,
+    Action.START_CALL: Drain._start_call,
     Action.START_STEP: Drain._start_step,
     Action.QUOTE_STEP: Drain._quote_step,
 }

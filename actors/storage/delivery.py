@@ -96,7 +96,7 @@ def _completed(batch: Batch, change: Change, message: sends.Message) -> sends.Me
     """Adds what a pure rule cannot look up. Raises `NotFound` for a child whose parent has gone."""
     if isinstance(message, sends.Fire) and (schedule := change.state.schedule(message.schedule_id)):
         created = queries.event_data(batch.sql, change.state.id, schedule.seq, events.ScheduleCreated)
-        return evolve(message, text=created.text)
+        return evolve(message, text=created.text, tool=created.tool, arguments=created.arguments)
     if isinstance(message, sends.StartChild):
         parent_id = message.created.parent_id or ""
         if not one(batch.sql.execute("SELECT 1 FROM session WHERE id = ?", (parent_id,))):

@@ -199,10 +199,13 @@ def pending_inputs(sql: Sql, session_id: str) -> tuple[PendingInput, ...]:
 def schedules(sql: Sql, session_id: str) -> tuple[Schedule, ...]:
     found, size = [], 0
     for each in head(sql, session_id).schedules:
-        whole = event_data(sql, session_id, each.seq, events.ScheduleCreated).text
-        size += len(whole)
-        text = whole if size <= PAGE_BYTES else whole[:CUT_INPUT_CHARACTERS]
-        found.append(Schedule(each.id, text, each.cron, each.timezone, each.next_at, text != whole))
+        made = event_data(sql, session_id, each.seq, events.ScheduleCreated)
+        size += len(made.text) + len(orjson.dumps(made.arguments) if made.tool else b"")
+        text, arguments = (
+            (made.text, made.arguments) if size <= PAGE_BYTES else (made.text[:CUT_INPUT_CHARACTERS], None)
+        )
+        is_cut = (text, arguments) != (made.text, made.arguments)
+        found.append(Schedule(each.id, text, each.cron, each.timezone, each.next_at, is_cut, made.tool, arguments))
     return tuple(found)
 
 
@@ -336,5 +339,6 @@ def _row(sql: Sql, session_id: str) -> str:
 def _decode_outcome(text: str) -> Outcome | None:
     data = orjson.loads(text)
     kinds = {"status": events.StatusChanged, "finish": events.StepEnded, "before": events.Reverted}
+    kinds["call_id"] = events.CallEnded
     kind = next((kind for field, kind in kinds.items() if field in data), events.AnswerAccepted)
     return outcome.decided_by(codec.load(data, kind))

@@ -73,6 +73,7 @@ const FOLDS = {
     if (final) session.unanswered = false;
   },
   "answer.accepted": set({ unanswered: false }),
+  "call.ended": set({ unanswered: false }),
   "compaction.requested": set({ compacting: true }),
   "compaction.started": set({ compacting: true }),
   "compaction.skipped": set({ compacting: false }),

@@ -67,6 +67,7 @@ class SessionHandle(_Blocking):
     update = _blocking(api.SessionHandle.update)
     delete = _blocking(api.SessionHandle.delete)
     prompt = _blocking(api.SessionHandle.prompt)
+    call = _blocking(api.SessionHandle.call)
     wait = _blocking(api.SessionHandle.wait)
     resume = _blocking(api.SessionHandle.resume)
     interrupt = _blocking(api.SessionHandle.interrupt)

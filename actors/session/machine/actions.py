@@ -19,6 +19,8 @@ class Action(enum.Enum):
     RUN_CALLS = enum.auto()
     HAND_OVER = enum.auto()
     COMPACT = enum.auto()
+    START_CALL = enum.auto()
+    """Starts the call that an input asks for."""
     START_STEP = enum.auto()
     QUOTE_STEP = enum.auto()
     """Starts a step under a budget, with what its request would cost."""
@@ -36,6 +38,8 @@ def next_action(state: SessionState, proceeds: bool, step_needs: StepNeeds | Non
         return Action.HAND_OVER
     if state.compaction_requested:
         return Action.COMPACT
+    if state.pending and state.next_call():
+        return Action.START_CALL
     return Action.QUOTE_STEP if step_needs else Action.START_STEP
 
 

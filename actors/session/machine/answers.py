@@ -56,6 +56,23 @@ def record(change: Change, report: commands.ModelAnswered) -> None:
         stop(change, Failure("invalid_output", f"The model gave no valid answer: {why}"), state.claim.claimed_seq)
 
 
+def record_direct(change: Change, report: commands.CallJudged) -> None:
+    """The log gets a step in which the model seems to have made the call, so that the history stays sendable."""
+    state = change.state
+    if (pending := state.next_call()) is None or (pending.id, state.agent) != (report.input_id, report.agent):
+        return
+    remember_setup(change, report.setup)
+    change.emit(events.PromptPromoted(pending.id))
+    change.emit(events.StepStarted(report.message_id, state.model, state.claim.epoch, direct=True))
+    change.emit(events.StepEnded(report.message_id, "tool_calls"))
+    _record_call(change, report.call, 0)
+
+
+def remember_setup(change: Change, setup: dict[str, str]) -> None:
+    if setup.keys() - (known := change.state.setup or {}):
+        change.emit(events.Updated(setup=known | setup))
+
+
 def settle_typed(change: Change) -> None:
     """For a step whose only open calls are valid answers. One that was given beside a failure may be false."""
     state = change.state

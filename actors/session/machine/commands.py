@@ -63,6 +63,8 @@ class Admit(Command[Receipt]):
     max_pending: int
     lack: Lack | None = None
     replacing: "Cut | None" = None
+    refusal: str | None = None
+    """Why its call cannot be made. An exact retry is still answered, as the code may have changed since the first."""
 
 
 @frozen
@@ -138,6 +140,8 @@ class CreateSchedule(Command[Schedule]):
     text: str
     cron: str
     timezone: str
+    tool: str | None = None
+    arguments: JsonObject | None = None
 
 
 @frozen
@@ -222,6 +226,17 @@ class ModelAnswered:
 
 
 @frozen
+class CallJudged:
+    """The call that an input asks for. It is void if that input is no longer next, or the agent has changed."""
+
+    input_id: str
+    agent: str
+    message_id: str
+    call: JudgedCall
+    setup: dict[str, str]
+
+
+@frozen
 class ModelFailed:
     """With no `retry_seconds`, the drain fails. A wait that the provider `asked` for outlasts a restart."""
 
@@ -281,7 +296,9 @@ class CannotStart:
     error: Failure
 
 
-Report: TypeAlias = TakeClaim | ModelAnswered | ModelFailed | CallsEnded | Summarise | Compacting | CannotStart | None
+Report: TypeAlias = (
+    TakeClaim | ModelAnswered | CallJudged | ModelFailed | CallsEnded | Summarise | Compacting | CannotStart | None
+)
 
 
 @frozen(slots=False)

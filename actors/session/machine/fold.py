@@ -174,7 +174,7 @@ def _status(change: Change, state: SessionState, data: events.StatusChanged) -> 
     outcome = change.decide(data) if data.stopped or data.status == "idle" else None
     if data.stopped:
         state.continuing, state.retries, state.cut_in_a_row, state.misses = False, 0, 0, 0
-        state.stopping_through = 0
+        state.stopping_through, state.direct = 0, False
         inputs.set_held(change, lambda pending: pending.held or pending.queued_seq <= data.held_through)
         if state.retry_at:
             _retry_due(change, state, data)
@@ -194,7 +194,10 @@ def _step_started(change: Change, state: SessionState, data: events.StepStarted)
         calls.supersede(change)
     state.step = OpenStep(data.message_id, data.model, state.seq, data.last)
     state.steps += 1
-    _start_request(state, data.reserved)
+    if data.direct:
+        state.direct = True
+    else:
+        _start_request(state, data.reserved)
     state.step_agent = None
     if data.epoch > state.claim.epoch:
         state.claim = evolve(state.claim, epoch=data.epoch)
@@ -217,6 +220,13 @@ def _answered(change: Change, state: SessionState, data: events.EventData) -> No
     outcome = change.decide(data)
     if state.parent_log_id:
         children.report(change, outcome)
+
+
+def _call_ended(change: Change, state: SessionState, data: events.CallEnded) -> None:
+    if not state.direct:
+        raise LookupError(f"no input has asked for {data.call_id}")
+    state.direct = False
+    _answered(change, state, data)
 
 
 def _close_step(change: Change, state: SessionState, end: messages.StepEnd) -> Message:
@@ -334,6 +344,7 @@ _FOLDS: dict[type[events.EventData], Callable[[Change, SessionState, Any], objec
     events.StepFailed: _close_step,
     events.StepInterrupted: _close_step,
     events.AnswerAccepted: _answered,
+    events.CallEnded: _call_ended,
     events.StepRecovered: _recovered,
     events.RetryScheduled: _retry_scheduled,
     events.ContextUpdated: _context_updated,

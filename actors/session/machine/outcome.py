@@ -20,12 +20,13 @@ DECIDING = (FINAL_ANSWER, STOPPED)
 RESTING = (STOPPED, WENT_IDLE)
 COMPACTION_ENDS = (events.CompactionEnded, events.CompactionFailed, events.CompactionSkipped)
 NOTHING_TO_DO = Outcome("completed")
+_ALWAYS_FINAL = (events.AnswerAccepted, events.CallEnded, events.Reverted)
 
 
 def ending(data: events.EventData) -> int:
     if type(data) is events.StatusChanged:
         return STOPPED if data.stopped else WENT_IDLE if data.status == "idle" else NO_ENDING
-    is_final = data.final if type(data) is events.StepEnded else type(data) in (events.AnswerAccepted, events.Reverted)
+    is_final = data.final if type(data) is events.StepEnded else type(data) in _ALWAYS_FINAL
     return FINAL_ANSWER if is_final else NO_ENDING
 
 
@@ -38,6 +39,11 @@ def decided_by(data: events.EventData) -> Outcome | None:
     if type(data) is events.AnswerAccepted:
         text = orjson.dumps(data.value).decode()
         return Outcome("completed", text, data.message_id, None, "answer", orjson.loads(text))
+    if type(data) is events.CallEnded:
+        if data.error:
+            return Outcome("failed", None, data.message_id, data.error)
+        text = data.value if isinstance(data.value, str) else orjson.dumps(data.value).decode()
+        return Outcome("completed", text, data.message_id, value=data.value)
     return NOTHING_TO_DO if type(data) is events.Reverted else None
 
 

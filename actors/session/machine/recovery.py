@@ -53,7 +53,7 @@ def recover(change: Change, claim: commands.TakeClaim) -> None:
             continue
         if _runs_again(call, claim):
             change.emit(events.ToolRetried(call.id, attempt))
-        elif state.stopping_through:
+        elif state.stopping_through or state.direct:
             fail_call(change, call.id, CUT_OFF)
         else:
             abandoned = state.message.id if state.message else None

@@ -21,6 +21,7 @@ from tercet.actors.session.machine import (
     answers,
     budget,
     commands,
+    direct,
     recovery,
     sends,
     status,
@@ -40,7 +41,7 @@ from tercet.actors.session.machine.status import (
 )
 from tercet.schema import events, times
 from tercet.schema.calls import Parking, ToolResult
-from tercet.schema.errors import Conflict, Forbidden, LimitExceeded, NotFound, Unavailable
+from tercet.schema.errors import Conflict, Forbidden, InvalidParams, LimitExceeded, NotFound, Unavailable
 from tercet.schema.messages import Failure
 from tercet.schema.values import Receipt
 
@@ -94,6 +95,8 @@ def admit(change: Change, command: commands.Admit) -> Receipt:
         raise LimitExceeded(f"{state.id} has {command.max_pending:,} pending inputs: wait for them, or cancel some")
     if not data.held:
         _check_lack(state, command.lack)
+    if command.refusal:
+        raise InvalidParams(command.refusal)
     if command.replacing:
         _cut(change, command.replacing)
     change.emit(data)
@@ -260,6 +263,8 @@ def _record(change: Change, report: commands.Report) -> None:
             answers.record(change, report)
         case commands.CallsEnded():
             _record_results(change, report)
+        case commands.CallJudged():
+            answers.record_direct(change, report)
         case commands.ModelFailed():
             _record_failure(change, report)
         case commands.Summarise() | commands.Compacting() if state.stopping_through:
@@ -300,6 +305,8 @@ def _record_failure(change: Change, report: commands.ModelFailed) -> None:
 
 def _advance(change: Change, command: commands.Execute) -> None:
     state = change.state
+    if state.direct:
+        direct.fail(change)
     if state.stopping_through and not state.calls:
         pass  # The stop is complete.
     elif not command.proceed:
@@ -323,13 +330,13 @@ def _start_step(change: Change, plan: commands.Plan) -> None:
     state = change.state
     if plan.agent != state.agent or plan.pinned_model != state.pinned_model:
         return
-    if plan.quote and state.next_inputs():
-        return  # They came after it was measured.
-    if plan.setup and plan.setup != state.setup and plan.setup.keys() - (known := state.setup or {}):
-        change.emit(events.Updated(setup=known | plan.setup))
+    if (inputs := state.next_inputs()) and (plan.quote or inputs[0].delivery == "call"):
+        return  # They came after it was measured, or ask no model.
+    if plan.setup and plan.setup != state.setup:
+        answers.remember_setup(change, plan.setup)
     if plan.context:
         change.emit(plan.context)
-    for pending in state.next_inputs():
+    for pending in inputs:
         change.emit(events.PromptPromoted(pending.id))
     reserved = None
     if (state.budget or state.share or plan.budget) and (rest := budget.left(state, plan.budget)):

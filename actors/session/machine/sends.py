@@ -39,10 +39,12 @@ class InputDue:
 
 @frozen
 class Fire:
-    """The row has no `text`. Delivery reads it from the log."""
+    """The row has only `schedule_id`. Delivery reads the rest from the log."""
 
     schedule_id: str
     text: str = ""
+    tool: str | None = None
+    arguments: JsonObject | None = None
 
 
 @frozen

@@ -24,7 +24,8 @@ StepNeeds: TypeAlias = Literal["quote", "another_model"]
 @frozen(slots=False)
 class Pending:
     id: str
-    delivery: Delivery
+    delivery: Literal[Delivery, "call"]
+    """A call is queued too."""
     admitted_seq: int
     held: bool
     synthetic: bool
@@ -226,6 +227,8 @@ class Head(Summary):
     calls: tuple[OpenCall, ...] = ()
     step_agent: str | None = None
     """The agent whose tools the open calls are, if the session has been given another since their step began."""
+    direct: bool = False
+    """The open call is one that an input has asked for, and its end is that input's outcome."""
     unanswered: bool = False
     """The history ends in something other than a final answer."""
     continuing: bool = False
@@ -360,6 +363,10 @@ class SessionState(Head):
         """Those that the next step promotes: all steers, or else one queued input once no step is owed."""
         steers = [pending for pending in self.pending if pending.delivery == "steer"]
         return steers or (() if self.continuing else self.pending[:1])
+
+    def next_call(self) -> Pending | None:
+        """The input that is next, if it makes a call and asks no model."""
+        return next((each for each in self.next_inputs() if each.delivery == "call"), None)
 
     def metadata_seq_after(self, promoted: Sequence[Pending]) -> int:
         real = [pending for pending in promoted if not pending.synthetic]

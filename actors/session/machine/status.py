@@ -2,7 +2,7 @@
 
 from attrs import evolve
 
-from tercet.actors.session.machine import budget, commands, offers
+from tercet.actors.session.machine import budget, commands, direct, offers
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.state import Claim, OpenCall, SessionState
 from tercet.schema import events, times
@@ -123,6 +123,8 @@ def interrupt_step(change: Change, message_id: str, error: Failure, partial: com
 
 def update_status(change: Change) -> None:
     state = change.state
+    if state.direct:
+        direct.fail(change)
     if state.stopping_through and not state.calls:
         stop(change, None, state.stopping_through)
         return
@@ -166,6 +168,8 @@ def settle(change: Change, call_id: str, result: ToolResult) -> None:
         change.emit(events.ToolSucceeded(call_id, result.text, result.whole is not None, result.files))
     if result.changes:
         change.file_changes += [(change.state.seq, call_id, each) for each in result.changes]
+    if change.state.direct and not result.failed:
+        direct.complete(change, call_id, result)
 
 
 def fail_call(change: Change, call_id: str, result: ToolResult) -> None:

@@ -3,6 +3,8 @@
 A timer may have been overtaken in the transaction that delivers it, so each rule looks at the state first.
 """
 
+from attrs import evolve
+
 from tercet.actors.session.machine import commands, sends
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.waiting import go_on
@@ -34,8 +36,8 @@ def create_schedule(change: Change, command: commands.CreateSchedule) -> Schedul
     if earlier and (earlier.cron, earlier.timezone) == (cron, timezone):
         # A program that declares its schedules as it starts must not lose the firing that it missed.
         next_at = min(next_at, earlier.next_at)
-    change.emit(events.ScheduleCreated(id, command.text, cron, timezone, next_at))
-    return Schedule(id, command.text, cron, timezone, next_at)
+    change.emit(events.ScheduleCreated(id, command.text, cron, timezone, next_at, command.tool, command.arguments))
+    return Schedule(id, command.text, cron, timezone, next_at, False, command.tool, command.arguments)
 
 
 def delete_schedule(change: Change, command: commands.DeleteSchedule) -> None:
@@ -53,7 +55,8 @@ def fire(change: Change, message: sends.Fire) -> None:
     next_at = times.next_firing(schedule.cron, schedule.timezone, change.now)
     change.emit(events.ScheduleFired(schedule.id, next_at, skipped=last is not None))
     if last is None:
-        change.emit(events.PromptAdmitted(MessageId.create(), message.text, "queue", schedule_id=schedule.id))
+        prompt = events.PromptAdmitted(MessageId.create(), message.text, "queue", schedule_id=schedule.id)
+        change.emit(evolve(prompt, tool=message.tool, arguments=message.arguments))
     elif last.held:
         # Otherwise one interrupt would silence the schedule for good.
         change.emit(events.PromptDue(last.id))

@@ -69,7 +69,7 @@ def answer_permission(change: Change, command: commands.AnswerPermission) -> Ses
     if command.answer == "reject":
         reason = f"Permission rejected: {command.message}" if command.message else "Permission rejected"
         change.emit(events.ToolFailed(call.id, reason))
-        if not command.message:
+        if not (command.message or change.state.direct):
             stop_or_ask_owner(change, None)
             return state
     go_on(change)

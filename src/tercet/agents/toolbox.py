@@ -98,8 +98,18 @@ class Toolbox:
         wider._specs = wider._offered()
         return wider
 
+    def has(self, name: str) -> bool:
+        return name in self._entries
+
     def is_durable(self, name: str) -> bool:
         return name in self._entries and self._entries[name].tool.durable
+
+    async def check(self, name: str, arguments: JsonObject) -> None:
+        """Raises `ToolError` unless there is such a tool, and it takes these arguments and is not forbidden."""
+        entry = self._own.get(name) or await self._find(name)
+        entry.tool.parse(coerced(copy_json(arguments), entry.tool.spec.parameters))
+        if entry.action == "deny":
+            raise ToolError(f"Permission denied: the rules forbid {name}.")
 
     async def judge(
         self,

@@ -1,8 +1,10 @@
-"""Serves the verbs that show what waits, and those that end a wait: approvals, signals, unknown calls, schedules."""
+"""Serves the verbs of calls: those that make or schedule one, show what waits, or end a wait."""
 
+from datetime import datetime
 from functools import partial
 
 import trio
+from attrs import evolve
 
 from tercet.actors.session import binding
 from tercet.actors.session.history import History
@@ -24,13 +26,15 @@ from tercet.schema.arguments import (
     check_owner,
     check_value,
 )
-from tercet.schema.calls import FAMILY_MARK
+from tercet.schema.calls import FAMILY_MARK, FINAL_ANSWER, call_text
 from tercet.schema.errors import Conflict, Forbidden, InvalidParams, NotFound
-from tercet.schema.events import SignalReceived
-from tercet.schema.ids import CallId, PermissionId
+from tercet.schema.events import PromptAdmitted, SignalReceived
+from tercet.schema.ids import CallId, MessageId, PermissionId
 from tercet.schema.json import Json, JsonObject, check_text
-from tercet.schema.values import Grant, Listing, PermissionReply, PermissionRequest, Schedule, Wait, WaitKind
+from tercet.schema.times import read_time
+from tercet.schema.values import Grant, Listing, PermissionReply, PermissionRequest, Receipt, Schedule, Wait, WaitKind
 from tercet.tools import output as tool_output
+from tercet.tools.failures import ToolError
 from tercet.tools.markers import markers_in
 
 MAX_MESSAGE_BYTES = 16_384
@@ -122,10 +126,37 @@ async def resolve_call(
         raise
 
 
-async def schedule(core: Core, session_id: str, text: str, id: str, cron: str, timezone: str) -> Schedule:
-    text = storable_prompt(core, text)
+async def call(
+    core: Core, session_id: str, tool: str, arguments: JsonObject | None, id: str | None, at: datetime | None
+) -> Receipt:
+    arguments, made = _checked_call(tool, arguments), MessageId.create() if id is None else MessageId.check(id, "id")
+    due = None if at is None else read_time(at, "at")
+    data = PromptAdmitted(made, call_text(tool), "queue", at=due, tool=tool, arguments=arguments)
+    command = commands.Admit(session_id, data, id is not None, core.settings.max_pending_inputs, core.lack)
+    refusal = await _why_not_callable(core, session_id, tool, arguments)
+    return await core.sessions.admit(core.store, evolve(command, refusal=refusal)).wait()
+
+
+async def schedule(
+    core: Core,
+    session_id: str,
+    text: str | None,
+    id: str,
+    cron: str,
+    timezone: str,
+    tool: str | None,
+    arguments: JsonObject | None,
+) -> Schedule:
     check_name(id, "id", MAX_NAME_BYTES)
-    return await core.store.write(commands.CreateSchedule(session_id, id, text, cron, timezone))
+    if text is not None and tool is None and arguments is None:
+        text = storable_prompt(core, text)
+    elif text is None and tool is not None:
+        text, arguments = call_text(tool), _checked_call(tool, arguments)
+        if refusal := await _why_not_callable(core, session_id, tool, arguments):
+            raise InvalidParams(refusal)
+    else:
+        raise InvalidParams("give a schedule either text, or a tool with its arguments")
+    return await core.store.write(commands.CreateSchedule(session_id, id, text, cron, timezone, tool, arguments))
 
 
 async def schedules(core: Core, session_id: str) -> tuple[Schedule, ...]:
@@ -139,6 +170,27 @@ async def _wanted(core: Core, session_id: str | None, cursor: str | None, limit:
     if session_id is not None:
         await core.store.head(session_id)
     return listings.WaitFilter(session_id, core.store.user, (time, int(seq), id), limit)
+
+
+def _checked_call(tool: object, arguments: object) -> JsonObject:
+    if check_name(tool, "tool", MAX_NAME_BYTES) == FINAL_ANSWER:
+        raise InvalidParams(f"{FINAL_ANSWER} is how a model answers, and cannot be called")
+    if not isinstance(arguments, dict | None):
+        raise InvalidParams(f"arguments must be a JSON object, not {type(arguments).__name__}")
+    return dict(check_value(arguments or {}, "arguments"))
+
+
+async def _why_not_callable(core: Core, session_id: str, tool: str, arguments: JsonObject) -> str | None:
+    """Where this process does not have the session's agent, the call is judged only where it runs."""
+    head = await core.store.head(session_id)
+    bound = core.locations.get(head.directory, head.workspace).agent(head.agent)
+    is_known = bound is not None and (core.settings.executes != "none" or bound.toolbox.has(tool))
+    try:
+        if bound and is_known and not core.locations.lack(head):
+            await bound.toolbox.check(tool, arguments)
+    except ToolError as error:
+        return f"{tool:.80} cannot be called: {error!s:.4000}"
+    return None
 
 
 async def _judge(core: Core, session_id: str, permission_id: str, arguments: JsonObject) -> str | None:

@@ -34,7 +34,7 @@ from tercet.schema.values import (
     Wait,
     WaitKind,
 )
-from tercet.schema.verbs import Transport, verb
+from tercet.schema.verbs import Named, Transport, verb
 
 
 class SessionHandle(Protocol):
@@ -126,6 +126,35 @@ class SessionHandle(Protocol):
             LimitExceeded: The prompt is too large, or too many are pending.
             NotFound: `replaces` is not in the history.
             Unavailable: The runtime does not have the session's agent.
+        """
+
+    @verb("session.call", "writes", new_id=MessageId)
+    async def call(
+        self,
+        tool: Named | str,
+        arguments: JsonObject | None = None,
+        *,
+        id: str | None = None,
+        at: datetime | None = None,
+    ) -> Receipt:
+        """Queues one call of one of the agent's tools, with no model, and returns once that is saved.
+
+        The call is judged, approved and recovered as a model's is. `wait` gives its result as `value`, or an error of
+        the type `tool` or `unknown`.
+
+        Args:
+            tool: The tool, or its name.
+            arguments: A JSON object of up to 4 MiB.
+            id: `msg_` and up to 120 more characters. With one, sending the same call again is safe.
+            at: A time with its zone. The call is saved now, and joins the queue then.
+
+        Returns:
+            A receipt, whose `id` is what `wait` takes.
+
+        Raises:
+            InvalidParams: The agent has no such tool, or the tool does not take these arguments.
+            Conflict: The id was used for something else.
+            LimitExceeded: The arguments are too large, or too many inputs are pending.
         """
 
     @verb("session.wait", "wait", repeatable=True)
@@ -347,8 +376,17 @@ class SessionHandle(Protocol):
         """
 
     @verb("schedule.create", "write", repeatable=True)
-    async def schedule(self, text: str, *, id: str, cron: str, timezone: str = "UTC") -> Schedule:
-        """Queues a prompt at each time that a cron expression names.
+    async def schedule(
+        self,
+        text: str | None = None,
+        *,
+        id: str,
+        cron: str,
+        timezone: str = "UTC",
+        tool: Named | str | None = None,
+        arguments: JsonObject | None = None,
+    ) -> Schedule:
+        """Queues a prompt, or a call, at each time that a cron expression names.
 
         Times that are missed while nothing runs become one prompt, and a time is skipped while the last prompt is still
         pending.
@@ -358,6 +396,8 @@ class SessionHandle(Protocol):
             id: A name of up to 256 bytes. A schedule that has the same one is replaced.
             cron: Minute, hour, day, month and weekday, as in `30 9 * * MON-FRI`, or a shorthand such as `@daily`.
             timezone: The zone of those times, such as `Europe/Paris`.
+            tool: In place of `text`, a tool to call with no model, as `call` does.
+            arguments: That call's arguments.
 
         Returns:
             The schedule, with its next time.

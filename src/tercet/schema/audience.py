@@ -19,8 +19,8 @@ T = TypeVar("T")
 WITHHELD = "[Only the operator can read this.]"
 UNAVAILABLE = "this cannot be done now: try again later, or tell the operator"
 
-_OWN_WORDS = ("interrupted", "unknown", "budget_exhausted", "repeating", "recovery_exhausted")
-"""The types of failure whose messages quote nothing from outside."""
+_OWN_WORDS = ("interrupted", "unknown", "tool", "budget_exhausted", "repeating", "recovery_exhausted")
+"""The types of failure whose messages quote nothing from outside, or only what a model is shown of a call."""
 _CAUSES = {
     "rate_limit": "The model is busy",
     "server": "The model did not answer",
@@ -66,14 +66,16 @@ _FIELDS: dict[type, str] = {
     "forked_from forked_before",
     events.Updated: "title agent model model_pinned metadata budget",
     events.StatusChanged: "status stopped error held_through resumed",
-    events.PromptAdmitted: "id text delivery images held synthetic metadata from_user at schedule_id files tools",
+    events.PromptAdmitted: "id text delivery images held synthetic metadata from_user at schedule_id files tools "
+    "tool arguments",
     events.PromptDue: "id held",
     events.PromptPromoted: "id",
     events.PromptCancelled: "id",
     events.ScheduleCreated: "schedule_id next_at",
     events.ScheduleFired: "schedule_id next_at skipped",
     events.ScheduleDeleted: "schedule_id",
-    events.StepStarted: "message_id model epoch last",
+    events.StepStarted: "message_id model epoch last direct",
+    events.CallEnded: "call_id message_id value error",
     events.StepEnded: "message_id finish parts usage final at_limit cut_in_a_row cost missed",
     events.AnswerAccepted: "message_id value",
     events.StepFailed: "message_id error parts usage cost",

@@ -83,6 +83,8 @@ class ToolResult:
     """The text of the exception that it failed with, which is for the operator alone."""
     left: Leftover | None = None
     is_undone: bool = False
+    is_json: bool = field(default=False, eq=False)
+    """The tool returned something other than text."""
 
 
 @frozen
@@ -100,6 +102,11 @@ Ending: TypeAlias = ToolResult | Parking | ToolPaused
 
 
 CUT_OFF = ToolResult(TOOL_INTERRUPTED, failed=True, unknown=True)
+
+
+def call_text(tool: str) -> str:
+    """What a model later reads in the place of an input that made a call."""
+    return f"[The application calls the tool {tool}.]"
 
 
 def misfit(call_id: str, why: str) -> Parking:

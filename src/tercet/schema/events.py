@@ -59,6 +59,7 @@ from tercet.schema.event_types.session import (
 )
 from tercet.schema.event_types.steps import (
     AnswerAccepted,
+    CallEnded,
     ProbeEnded,
     ProbeStarted,
     RecoveryExhausted,
@@ -80,6 +81,7 @@ __all__ = [
     "TOOL_INTERRUPTED",
     "AnswerAccepted",
     "AnswersWith",
+    "CallEnded",
     "CallPlace",
     "ChildEnded",
     "ChildSpent",

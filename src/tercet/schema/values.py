@@ -121,7 +121,7 @@ class Outcome:
         error: Why the work failed.
         reason: Why the model stopped: it gave its `answer`, or it met the `length` limit of its output, the provider's
             `content_filter` or the agent's `step_limit`.
-        value: The answer of an agent that has an `output`, as JSON data.
+        value: The answer of an agent that has an `output`, or the result of `session.call`, as JSON data.
     """
 
     status: Literal["completed", "failed", "interrupted", "cancelled", "held"]
@@ -236,7 +236,9 @@ class Schedule:
         cron: When it recurs, as a cron expression.
         timezone: The zone of those times.
         next_at: The next time, in RFC 3339.
-        cut: Whether `text` is only the start. Long texts are cut once a listing holds 4 MiB.
+        cut: Whether `text` is only the start, or `arguments` are left out, as they are once a listing holds 4 MiB.
+        tool: The tool that it calls, if it asks no model.
+        arguments: That call's arguments.
     """
 
     id: str
@@ -245,6 +247,8 @@ class Schedule:
     timezone: str
     next_at: str
     cut: bool = False
+    tool: str | None = None
+    arguments: JsonObject | None = field(default=None, hash=False)
 
 
 @frozen

@@ -110,6 +110,13 @@ class Verb:
         return attrs.evolve(result, duplicate=False) if isinstance(result, Receipt) else result
 
 
+class Named(Protocol):
+    """A tool. Only its name travels."""
+
+    @property
+    def name(self) -> str: ...
+
+
 class Transport(Protocol):
     """Carries verbs to wherever the sessions are."""
 
@@ -155,10 +162,19 @@ def parameters_of(function: Callable[..., object], fields: dict[str, Any]) -> ty
         kind, default = hints[name], attrs.NOTHING if parameter.default is parameter.empty else parameter.default
         if typing.get_origin(kind) is Sequence:
             kind = GenericAlias(tuple, (*typing.get_args(kind), ...))
-        fields[name] = attrs.field(type=kind, default=default, kw_only=parameter.kind is parameter.KEYWORD_ONLY)
+        converter = _name_of if Named in typing.get_args(kind) else None
+        if converter:
+            kind = str if default is attrs.NOTHING else str | None
+        is_named = parameter.kind is parameter.KEYWORD_ONLY
+        fields[name] = attrs.field(type=kind, default=default, kw_only=is_named, converter=converter)
     made: Any = attrs.make_class(function.__name__, fields, repr=False)
     made.__init__.__qualname__ = function.__qualname__
     return cast(type, made)
+
+
+def _name_of(value: object) -> Any:
+    """A function that an agent was given as it is, is the tool of its own name."""
+    return getattr(value, "name", None) or getattr(value, "__name__", value)
 
 
 def _plain(value: object, kind: Any, name: str) -> Json:

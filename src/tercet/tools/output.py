@@ -20,21 +20,24 @@ STORED_PREFIX = "tercet-output:"
 _MARKER_BYTES = 512
 
 
+class JsonText(str):
+    """A result that was no text, as a model is shown it."""
+
+
 def as_output(result: object) -> Output:
     items = result if isinstance(result, list | tuple) else [result]
     if not any(isinstance(item, ImagePart | FilePart) for item in items):
-        return _as_text(result)
+        return _as_text(result) if isinstance(result, str) else JsonText(_as_text(result))
     return [item if isinstance(item, ImagePart | FilePart) else _as_text(item) for item in items]
 
 
 def result(
     output: Output, call_id: str, redactor: Redactor, *, readable: bool, failed: bool, unknown: bool = False
 ) -> ToolResult:
-    text, files = (output, ()) if isinstance(output, str) else _take_files(output, redactor)
+    text, files = (str.__str__(output), ()) if isinstance(output, str) else _take_files(output, redactor)
     text = redactor.result(valid_text(text)) if redactor.function else valid_text(text)
-    if fits(text):
-        return ToolResult(text, failed, None, unknown, files=files)
-    return ToolResult(cut(text, call_id, readable=readable), failed, storable(text), unknown, files=files)
+    shown, whole = (text, None) if fits(text) else (cut(text, call_id, readable=readable), storable(text))
+    return ToolResult(shown, failed, whole, unknown, files=files, is_json=type(output) is JsonText)
 
 
 def fits(text: str) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from attrs import evolve
 
@@ -15,6 +15,7 @@ from tercet.actors.session.machine.state import (
     SessionState,
 )
 from tercet.schema import events
+from tercet.schema.values import Delivery
 
 if TYPE_CHECKING:
     from tercet.actors.session.machine.fold import Change
@@ -33,7 +34,8 @@ def set_held(change: Change, is_held: Callable[[Pending], bool]) -> None:
 
 
 def _admitted(change: Change, state: SessionState, data: events.PromptAdmitted) -> None:
-    pending = Pending(data.id, data.delivery, state.seq, data.held, data.synthetic, bool(data.metadata or data.tools))
+    how: Literal[Delivery, "call"] = "call" if data.tool else data.delivery
+    pending = Pending(data.id, how, state.seq, data.held, data.synthetic, bool(data.metadata or data.tools))
     state.pending_from = state.pending_from or state.seq
     change.admitted.append((pending, data))
     if data.at:

@@ -79,7 +79,10 @@ class StopRequested(EventData):
 
 @frozen(slots=False)
 class PromptAdmitted(EventData):
-    """`from_user` marks metadata that a gateway's user supplied. With `at`, it is not pending until `prompt.due`."""
+    """`from_user` marks metadata that a gateway's user supplied. With `at`, it is not pending until `prompt.due`.
+
+    With `tool`, it makes that one call, and asks no model.
+    """
 
     tag = "prompt.admitted"
     id: str
@@ -94,6 +97,8 @@ class PromptAdmitted(EventData):
     schedule_id: str | None = None
     files: tuple[FilePart, ...] = ()
     tools: tuple[JsonObject, ...] = ()
+    tool: str | None = None
+    arguments: JsonObject | None = None
 
 
 @frozen
@@ -127,6 +132,8 @@ class ScheduleCreated(EventData):
     cron: str
     timezone: str
     next_at: str
+    tool: str | None = None
+    arguments: JsonObject | None = None
 
 
 @frozen

@@ -12,7 +12,10 @@ from tercet.schema.money import Reservation
 
 @frozen(slots=False)
 class StepStarted(EventData):
-    """`last` marks the last step of the allowance, which forbids tools. Under a budget, a step has `reserved`."""
+    """`last` marks the last step of the allowance, which forbids tools. Under a budget, a step has `reserved`.
+
+    A `direct` step is no request. It holds the one call that an input has asked for.
+    """
 
     tag = "step.started"
     message_id: str
@@ -20,6 +23,7 @@ class StepStarted(EventData):
     epoch: int
     last: bool = False
     reserved: Reservation | None = None
+    direct: bool = False
 
 
 @frozen(slots=False)
@@ -49,6 +53,17 @@ class AnswerAccepted(EventData):
     tag = "answer.accepted"
     message_id: str
     value: Json = None
+
+
+@frozen
+class CallEnded(EventData):
+    """The end of a direct step's call completes its input with the `value`, or fails it with the `error`."""
+
+    tag = "call.ended"
+    call_id: str
+    message_id: str
+    value: Json = None
+    error: Failure | None = None
 
 
 @frozen
