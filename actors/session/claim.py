@@ -7,12 +7,14 @@ the ordinary rules: if the admission is refused or asks for nothing, it changes 
 
 import logging
 from contextlib import suppress
+from functools import partial
 
 import trio
 
 from tercet.actors.request import Reply, protected
 from tercet.actors.session.binding import Binding, bind
 from tercet.actors.session.history import History
+from tercet.actors.session.inbox import Inbox
 from tercet.actors.session.machine import commands
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.state import SessionState, StepNeeds
@@ -106,6 +108,13 @@ class Claim:
         except InvalidParams:
             return None
         return binding.plan(None) if self._services.slots.take_nowait(self.state.id) else None
+
+    async def await_slot(self, inbox: Inbox) -> bool:
+        """Returns false if the drain is to do something else instead."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if not self._services.slots.take_nowait(self.state.id):
+            await inbox.unless_handing_over(partial(self._services.slots.take, self.state.id))
+        return self.proceeds
 
     def _write(self, report: commands.Report, plan: commands.Plan | None) -> commands.Execute:
         self._write_id += 1
