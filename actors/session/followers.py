@@ -20,6 +20,7 @@ from tercet.actors.session.machine.outcome import COMPACTION_ENDS
 from tercet.actors.session.relayed import RelayedOutput
 from tercet.actors.storage import queries
 from tercet.actors.storage.store import Store
+from tercet.bridge.tick import Tick
 from tercet.schema import events
 from tercet.schema.errors import TercetError
 from tercet.schema.events import Record
@@ -76,6 +77,10 @@ class Subscription(Follower):
         super().__init__(session_id)
         self._wants_progress = progress
         self.max_buffered_bytes = BUFFERED_BYTES
+        self.on_text: Callable[[Delta], bool] | None = None
+        """Is offered a tick's text while the reader waits, which saves waking that. It returns whether it took it."""
+        self._declined: list[Notice] = []
+        self._is_waiting, self._tick = False, Tick.shared()
         self.relayed: RelayedOutput | None = None
         self._hub, self._store = hub, store
         self._cursor, self._committed_seq, self._step_ended_seq = after, 0, 0
@@ -98,12 +103,19 @@ class Subscription(Follower):
 
     async def wait(self) -> None:
         """Until there may be something to take."""
-        if self._behind or self._buffer:
+        if self._behind or self._buffer or self._declined:
             await trio.lowlevel.checkpoint()
-        else:
+            return
+        self._is_waiting = True
+        try:
             await self.news()
+        finally:
+            self._is_waiting = False
 
     async def take(self) -> list[Notice]:
+        if declined := self._declined:
+            self._declined = []
+            return declined
         return await self._catch_up() if self._behind else self._drain_buffer()
 
     def committed(self, change: Change, records: list[Record]) -> None:
@@ -123,6 +135,12 @@ class Subscription(Follower):
         self._news.set()
 
     def streamed(self, live: LiveText) -> None:
+        if self.on_text and self._is_waiting and self._tick.is_on and not self._news.is_set():
+            for delta in self._deltas(live):
+                if self._declined or not self.on_text(delta):
+                    self._declined.append(delta)
+                    self._news.set()
+            return
         if not self._buffer or self._buffer[-1] is not live:
             self._buffer.append(live)
         self._news.set()

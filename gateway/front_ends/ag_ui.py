@@ -11,7 +11,7 @@ import orjson
 from attrs import evolve
 
 from tercet.gateway.front_ends.answers import DENIED, TOO_LATE
-from tercet.gateway.front_ends.chats import PAGE_CONTEXT, Chat, Send, UserMessage, from_data_url, parse
+from tercet.gateway.front_ends.chats import PAGE_CONTEXT, Chat, Offer, Send, UserMessage, from_data_url, parse
 from tercet.gateway.front_ends.following import CallEnd, Renderer
 from tercet.gateway.front_ends.pauses import Blocked, Pause, question_of
 from tercet.gateway.front_ends.turns import Turn, latest_turn, shown_messages
@@ -118,8 +118,8 @@ class Stream(Renderer):
         elif now is not None and (turn := await latest_turn(self._chat.session)):
             await self._go_on(turn, given)
 
-    async def run(self, send: Send) -> None:
-        self._send = send
+    async def run(self, send: Send, offer: Offer) -> None:
+        self._send, self._offer = send, offer
         await send({"type": "RUN_STARTED", **self._run})
         if self._is_stale:
             await send({"type": "MESSAGES_SNAPSHOT", "messages": self._messages})
@@ -153,6 +153,13 @@ class Stream(Renderer):
             await self._send({"type": f"{family}_START", "messageId": self._open[kind]["id"], "role": role})
         self._pieces.setdefault(kind, []).append(text)
         await self._send({"type": f"{family}_CONTENT", "messageId": self._open[kind]["id"], "delta": text})
+
+    def wrote_more(self, kind: DeltaKind, text: str) -> bool:
+        name = "TEXT_MESSAGE_CONTENT" if kind == "text" else "REASONING_MESSAGE_CONTENT"
+        if kind in self._pieces and self._offer({"type": name, "messageId": self._open[kind]["id"], "delta": text}):
+            self._pieces[kind].append(text)
+            return True
+        return False
 
     async def step_ended(self, id: str) -> None:
         while self._open:

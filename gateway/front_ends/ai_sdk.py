@@ -12,7 +12,7 @@ import msgspec
 import orjson
 
 from tercet.gateway.front_ends.answers import TOO_LATE
-from tercet.gateway.front_ends.chats import Chat, Earlier, Send, UserMessage, from_data_url, parse
+from tercet.gateway.front_ends.chats import Chat, Earlier, Offer, Send, UserMessage, from_data_url, parse
 from tercet.gateway.front_ends.following import UNDONE, CallEnd, Renderer
 from tercet.gateway.front_ends.pauses import Blocked, Pause
 from tercet.gateway.front_ends.turns import Turn, latest_turn, shown_messages
@@ -99,8 +99,8 @@ class Stream(Renderer):
         self._first = [{"type": "start", "messageId": _answer_id(self._turn.input_id)}] if self._turn else []
         return self._turn is not None
 
-    async def run(self, send: Send) -> None:
-        self._send = send
+    async def run(self, send: Send, offer: Offer) -> None:
+        self._send, self._offer = send, offer
         for chunk in self._first:
             await send(chunk)
         if self._is_late:
@@ -136,6 +136,10 @@ class Stream(Renderer):
             self._open[kind] = f"{id}.{kind}"
             await self._send({"type": f"{kind}-start", "id": self._open[kind]})
         await self._send({"type": f"{kind}-delta", "id": self._open[kind], "delta": text})
+
+    def wrote_more(self, kind: DeltaKind, text: str) -> bool:
+        is_plain = kind in self._open and len(self._open) == 1
+        return is_plain and self._offer({"type": f"{kind}-delta", "id": self._open[kind], "delta": text})
 
     async def step_ended(self, id: str) -> None:
         while self._open:

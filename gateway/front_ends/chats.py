@@ -24,6 +24,8 @@ from tercet.schema.values import PendingInput, Receipt, Session, User
 
 T = TypeVar("T")
 Send: TypeAlias = Callable[[JsonObject], Awaitable[None]]
+Offer: TypeAlias = Callable[[JsonObject], bool]
+"""Sends at once, or returns false."""
 
 ONLY_ATTACHED = "(See what is attached.)"
 PAGE_CONTEXT = "page-context.txt"

@@ -36,6 +36,10 @@ class Renderer(abc.ABC):
     @abc.abstractmethod
     async def wrote(self, id: str, kind: DeltaKind, text: str) -> None: ...
 
+    def wrote_more(self, kind: DeltaKind, text: str) -> bool:
+        """As `wrote`, for text that goes on, if it can be done without waiting. Returns whether it was."""
+        return False
+
     async def step_ended(self, id: str) -> None:
         return
 
@@ -76,6 +80,8 @@ class TurnFollower:
         if outcome := await self._pass_gaps():
             return outcome
         async with self._session.subscribe(after=self._seq, progress=True) as stream:
+            if offer_text_to := getattr(stream, "offer_text_to", None):
+                offer_text_to(self._write_at_once)
             # The log is read from the past, so only a status that is as new as the session's own counts.
             now = await self._session.get()
             self._status = now.status
@@ -176,6 +182,12 @@ class TurnFollower:
             await self._write(kind, 0, whole[kind])
         await self._renderer.step_ended(id)
         self._step, self._written = None, {}
+
+    def _write_at_once(self, delta: Delta) -> bool:
+        written = self._written.get(delta.kind)
+        if written is None or delta.message_id != self._step or delta.offset != written.tell():
+            return False
+        return self._renderer.wrote_more(delta.kind, delta.text) and bool(written.write(delta.text))
 
     async def _write(self, kind: DeltaKind, offset: int, text: str) -> None:
         written = self._written.get(kind) or StringIO()

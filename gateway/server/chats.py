@@ -102,11 +102,11 @@ async def _stop(chat: Chat) -> JsonObject:
 async def _send_messages(accepted: Accepted, chat: Chat) -> None:
     """It holds one page of messages at a time."""
     await chat.exists()  # While an error can still be the status.
-    async with accepted.exchange.streaming({"Content-Type": "application/json"}) as write:
+    async with accepted.exchange.streaming({"Content-Type": "application/json"}) as body:
         with accepted.reading, suppress(TercetError):
             async with aclosing(ai_sdk.messages_json(chat)) as pieces:
                 async for piece in pieces:
-                    await write(piece)
+                    await body.write(piece)
             return
         raise trio.BrokenResourceError
 
@@ -117,22 +117,25 @@ async def _send_events(
     """A client that leaves stops nothing. One that is left is told, or it would take the end for a success."""
 
     def send(event: JsonObject) -> Awaitable[None]:
-        return write(b"data: %b\n\n" % orjson.dumps(event))
+        return body.write(b"data: %b\n\n" % orjson.dumps(event))
+
+    def offer(event: JsonObject) -> bool:
+        return body.offer(b"data: %b\n\n" % orjson.dumps(event))
 
     async def watch() -> None:
         while True:
             with trio.move_on_after(KEEPALIVE_SECONDS):
                 await accepted.exchange.wait_hung_up()
                 raise trio.BrokenResourceError
-            await write(b": waiting\n\n")
+            await body.write(b": waiting\n\n")
 
     headers = {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no", **protocol.HEADERS}
     failure: JsonObject | None = stream.failure("unavailable", CUT_OFF)
-    async with accepted.exchange.streaming(headers) as write, trio.open_nursery() as nursery:
+    async with accepted.exchange.streaming(headers) as body, trio.open_nursery() as nursery:
         nursery.start_soon(watch)
         with accepted.reading:
             try:
-                await stream.run(send)
+                await stream.run(send, offer)
                 failure = None
             except* TercetError as errors:
                 error = sole_error(errors)
@@ -140,5 +143,5 @@ async def _send_events(
                 failure = stream.failure(error.type, caller.message_of(error))
         if failure:
             await send(failure)
-        await write(protocol.LAST_LINE)
+        await body.write(protocol.LAST_LINE)
         nursery.cancel_scope.cancel()

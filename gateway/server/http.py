@@ -1,7 +1,7 @@
 """One HTTP request and its response, whether it came to the gateway's own port or through an ASGI server."""
 
 import abc
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Protocol, Self
 
@@ -68,6 +68,9 @@ class Socket(Outlet, Protocol):
 
     close_code: CloseReason
 
+    @property
+    def queued_bytes(self) -> int: ...
+
     async def receive(self) -> str | bytes | None:
         """The next message, or `None` when there will be no more."""
 
@@ -86,6 +89,31 @@ class Body(Protocol):
 
     async def run_writer(self) -> None:
         """Returns only if the peer has gone."""
+
+
+class BodyWriter:
+    """It cuts no piece in two."""
+
+    def __init__(self, body: Body, patience_seconds: float) -> None:
+        self._body, self._patience_seconds = body, patience_seconds
+
+    async def write(self, data: bytes) -> None:
+        """Waits only for a slow peer."""
+        self._body.add(data)
+        if self._body.queued_bytes >= MAX_UNSENT_BYTES:
+            await self.wait_for_room(MAX_UNSENT_BYTES)
+
+    def offer(self, data: bytes) -> bool:
+        """Writes, unless the peer is behind."""
+        if has_room := self._body.queued_bytes < MAX_UNSENT_BYTES:
+            self._body.add(data)
+        return has_room
+
+    async def wait_for_room(self, below_bytes: int) -> None:
+        with trio.move_on_after(self._patience_seconds + self._body.queued_bytes / MIN_BYTES_PER_SECOND):
+            await self._body.room(below_bytes)
+            return
+        raise trio.BrokenResourceError
 
 
 class Exchange(abc.ABC):
@@ -122,17 +150,9 @@ class Exchange(abc.ABC):
         await self._send(response.status, headers, response.body)
 
     @asynccontextmanager
-    async def streaming(self, headers: Mapping[str, str]) -> AsyncIterator[Callable[[bytes], Awaitable[None]]]:
-        """A successful response, and what writes its body. That waits only for a slow peer, and cuts no piece in two.
-
-        After an error the body has no end, so no client takes it for whole.
-        """
+    async def streaming(self, headers: Mapping[str, str]) -> AsyncIterator[BodyWriter]:
+        """A successful response. After an error its body has no end, so no client takes it for whole."""
         body = self._begin({**_EVERY_RESPONSE, **self.headers, **headers})
-
-        async def write(data: bytes) -> None:
-            body.add(data)
-            if body.queued_bytes >= MAX_UNSENT_BYTES:
-                await self._wait_for_room(body, MAX_UNSENT_BYTES)
 
         async def send() -> None:
             await body.run_writer()
@@ -140,17 +160,11 @@ class Exchange(abc.ABC):
 
         async with trio.open_nursery() as nursery:
             nursery.start_soon(send)
-            yield write
+            yield (writer := BodyWriter(body, self._settings.keepalive_seconds))
             body.end()
-            await self._wait_for_room(body, 1)
+            await writer.wait_for_room(1)
             nursery.cancel_scope.cancel()
         await self._linger()
-
-    async def _wait_for_room(self, body: Body, below_bytes: int) -> None:
-        with trio.move_on_after(self._settings.keepalive_seconds + body.queued_bytes / MIN_BYTES_PER_SECOND):
-            await body.room(below_bytes)
-            return
-        raise trio.BrokenResourceError
 
     @abc.abstractmethod
     async def wait_hung_up(self) -> None: ...

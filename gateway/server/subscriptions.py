@@ -64,6 +64,13 @@ class Subscriptions:
 
     async def _follow(self, subscription: Subscription, name: str | None, scope: trio.CancelScope) -> None:
         """Notices are taken only in turn, or each subscription would hold a page for a peer that takes none."""
+
+        def send_text(delta: Delta) -> bool:
+            if has_room := self._link.queued_bytes < self._pause_bytes and not scope.cancel_called:
+                self._notify(self._caller.backend.shown(delta), name)
+            return has_room
+
+        subscription.on_text = send_text
         while True:
             await subscription.wait()
             turns = self._paging if subscription.is_behind else self._sending

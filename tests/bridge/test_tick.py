@@ -9,12 +9,19 @@ from tercet.bridge.tick import MAX_TICK_SECONDS, SECONDS_A_READ, STREAMS_A_TURN,
 async def read(times, reads):
     """Takes pieces that are sent at these times. Adds the time of each read, and its oldest piece's delay."""
     left = list(reversed(times))
-    while left:
-        await trio.sleep_until(left[-1])
-        reads.append((now := trio.current_time(), now - left[-1]))
+
+    def take():
+        if not left or left[-1] > (now := trio.current_time()):
+            return False
+        reads.append((now, now - left[-1]))
         while left and left[-1] <= now:
             left.pop()
-        await Tick.shared().wait()
+        return True
+
+    while left:
+        await trio.sleep_until(left[-1])
+        if take():
+            await Tick.shared().repeat(take)
 
 
 async def read_all(streams, gap, count):
@@ -46,9 +53,7 @@ async def test_other_work_runs_in_the_middle_of_a_tick_and_nothing_after_the_las
     woken, began = [], trio.Event()
 
     async def stream():
-        if await Tick.shared().wait():
-            woken.append(None)
-            began.set()
+        await Tick.shared().repeat(lambda: woken.append(began.set()))
 
     tasks = trio.lowlevel.current_statistics().tasks_living
     async with trio.open_nursery() as nursery:
@@ -59,3 +64,24 @@ async def test_other_work_runs_in_the_middle_of_a_tick_and_nothing_after_the_las
     await trio.sleep(1)
     assert len(woken) > 280
     assert trio.lowlevel.current_statistics().tasks_living == tasks
+
+
+async def test_a_stream_s_error_or_cancellation_is_its_own(autojump_clock):
+    reads = []
+
+    async def stream(number):
+        def read():
+            reads.append(number)
+            return number != 50 or 1 / 0
+
+        with trio.move_on_after(0.0001 if number == 60 else 1):
+            try:
+                await Tick.shared().repeat(read)
+            except ZeroDivisionError:
+                reads.append("error")
+
+    async with trio.open_nursery() as nursery:
+        for number in range(100):
+            await trio.testing.wait_all_tasks_blocked()
+            nursery.start_soon(stream, number)
+    assert (reads.count(50), reads.count("error"), reads.count(60), reads.count(70) > 5) == (1, 1, 0, True)

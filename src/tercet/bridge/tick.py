@@ -2,7 +2,7 @@
 
 Waking for a stream, reading it and writing to its subscriber costs ten times what parsing a token does. So a process
 allows itself a number of reads a second. Within it, text is read as it comes. Beyond it, a stream that has been read
-waits for the next tick, and then takes all that has gathered.
+is left to the tick, which takes all that has gathered, passes it on and writes it, and wakes no task for that.
 """
 
 import math
@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
+import outcome
 import trio
 
 from tercet.bridge.loops import Loop
@@ -18,15 +19,17 @@ SECONDS_A_READ = 0.0005
 MAX_TICK_SECONDS = 0.1
 BURST_SECONDS = 0.005
 """How much of the allowance can be saved up."""
-STREAMS_A_TURN = 8
+STREAMS_A_TURN = 16
 _tick = trio.lowlevel.RunVar["Tick | None"]("tick", None)
 
 
 class Tick:
     def __init__(self) -> None:
-        self._waiting = trio.lowlevel.ParkingLot()
+        self.is_on = False
+        """Whether streams are being read now."""
+        self._streams: dict[trio.lowlevel.Task, Callable[[], bool]] = {}
+        self._held: defaultdict[Loop | None, list[Callable[[], object]]] = defaultdict(list)
         self._paid_at, self._is_running = -math.inf, False
-        self._held: defaultdict[Loop | None, list[Callable[[], object]]] | None = None
 
     @staticmethod
     def shared() -> "Tick":
@@ -34,42 +37,62 @@ class Tick:
             _tick.set(tick := Tick())
         return tick
 
-    async def wait(self) -> bool:
-        """Counts a read, and waits if there are too many. Returns whether it has waited."""
-        now = trio.current_time()
-        self._paid_at = min(max(self._paid_at, now - BURST_SECONDS) + SECONDS_A_READ, now + MAX_TICK_SECONDS)
-        if self._paid_at <= now:
-            return False
+    @trio.lowlevel.enable_ki_protection
+    async def repeat(self, read: Callable[[], bool]) -> None:
+        """Counts a read. While there are too many, calls `read` at each tick, until it returns false or raises."""
+        if not self._count_read():
+            return
         if not self._is_running:
             self._is_running = True
             trio.lowlevel.spawn_system_task(self._run)
-        await self._waiting.park()
-        return True
+        self._streams[task := trio.lowlevel.current_task()] = read
+
+        def abort(_: object) -> trio.lowlevel.Abort:
+            del self._streams[task]
+            return trio.lowlevel.Abort.SUCCEEDED
+
+        await trio.lowlevel.wait_task_rescheduled(abort)
 
     def hold(self, write: Callable[[], object], loop: Loop | None = None) -> bool:
         """During a tick, keeps a call until its end, and returns true. Those for another loop then cross together."""
-        if self._held is not None:
+        if self.is_on:
             self._held[loop].append(write)
-        return self._held is not None
+        return self.is_on
+
+    def _count_read(self) -> bool:
+        """Returns whether the next one must wait."""
+        now = trio.current_time()
+        self._paid_at = min(max(self._paid_at, now - BURST_SECONDS) + SECONDS_A_READ, now + MAX_TICK_SECONDS)
+        return self._paid_at > now
 
     async def _run(self) -> None:
         began = trio.current_time()
-        while self._waiting:
+        while self._streams:
             await trio.sleep_until(min(self._paid_at, began + MAX_TICK_SECONDS))
-            began, self._held = trio.current_time(), defaultdict(list)
-            # A few at a time, so that an admission, a commit or a stop never queues behind all of them.
-            for left in range(len(self._waiting), 0, -STREAMS_A_TURN):
-                self._waiting.unpark(count=min(left, STREAMS_A_TURN))
-                await trio.lowlevel.checkpoint()
-            # The last streams are read, and their subscribers write.
-            for _ in range(2):
-                await trio.lowlevel.checkpoint()
-            held, self._held = self._held, None
-            _call_all(held.pop(None, []))
-            for loop, functions in held.items():
-                assert loop is not None
-                loop.offer(partial(_call_all, functions))
+            began, self.is_on = trio.current_time(), True
+            for count, task in enumerate(list(self._streams), 1):
+                self._read(task)
+                # A few at a time, so that an admission, a commit or a stop never queues behind all of them.
+                if count % STREAMS_A_TURN == 0:
+                    await trio.lowlevel.checkpoint()
+            held, self._held, self.is_on = self._held, defaultdict(list), False
+            for loop, writes in held.items():
+                if loop is None:
+                    _call_all(writes)
+                else:
+                    loop.offer(partial(_call_all, writes))
         self._is_running = False
+
+    def _read(self, task: trio.lowlevel.Task) -> None:
+        try:
+            if (read := self._streams.get(task)) is None or (task.context.run(read) and self._count_read()):
+                return
+            result: outcome.Outcome[None] = outcome.Value(None)
+        except BaseException as error:
+            result = outcome.Error(error)
+        # The read may have cancelled its own task.
+        if self._streams.pop(task, None):
+            trio.lowlevel.reschedule(task, result)
 
 
 def _call_all(functions: list[Callable[[], object]]) -> None:

@@ -174,27 +174,32 @@ class HttpModel(BuiltInModel):
         request.report_usage(draft.usage, cost)
 
     async def _read(self, reception: Reception, draft: Draft, request: ModelRequest) -> Answer:
-        parser, reader, is_streaming = EventParser(), self._protocol.reader(draft), False
-        merge, deadline = MERGERS[self._endpoint.protocol], math.inf
-        try:
-            while chunk := await (
-                _read_until(deadline, reception) if draft.finish else reception.read(at_tick=is_streaming)
-            ):
-                size = draft.size
-                text = parser.whole(chunk)
-                if is_streaming and (merged := merge(text)):
-                    reader.read(merged)
-                else:
-                    _dispatch(parser.events(text), reader, draft)
-                if draft.ended:
-                    break
-                self._report(request, draft)
-                is_streaming = draft.size > size
-                # Usage comes after the finish reason, but a whole answer need not wait long for it.
-                if draft.finish and (is_streaming or deadline == math.inf):
-                    deadline = trio.current_time() + _USAGE_SECONDS
+        parser, reader, merge = EventParser(), self._protocol.reader(draft), MERGERS[self._endpoint.protocol]
+
+        def take(chunk: bytes) -> bool:
+            """Returns whether the answer has grown, and goes on."""
+            size, text = draft.size, parser.whole(chunk)
+            if size and (merged := merge(text)):
+                reader.read(merged)
             else:
-                _dispatch(parser.flush(), reader, draft, last=True)
+                _dispatch(parser.events(text), reader, draft)
+            self._report(request, draft)
+            return draft.size > size and not (draft.finish or draft.ended)
+
+        try:
+            while not (draft.finish or draft.ended) and (chunk := await reception.read()):
+                if take(chunk):
+                    await reception.follow_tick(take)
+            if not draft.ended:
+                # Usage comes after the finish reason, but a whole answer need not wait long for it.
+                with trio.move_on_after(_USAGE_SECONDS) as patience:
+                    while not draft.ended and (chunk := await reception.read()):
+                        size = draft.size
+                        take(chunk)
+                        if draft.size > size:
+                            patience.relative_deadline = _USAGE_SECONDS
+                    if not draft.ended:
+                        _dispatch(parser.flush(), reader, draft, last=True)
         except OSError:
             if not draft.finish:
                 raise
@@ -237,12 +242,6 @@ def _protocol(endpoint: Endpoint, context_window: int | None) -> WireProtocol:
     if endpoint.protocol == "anthropic":
         return AnthropicMessages(endpoint, context_window)
     return Responses(endpoint) if endpoint.protocol == "responses" else ChatCompletions(endpoint)
-
-
-async def _read_until(deadline: float, reception: Reception) -> bytes:
-    with trio.move_on_at(deadline):
-        return await reception.read()
-    return b""
 
 
 def _dispatch(events: Iterator[tuple[bytes, bytes]], reader: Reader, draft: Draft, *, last: bool = False) -> None:

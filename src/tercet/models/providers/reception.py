@@ -1,6 +1,7 @@
 """One HTTP/1.1 response, as it comes from a channel."""
 
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 
 import httptools
@@ -21,7 +22,7 @@ class Reception:
         self.has_ended = self.is_reusable = False
         self._body: list[bytes] = []
         self._unzip: zlib._Decompress | None = None
-        self._received_bytes, self._fault, self._tick = 0, "", Tick.shared()
+        self._received_bytes, self._fault = 0, ""
         self.on_body = self._body.append
         self._parser = httptools.HttpResponseParser(self)
         self._parser.set_dangerous_leniencies(
@@ -39,21 +40,21 @@ class Reception:
             await self._receive_more()
             size += self._received_bytes
 
-    async def read(self, *, at_tick: bool = False) -> bytes:
+    async def read(self) -> bytes:
         """All of the body that has come, which is empty only at its end."""
-        may_gather = at_tick and not self.has_ended and self._received_bytes < RECEIVE_BYTES // 2
-        if may_gather and await self._tick.wait():
-            self._receive()
-        while not (self._body or self.has_ended):
+        while not ((data := self._gathered()) or self.has_ended):
             await self._receive_more()
-        data = b"".join(self._body)
-        self._body.clear()
-        if self._unzip is None or not data:
-            return data
-        try:
-            return self._unzip.decompress(data) or await self.read()
-        except zlib.error as error:
-            raise ConnectionError(error) from None
+        return data
+
+    async def follow_tick(self, take: Callable[[bytes], bool]) -> None:
+        """Under load, gives `take` what has come at each tick, for as long as something has and it returns true."""
+
+        def read() -> bool:
+            self._receive()
+            return bool(self._body) and take(self._gathered()) and self._may_gather
+
+        if self._may_gather:
+            await Tick.shared().repeat(read)
 
     async def read_rest(self, max_bytes: int, seconds: float) -> bytes:
         """As much as can be had."""
@@ -66,6 +67,18 @@ class Reception:
     def close(self) -> None:
         """The parser refers to this, so only the collector would free the two."""
         del self._parser
+
+    @property
+    def _may_gather(self) -> bool:
+        return self._received_bytes < RECEIVE_BYTES // 2 and not (self.has_ended or self._fault)
+
+    def _gathered(self) -> bytes:
+        data = b"".join(self._body)
+        self._body.clear()
+        try:
+            return self._unzip.decompress(data) if self._unzip else data
+        except zlib.error as error:
+            raise ConnectionError(error) from None
 
     async def _receive_more(self) -> None:
         """A fault is raised only now, since what came before it may be a whole answer."""
