@@ -75,13 +75,14 @@ class TcpExchange(Exchange):
         data = memoryview(_head(status, headers) + body * self._wants_body)
         for start in range(0, len(data), SEND_BYTES):
             await self._stream.send_all(data[start : start + SEND_BYTES])
-        await self._linger()
+        await linger(self._stream)
 
     def _begin(self, headers: Mapping[str, str]) -> Body:
         return _Body(self._stream, headers, is_chunked=self._parser.their_http_version != b"1.0")
 
     async def _linger(self) -> None:
-        await linger(self._stream)
+        if self._parser.their_state is h11.SEND_BODY:
+            await linger(self._stream)
 
     def _next_event(self) -> object:
         try:
