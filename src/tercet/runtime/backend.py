@@ -213,6 +213,10 @@ class _Stream:
     def __aiter__(self) -> Self:
         return self
 
+    def offer_text_to(self, take: Callable[[Delta], bool]) -> None:
+        """For a front end. See `Subscription.on_text`."""
+        self._subscription.on_text = lambda delta: take(self._shown(delta))
+
     async def __anext__(self) -> Update:
         if self._ready:
             await trio.lowlevel.checkpoint_if_cancelled()
