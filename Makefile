@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# The tests start hundreds of processes, and each would compile the source again.
+# The fault runs start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-slow test-lowest lint docs simulate kills power-loss sigints chaos bench

@@ -5,6 +5,7 @@ import httpx2
 import pytest
 import trio
 import trio.testing
+from attrs import evolve
 
 from tercet.models.model import ToolSpec
 from tercet.schema.calls import JudgedCall, ToolResult
@@ -52,7 +53,8 @@ class Source(ToolSource):
     ids=ascii,
 )
 async def test_a_models_arguments_are_made_storable(bench, text, arguments):
-    assert await bench(echo).judge("echo", text) == JudgedCall("echo", arguments, "allow", idempotent=True)
+    judged = await bench(echo).judge("echo", text)
+    assert evolve(judged, fingerprint=None) == JudgedCall("echo", arguments, "allow", idempotent=True)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,13 @@ MAX_SEEDS = 1000
 SWEPT_SEED = 17
 
 
+@pytest.mark.parametrize("seed", range(101, 113))
+def test_the_guarantees_hold(seed):
+    run = simulate(seed)
+    assert not run.violations, run.report()
+
+
+@pytest.mark.slow
 def test_the_guarantees_hold_under_every_kind_of_fault():
     unseen = FAULTS.keys() | {tag for tag, _ in EVENT_TYPES if not tag.startswith("probe.")}
     for count, seed in enumerate(dict.fromkeys([*QUICK_SEEDS, *range(1, MAX_SEEDS + 1)]), 1):
@@ -27,6 +34,7 @@ def test_the_guarantees_hold_under_every_kind_of_fault():
     pytest.fail(f"no run had {unseen}")
 
 
+@pytest.mark.slow
 def test_the_guarantees_hold_with_a_crash_before_and_after_every_commit():
     recovered = 0
     for run in crash_at_every_commit(SWEPT_SEED):

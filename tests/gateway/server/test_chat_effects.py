@@ -20,7 +20,7 @@ REGENERATE = {"trigger": "regenerate-message"}
 
 @pytest.fixture
 async def web(open_site, stage, patient, monkeypatch):
-    monkeypatch.setattr("tercet.actors.session.step_failures.FIRST_RETRY_SECONDS", 0)
+    monkeypatch.setattr("tercet.actors.session.machine.actions.FIRST_RETRY_SECONDS", 0)
     monkeypatch.setattr("tercet.gateway.front_ends.pauses.PATIENCE_SECONDS", 0.2)
     agent = stage.agent(tools=[*stage.agent().tools, *patient.agent().tools])
     async with (

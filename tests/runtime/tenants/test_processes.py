@@ -59,6 +59,7 @@ def workspace(server, token, directory):
             process.kill()
 
 
+@pytest.mark.slow
 def test_a_tenants_remote_command_is_never_repeated_whichever_end_is_killed(tmp_path, command):
     server, far = Server(tmp_path, "--tenants", "--app", "app.py:agent"), tmp_path / "far"
     (server.work / "app.py").write_text(APP)

@@ -20,6 +20,9 @@ SESSION_STATE = (
 )
 
 
+pytestmark = pytest.mark.slow
+
+
 @pytest.fixture
 def shop(postgres, postgres_url, tmp_path):
     """A role whose name, unlike the tests' usual one, does not put Tercet's schema on its search path."""

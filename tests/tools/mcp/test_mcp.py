@@ -99,9 +99,9 @@ async def test_every_page_of_tools_is_offered_under_valid_names_that_lead_to_the
         assert await any_era.tools() is await any_era.tools()
 
 
-async def test_a_tool_asks_and_is_not_idempotent_whatever_the_server_says(shop):
+async def test_a_tool_asks_and_is_not_idempotent_whatever_the_server_says(shop, workspace):
     async with running(shop):
-        verdict = await Toolbox(Agent(tools=[shop]), None).judge("shop_echo", {}, lambda name: ())
+        verdict = await Toolbox(Agent(tools=[shop]), workspace).judge("shop_echo", {}, lambda name: ())
     assert (verdict.action, verdict.idempotent) == ("ask", False)
 
 
