@@ -24,7 +24,7 @@ LEAST_ROUNDS = 3
 @click.option("--rounds", type=click.IntRange(1), default=LEAST_ROUNDS, show_default=True, help="Runs of each row.")
 @click.option("--no-peers", is_flag=True, help="Measure Tercet alone, and install nothing.")
 @click.option("--tiny", is_flag=True, help="Use sizes that only show that the benchmarks work.")
-@click.option("--write", is_flag=True, help="Rewrite the figures and the chart of docs/performance.md.")
+@click.option("--write", is_flag=True, help="Rewrite docs/performance.md and contributing/targets.md.")
 @click.option("--json", "raw", type=click.File("w", lazy=False), help="Also save the figures of every round here.")
 @click.option(
     "--scratch",
@@ -40,7 +40,8 @@ def main(
     if write and (rows or no_peers or tiny or rounds < LEAST_ROUNDS):
         raise click.UsageError(f"--write needs every row, the peers, full sizes and at least {LEAST_ROUNDS} rounds")
     if write:
-        report.split_page()
+        for page in (report.PAGE, report.TARGETS):
+            report.split(page)
     names = [name for name in ROWS if name in rows or not rows]
     peers = () if no_peers else tuple(dict.fromkeys(peer for name in names for peer in ROWS[name].peers))
     for peer in peers:
@@ -56,12 +57,12 @@ def main(
     if raw:
         json.dump(results.rounds, raw, indent=2)
     if results.rounds:
-        text = report.render(results, peers, scratch)
-        click.echo(text)
+        targets, figures = report.render(results, peers, scratch)
+        click.echo(f"{targets}\n\n{figures}")
     if failed:
         raise BenchmarkError(f"could not measure {', '.join(failed)}: the cause is above")
     if write:
-        report.write_page(results, text)
+        report.write_pages(results, targets, figures)
     sys.exit(not tiny and any(verdict.held is False for verdict in judge(results)))
 
 

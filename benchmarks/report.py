@@ -16,35 +16,37 @@ from benchmarks.results import TITLES, Results, duration, megabytes, number
 from benchmarks.targets import judge
 
 PAGE = ROOT / "docs" / "performance.md"
+TARGETS = ROOT / "contributing" / "targets.md"
 CHART = PAGE.with_suffix(".svg")
 BEGIN, END = "<!-- figures: `make bench ARGS=--write` rewrites this part -->", "<!-- end of figures -->"
 _OUTCOMES = {True: "held", False: "**missed**", None: "not judged"}
 
 
-def render(results: Results, peers: Sequence[Peer], scratch: Path) -> str:
-    return "\n\n".join([*_sections(results), "### Conditions", _conditions(results, peers, scratch)])
+def render(results: Results, peers: Sequence[Peer], scratch: Path) -> tuple[str, str]:
+    """The table of targets, and the figures."""
+    lines = [(each.measure, each.result, each.target, _OUTCOMES[each.held]) for each in judge(results)]
+    figures = [*_sections(results), "### Conditions", _conditions(results, peers, scratch)]
+    return _table(("Measure", "Result", "Target", "Outcome"), lines), "\n\n".join(figures)
 
 
-def split_page() -> tuple[str, str]:
+def split(page: Path) -> tuple[str, str]:
     """What comes before and after the generated part."""
-    before, _, rest = PAGE.read_text(encoding="utf-8").partition(BEGIN)
+    before, _, rest = page.read_text(encoding="utf-8").partition(BEGIN)
     _, found, after = rest.partition(END)
     if not found:
-        raise BenchmarkError(f"{PAGE} has lost a marker: restore the lines {BEGIN} and {END}")
+        raise BenchmarkError(f"{page} has lost a marker: restore the lines {BEGIN} and {END}")
     return before, after
 
 
-def write_page(results: Results, text: str) -> None:
-    before, after = split_page()
+def write_pages(results: Results, targets: str, figures: str) -> None:
     CHART.write_text(draw(results), encoding="utf-8")
     chart = f"![Users on a core, and turns a second, for Tercet and its peers]({CHART.name})"
-    PAGE.write_text(f"{before}{BEGIN}\n\n{chart}\n\n{text}\n\n{END}{after}", encoding="utf-8")
+    for page, text in ((TARGETS, targets), (PAGE, f"{chart}\n\n{figures}")):
+        before, after = split(page)
+        page.write_text(f"{before}{BEGIN}\n\n{text}\n\n{END}{after}", encoding="utf-8")
 
 
 def _sections(results: Results) -> Iterator[str]:
-    if verdicts := judge(results):
-        lines = [(each.measure, each.result, each.target, _OUTCOMES[each.held]) for each in verdicts]
-        yield from ("### Targets", _table(("Measure", "Result", "Target", "Outcome"), lines))
     if "capacity" in results.rounds:
         yield from ("### Users on a core", _capacity(results))
     for row in ("single", "many"):
