@@ -20,6 +20,7 @@ from tercet.actors.storage import freeing
 from tercet.actors.storage.batch import Batch, Operation
 from tercet.actors.storage.delivery import Deliver
 from tercet.actors.storage.engines.database import DatabaseUnavailable, DiskFull, Sql, in_thread
+from tercet.actors.storage.feed import taking
 from tercet.actors.storage.placement import Placement, Workload
 from tercet.schema.events import Record
 
@@ -53,7 +54,7 @@ class Storage:
     def __init__(self, placement: Placement, observer: Observer, statistics: Statistics) -> None:
         self._placement, self._copies = placement, placement.copies
         self._observer, self._statistics = observer, statistics
-        self._failing = False
+        self._failing = self._wakes_takers = False
 
     async def run(self, mailbox: Mailbox[Request[Any]]) -> None:
         def is_committing() -> bool:
@@ -109,8 +110,13 @@ class Storage:
         self, requests: Sequence[Request[Any]], *, again: bool = True, full: DiskFull | None = None
     ) -> None:
         def work(sql: Sql) -> Batch:
-            batch = Batch(sql, self._placement.now(), self._placement)
+            placement = self._placement
+            if placement.has_feeds is None:
+                placement.has_feeds = taking.exist(sql)
+            batch = Batch(sql, placement.now(), placement)
             batch.run(requests)
+            if placement.has_feeds is not False:
+                self._wakes_takers = taking.finish(batch, requests, placement)
             if full and not freeing.has_freed(requests[0], batch):
                 raise DatabaseUnavailable(str(full))
             return batch
@@ -158,10 +164,14 @@ class Storage:
             self._observer.deleted(session_id)
         if batch.addressed:
             self._observer.sent(batch.addressed)
+        if self._wakes_takers:
+            self._wakes_takers = False
+            self._placement.takers.missed()
 
     def _forget(self) -> None:
         self._failing = True
         self._copies.forget()
+        self._placement.takers.missed()
 
     async def _upkeep(self) -> None:
         await self._renew_if_due()

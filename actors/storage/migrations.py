@@ -63,6 +63,8 @@ TABLES = frozenset(
         "background",
         "search",
         "unindexed",
+        "feed",
+        "notice",
     }
 )
 """What the migrations add up to."""
@@ -200,6 +202,17 @@ MIGRATIONS: dict[str, tuple[str | Callable[[Sql], None], ...]] = {
     ),
     "20270101030000_listings": (
         "CREATE INDEX session_waiting ON session (created_at, id) WHERE status IN ('waiting', 'lacks_agent')",
+    ),
+    "20270101040000_feed": (
+        "CREATE TABLE feed (name {key} PRIMARY KEY) {clustered}",
+        """CREATE TABLE notice (
+            session_id {key} NOT NULL, feed {key} NOT NULL, seq BIGINT NOT NULL, part BIGINT NOT NULL,
+            log TEXT NOT NULL, owner TEXT, created_at {key} NOT NULL, held_until {key}, data TEXT,
+            PRIMARY KEY (session_id, feed, seq, part)
+        ) {clustered}""",
+        "CREATE INDEX notice_by_turn ON notice (feed, held_until, created_at)",
+        "ALTER TABLE keyed_state ADD COLUMN owner {key}",
+        "CREATE INDEX keyed_state_by_owner ON keyed_state (owner) WHERE owner IS NOT NULL",
     ),
 }
 SUPERSEDED = "a newer Tercet has migrated the database, so this node has stopped: upgrade it"

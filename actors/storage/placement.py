@@ -10,6 +10,7 @@ from typing import Literal, Protocol, TypeAlias, TypeVar
 
 import trio
 
+from tercet.actors.hub import Follower, Hub
 from tercet.actors.session.machine.state import Head
 from tercet.actors.storage import queries
 from tercet.actors.storage.cache.copies import Copies
@@ -61,6 +62,10 @@ class Placement:
         """What each new event passes through."""
         self.unserved: dict[str, float] = {}
         """Sessions that this process cannot execute, and when that was last found."""
+        self.has_feeds: bool | None = None
+        """It spares a store with none all work for them. `None` has the next transaction look."""
+        self.takers = Hub[Follower]()
+        """Those who wait for a notice."""
         self.scans, self.searches = Turns(SCANS), Turns(SCANS // 2)
         self.now: Callable[[], str] = timestamp
         """The clock that sets timers and finds them due. Any thread may call it."""
@@ -106,6 +111,10 @@ class Placement:
     def peek(self, read: Callable[[Sql], T]) -> T | None:
         """Reads on the calling thread, unless that would wait for a server."""
         return self.database.read_nowait(read)
+
+    def other_writers(self, sql: Sql) -> set[str]:
+        """The transactions that nodes have under way."""
+        return set()
 
     def running(self, sql: Sql, after: tuple[str, str], limit: int) -> list[tuple[str, str, str | None]]:
         """As `queries.running`, without the sessions that another live node holds."""

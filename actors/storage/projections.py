@@ -22,7 +22,10 @@ from tercet.schema.events import Record
 from tercet.schema.messages import Message
 
 PROJECTIONS = ("session_input", "message", "permission", "wait", "signal")
-SESSION_TABLES = ("event", *PROJECTIONS, "tool_output", "blob_use", "file_change", "offer", "background", "unindexed")
+SESSION_TABLES = (
+    *("event", *PROJECTIONS, "tool_output", "blob_use", "file_change"),
+    *("offer", "background", "unindexed", "notice"),
+)
 _SESSION = "INSERT INTO session (id, created_at, status, seq, owner, state, owned_by, parent_id)"
 INPUT_COLUMNS = "admitted_seq, id, delivery, synthetic, state, promoted_seq, has_metadata, due_seq"
 _INPUT = f"INSERT INTO session_input (session_id, {INPUT_COLUMNS})"

@@ -1,18 +1,25 @@
 """`/metrics`. The runtime keeps plain counters, and they become Prometheus metrics only when they are scraped."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
+import trio
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
+from tercet.actors.storage.feed import taking
 from tercet.gateway.server.http import Response
 from tercet.gateway.server.listener import Listener
 from tercet.runtime.runtime import Runtime, backend_of
 from tercet.runtime.tenants import Tenants
+from tercet.schema.errors import Unavailable
+from tercet.schema.times import seconds_until
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+FEEDS_SECONDS = 2
+"""The other metrics are given without the feeds' if the store takes longer."""
 BATCH_BOUNDS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _GAUGES = {
     "session_actors": "Sessions that have an actor.",
@@ -21,10 +28,26 @@ _GAUGES = {
 }
 
 
-def render_metrics(runtime: Runtime, listener: Listener, tenants: Tenants | None) -> Response:
+async def render_metrics(runtime: Runtime, listener: Listener, tenants: Tenants | None) -> Response:
     registry = CollectorRegistry()
     registry.register(_Collector(runtime, listener, tenants))
+    with suppress(Unavailable), trio.move_on_after(FEEDS_SECONDS):
+        store = backend_of(runtime).core.store
+        registry.register(_Feeds(await store.scan(taking.depths), store.placement.now()))
     return Response(200, generate_latest(registry), CONTENT_TYPE)
+
+
+class _Feeds(Collector):
+    """They are read from the store, so each node gives the same."""
+
+    def __init__(self, depths: Sequence[taking.Depth], now: str) -> None:
+        self._depths, self._now = depths, now
+
+    def collect(self) -> Iterator[Metric]:
+        depths = {each.feed: each.notices for each in self._depths}
+        ages = {each.feed: max(seconds_until(self._now, each.oldest or self._now), 0) for each in self._depths}
+        yield _by(GaugeMetricFamily, "tercet_feed_depth", "Notices that are not acknowledged.", "feed", depths)
+        yield _by(GaugeMetricFamily, "tercet_feed_age_seconds", "The age of the oldest of those.", "feed", ages)
 
 
 class _Collector(Collector):
@@ -71,7 +94,7 @@ def _of_tenants(tenants: Tenants) -> Iterator[Metric]:
 
 
 def _by(
-    family: type[CounterMetricFamily | GaugeMetricFamily], name: str, text: str, label: str, values: Mapping[str, int]
+    family: type[CounterMetricFamily | GaugeMetricFamily], name: str, text: str, label: str, values: Mapping[str, float]
 ) -> Metric:
     metric = family(name, text, labels=[label])
     for key, value in sorted(values.items()):

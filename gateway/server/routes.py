@@ -75,7 +75,7 @@ class Routes:
             _check_method(head, "GET", "HEAD")
             from tercet.gateway.server.metrics import render_metrics
 
-            return render_metrics(access.runtime, accepted.listener, access.tenants)
+            return await render_metrics(access.runtime, accepted.listener, access.tenants)
         is_probe = target.route == "/healthz"
         response = Response(200, b"ok\n") if is_probe else console_file(target.route, head.prefix + head.path)
         if response is None:

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         Unavailable,
         WaitEnded,
     )
+    from tercet.schema.feed import Notice
     from tercet.schema.keyed_state import KeyedState
     from tercet.schema.maintenance import Imported
     from tercet.schema.messages import Failure, FilePart, ImagePart, Message, ReasoningPart, TextPart, ToolPart, Usage
@@ -88,6 +89,7 @@ _HOMES = {
     "schema.codec": "to_json",
     "schema.errors": "Conflict EffectUnknown Forbidden Interrupted InvalidParams LimitExceeded NotFound TercetError "
     "Unavailable WaitEnded",
+    "schema.feed": "Notice",
     "schema.keyed_state": "KeyedState",
     "schema.maintenance": "Imported",
     "schema.messages": "Failure FilePart ImagePart Message ReasoningPart TextPart ToolPart Usage",
@@ -138,6 +140,7 @@ __all__ = [
     "ModelRequest",
     "ModelSettings",
     "NotFound",
+    "Notice",
     "Outcome",
     "OutputPage",
     "PendingInput",

@@ -23,6 +23,7 @@ from tercet.bridge.loops import ENDED, FORKED, current_loop
 from tercet.runtime.settings import Options
 from tercet.schema import api, keyed_state, maintenance
 from tercet.schema.errors import InvalidParams, Unavailable
+from tercet.schema.feed import HOLD_SECONDS, Feeds, Notice
 from tercet.schema.json import Json
 from tercet.schema.values import ActorStatistics, Delta, Event, Update
 
@@ -116,12 +117,12 @@ class SessionHandle(_Blocking):
 
 
 class _Stream(_Blocking):
-    _inner: AsyncIterator[Update]
+    _inner: AsyncIterator[Any]
 
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Update:
+    def __next__(self) -> Any:
         return _wait(self._loop, self._inner.__anext__)
 
 
@@ -156,6 +157,20 @@ class _Sessions(_Blocking):
     waits = _blocking(api.Sessions.waits)
     grants = _blocking(api.Sessions.grants)
     revoke_grant = _blocking(api.Sessions.revoke_grant)
+    create_feed = _blocking(Feeds.create_feed)
+    delete_feed = _blocking(Feeds.delete_feed)
+    take_notices = _blocking(Feeds.take_notices)
+    ack_notices = _blocking(Feeds.ack_notices)
+
+    def feed(self, name: str, *, batch: int = 1, hold_seconds: float = HOLD_SECONDS) -> Iterator[Notice]:
+        """Gives a feed's notices to `for`, for ever. Asking for the next acknowledges the last.
+
+        Args:
+            name: The feed's name. Asking for the first notice creates the feed, if need be.
+            batch: How many notices to take at a time, up to 1,000. They are acknowledged together, after the last.
+            hold_seconds: How long you have for a batch, before its notices are handed out again.
+        """
+        return _Stream(self._loop, self._inner.feed(name, batch=batch, hold_seconds=hold_seconds))
 
     @property
     def state(self) -> KeyedState:

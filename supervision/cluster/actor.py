@@ -89,6 +89,8 @@ class _Cluster:
                 pass
             case [_, lease.LEAVING]:
                 self._sweep()
+            case [_, lease.NOTICES]:
+                self._placement.takers.missed()
             case [_, lease.OFFER, taker, *session_ids]:
                 if self._sessions.mode == "all" and taker in (self._placement.node, lease.ANYONE):
                     for session_id in session_ids:
@@ -112,6 +114,7 @@ class _Cluster:
             with contextlib.suppress(Unavailable):
                 await self._look(None if polling or lease.EVERYTHING in hints else hints)
                 if polling:
+                    self._placement.takers.missed()
                     self.relay.forget_ended()
                     await self._placement.peers.weigh(self._services.store)
             await trio.sleep(MIN_PAUSE_SECONDS)

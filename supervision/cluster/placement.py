@@ -25,6 +25,13 @@ TOLERATED_RATIO = 1.25
 LEFT_SECONDS, LEFT_ONCE_IN_SECONDS = 2, 30
 
 _BLOB_LOCKS = 0x7465726365740100
+# Another node may make a feed at any time, and this learns of it with no round trip of its own.
+_LOCK_HEADS = "SELECT id, state, EXISTS (SELECT 1 FROM feed) FROM session WHERE id IN ({keys}) ORDER BY id FOR UPDATE"
+# Each transaction begins with the fence, which locks the table of migrations.
+WRITERS = (
+    "SELECT virtualtransaction FROM pg_locks WHERE relation = to_regclass('migration') AND mode = 'RowExclusiveLock' "
+    "AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+)
 
 
 class Clustered(Placement):
@@ -59,7 +66,9 @@ class Clustered(Placement):
 
     def lock_heads(self, sql: Sql, session_ids: Sequence[str]) -> list[Row]:
         # Every node locks rows in the same order, so that batches cannot deadlock.
-        return select_in(sql, f"{queries.HEADS} ORDER BY id FOR UPDATE", sorted(session_ids))
+        rows = select_in(sql, _LOCK_HEADS, sorted(session_ids))
+        self.has_feeds = not rows or bool(rows[0][2])
+        return [row[:2] for row in rows]
 
     def lock_blobs(self, sql: Sql, hashes: Sequence[str]) -> None:
         # Locks are few, so that a large deletion does not fill the server's table of them.
@@ -76,6 +85,9 @@ class Clustered(Placement):
 
     def peek(self, read: Callable[[Sql], T]) -> None:
         return None
+
+    def other_writers(self, sql: Sql) -> set[str]:
+        return {transaction for (transaction,) in sql.execute(WRITERS, ())}
 
     def running(self, sql: Sql, after: tuple[str, str], limit: int) -> list[tuple[str, str, str | None]]:
         return queries.running(sql, after, limit, self.node)

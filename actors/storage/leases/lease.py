@@ -14,7 +14,7 @@ from tercet.actors.storage.engines.database import Sql
 CHANNEL = "tercet"
 HINT = f"SELECT pg_notify('{CHANNEL}', ?)"
 """The driver sends this statement just after the commit."""
-EVERYTHING, KEYED_STATE, LEAVING = "*", "state", "leaving"
+EVERYTHING, KEYED_STATE, NOTICES, LEAVING = "*", "state", "notices", "leaving"
 OFFER, ANYONE = "offer", "anyone"
 """`offer NODE ID...` asks a node to run sessions that the sender will not."""
 MAX_HINT_BYTES = 7000

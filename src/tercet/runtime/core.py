@@ -129,7 +129,7 @@ class Core:
                 yield
             finally:
                 self.store.closed = True
-                self.services.hub.close()
+                self._end_waits()
                 with trio.CancelScope(shield=True):
                     hot.close()
                     await database.aclose()
@@ -145,9 +145,13 @@ class Core:
                 cast("PostgresDatabase", self.store.database).fence(max(migrations.MIGRATIONS), running.cancel)
             await self.tree.run(task_status=task_status)
         # The stores may stay open for the host's block, but nothing that it waits for can happen any more.
-        self.services.hub.close()
+        self._end_waits()
         if running.cancel_called:
             raise Unavailable(migrations.SUPERSEDED)
+
+    def _end_waits(self) -> None:
+        self.services.hub.close()
+        self.store.placement.takers.close()
 
     async def open_database(self) -> Database:
         settings = self.settings

@@ -8,6 +8,7 @@ from attrs import frozen
 from tercet.schema.api import Handles, Sender
 from tercet.schema.errors import InvalidParams, LimitExceeded
 from tercet.schema.events import CallPlace, SignalReceived
+from tercet.schema.feed import Feeds
 from tercet.schema.json import JsonObject
 from tercet.schema.values import Session
 from tercet.schema.verbs import verb
@@ -134,7 +135,7 @@ class Maintenance(Sender):
         return await self._transport.import_log(log)
 
 
-class HandlesAndLogs(Handles):
+class HandlesAndLogs(Handles, Feeds):
     async def export_log(self, session_id: str) -> bytes:
         """Returns the whole logs of a session and its subagents' sessions, for `import_log` to read into another store.
 

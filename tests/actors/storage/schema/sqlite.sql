@@ -28,7 +28,7 @@ CREATE INDEX permission_by_session ON permission (session_id, seq);
 CREATE TABLE tool_output ( session_id TEXT NOT NULL, call_id TEXT NOT NULL, output TEXT NOT NULL, PRIMARY KEY
     (session_id, call_id) );
 CREATE TABLE keyed_state ( namespace TEXT NOT NULL, key TEXT NOT NULL, version BIGINT NOT NULL, revision BIGINT NOT
-    NULL, value TEXT, PRIMARY KEY (namespace, key) );
+    NULL, value TEXT, owner TEXT, PRIMARY KEY (namespace, key) );
 CREATE UNIQUE INDEX keyed_state_by_revision ON keyed_state (revision);
 CREATE TABLE lease ( owner TEXT PRIMARY KEY, expires_at DOUBLE PRECISION NOT NULL, drains INTEGER NOT NULL ) WITHOUT
     ROWID;
@@ -77,3 +77,12 @@ CREATE TABLE background (
     PRIMARY KEY (session_id, call_id)
 );
 CREATE INDEX background_running ON background (node) WHERE node IS NOT NULL;
+
+CREATE TABLE feed (name TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE notice (
+    session_id TEXT NOT NULL, feed TEXT NOT NULL, seq BIGINT NOT NULL, part BIGINT NOT NULL,
+    log TEXT NOT NULL, owner TEXT, created_at TEXT NOT NULL, held_until TEXT, data TEXT,
+    PRIMARY KEY (session_id, feed, seq, part)
+) WITHOUT ROWID;
+CREATE INDEX notice_by_turn ON notice (feed, held_until, created_at);
+CREATE INDEX keyed_state_by_owner ON keyed_state (owner) WHERE owner IS NOT NULL;
