@@ -1,20 +1,18 @@
-"""`runtime.state.get`, against the same read of the same store through sqlite-anyio."""
+"""`runtime.state.get`, from LMDB and by the path that it takes without LMDB: a read of SQLite on the calling thread."""
 
 import time
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
-import orjson
-import sqlite_anyio
 import trio
 
 import tercet
-from benchmarks.probes.agent import STORE, agent
+from benchmarks.probes.agent import agent
 from benchmarks.workload import Figures, arguments, expect, report
 
 NAMESPACE = "orders"
-HOT_PASSES = 20
-_SELECT = "SELECT value FROM keyed_state WHERE namespace = ? AND key = ?"
+PASSES = 20
 
 
 async def measure(directory: Path, keys: int) -> Figures:
@@ -24,24 +22,16 @@ async def measure(directory: Path, keys: int) -> Figures:
             for key, value in values.items():
                 nursery.start_soon(runtime.state.set, NAMESPACE, key, value)
 
-        began = time.monotonic()
-        for _ in range(HOT_PASSES):
-            hot = {key: runtime.state.get(NAMESPACE, key) for key in values}
-        hot_seconds = (time.monotonic() - began) / HOT_PASSES
+        def seconds_a_read() -> float:
+            began = time.monotonic()
+            for _ in range(PASSES):
+                found = {key: runtime.state.get(NAMESPACE, key) for key in values}
+            expect(found == values, "a read did not give what was written")
+            return (time.monotonic() - began) / PASSES / keys
 
-        connection = await sqlite_anyio.connect(f"{(directory / STORE).as_uri()}?mode=ro", uri=True)
-        await _select(connection, "order-0")
-        began = time.monotonic()
-        selected = {key: await _select(connection, key) for key in values}
-        sql_seconds = time.monotonic() - began
-        await connection.close()
-    expect(hot == selected == values, "a read did not give what was written")
-    return {"hot_seconds": hot_seconds / keys, "sql_seconds": sql_seconds / keys}
-
-
-async def _select(connection: sqlite_anyio.Connection, key: str) -> object:
-    cursor = await connection.execute(_SELECT, (NAMESPACE, key))
-    return orjson.loads((await cursor.fetchone())[0])
+        hot_seconds = seconds_a_read()
+        with mock.patch.object(runtime._core.services.placement.copies.hot, "trusted", False):
+            return {"hot_seconds": hot_seconds, "sql_seconds": seconds_a_read()}
 
 
 if __name__ == "__main__":
