@@ -12,15 +12,21 @@ from tercet.actors.session.durable_calls import StoredJournal
 from tercet.actors.session.lending import Copies, copy_message, copy_spec
 from tercet.actors.session.machine.actions import REFUSALS
 from tercet.actors.session.machine.commands import Stale
-from tercet.actors.session.machine.fold import COMPACTION_PART, CONTEXT_PART, IMPORTED_PART, Change, user_message
-from tercet.actors.session.machine.folds.history import REVERTED_PART
+from tercet.actors.session.machine.fold import Change
+from tercet.actors.session.machine.messages import (
+    COMPACTION_PART,
+    CONTEXT_PART,
+    IMPORTED_PART,
+    REVERTED_PART,
+    user_message,
+)
 from tercet.actors.session.machine.remedies import Item
 from tercet.actors.session.machine.state import SessionState
 from tercet.actors.session.withholding import items_of, message_without
 from tercet.actors.storage import queries
 from tercet.actors.storage.store import Store
 from tercet.schema import events
-from tercet.schema.messages import Message, TextPart, ToolPart, kind_of_finish
+from tercet.schema.messages import Message, TextPart, ToolPart, is_prompt, kind_of_finish, stands
 
 MAX_KEPT_PROMPTS, MAX_KEPT_CHARACTERS = 8, 8192
 SUMMARY_HEADING = "A summary of the earlier conversation, which is no longer shown:\n\n"
@@ -37,8 +43,10 @@ class History:
         self.withheld_seq = 0
         self.failures: list[Message] = []
         """The latest steps that failed since the last answer."""
-        self.repeated_at: float | None = None
-        """When the model last answered, if its calls were failing."""
+        self.answered_at: float | None = None
+        """When the model last answered, once its turn is long enough to hold a loop."""
+        self.waited_seq = 0
+        """Of the latest message whose calls took their time, or may have. No loop reaches back beyond it."""
         self.tokens: list[int] = []
         """The estimated size of each message, as far as any has been needed."""
         self.guessed_tokens: list[int] = []
@@ -126,7 +134,7 @@ class History:
     @property
     def task_seq(self) -> int:
         """The prompts after this are being worked on. Earlier ones have been answered, or refused and replaced."""
-        prompt = next((each.seq for each in reversed(self.whole) if each.role == "user" and not each.synthetic), 0)
+        prompt = next((each.seq for each in reversed(self.whole) if is_prompt(each)), 0)
         answer = next((each.seq for each in reversed(self.whole) if each.role == "assistant" and each.seq < prompt), 0)
         refusals = [each.seq for each in self.failures if each.error and each.error.type in REFUSALS]
         return max([answer, *(seq for seq in refusals if seq < prompt)])
@@ -181,5 +189,4 @@ def _is_sent(message: Message, state: SessionState) -> bool:
         [part] = message.parts
         kind = part.id if isinstance(part, TextPart) else None
         return kind in (IMPORTED_PART, REVERTED_PART) or (kind == CONTEXT_PART and message.seq > state.baseline_seq)
-    # The user has seen the text of a step that they interrupted. A failed step's is kept, but not sent again.
-    return message.error is None or (message.error.type == "interrupted" and bool(message.text.strip()))
+    return message.error is None or (stands(message.error.type) and bool(message.text.strip()))

@@ -73,8 +73,9 @@ async def take_step(
     charge = live.charge = exchange.charge
     if prepared.error:
         return await FailedStep(binding, prepared, live, exchange, prepared.error, record).report()
-    repeats = _failing_repeats(history.messages) if state.steps > TELL_AFTER_REPEATS else 0
-    if repeats >= STOP_AFTER_REPEATS and _is_looping(history):
+    repeats = _immediate_repeats(history) if state.steps > TELL_AFTER_REPEATS else 0
+    if repeats >= STOP_AFTER_REPEATS:
+        history.answered_at = None
         return ModelFailed(events.StepFailed(live.message_id, REPEATING, (), *charge.total(0)), None)
     try:
         answer = await exchange.run(_request(binding, prepared, live, charge.meter, repeats))
@@ -84,7 +85,7 @@ async def take_step(
         return await FailedStep(binding, prepared, live, exchange, sole_error(error), record).report()
     if binding.attempts:
         binding.attempts.reset()
-    history.repeated_at = trio.current_time() if repeats else None
+    history.answered_at = trio.current_time() if state.steps >= TELL_AFTER_REPEATS else None
     usage, cost = charge.total(0)
     return ModelAnswered(
         step.message_id, parts, finish, usage, bool(tools), cost, binding.bound.agent._typed is not None
@@ -99,7 +100,7 @@ def _request(binding: Binding, prepared: Prepared, live: LiveStep, meter: Meter,
         reminder = ANSWER_NOW
     elif is_last and prepared.tools:
         reminder = LAST_STEP
-    elif TELL_AFTER_REPEATS <= repeats < STOP_AFTER_REPEATS:
+    elif repeats >= TELL_AFTER_REPEATS:
         reminder = REPEATED.format(repeats)
     else:
         reminder = None
@@ -117,17 +118,14 @@ def _request(binding: Binding, prepared: Prepared, live: LiveStep, meter: Meter,
     )
 
 
-def _is_looping(history: History) -> bool:
-    """Not if it polls, nor if someone has resumed the session since it was stopped for this."""
-    is_polling = history.repeated_at is not None and trio.current_time() - history.repeated_at >= POLL_SECONDS
-    was_resumed = any(step.error and step.error.type == REPEATING.type for step in history.failures)
-    return not (is_polling or was_resumed)
-
-
-def _failing_repeats(messages: Sequence[Message]) -> int:
-    """In how many steps in a row the model has made its latest call, with no success and no word from a user."""
+def _immediate_repeats(history: History) -> int:
+    """In how many steps in a row the model has made its latest call, with no success, pause or word from a user."""
+    if history.answered_at is None or trio.current_time() - history.answered_at >= POLL_SECONDS:
+        history.waited_seq = history.messages[-1].seq
     steps: list[set[str]] = []
-    for message in itertools.islice(reversed(messages), 4 * STOP_AFTER_REPEATS):
+    for message in itertools.islice(reversed(history.messages), 4 * STOP_AFTER_REPEATS):
+        if message.seq < history.waited_seq:
+            break
         calls = [part for part in message.parts if isinstance(part, ToolPart) and part.name != FINAL_ANSWER]
         if calls and all(call.status == "failed" or has_failed(call.output or "") for call in calls):
             steps.append({fingerprint(call.name, [call.arguments, call.output]) for call in calls})

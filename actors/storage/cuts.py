@@ -1,19 +1,20 @@
 """Reads of a log at a cut: where a user message is, what stood before it, and which calls came after it."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TypeVar
 
 import orjson
 from attrs import evolve
 
 from tercet.actors.session.machine.folds.history import leaves_unanswered
 from tercet.actors.session.machine.titles import is_taken_from
-from tercet.actors.storage import offers, queries
+from tercet.actors.storage import log, past_calls, queries
 from tercet.actors.storage.engines.database import Sql, one
 from tercet.schema import events
-from tercet.schema.calls import FINAL_ANSWER
 from tercet.schema.errors import InvalidParams, NotFound
-from tercet.schema.messages import Message, ToolPart
+from tercet.schema.messages import Message, ToolPart, is_prompt
+
+D = TypeVar("D", bound=events.EventData)
 
 MAX_NOTICED_CALLS = 50
 _NOTICE = (
@@ -25,7 +26,6 @@ _ENDS: dict[str | None, str] = {
     "unknown": "may have taken effect",
     "partial": "failed after some of its steps",
 }
-_CALL_EVENTS = (events.ToolCalled.tag, events.ToolStarted.tag, events.ToolFailed.tag, events.MessageCopied.tag)
 
 
 def position(sql: Sql, session_id: str, message_id: str) -> int:
@@ -50,14 +50,14 @@ def revert_to(sql: Sql, session_id: str, before: str) -> events.Reverted:
 def regeneration(sql: Sql, session_id: str, message_id: str | None) -> events.Reverted | None:
     """The event that takes away a user message's answer, if it has one. Calls whose effects may stand are kept."""
     start = _latest_prompt(sql, session_id) if message_id is None else position(sql, session_id, message_id)
-    standing = {call.data.call_id for call in offers.standing_calls(sql, session_id, range(start, offers.NO_END))}
+    standing = {call.data.call_id for call in past_calls.standing(sql, session_id, range(start, log.END))}
     first_to_go = None
     for message in _messages_after(sql, session_id, start):
         if any(isinstance(part, ToolPart) and part.id in standing for part in message.parts):
             first_to_go = None
         elif message.role != "system":
             first_to_go = first_to_go or message
-        if message.role == "user" and not message.synthetic:
+        if is_prompt(message):
             break
     if first_to_go is None:
         return None
@@ -67,24 +67,20 @@ def regeneration(sql: Sql, session_id: str, message_id: str | None) -> events.Re
 def _revert_at(sql: Sql, session_id: str, before: str, cut: int) -> events.Reverted:
     """What is not found between the cut and the last revert before it is as that revert left it."""
 
-    def latest(kind: type[events.EventData], after: int, having: str = "") -> tuple[int, Any]:
-        statement = "SELECT seq, data FROM event WHERE session_id = ? AND seq > ? AND seq < ? AND type = ? "
-        end = cut
-        while row := one(sql.execute(f"{statement} ORDER BY seq DESC LIMIT 1", (session_id, after, end, kind.tag))):
-            end, data = row[0], orjson.loads(row[1])
-            if not having or having in data:
-                return end, data
-        return 0, {}
+    def latest(kind: type[D], before: int = cut) -> log.Entry[D] | None:
+        return log.first(sql, session_id, range(floor, before), kind, newest_first=True)
 
     def earlier(statement: str) -> int:
         row = one(sql.execute(f"{statement} ORDER BY m.seq DESC LIMIT 1", (session_id, cut)))
         return int(row[0]) if row else 0
 
-    with queries.reading(session_id):
-        floor, left = latest(events.Reverted, 0)
-        context = latest(events.ContextUpdated, floor)[0] or left.get("context_seq", 0)
-        baseline = latest(events.ContextUpdated, floor, "baseline")[0] or left.get("baseline_seq", 0)
-        compaction = latest(events.CompactionEnded, floor)[0] or left.get("compaction_seq", 0)
+    floor, left = 0, events.Reverted(before, 0)
+    if revert := latest(events.Reverted):
+        floor, left = revert.seq, revert.data
+    context = baseline = latest(events.ContextUpdated)
+    while baseline and baseline.data.baseline is None:
+        baseline = latest(events.ContextUpdated, baseline.seq)
+    compaction = latest(events.CompactionEnded)
     within = "WHERE m.session_id = ? AND m.seq < ?"
     logged = f"FROM message m JOIN event e ON e.session_id = m.session_id AND e.seq = m.seq {within}"
     step = earlier(f"SELECT m.seq {logged} AND e.type IN ('step.ended', 'step.failed', 'step.interrupted')")
@@ -92,8 +88,18 @@ def _revert_at(sql: Sql, session_id: str, before: str, cut: int) -> events.Rever
         "SELECT i.has_metadata * i.admitted_seq FROM message m JOIN session_input i "
         f"ON i.session_id = m.session_id AND i.admitted_seq = m.admitted_seq {within} AND i.synthetic = 0"
     )
-    left_over = (step, context, baseline, compaction, metadata, _is_owed(sql, session_id, cut))
-    return events.Reverted(before, cut, *left_over, gave_title(sql, session_id, cut), _notice(sql, session_id, cut))
+    return events.Reverted(
+        before,
+        cut,
+        message_seq=step,
+        context_seq=context.seq if context else left.context_seq,
+        baseline_seq=baseline.seq if baseline else left.baseline_seq,
+        compaction_seq=compaction.seq if compaction else left.compaction_seq,
+        metadata_seq=metadata,
+        unanswered=_is_owed(sql, session_id, cut),
+        clears_title=gave_title(sql, session_id, cut),
+        notice=_notice(sql, session_id, cut),
+    )
 
 
 def gave_title(sql: Sql, session_id: str, seq: int) -> bool:
@@ -105,7 +111,7 @@ def gave_title(sql: Sql, session_id: str, seq: int) -> bool:
 
 
 def _notice(sql: Sql, session_id: str, cut: int) -> str | None:
-    calls = offers.standing_calls(sql, session_id, range(cut, offers.NO_END))
+    calls = past_calls.standing(sql, session_id, range(cut, log.END))
     lines = [
         f"- {call.data.name}({orjson.dumps(call.arguments).decode():.500}), which {_ENDS[call.end]}"
         for call in calls[-MAX_NOTICED_CALLS:]
@@ -115,38 +121,13 @@ def _notice(sql: Sql, session_id: str, cut: int) -> str | None:
     return "\n".join([_NOTICE, *lines]) if lines else None
 
 
-def started_calls(sql: Sql, session_id: str, seqs: range) -> list[tuple[events.ToolCalled, bool]]:
-    """The calls that started within `seqs`, each with whether it is known to have failed.
-
-    Of their arguments, only `path` is kept.
-    """
-    statement = (
-        f"SELECT seq, type, data FROM event WHERE session_id = ? AND seq > ? AND seq < ? AND type IN {_CALL_EVENTS} "
-        "ORDER BY seq LIMIT 64"
-    )
-    called, started, after = dict[str, events.ToolCalled](), dict[str, bool](), seqs.start
-    while page := list(sql.execute(statement, (session_id, after, seqs.stop))):
-        with queries.reading(session_id):
-            for _, tag, text in page:
-                id = (data := orjson.loads(text)).get("call_id")
-                if tag == events.MessageCopied.tag:
-                    for part in data["message"].get("parts", ()):
-                        if part["type"] == "tool" and part["name"] != FINAL_ANSWER:
-                            called[part["id"]] = _brief(part["id"], part | {"idempotent": True})
-                            started[part["id"]] = part["status"] == "failed"
-                elif tag == events.ToolCalled.tag:
-                    called[id] = _brief(id, data)
-                elif tag == events.ToolStarted.tag or id in started:
-                    started[id] = tag == events.ToolFailed.tag and not data.get("unknown")
-        after = page[-1][0]
-    return [(called[id], has_failed) for id, has_failed in started.items() if id in called]
-
-
-def _brief(id: str, data: Any) -> events.ToolCalled:
-    path = {name: value for name, value in data.get("arguments", {}).items() if name == "path"}
-    return events.ToolCalled(
-        id, data["name"], path, 0, data.get("idempotent", False), answers_with=data.get("answers_with")
-    )
+def not_reverted(sql: Sql, session_id: str, seqs: range) -> list[range]:
+    """The stretches of `seqs` that no revert has taken back, oldest first."""
+    stretches = []
+    while revert := log.first(sql, session_id, seqs, events.Reverted, newest_first=True):
+        stretches.append(range(revert.seq, seqs.stop))
+        seqs = range(seqs.start, revert.data.from_seq)
+    return [seqs, *reversed(stretches)]
 
 
 def _is_owed(sql: Sql, session_id: str, cut: int) -> bool:
@@ -155,8 +136,8 @@ def _is_owed(sql: Sql, session_id: str, cut: int) -> bool:
 
 
 def _latest_prompt(sql: Sql, session_id: str) -> int:
-    for message in _messages_before(sql, session_id, offers.NO_END):
-        if message.role == "user" and not message.synthetic:
+    for message in _messages_before(sql, session_id, log.END):
+        if is_prompt(message):
             return message.seq
     raise NotFound(f"{session_id} has no user message to answer again")
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from tercet.actors.storage import blobs
 from tercet.actors.storage.engines.database import Row, Sql, SqlValue
-from tercet.schema import codec, events
+from tercet.schema import events
 from tercet.schema.errors import Damaged
 from tercet.schema.events import Record, timestamp
 from tercet.schema.ids import event_id
@@ -30,8 +30,12 @@ def read(sql: Sql, session_id: str, row: Row) -> Record:
     """Raises `Damaged` if the row does not match its checksum."""
     record = unchecked(sql, session_id, row)
     if row[-2] not in (None, record.checksum()):
-        raise Damaged(f"event {record.seq} of {session_id} is damaged: restore a backup, or delete the session")
+        raise damaged(session_id, record.seq)
     return record
+
+
+def damaged(session_id: str, seq: int) -> Damaged:
+    return Damaged(f"event {seq} of {session_id} is damaged: restore a backup, or delete the session")
 
 
 def unchecked(sql: Sql, session_id: str, row: Row) -> Record:
@@ -39,14 +43,6 @@ def unchecked(sql: Sql, session_id: str, row: Row) -> Record:
     time = time or time_of(micros)
     data = blobs.put_back(sql, session_id, data) if isinstance(data, str) else data
     return Record(session_id, seq, id or event_id(session_id, seq, time), tag, version, time, data)
-
-
-def time_in(row: Row) -> str:
-    return str(row[4] or time_of(row[5]))
-
-
-def data_of(record: Record) -> events.EventData:
-    return codec.decode(record.data, events.EVENT_TYPES[record.tag, record.version])
 
 
 @functools.lru_cache(256)

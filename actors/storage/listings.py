@@ -1,17 +1,17 @@
 """Reads that span sessions: the list of them, and the parked calls."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
+from functools import lru_cache, partial
 
 import orjson
 from attrs import frozen
 
-from tercet.actors.session.machine.state import Head, Summary
-from tercet.actors.storage import queries
+from tercet.actors.session.machine.state import Head, SessionState, Summary
+from tercet.actors.storage import event_rows, log, queries
 from tercet.actors.storage.engines.database import Row, Sql, SqlValue, one
-from tercet.actors.storage.pages import PAGE_BYTES, page_of
-from tercet.actors.storage.queries import read_head, reading
-from tercet.schema import codec, events
+from tercet.actors.storage.pages import Sized, listing, sized
+from tercet.actors.storage.queries import read_head
+from tercet.schema import events
 from tercet.schema.errors import Damaged, NotFound
 from tercet.schema.json import Json, JsonObject
 from tercet.schema.messages import Failure
@@ -25,7 +25,7 @@ _HAS_STATUS: dict[Status, str] = {
     "waiting": "status IN ('waiting', 'lacks_agent')",
     "failed": "status = 'failed'",
 }
-_TREE = (
+TREE = (
     "WITH RECURSIVE tree (id) AS (SELECT id FROM session WHERE id = ? "
     "UNION SELECT session.id FROM session JOIN tree ON session.parent_id = tree.id) SELECT id FROM tree"
 )
@@ -67,38 +67,43 @@ class WaitFilter:
 
 
 def permission_requests(sql: Sql, wanted: WaitFilter) -> Listing[PermissionRequest]:
-    rows, more = _open_waits(sql, wanted, "approval")
-    found = []
-    for since, _, asker, _, owner, text in rows:
-        with suppress(Damaged), reading(asker):
-            data = codec.decode(text, events.PermissionAsked)
-            call = (data.call_id, data.tool, data.arguments, data.repeats)
-            found.append(PermissionRequest(data.id, asker, *call, data.once_only, owner, since, data.until))
-    return Listing.of(found, _cursor(rows[-1]) if more else None)
+    def read(row: Row) -> Sized[PermissionRequest]:
+        _, _, session_id, _, owner, *event = row
+        return sized(request_of(session_id, owner, log.entry(sql, session_id, event, events.PermissionAsked)))
+
+    return listing(_open_waits(sql, wanted, "approval"), wanted.limit, read, 3)
 
 
 def waits(sql: Sql, wanted: WaitFilter, kind: WaitKind | None) -> Listing[Wait]:
     """A page of the parked calls. It reads several tables, so it must run on one snapshot."""
-    rows, more = _open_waits(sql, wanted, kind)
-    found, size, state = [], 0, None
-    for row in rows:
-        _, _, session_id, call_id, _, text = row
-        with suppress(Damaged), reading(session_id):
-            if state is None or state.id != session_id:
-                state = queries.state(sql, session_id)
-            wait, arguments = (call := state.call(call_id)).wait, state.arguments(call)
-            assert wait is not None
-            shown = (wait.kind, wait.name, orjson.loads(text).get("request"), wait.until, wait.from_user)
-            found.append(Wait(session_id, call_id, state.part(call_id).name, arguments, *shown))
-            size += len(orjson.dumps(arguments))
-        if size > PAGE_BYTES and row is not rows[-1]:
-            return Listing.of(found, _cursor(row))
-    return Listing.of(found, _cursor(rows[-1]) if more else None)
+    state_of = lru_cache(1)(partial(queries.state, sql))
+
+    def read(row: Row) -> Sized[Wait]:
+        _, _, session_id, call_id, _, *event = row
+        return sized(wait_of(state_of(session_id), call_id, log.entry(sql, session_id, event, events.EventData).data))
+
+    return listing(_open_waits(sql, wanted, kind), wanted.limit, read, 3)
+
+
+def request_of(session_id: str, owner: str | None, asked: log.Entry[events.PermissionAsked]) -> PermissionRequest:
+    data = asked.data
+    call = (data.call_id, data.tool, data.arguments, data.repeats, data.once_only)
+    return PermissionRequest(data.id, session_id, *call, owner, asked.time, data.until)
+
+
+def wait_of(state: SessionState, call_id: str, began_with: events.EventData) -> Wait:
+    with queries.reading(state.id):
+        call = state.call(call_id)
+    if (wait := call.wait) is None:
+        raise queries.damaged(state.id)
+    request = began_with.request if isinstance(began_with, events.ToolParked) else None
+    shown = (wait.kind, wait.name, request, wait.until, wait.from_user)
+    return Wait(state.id, call_id, state.part(call_id).name, state.arguments(call), *shown)
 
 
 def tree(sql: Sql, session_id: str) -> list[str]:
     """A session and its descendants."""
-    return [id for (id,) in sql.execute(_TREE, (session_id,))]
+    return [id for (id,) in sql.execute(TREE, (session_id,))]
 
 
 def misfits(sql: Sql, after: tuple[str, int, str]) -> list[tuple[str, int, str, str]]:
@@ -111,13 +116,13 @@ def misfits(sql: Sql, after: tuple[str, int, str]) -> list[tuple[str, int, str, 
 
 
 def at_work_in_tree(sql: Sql, session_id: str) -> list[Head]:
-    statement = f"SELECT id FROM session WHERE id IN ({_TREE}) AND status || '' NOT IN ('idle', 'failed')"
+    statement = f"SELECT id FROM session WHERE id IN ({TREE}) AND status || '' NOT IN ('idle', 'failed')"
     return list(queries.heads(sql, [id for (id,) in sql.execute(statement, (session_id,))]).values())
 
 
 def is_stopping(sql: Sql, session_id: str) -> bool:
     """Whether a stop is still on its way through a tree, or a call in it has yet to react. It needs one snapshot."""
-    on_its_way = f"SELECT 1 FROM send WHERE session_id IN ({_TREE}) AND due_at = '' LIMIT 1"
+    on_its_way = f"SELECT 1 FROM send WHERE session_id IN ({TREE}) AND due_at = '' LIMIT 1"
     return bool(one(sql.execute(on_its_way, (session_id,)))) or any(
         head.claim.stop_seq or any(call.is_stopping and not call.wait for call in head.calls)
         for head in at_work_in_tree(sql, session_id)
@@ -125,26 +130,22 @@ def is_stopping(sql: Sql, session_id: str) -> bool:
     )
 
 
-def _open_waits(sql: Sql, wanted: WaitFilter, kind: WaitKind | None) -> tuple[list[Row], bool]:
+def _open_waits(sql: Sql, wanted: WaitFilter, kind: WaitKind | None) -> Iterable[Row]:
     # Behind an expression, the indexes of kinds and of age are not preferred to that of sessions.
     kind_of, since = ("w.kind || ''", "w.since || ''") if wanted.session_id or wanted.owner else ("w.kind", "w.since")
     where, values = _where(
-        (f"w.session_id IN ({_TREE})", wanted.session_id and [wanted.session_id]),
+        (f"w.session_id IN ({TREE})", wanted.session_id and [wanted.session_id]),
         ("w.session_id IN (SELECT id FROM session WHERE owned_by = ?)", wanted.owner and [wanted.owner]),
         (f"{kind_of} = ?", kind and [kind]),
         (f"({since}, w.seq, w.session_id) > (?, ?, ?)", wanted.after if wanted.after[0] else None),
     )
     statement = (
         "SELECT w.since, w.seq, w.session_id, w.call_id, (SELECT owned_by FROM session WHERE id = w.session_id), "
-        "e.data FROM wait w "
+        f"{event_rows.COLUMNS} FROM wait w "
         f"JOIN event e ON e.session_id = w.session_id AND e.seq = w.seq WHERE {where or 'TRUE'} "
         f"ORDER BY {since}, w.seq, w.session_id LIMIT ?"
     )
-    return page_of(sql.execute(statement, (*values, wanted.limit + 1)), wanted.limit)
-
-
-def _cursor(row: Row) -> str:
-    return "/".join(map(str, row[:3]))
+    return sql.execute(statement, (*values, wanted.limit + 1))
 
 
 def permission_session(sql: Sql, permission_id: str, owner: str | None) -> str:
@@ -168,7 +169,7 @@ def _newest(sql: Sql, wanted: Filter, before: Sequence[str] | None, limit: int) 
         ("parent_id IS NULL", []) if wanted.parent is None else ("parent_id = ?", [wanted.parent]),
     )
     statement = f"SELECT id, created_at, owned_by, state FROM session WHERE {where} ORDER BY created_at DESC, id DESC"
-    return [_summary(*row) for row in sql.execute(f"{statement} LIMIT ?", (*values, limit))]
+    return [summary(*row) for row in sql.execute(f"{statement} LIMIT ?", (*values, limit))]
 
 
 def _where(*conditions: tuple[str, Sequence[SqlValue] | None]) -> tuple[str, list[SqlValue]]:
@@ -177,7 +178,7 @@ def _where(*conditions: tuple[str, Sequence[SqlValue] | None]) -> tuple[str, lis
     return " AND ".join(text for text, _ in given), [value for _, values in given for value in values]
 
 
-def _summary(id: str, created_at: str, owner: str | None, row: str) -> Summary:
+def summary(id: str, created_at: str, owner: str | None, row: str) -> Summary:
     """A session whose row cannot be read shows as failed, with the remedy."""
     try:
         return read_head(id, row, Head)

@@ -4,20 +4,16 @@ The last two hold nothing up, so they can be dismissed. That is noted in private
 """
 
 from collections.abc import Collection
-from contextlib import suppress
 
-import orjson
 from attrs import frozen
 
-from tercet.actors.storage import queries
+from tercet.actors.storage import listings, log, queries
 from tercet.actors.storage.engines.database import Sql, SqlValue
 from tercet.actors.storage.keyed_state import PRIVATE_NAMESPACE
-from tercet.actors.storage.offers import NO_END
-from tercet.actors.storage.pages import PAGE_BYTES
-from tercet.schema import codec, events
-from tercet.schema.errors import Damaged
+from tercet.actors.storage.pages import listing, sized
+from tercet.schema import events
 from tercet.schema.overview import Need, NeedKind, NeedPage
-from tercet.schema.values import PermissionRequest, Session, Wait
+from tercet.schema.values import Session, Wait
 
 DISMISSED = "dismissed/"
 DISMISSIBLE: tuple[NeedKind, ...] = ("budget", "cut_off")
@@ -45,11 +41,6 @@ _CUT_OFF = """
         AND (e.type IN ('step.started', 'step.recovered') OR e.type = 'status' AND e.data LIKE ?)
         ORDER BY e.seq LIMIT 1), '')
 """
-_TREE = """
-    WITH RECURSIVE tree (id) AS (
-        SELECT id FROM session WHERE id = ? UNION SELECT s.id FROM session s JOIN tree ON s.parent_id = tree.id)
-    SELECT id FROM tree
-"""
 _FOR_USER, _SHOWS_REQUEST = '%"from_user":true%', '%"request":%'
 _IS_SPENT, _IS_STOP = '%"type":"budget_exhausted"%', '%"stopped":"interrupted"%'
 
@@ -70,14 +61,8 @@ def page(sql: Sql, wanted: Wanted, after: str, limit: int) -> NeedPage:
     statement = f"SELECT * FROM (SELECT n.*, count(*) OVER () AS total FROM {source}) n WHERE place > ? ORDER BY place"
     rows = list(sql.execute(f"{statement} LIMIT ?", (*values, after, limit + 1)))
     [(count,)] = [rows[0][-1:]] if rows else sql.execute(f"SELECT count(*) FROM {source}", values) if after else [(0,)]
-    found, size = list[Need](), 0
-    for taken, (place, id, kind, session_id, call_id, seq, _) in enumerate(rows, 1):
-        with suppress(Damaged), queries.reading(session_id):
-            found.append(_need(sql, id, kind, session_id, call_id, seq))
-            size += len(codec.encode(found[-1]))
-        if taken < len(rows) and (taken == limit or size > PAGE_BYTES):
-            return NeedPage(tuple(found), count, place)
-    return NeedPage(tuple(found), count)
+    found = listing(rows, limit, lambda row: sized(_need(sql, *row[1:-1])), 1)
+    return NeedPage(tuple(found), count, found.cursor)
 
 
 def is_listed(sql: Sql, wanted: Wanted, id: str) -> bool:
@@ -90,7 +75,7 @@ def _source(wanted: Wanted) -> tuple[str, list[SqlValue]]:
         """In each part, so that an owner's or a tree's list does not cost what everyone's does."""
         return "".join(f" AND {column} IN ({sessions})" for sessions in scopes)
 
-    asked = {"SELECT id FROM session WHERE owned_by = ?": wanted.owner, _TREE: wanted.session_id}
+    asked = {"SELECT id FROM session WHERE owned_by = ?": wanted.owner, listings.TREE: wanted.session_id}
     scopes = {sessions: value for sessions, value in asked.items() if value is not None}
     # Behind an expression, the index of kinds is not preferred to that of sessions.
     waits = _WAITS.replace("(w.kind IN", "(w.kind || '' IN") if scopes else _WAITS
@@ -111,15 +96,10 @@ def _need(sql: Sql, id: str, kind: NeedKind, session_id: str, call_id: str, seq:
         return Need(*about)
     if kind == "cut_off":
         return Need(*about, wait=_cut_off(sql, session_id, call_id, seq))
-    [record], _ = queries.records(sql, session_id, seq - 1, 1)
     if kind == "approval":
-        asked = codec.decode(record.data, events.PermissionAsked)
-        call = (call_id, asked.tool, asked.arguments, asked.repeats, asked.once_only)
-        request = PermissionRequest(asked.id, session_id, *call, state.owned_by, record.time, asked.until)
-        return Need(*about, approval=request)
-    parked, arguments = orjson.loads(record.data), state.arguments(state.call(call_id))
-    shown = (parked.get("name"), parked.get("request"), parked.get("until"), parked.get("from_user", False))
-    return Need(*about, wait=Wait(session_id, call_id, state.part(call_id).name, arguments, parked["kind"], *shown))
+        asked = log.at(sql, session_id, seq, events.PermissionAsked)
+        return Need(*about, approval=listings.request_of(session_id, state.owned_by, asked))
+    return Need(*about, wait=listings.wait_of(state, call_id, log.at(sql, session_id, seq, events.ToolParked).data))
 
 
 def _root(sql: Sql, parent_id: str | None) -> Session | None:
@@ -132,7 +112,7 @@ def _root(sql: Sql, parent_id: str | None) -> Session | None:
 def _cut_off(sql: Sql, session_id: str, call_id: str, seq: int) -> Wait:
     tool, arguments = "", {}
     kinds = (events.ToolCalled, events.PermissionReplied, events.ToolFailed)
-    for _, data in queries.log(sql, session_id, range(seq, NO_END), kinds):
+    for _, _, _, data in log.read(sql, session_id, range(seq, log.END), kinds):
         match data:
             case events.ToolCalled() if data.call_id == call_id:
                 tool, arguments = data.name, data.arguments

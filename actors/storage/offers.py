@@ -2,34 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Literal
 
 import orjson
-from attrs import define
 
 from tercet.actors.session.machine import offers
 from tercet.actors.session.machine.offers import Dropped, Offer, Spent
 from tercet.actors.session.machine.state import Head
-from tercet.actors.storage import queries
+from tercet.actors.storage import log, past_calls, queries
 from tercet.actors.storage.engines.database import Sql, insert, select_in
 from tercet.schema import events, times
-from tercet.schema.calls import FINAL_ANSWER, fingerprint
-from tercet.schema.errors import Damaged
-from tercet.schema.json import JsonObject
-from tercet.schema.messages import ToolPart
+from tercet.schema.errors import UNREADABLE, Damaged
 
-NO_END = 2**62
 _COLUMNS = "fingerprint, key, session_id, call_id, seq, cause, until"
-_CALL_EVENTS = (
-    events.ToolCalled,
-    events.PermissionReplied,
-    events.ToolStarted,
-    events.ToolStepStarted,
-    events.ToolSucceeded,
-    events.ToolFailed,
-    events.ChildStarted,
-    events.MessageCopied,
-)
 
 
 def find(sql: Sql, tree: str, fingerprints: Sequence[str]) -> list[Offer]:
@@ -90,71 +74,18 @@ def _of_dropped(sql: Sql, session_id: str, seqs: range, cause: offers.Cause, unt
             yield from (Offer(each, call.key, place, cause, until) for each in sorted(call.fingerprints))
 
 
-def _with_childrens(sql: Sql, session_id: str, seqs: range) -> Iterator[tuple[str, "StandingCall"]]:
-    for call in standing_calls(sql, session_id, seqs):
+def _with_childrens(sql: Sql, session_id: str, seqs: range) -> Iterator[tuple[str, past_calls.PastCall]]:
+    for call in past_calls.standing(sql, session_id, seqs):
         yield session_id, call
         for child_id in call.children:
-            yield from _with_childrens(sql, child_id, range(NO_END))
-
-
-@define
-class StandingCall:
-    """A call that has ended, and whose effect may stand."""
-
-    seq: int
-    data: events.ToolCalled
-    arguments: JsonObject
-    key: str
-    fingerprints: set[str]
-    children: list[str]
-    end: Literal["succeeded", "unknown", "partial"] | None = None
-    has_steps: bool = False
-    is_undone: bool = False
-
-    def runs_with(self, arguments: JsonObject, key: str | None, without_defaults: str | None) -> None:
-        self.arguments, self.key = arguments, key or self.data.call_id
-        self.fingerprints |= {fingerprint(self.data.name, arguments), *filter(None, [without_defaults])}
-
-
-def standing_calls(sql: Sql, session_id: str, seqs: range) -> list[StandingCall]:
-    """Those that were made within `seqs`. Calls of idempotent and built-in tools are left out."""
-    calls: dict[str, StandingCall] = {}
-
-    def add(seq: int, data: events.ToolCalled) -> StandingCall:
-        calls[data.call_id] = call = StandingCall(seq, data, {}, "", set(), [])
-        call.runs_with(data.arguments, data.idempotency_key, data.fingerprint)
-        return call
-
-    for seq, data in queries.log(sql, session_id, seqs, _CALL_EVENTS):
-        call = calls.get(getattr(data, "call_id", ""))
-        match data:
-            case events.ToolCalled() if not (data.idempotent or data.builtin or data.answers_with):
-                add(seq, data)
-            case events.MessageCopied():
-                for part in data.message.parts:
-                    if isinstance(part, ToolPart) and part.status == "succeeded" and part.name != FINAL_ANSWER:
-                        add(seq, events.ToolCalled(part.id, part.name, part.arguments, 0)).end = "succeeded"
-            case events.PermissionReplied() if call and data.arguments is not None:
-                call.runs_with(data.arguments, data.idempotency_key, data.fingerprint)
-            case events.ToolStarted() if call:
-                call.end = "unknown"
-            case events.ToolStepStarted() if call:
-                call.has_steps = True
-            case events.ChildStarted() if call:
-                call.children.append(data.child_id)
-            case events.ToolSucceeded() if call:
-                call.end = "succeeded"
-            case events.ToolFailed() if call and not data.unknown:
-                call.end = "partial" if call.has_steps or call.children else None
-                call.is_undone = data.undone
-    return [call for call in calls.values() if call.end]
+            yield from _with_childrens(sql, child_id, range(log.END))
 
 
 def move_from_heads(sql: Sql) -> None:
     """The migration of 0.2's offers, which each session kept in its row as `inherited_keys`."""
     in_a_day = times.after(events.timestamp(), 86_400)
     for id, row in list(sql.execute("SELECT id, state FROM session WHERE state LIKE ?", ('%"inherited_keys"%',))):
-        with suppress(*queries.UNREADABLE):
+        with suppress(*UNREADABLE):
             head = orjson.loads(row)
             for kept in head.get("inherited_keys", ()):
                 values = (kept["fingerprint"], kept["key"], id, kept.get("call_id") or kept["key"])

@@ -11,12 +11,12 @@ import orjson
 from tercet.actors.session.machine import outcome, sends
 from tercet.actors.session.machine.fold import Admission
 from tercet.actors.session.machine.state import Claim, Head, KeptSignal, Pending, SessionState
-from tercet.actors.storage import blobs, event_rows, transcript
+from tercet.actors.storage import event_rows, log, transcript
 from tercet.actors.storage.engines.database import Sql, one, select_in
 from tercet.actors.storage.leases import lease
 from tercet.actors.storage.pages import PAGE_BYTES, page_of
 from tercet.schema import codec, events
-from tercet.schema.errors import Damaged, InvalidParams, NotFound
+from tercet.schema.errors import UNREADABLE, Damaged, NotFound
 from tercet.schema.events import Record
 from tercet.schema.ids import CallId, PermissionId
 from tercet.schema.messages import Message, ToolPart
@@ -26,10 +26,8 @@ D = TypeVar("D", bound=events.EventData)
 H = TypeVar("H", bound=Head)
 
 CUT_INPUT_CHARACTERS = 500
-UNREADABLE = (InvalidParams, LookupError, ValueError, TypeError, AttributeError, ArithmeticError)
 HEADS = "SELECT id, state FROM session WHERE id IN ({keys})"
 _UNPROMOTED = ("later", "pending", "held")
-_OUTCOME = f"ending IN {outcome.DECIDING}"
 
 
 def no_session(session_id: str) -> NotFound:
@@ -136,20 +134,19 @@ def admissions(sql: Sql, message_ids: Sequence[str]) -> dict[str, Admission]:
     """The earlier uses of these ids, as inputs or as other messages."""
     rows = select_in(
         sql,
-        "SELECT i.id, i.session_id, i.admitted_seq, e.data, i.state FROM session_input i "
-        "JOIN event e ON e.session_id = i.session_id AND e.seq = i.admitted_seq WHERE i.id IN ({keys}) "
-        "UNION ALL SELECT id, session_id, seq, NULL, NULL FROM message WHERE id IN ({keys})",
+        f"SELECT i.id, i.session_id, i.state, {event_rows.COLUMNS} FROM session_input i "
+        "JOIN event e ON e.session_id = i.session_id AND e.seq = i.admitted_seq WHERE i.id IN ({keys}) UNION ALL "
+        "SELECT id, session_id, NULL, seq, NULL, NULL, NULL, NULL, NULL, NULL, NULL FROM message WHERE id IN ({keys})",
         message_ids,
     )
-    found = {}
-    for id, session_id, seq, data, input_state in rows:
-        if id in found and input_state is None:  # A fork's copy of that input.
-            continue
-        # An id whose prompt cannot be read is still in use.
-        found[id] = Admission(session_id, seq, None)
-        with suppress(Damaged), reading(session_id):
-            prompt = data and codec.decode(blobs.put_back(sql, session_id, data), events.PromptAdmitted)
-            found[id] = Admission(session_id, seq, prompt, input_state == "cancelled")
+    found: dict[str, Admission] = {}
+    for id, session_id, input_state, *event in rows:
+        # A fork's copy of an input does not replace it. An id whose prompt cannot be read is still in use.
+        found.setdefault(id, Admission(session_id, event[0], None))
+        if input_state is not None:
+            with suppress(Damaged):
+                prompt = log.entry(sql, session_id, event, events.PromptAdmitted).data
+                found[id] = Admission(session_id, event[0], prompt, input_state == "cancelled")
     return found
 
 
@@ -161,11 +158,9 @@ def records(sql: Sql, session_id: str, after: int, limit: int) -> tuple[list[Rec
 
 
 def event_data(sql: Sql, session_id: str, seq: int, kind: type[D]) -> D:
-    found, _ = records(sql, session_id, seq - 1, 1)
-    if not found:
-        raise no_session(session_id)
-    with reading(session_id):
-        return codec.decode(found[0].data, kind)
+    if found := log.first(sql, session_id, range(seq, seq + 1), kind):
+        return found.data
+    raise no_session(session_id)
 
 
 def messages(sql: Sql, session_id: str, after: int, limit: int) -> tuple[list[Message], bool]:
@@ -180,15 +175,13 @@ def messages(sql: Sql, session_id: str, after: int, limit: int) -> tuple[list[Me
 def pending_inputs(sql: Sql, session_id: str) -> tuple[PendingInput, ...]:
     found_head = head(sql, session_id)
     rows = sql.execute(
-        "SELECT i.state, e.data FROM session_input i JOIN event e ON e.session_id = i.session_id "
-        f"AND e.seq = i.admitted_seq WHERE i.session_id = ? AND i.admitted_seq >= ? AND i.state IN {_UNPROMOTED} "
-        "ORDER BY i.admitted_seq",
+        "SELECT state, admitted_seq FROM session_input "
+        f"WHERE session_id = ? AND admitted_seq >= ? AND state IN {_UNPROMOTED} ORDER BY admitted_seq",
         (session_id, found_head.pending_from or found_head.seq + 1),
     )
     found, size = [], 0
-    for input_state, data in rows:
-        with reading(session_id):
-            prompt = codec.decode(data, events.PromptAdmitted)
+    for input_state, seq in list(rows):
+        prompt = event_data(sql, session_id, seq, events.PromptAdmitted)
         size += len(prompt.text)
         text = prompt.text if size <= PAGE_BYTES else prompt.text[:CUT_INPUT_CHARACTERS]
         is_held, is_cut = input_state == "held", text != prompt.text
@@ -218,14 +211,9 @@ def call_events(sql: Sql, session_id: str, call_id: str, after: int) -> tuple[li
     """A page of the events whose first field names this call or its request for approval, and whether more follows."""
     start = f'{{"call_id":"{call_id}"'
     reply = f'{{"id":"{PermissionId.prefix}{call_id.removeprefix(CallId.prefix)}"'
-    statement = (
-        f"SELECT {event_rows.COLUMNS} FROM event e WHERE session_id = ? AND seq > ? "
-        "AND (substr(data, 1, ?) = ? OR substr(data, 1, ?) = ?) ORDER BY seq LIMIT 257"
-    )
-    rows, more = page_of(sql.execute(statement, (session_id, after, len(start), start, len(reply), reply)), 256)
-    with reading(session_id):
-        found = [event_rows.read(sql, session_id, row) for row in rows]
-        return [(each.seq, event_rows.data_of(each)) for each in found], more
+    condition, values = "substr(data, 1, ?) = ? OR substr(data, 1, ?) = ?", (len(start), start, len(reply), reply)
+    rows, more = page_of(log.rows(sql, session_id, range(after + 1, log.END), condition, values, at_once=257), 256)
+    return [(row[0], log.entry(sql, session_id, row, events.EventData).data) for row in rows], more
 
 
 def journal_events(
@@ -250,62 +238,34 @@ def continued_call(sql: Sql, place: events.CallPlace) -> events.CallPlace | None
     return continued
 
 
-def log(
-    sql: Sql, session_id: str, seqs: range, kinds: Sequence[type[events.EventData]]
-) -> Iterator[tuple[int, events.EventData]]:
-    """The events of some kinds within `seqs`, a few at a time. A damaged one is left out: it may be reverted."""
-    tags = ", ".join(f"'{kind.tag}'" for kind in kinds)
-    statement = (
-        f"SELECT {event_rows.COLUMNS} FROM event e WHERE session_id = ? AND seq >= ? AND seq < ? AND type IN ({tags}) "
-        "ORDER BY seq LIMIT 65"
-    )
-    start, more = seqs.start, True
-    while more:
-        rows, more = page_of(sql.execute(statement, (session_id, start, seqs.stop)), 64)
-        for row in rows:
-            start = row[0] + 1
-            with suppress(Damaged, *UNREADABLE):
-                yield row[0], event_rows.data_of(event_rows.read(sql, session_id, row))
-
-
 def input_outcome(sql: Sql, session_id: str, input_id: str) -> tuple[outcome.InputState, Status, Outcome | None]:
-    """An input's state, its session's status, and the first outcome since its promotion, from one snapshot."""
+    """An input's state and its session's status, from one snapshot, and then the first outcome since its promotion."""
     statement = (
-        "SELECT i.state, s.status, (SELECT data FROM event WHERE session_id = i.session_id "
-        f"AND seq > i.promoted_seq AND {_OUTCOME} ORDER BY seq LIMIT 1) "
-        "FROM session_input i JOIN session s ON s.id = i.session_id WHERE i.id = ? AND i.session_id = ?"
+        "SELECT i.state, s.status, i.promoted_seq FROM session_input i JOIN session s ON s.id = i.session_id "
+        "WHERE i.id = ? AND i.session_id = ?"
     )
-    row = one(sql.execute(statement, (input_id, session_id)))
-    if row is None:
+    if (row := one(sql.execute(statement, (input_id, session_id)))) is None:
         head(sql, session_id)
         raise NotFound(f"{session_id} has no input {input_id}")
-    with reading(session_id):
-        return row[0], row[1], row[2] and _decode_outcome(row[2])
+    input_state, status, promoted_seq = row
+    return input_state, status, promoted_seq and _outcome(sql, session_id, range(promoted_seq, log.END))
 
 
 def latest_outcome(sql: Sql, session_id: str, through_seq: int) -> Outcome:
-    statement = f"SELECT data FROM event WHERE session_id = ? AND seq <= ? AND {_OUTCOME} ORDER BY seq DESC LIMIT 1"
-    row = one(sql.execute(statement, (session_id, through_seq)))
-    with reading(session_id):
-        return (row and _decode_outcome(row[0])) or outcome.NOTHING_TO_DO
+    return _outcome(sql, session_id, range(through_seq + 1), newest_first=True) or outcome.NOTHING_TO_DO
 
 
 def first_rest(sql: Sql, session_id: str, after: int) -> int | None:
     """The first event after `after` at which the session's work ended."""
-    statement = (
-        f"SELECT seq FROM event WHERE session_id = ? AND seq > ? AND ending IN {outcome.RESTING} ORDER BY seq LIMIT 1"
-    )
-    row = one(sql.execute(statement, (session_id, after)))
-    return row[0] if row else None
+    found = log.first(sql, session_id, range(after + 1, log.END), events.EventData, f"ending IN {outcome.RESTING}")
+    return found.seq if found else None
 
 
 def compaction_outcome(sql: Sql, session_id: str, after: int) -> Outcome | None:
     """That of the first compaction to be over after an event."""
-    kinds = {kind.tag: kind for kind in outcome.COMPACTION_ENDS}
-    statement = f"SELECT type, data FROM event WHERE session_id = ? AND seq > ? AND type IN {tuple(kinds)} ORDER BY seq"
-    row = one(sql.execute(f"{statement} LIMIT 1", (session_id, after)))
-    with reading(session_id):
-        return outcome.of_compaction(codec.decode(row[1], kinds[row[0]])) if row else None
+    ends = log.is_one_of(outcome.COMPACTION_ENDS)
+    found = log.first(sql, session_id, range(after + 1, log.END), events.EventData, ends)
+    return outcome.of_compaction(found.data) if found else None
 
 
 def whole_output(sql: Sql, session_id: str, call_id: str) -> str | None:
@@ -336,9 +296,7 @@ def _row(sql: Sql, session_id: str) -> str:
     return str(row[0])
 
 
-def _decode_outcome(text: str) -> Outcome | None:
-    data = orjson.loads(text)
-    kinds = {"status": events.StatusChanged, "finish": events.StepEnded, "before": events.Reverted}
-    kinds["call_id"] = events.CallEnded
-    kind = next((kind for field, kind in kinds.items() if field in data), events.AnswerAccepted)
-    return outcome.decided_by(codec.load(data, kind))
+def _outcome(sql: Sql, session_id: str, seqs: range, *, newest_first: bool = False) -> Outcome | None:
+    deciding = f"ending IN {outcome.DECIDING}"
+    found = log.first(sql, session_id, seqs, events.EventData, deciding, newest_first=newest_first)
+    return outcome.decided_by(found.data) if found else None

@@ -1,17 +1,12 @@
 """Reads that start from the latest: a log from its end, and sessions by their last event."""
 
-import orjson
-
-from tercet.actors.session.machine.state import Head, Summary
-from tercet.actors.storage import event_rows, queries
-from tercet.actors.storage.engines.database import Dialect, Row, Sql, SqlValue, one
-from tercet.actors.storage.pages import PAGE_BYTES, page_of
-from tercet.schema import events
-from tercet.schema.errors import Damaged
+from tercet.actors.session.machine.state import Summary
+from tercet.actors.storage import event_rows, listings, log, queries
+from tercet.actors.storage.engines.database import Dialect, Sql, SqlValue, one
+from tercet.actors.storage.pages import PAGE_BYTES
+from tercet.schema import codec, events
 from tercet.schema.events import Record
-from tercet.schema.messages import Failure
 
-ROWS_AT_ONCE = 64
 _UPDATED_AT: dict[Dialect, str] = {
     "sqlite": """substr(state, instr(state, '"updated_at":"') + 14, 27)""",
     "postgres": """substr(state, strpos(state, '"updated_at":"') + 14, 27) COLLATE "C" """,
@@ -21,27 +16,20 @@ _UPDATED_AT: dict[Dialect, str] = {
 def history(sql: Sql, session_id: str, before_seq: int, limit: int) -> tuple[list[Record], list[Record]]:
     """The events before one, newest first, and the admissions that they promote. It passes over what was reverted."""
     found, admissions, size = list[Record](), list[Record](), 0
-    while rows := _rows_before(sql, session_id, before_seq):
-        for row in rows:
-            found.append(record := event_rows.read(sql, session_id, row))
-            size += len(record.data)
-            if record.tag == events.PromptPromoted.tag:
-                admissions.append(_admission(sql, record))
-                size += len(admissions[-1].data)
-            if len(found) == limit or size > PAGE_BYTES:
-                return found, admissions
-            if (before_seq := continues_before(record)) != record.seq:
-                break
+    rows = log.rows(sql, session_id, range(before_seq), newest_first=True)
+    while len(found) < limit and size <= PAGE_BYTES and (row := next(rows, None)):
+        found.append(record := event_rows.read(sql, session_id, row))
+        size += len(record.data)
+        if record.tag == events.PromptPromoted.tag:
+            admissions.append(_admission(sql, record))
+            size += len(admissions[-1].data)
+        elif record.tag == events.Reverted.tag:
+            rows = log.rows(sql, session_id, range(continues_before(record)), newest_first=True)
     return found, admissions
 
 
 def continues_before(record: Record) -> int:
-    return int(orjson.loads(record.data)["from_seq"]) if record.tag == events.Reverted.tag else record.seq
-
-
-def _rows_before(sql: Sql, session_id: str, seq: int) -> list[Row]:
-    statement = f"SELECT {event_rows.COLUMNS} FROM event e WHERE session_id = ? AND seq < ? ORDER BY seq DESC LIMIT ?"
-    return page_of(sql.execute(statement, (session_id, seq, ROWS_AT_ONCE)), ROWS_AT_ONCE)[0]
+    return codec.decode(record.data, events.Reverted).from_seq if record.tag == events.Reverted.tag else record.seq
 
 
 def _admission(sql: Sql, promotion: Record) -> Record:
@@ -49,7 +37,7 @@ def _admission(sql: Sql, promotion: Record) -> Record:
         f"SELECT {event_rows.COLUMNS} FROM session_input i JOIN event e ON e.session_id = i.session_id "
         "AND e.seq = i.admitted_seq WHERE i.id = ?"
     )
-    if row := one(sql.execute(statement, (orjson.loads(promotion.data)["id"],))):
+    if row := one(sql.execute(statement, (codec.decode(promotion.data, events.PromptPromoted).id,))):
         return event_rows.read(sql, promotion.session_id, row)
     raise queries.damaged(promotion.session_id)
 
@@ -67,16 +55,8 @@ def sessions(
     if before is not None:
         where, values = [*where, f"({_UPDATED_AT[dialect]}, id) < (?, ?)"], [*values, *before]
     statement = (
-        f"SELECT {_UPDATED_AT[dialect]}, id, created_at, state FROM session WHERE {' AND '.join(where)} "
+        f"SELECT {_UPDATED_AT[dialect]}, id, created_at, owned_by, state FROM session WHERE {' AND '.join(where)} "
         "ORDER BY 1 DESC, id DESC LIMIT ?"
     )
     rows = sql.execute(statement, (*values, limit))
-    return [(f"{time}/{id}", _summary(id, created_at, row)) for time, id, created_at, row in rows]
-
-
-def _summary(id: str, created_at: str, row: str) -> Summary:
-    try:
-        return queries.read_head(id, row, Head)
-    except Damaged as error:
-        failure = Failure("damaged", str(error))
-        return Summary(id=id, status="failed", error=failure, created_at=created_at, updated_at=created_at)
+    return [(f"{time}/{id}", listings.summary(id, *rest)) for time, id, *rest in rows]

@@ -7,7 +7,7 @@ from attrs import Factory, define, evolve, frozen
 
 from tercet.schema.api import SessionHandle
 from tercet.schema.json import JsonObject
-from tercet.schema.messages import Message
+from tercet.schema.messages import Message, is_shown
 
 FIRST_PAGE_EVENTS = 16
 PAGE_EVENTS = 256
@@ -91,7 +91,7 @@ async def find_turn(session: SessionHandle, is_wanted: Callable[[str], bool] | N
                     turn.replies[data["id"]] = data["reply"]
                 case "message.copied" if is_wanted is not None and is_wanted(data["id"]):
                     return evolve(turn, input_id=data["id"], after=seq)
-                case "prompt.promoted" if not await _is_synthetic(session, data["id"], seq):
+                case "prompt.promoted" if not await _is_continue(session, data["id"], seq):
                     if is_wanted is None or is_wanted(data["id"]):
                         return evolve(turn, input_id=data["id"], after=seq)
                     turn.restarted_seq = 0
@@ -117,8 +117,8 @@ async def shown_messages(session: SessionHandle) -> AsyncGenerator[Message, None
     while more:
         page = await session.messages(after=after, limit=PAGE_MESSAGES)
         for each in page:
-            after, has_failed = each.seq, each.error is not None and each.error.type != "interrupted"
-            if not (has_failed or each.role == "system" or each.synthetic or each.scheduled):
+            after = each.seq
+            if is_shown(each) and not each.scheduled:
                 yield each
         more = page.more
 
@@ -127,8 +127,8 @@ async def transcript(session: SessionHandle) -> list[Message]:
     return [each async for each in shown_messages(session)]
 
 
-async def _is_synthetic(session: SessionHandle, id: str, seq: int) -> bool:
-    """A caller may choose such an id too."""
+async def _is_continue(session: SessionHandle, id: str, seq: int) -> bool:
+    """Whether it is the prompt that carries a turn on after a crash. A caller may choose such an id too."""
     message = await message_at(session, seq) if id.startswith("msg_continue-") else None
     return message is not None and message.synthetic
 

@@ -19,11 +19,9 @@ from tercet.actors.session.machine.state import OpenStep, Pending, SessionState,
 from tercet.schema import events
 from tercet.schema.calls import FileChange
 from tercet.schema.ids import EventId, event_id
-from tercet.schema.messages import Message, Part, TextPart, Usage
+from tercet.schema.messages import Message, Usage
 from tercet.schema.money import EXACT, Reservation
 from tercet.schema.values import Outcome
-
-CONTEXT_PART, COMPACTION_PART, IMPORTED_PART = "context", "compaction", "imported"
 
 
 @frozen
@@ -125,6 +123,12 @@ class Change:
         self.state.message = self.messages[message.seq] = message
         self.message_ends[message.seq] = self.state.seq
 
+    def add_message(self) -> None:
+        """The system message of the latest event, if it has one."""
+        seq, id, _, data = self.events[-1]
+        if message := messages.of_event(seq, id, data):
+            self.messages[seq], self.message_ends[seq] = message, seq
+
     def send(self, session_id: str, key: str, message: sends.Message) -> None:
         self.sends[session_id, key] = sends.Send(sends.AT_ONCE, message)
 
@@ -134,13 +138,6 @@ class Change:
 
     def clear_timer(self, key: str) -> None:
         self.sends[self.state.id, key] = None
-
-
-def user_message(seq: int, prompt: events.PromptAdmitted) -> Message:
-    parts: tuple[Part, ...] = (TextPart(prompt.text), *prompt.images)
-    scheduled = bool(prompt.at or prompt.schedule_id)
-    metadata, files = prompt.metadata, prompt.files
-    return Message(prompt.id, seq, "user", parts, prompt.synthetic, metadata=metadata, scheduled=scheduled, files=files)
 
 
 def _created(change: Change, state: SessionState, data: events.Created) -> None:
@@ -282,8 +279,7 @@ def _context_updated(change: Change, state: SessionState, data: events.ContextUp
     state.context_seq = state.seq
     if data.baseline is not None:
         state.baseline_seq = state.seq
-    if data.message_id and data.text:
-        change.messages[state.seq] = Message(data.message_id, state.seq, "system", (TextPart(data.text, CONTEXT_PART),))
+    change.add_message()
 
 
 def _compaction_requested(change: Change, state: SessionState, data: events.CompactionRequested) -> None:
@@ -325,8 +321,7 @@ def _compacted(change: Change, state: SessionState, data: events.CompactionEnded
         raise LookupError("a summary can cover only messages that have settled")
     state.compaction_seq = state.seq
     _compaction_over(change, state, data)
-    parts = (TextPart(data.summary, COMPACTION_PART),)
-    change.messages[state.seq] = Message(data.message_id, state.seq, "system", parts, usage=data.usage, cost=data.cost)
+    change.add_message()
 
 
 _FOLDS: dict[type[events.EventData], Callable[[Change, SessionState, Any], object]] = {

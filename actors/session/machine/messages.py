@@ -1,6 +1,6 @@
-"""How an assistant message follows from its step's end and its calls' events.
+"""How a message follows from events: an assistant's from its step's end and its calls' events, and any other from one.
 
-The fold builds the open message with these functions, and storage rebuilds a stored one with the same, so that an
+The fold builds messages with these functions, and storage rebuilds stored ones with the same, so that an
 answer or a tool's output is stored once: in the log.
 """
 
@@ -13,15 +13,43 @@ import attrs
 import orjson
 
 from tercet.schema import events
+from tercet.schema.ids import EventId
 from tercet.schema.json import JsonObject
-from tercet.schema.messages import Attachment, Message, Part, ToolPart
+from tercet.schema.messages import Attachment, Message, Part, TextPart, ToolPart
 
 StepEnd: TypeAlias = events.StepEnded | events.StepFailed | events.StepInterrupted
 CALL_EVENTS = (events.ToolCalled, events.ToolStarted, events.PermissionReplied, events.ToolSucceeded, events.ToolFailed)
 CORRECTED = "[Whoever approved this call changed its arguments to: {:.4000}]"
+CONTEXT_PART, COMPACTION_PART, IMPORTED_PART, REVERTED_PART = "context", "compaction", "imported", "reverted"
+"""The id of a system message's only part says what kind it is."""
 
 
-def of_step(seq: int, end: StepEnd, model: str, cost: Decimal | None) -> Message:
+def of_event(seq: int, event_id: str, data: events.EventData) -> Message | None:
+    """The message that an event holds, if it holds one. A step's lacks its model, its cost and its calls."""
+    match data:
+        case events.PromptAdmitted():
+            return user_message(seq, data)
+        case events.MessageCopied():
+            return attrs.evolve(data.message, seq=seq)
+        case events.ContextUpdated() if data.message_id and data.text:
+            return Message(data.message_id, seq, "system", (TextPart(data.text, CONTEXT_PART),))
+        case events.CompactionEnded():
+            parts = (TextPart(data.summary, COMPACTION_PART),)
+            return Message(data.message_id, seq, "system", parts, usage=data.usage, cost=data.cost)
+        case events.Reverted() if data.notice:
+            id = f"msg_reverted-{event_id.removeprefix(EventId.prefix)}"
+            return Message(id, seq, "system", (TextPart(data.notice, REVERTED_PART),))
+    return of_step(seq, data, None, None) if isinstance(data, StepEnd) else None
+
+
+def user_message(seq: int, prompt: events.PromptAdmitted) -> Message:
+    parts: tuple[Part, ...] = (TextPart(prompt.text), *prompt.images)
+    scheduled = bool(prompt.at or prompt.schedule_id)
+    metadata, files = prompt.metadata, prompt.files
+    return Message(prompt.id, seq, "user", parts, prompt.synthetic, metadata=metadata, scheduled=scheduled, files=files)
+
+
+def of_step(seq: int, end: StepEnd, model: str | None, cost: Decimal | None) -> Message:
     finish, error = (end.finish, None) if isinstance(end, events.StepEnded) else (None, end.error)
     return Message(end.message_id, seq, "assistant", end.parts, False, finish, error, end.usage, model, cost=cost)
 

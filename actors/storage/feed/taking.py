@@ -23,7 +23,7 @@ from tercet.actors.storage.leases import lease
 from tercet.actors.storage.pages import PAGE_BYTES
 from tercet.actors.storage.placement import Placement
 from tercet.schema import codec, events, times
-from tercet.schema.errors import InvalidParams, LimitExceeded, NotFound
+from tercet.schema.errors import UNREADABLE, InvalidParams, LimitExceeded, NotFound
 from tercet.schema.feed import Notice
 from tercet.schema.messages import Failure
 from tercet.schema.values import Outcome
@@ -177,7 +177,7 @@ def notice_of(row: Row) -> Notice:
     """What cannot be read is told as a failure, so that it holds up nothing."""
     session_id, seq, part, _, log, owner, tag, version, promotion, data = row
     id, input_id = f"ntc_{log}-{seq}-{part}-{session_id}", None
-    with suppress(*queries.UNREADABLE):
+    with suppress(*UNREADABLE):
         if promotion is None:
             told = codec.decode(data, notices.Content)
             if told.wait:

@@ -8,36 +8,35 @@ import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-import orjson
 from attrs import define, field, frozen
 
-from tercet.actors.storage import event_rows
-from tercet.actors.storage.engines.database import Dialect, Row, Sql, one
-from tercet.actors.storage.pages import PAGE_BYTES
+from tercet.actors.session.machine import messages
+from tercet.actors.storage import log
+from tercet.actors.storage.engines.database import Dialect, Sql, one
+from tercet.actors.storage.pages import PAGE_BYTES, size_of_row
 from tercet.actors.storage.search import words
 from tercet.schema import events
+from tercet.schema.errors import Damaged
 from tercet.schema.json import Json
+from tercet.schema.messages import is_shown
 
-FOLLOWED = frozenset(
-    kind.tag
-    for kind in (
-        events.Created,
-        events.Updated,
-        events.PromptAdmitted,
-        events.PromptCancelled,
-        events.StepEnded,
-        events.StepInterrupted,
-        events.AnswerAccepted,
-        events.MessageCopied,
-        events.Reverted,
-    )
+_FOLLOWED = (
+    events.Created,
+    events.Updated,
+    events.PromptAdmitted,
+    events.PromptCancelled,
+    events.StepEnded,
+    events.StepInterrupted,
+    events.AnswerAccepted,
+    events.MessageCopied,
+    events.Reverted,
 )
+FOLLOWED = frozenset(kind.tag for kind in _FOLLOWED)
 PIECE_EVENTS = 512
 PIECE_CHARACTERS = 2**17
 """Of distinct words, which are what the writer spends its time on."""
 MAX_ENTRY_BYTES = 900_000
 """Of one text's distinct words. PostgreSQL takes a megabyte."""
-_TITLES = (events.Created.tag, events.Updated.tag)
 _PLACE = (
     "SELECT s.created_at, s.owned_by, u.after_seq, s.seq FROM unindexed u JOIN session s ON s.id = u.session_id "
     "WHERE u.session_id = ?"
@@ -53,21 +52,14 @@ def owner_word(owner: str) -> str:
     return "§" + hashlib.blake2b(owner.encode(), digest_size=8).hexdigest()
 
 
-def text_of(tag: str, data: Json) -> tuple[str | None, str]:
+def text_of(event: log.Entry[events.EventData]) -> tuple[str | None, str]:
     """The message, or none for a title, and what of it can be found."""
-    if tag in _TITLES:
-        return None, data.get("title", "")
-    if tag == events.PromptAdmitted.tag:
-        return data["id"], "" if data.get("synthetic") else data["text"]
-    if tag == events.AnswerAccepted.tag:
-        return data["message_id"], " ".join(_strings(data.get("value")))
-    message = data.get("message", data)
-    if message.get("synthetic") or message.get("role") == "system":
-        return None, ""
-    if message.get("error", {}).get("type", "interrupted") != "interrupted":
-        return None, ""
-    text = "".join(part["text"] for part in message.get("parts", ()) if part["type"] == "text")
-    return message.get("id") or data["message_id"], text
+    if isinstance(data := event.data, events.Created | events.Updated):
+        return None, data.title or ""
+    if isinstance(data, events.AnswerAccepted):
+        return data.message_id, " ".join(_strings(data.value))
+    message = messages.of_event(event.seq, event.id, data)
+    return (message.id, message.text) if message and is_shown(message) else (None, "")
 
 
 def forget(sql: Sql, dialect: Dialect, session_id: str, condition: str = "TRUE", *values: str | int) -> None:
@@ -119,13 +111,14 @@ def read_piece(sql: Sql, targets: Sequence[tuple[str, int]]) -> list[Stretch]:
     for session_id, target in targets:
         row = one(sql.execute(_PLACE, (session_id,)))
         piece.append(stretch := Stretch(session_id, *row or ()))
-        for seq, tag, time, micros, text in _events(sql, session_id, stretch.after_seq) if row else ():
+        seqs = range(stretch.after_seq + 1, log.END if row else 0)
+        for event in log.rows(sql, session_id, seqs, log.is_one_of(_FOLLOWED), at_once=32):
             # A damaged event is left out, and stops no search.
-            with suppress(LookupError, ValueError, TypeError, AttributeError):
-                for edit in _edits(stretch, seq, tag, time or event_rows.time_of(micros), orjson.loads(text)):
+            with suppress(Damaged):
+                for edit in _edits(stretch, log.entry(sql, session_id, event, events.EventData)):
                     stretch.edits.append(edit)
                     kept += len(edit.words) if isinstance(edit, _Entry) else 0
-            count, read = count + 1, read + len(text)
+            seq, count, read = event[0], count + 1, read + size_of_row(event)
             if count == PIECE_EVENTS or read > PAGE_BYTES or kept > PIECE_CHARACTERS:
                 stretch.through_seq, stretch.reaches_target = seq, seq >= target
                 return piece
@@ -155,35 +148,22 @@ def write_piece(sql: Sql, dialect: Dialect, piece: Sequence[Stretch]) -> int:
     return sum(stretch.reaches_target for stretch in piece)
 
 
-def _events(sql: Sql, session_id: str, after: int) -> Iterator[Row]:
-    """A few at a time, because a prompt may be large."""
-    statement = (
-        "SELECT seq, type, time, micros, data FROM event WHERE session_id = ? AND seq > ? "
-        f"AND type IN {tuple(sorted(FOLLOWED))} ORDER BY seq LIMIT 32"
-    )
-    while True:
-        yield from (page := list(sql.execute(statement, (session_id, after))))
-        if len(page) < 32:
-            return
-        after = page[-1][0]
-
-
-def _edits(stretch: Stretch, seq: int, tag: str, time: str, data: Json) -> Iterator[_Entry | _Removal]:
-    id, title = stretch.session_id, _Removal("message_id IS NULL")
-    if tag == events.PromptCancelled.tag:
-        yield _Removal("seq IN (SELECT admitted_seq FROM session_input WHERE id = ?)", (data["id"],))
-    elif tag == events.Reverted.tag:
+def _edits(stretch: Stretch, event: log.Entry[events.EventData]) -> Iterator[_Entry | _Removal]:
+    id, title, (seq, _, time, data) = stretch.session_id, _Removal("message_id IS NULL"), event
+    if isinstance(data, events.PromptCancelled):
+        yield _Removal("seq IN (SELECT admitted_seq FROM session_input WHERE id = ?)", (data.id,))
+    elif isinstance(data, events.Reverted):
         # A prompt is indexed at its admission, and belongs to the history from its promotion.
         inputs = "SELECT admitted_seq FROM session_input WHERE session_id = ?"
-        cut = (data["from_seq"], seq)
+        cut = (data.from_seq, seq)
         yield _Removal(f"seq IN ({inputs} AND promoted_seq BETWEEN ? AND ?)", (id, *cut))
         yield _Removal(f"message_id IS NOT NULL AND seq BETWEEN ? AND ? AND seq NOT IN ({inputs})", (*cut, id))
-        if data.get("clears_title"):
+        if data.clears_title:
             yield title
     else:
-        if tag == events.Updated.tag and "title" in data:
+        if isinstance(data, events.Updated) and data.title is not None:
             yield title
-        message_id, text = text_of(tag, data)
+        message_id, text = text_of(event)
         if found := _within_limit(words.indexed(text)):
             owned = [*found, owner_word(stretch.owner)] if stretch.owner else found
             yield _Entry(seq, message_id, time, " ".join(owned))

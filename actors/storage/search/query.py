@@ -1,17 +1,15 @@
 """A search: it brings the index up to date for the sessions that it may find, and then asks it."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
-import orjson
 from attrs import frozen
 
-from tercet.actors.storage import queries
+from tercet.actors.storage import log, queries
 from tercet.actors.storage.batch import Batch, Operation
-from tercet.actors.storage.engines.database import Dialect, Sql, SqlValue, one
-from tercet.actors.storage.pages import PAGE_BYTES
+from tercet.actors.storage.engines.database import Dialect, Row, Sql, SqlValue, one
+from tercet.actors.storage.pages import Sized, listing
 from tercet.actors.storage.search import index, words
-from tercet.schema.errors import Damaged
+from tercet.schema import events
 from tercet.schema.values import Listing, Match
 
 BEHIND_AT_ONCE = 128
@@ -57,15 +55,13 @@ def find(
     order = "x.time DESC, x.seq DESC, x.session_id DESC"
     statement = f"SELECT x.time, x.seq, x.session_id FROM {source} ORDER BY {order} LIMIT ?"
     rows = list(sql.execute(statement, (*values, limit + 1)))
-    heads, found, size = queries.heads(sql, list({row[2] for row in rows})), [], 0
-    for taken, (time, seq, session_id) in enumerate(rows, 1):
-        if (head := heads.get(session_id)) and owner in (None, head.owned_by):
-            with suppress(Damaged), queries.reading(session_id):
-                statement = "SELECT type, data FROM event WHERE session_id = ? AND seq = ?"
-                [(tag, data)] = sql.execute(statement, (session_id, seq))
-                size += len(data)
-                message_id, text = index.text_of(tag, orjson.loads(data))
-                found.append(Match(session_id, words.snippet(text, sought), message_id, head.title))
-        if taken < len(rows) and (taken == limit or size > PAGE_BYTES):
-            return Listing.of(found, f"{time}/{seq}/{session_id}")
-    return Listing.of(found, None)
+    heads = queries.heads(sql, list({row[2] for row in rows}))
+
+    def read(row: Row) -> Sized[Match]:
+        _, seq, session_id = row
+        if not ((head := heads.get(session_id)) and owner in (None, head.owned_by)):
+            raise queries.damaged(session_id)
+        message_id, text = index.text_of(log.at(sql, session_id, seq, events.EventData))
+        return Match(session_id, words.snippet(text, sought), message_id, head.title), len(text)
+
+    return listing(rows, limit, read, 3)

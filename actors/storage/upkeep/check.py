@@ -19,7 +19,7 @@ from tercet.actors.storage import blobs, event_rows, keyed_state, migrations, qu
 from tercet.actors.storage.engines.database import Row, Sql, one
 from tercet.actors.storage.projections import INPUT_COLUMNS, SESSION_TABLES, Rows, status_column
 from tercet.schema import codec, events
-from tercet.schema.errors import Damaged, InvalidParams
+from tercet.schema.errors import UNREADABLE, Damaged, InvalidParams
 from tercet.schema.maintenance import CheckPage
 from tercet.schema.messages import Message
 
@@ -171,7 +171,7 @@ def fold_row(change: Change, row: Row) -> events.EventData:
         raise Unsound(f"event {seq} has the unknown type {tag!r:.60}, version {version!r:.20}")
     try:
         data = codec.parse(orjson.loads(text), events.EVENT_TYPES[tag, version], "data")
-    except queries.UNREADABLE as error:
+    except UNREADABLE as error:
         raise Unsound(f"event {seq} cannot be read: {error}") from None
     if stored_ending != ending(data):
         raise Unsound(f"event {seq} has the wrong mark in its column `ending`")

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 from attrs import evolve
 
-from tercet.actors.storage import queries
+from tercet.actors.storage import log, queries
 from tercet.actors.storage.engines.database import Sql, one
-from tercet.actors.storage.offers import NO_END
 from tercet.schema import events
 from tercet.schema.values import Event
 
@@ -43,7 +42,7 @@ _IS_MARKED, _TELLS_MORE = ('%"stopped":%', '%"resumed":%'), ('%"asides":%', '%"a
 def asides_of(sql: Sql, session_id: str, seqs: Sequence[int]) -> dict[int, tuple[Event, ...]]:
     """By the sequence number of each message that has any."""
     following = f"SELECT seq FROM event WHERE session_id = ? AND seq > ? AND type IN {_STARTS_MESSAGE} ORDER BY seq"
-    [end] = one(sql.execute(f"{following} LIMIT 1", (session_id, seqs[-1]))) or [NO_END]
+    [end] = one(sql.execute(f"{following} LIMIT 1", (session_id, seqs[-1]))) or [log.END]
     statement = (
         "SELECT seq, type, data LIKE CASE type WHEN 'message.copied' THEN ? ELSE ? END FROM event "
         f"WHERE session_id = ? AND seq >= ? AND seq < ? AND (type IN {_STARTS_MESSAGE} OR {_IS_TOLD}) ORDER BY seq"

@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from attrs import define, field
 
-from tercet.actors.session.machine.fold import IMPORTED_PART, Change
+from tercet.actors.session.machine.fold import Change
+from tercet.actors.session.machine.messages import IMPORTED_PART
 from tercet.schema import events
 from tercet.schema.attachments import attachment, check_file, check_files, check_image, check_images
 from tercet.schema.errors import InvalidParams, LimitExceeded, TercetError

@@ -7,7 +7,8 @@ from functools import partial
 from attrs import evolve
 
 from tercet.actors.session.machine import budget
-from tercet.actors.session.machine.fold import COMPACTION_PART, CONTEXT_PART, Change
+from tercet.actors.session.machine.fold import Change
+from tercet.actors.session.machine.messages import COMPACTION_PART, CONTEXT_PART
 from tercet.actors.session.machine.state import Head
 from tercet.actors.storage import cuts, queries
 from tercet.actors.storage.engines.database import Sql

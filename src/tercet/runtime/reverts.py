@@ -8,7 +8,7 @@ from attrs import evolve
 
 from tercet.actors.session.machine import commands, rules
 from tercet.actors.session.machine.state import Head
-from tercet.actors.storage import cuts, file_changes, queries
+from tercet.actors.storage import cuts, file_changes, past_calls, queries
 from tercet.actors.storage.engines.database import Sql
 from tercet.runtime.core import Core
 from tercet.schema import events
@@ -60,7 +60,7 @@ async def _restore(core: Core, head: Head, seqs: range, workspace: Workspace) ->
     changes = await core.store.scan(file_changes.between, head.id, seqs)
     if changes:
         await _check_reach(core, head, workspace)
-    standing = await core.store.scan(_standing, head.id, seqs)
+    standing = await core.store.scan(cuts.not_reverted, head.id, seqs)
     by_path = defaultdict[str, list[tuple[int, FileChange]]](list)
     for seq, _, change in changes:
         by_path[change.path].append((seq, change))
@@ -72,22 +72,11 @@ async def _restore(core: Core, head: Head, seqs: range, workspace: Workspace) ->
                 restored.append(path)
         except WorkspaceError as error:
             skipped += [Skipped(str(error).removeprefix(f"{path}: "), path)] * is_news
-    calls = [call for stretch in standing for call in await core.store.scan(cuts.started_calls, head.id, stretch)]
+    calls = [call for stretch in standing for call in await core.store.scan(past_calls.started, head.id, stretch)]
     lasting = list(_lasting(calls, {call_id for _, call_id, change in changes if change.by is None}))
     if len(lasting) > MAX_LISTED_CALLS:
         lasting[MAX_LISTED_CALLS:] = [Skipped(f"nor can {len(lasting) - MAX_LISTED_CALLS:,} more calls be undone")]
     return Restoration(tuple(restored), (*skipped, *lasting))
-
-
-def _standing(sql: Sql, session_id: str, seqs: range) -> list[range]:
-    """The stretches of `seqs` that no earlier revert has taken back, oldest first."""
-    statement = "SELECT seq FROM event WHERE session_id = ? AND seq > ? AND seq < ? AND type = ? ORDER BY seq DESC"
-    stretches, end = [], seqs.stop
-    for (seq,) in list(sql.execute(statement, (session_id, seqs.start, seqs.stop, events.Reverted.tag))):
-        if seq < end:
-            stretches.append(range(seq, end))
-            end = queries.event_data(sql, session_id, seq, events.Reverted).from_seq
-    return [range(seqs.start, end), *reversed(stretches)]
 
 
 async def _put_back(core: Core, head: Head, history: Sequence[tuple[int, FileChange]], workspace: Workspace) -> bool:
@@ -111,11 +100,11 @@ def _own_digests(changes: Sequence[FileChange]) -> list[str]:
     return list(known)
 
 
-def _lasting(calls: Sequence[tuple[events.ToolCalled, bool]], recorded: set[str]) -> Iterator[Skipped]:
-    for call, has_failed in calls:
-        is_harmless = call.answers_with or (call.idempotent and call.name in _ONLY_READ)
-        if not (is_harmless or call.call_id in recorded or (has_failed and call.name in _ONLY_CHANGE_A_FILE)):
-            path = call.arguments.get("path")
-            is_write = call.name in _ONLY_CHANGE_A_FILE and isinstance(path, str)
+def _lasting(calls: Sequence[past_calls.PastCall], recorded: set[str]) -> Iterator[Skipped]:
+    for call in calls:
+        id, name, path = call.data.call_id, call.data.name, call.arguments.get("path")
+        is_harmless = call.data.answers_with or ((call.data.idempotent or call.is_copy) and name in _ONLY_READ)
+        if not (is_harmless or id in recorded or (call.end == "failed" and name in _ONLY_CHANGE_A_FILE)):
+            is_write = name in _ONLY_CHANGE_A_FILE and isinstance(path, str)
             why = "its earlier content was not kept" if is_write else "the effects of this call cannot be undone"
-            yield Skipped(why, path if is_write else None, call.call_id, call.name)
+            yield Skipped(why, path if is_write else None, id, name)

@@ -95,3 +95,7 @@ def sole_error(error: BaseException) -> BaseException:
             return error
         inner = inner.exceptions[0]
     return inner
+
+
+UNREADABLE = (InvalidParams, LookupError, ValueError, TypeError, AttributeError, ArithmeticError)
+"""What the decoding of a damaged row may raise."""

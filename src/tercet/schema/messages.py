@@ -234,6 +234,21 @@ class Message:
         return text_of(self.parts)
 
 
+def is_prompt(message: Message) -> bool:
+    """Whether a user or the application sent it."""
+    return message.role == "user" and not message.synthetic
+
+
+def is_shown(message: Message) -> bool:
+    """The one rule for a transcript that people read or search: it has the prompts, and the answers that stand."""
+    return is_prompt(message) or (message.role == "assistant" and stands(message.error.type if message.error else None))
+
+
+def stands(error_type: str | None) -> bool:
+    """Whether a step's text is part of the conversation. The user has seen that of a step which they interrupted."""
+    return error_type in (None, "interrupted")
+
+
 def attachments_of(message: Message) -> list[Attachment]:
     found: list[Attachment] = list(message.files)
     for part in message.parts:

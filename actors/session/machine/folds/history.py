@@ -9,13 +9,10 @@ from tercet.actors.session.machine import offers
 from tercet.actors.session.machine.state import SessionState
 from tercet.schema import events
 from tercet.schema.calls import FINAL_ANSWER
-from tercet.schema.ids import EventId
 from tercet.schema.messages import Message, TextPart, ToolPart
 
 if TYPE_CHECKING:
     from tercet.actors.session.machine.fold import Change
-
-REVERTED_PART = "reverted"
 
 
 def leaves_unanswered(message: Message) -> bool:
@@ -53,9 +50,7 @@ def _reverted(change: Change, state: SessionState, data: events.Reverted) -> Non
     change.offers.append(offers.Dropped(range(data.from_seq, state.seq), "reverted"))
     if data.regenerates:
         state.steps = state.recoveries = state.misses = 0
-    if data.notice:
-        id = f"msg_reverted-{change.events[-1][1].removeprefix(EventId.prefix)}"
-        change.messages[state.seq] = Message(id, state.seq, "system", (TextPart(data.notice, REVERTED_PART),))
+    change.add_message()
 
 
 FOLDS: dict[type[events.EventData], Callable[[Change, SessionState, Any], None]] = {
