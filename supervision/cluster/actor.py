@@ -6,7 +6,7 @@ Everything it acts on is a row. A notification only makes it look sooner.
 import contextlib
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,11 +17,12 @@ from tercet.actors.hub import Follower
 from tercet.actors.mailbox import Mailbox
 from tercet.actors.session.followers import Subscription
 from tercet.actors.session.machine import commands
+from tercet.actors.session.machine.state import Head
 from tercet.actors.storage import keyed_state, queries
 from tercet.actors.storage.actor import RefreshState
 from tercet.actors.storage.engines.database import Sql, select_in
 from tercet.actors.storage.leases import lease
-from tercet.schema.errors import Unavailable
+from tercet.schema.errors import Damaged, Unavailable
 from tercet.supervision.cluster.placement import Clustered
 from tercet.supervision.cluster.relay import Relay
 from tercet.supervision.sessions import LiveSessions
@@ -132,7 +133,9 @@ class _Cluster:
     async def _check_drains(self, session_ids: list[str]) -> None:
         services = self._services
         drains = {id: self._sessions.drains[id] for id in session_ids}
-        states = await services.store.read(queries.heads, session_ids) if session_ids else {}
+        copies = self._placement.copies
+        known = {id: (copies.rows[id], copies.states[id]) for id in session_ids if id in copies.rows}
+        states = await services.store.read(_heads, session_ids, known) if session_ids else {}
         for session_id, drain in drains.items():
             if self._sessions.drains.get(session_id) is not drain or drain.epoch is None:
                 continue
@@ -167,6 +170,15 @@ class _Cluster:
             follower.missed()
         if isinstance(follower, Subscription) and mark.owner and mark.owner != self._placement.node:
             self.relay.ask(follower, mark.owner, mark.seq)
+
+
+def _heads(sql: Sql, session_ids: list[str], known: Mapping[str, tuple[str, Head]]) -> dict[str, Head]:
+    """As `queries.heads`. Most rows are as this node wrote them, and need no decoding."""
+    found = {}
+    for id, row in select_in(sql, queries.HEADS, session_ids):
+        with contextlib.suppress(Damaged):
+            found[id] = known[id][1] if id in known and known[id][0] == row else queries.read_head(id, row, Head)
+    return found
 
 
 def _marks(sql: Sql, session_ids: list[str]) -> dict[str, _Mark]:

@@ -28,7 +28,8 @@ class Tick:
         self.is_on = False
         """Whether streams are being read now."""
         self._streams: dict[trio.lowlevel.Task, Callable[[], bool]] = {}
-        self._held: defaultdict[Loop | None, list[Callable[[], object]]] = defaultdict(list)
+        self._writes: list[Callable[[], object]] = []
+        self._crossings: defaultdict[Loop, list[Callable[[], object]]] = defaultdict(list)
         self._paid_at, self._is_running = -math.inf, False
 
     @staticmethod
@@ -54,9 +55,12 @@ class Tick:
         await trio.lowlevel.wait_task_rescheduled(abort)
 
     def hold(self, write: Callable[[], object], loop: Loop | None = None) -> bool:
-        """During a tick, keeps a call until its end, and returns true. Those for another loop then cross together."""
+        """While streams are being read, keeps a call until after them, and returns true.
+
+        The calls for another loop cross together, at the tick's end.
+        """
         if self.is_on:
-            self._held[loop].append(write)
+            (self._writes if loop is None else self._crossings[loop]).append(write)
         return self.is_on
 
     def _count_read(self) -> bool:
@@ -69,18 +73,18 @@ class Tick:
         began = trio.current_time()
         while self._streams:
             await trio.sleep_until(min(self._paid_at, began + MAX_TICK_SECONDS))
-            began, self.is_on = trio.current_time(), True
-            for count, task in enumerate(list(self._streams), 1):
-                self._read(task)
-                # A few at a time, so that an admission, a commit or a stop never queues behind all of them.
-                if count % STREAMS_A_TURN == 0:
-                    await trio.lowlevel.checkpoint()
-            held, self._held, self.is_on = self._held, defaultdict(list), False
-            for loop, writes in held.items():
-                if loop is None:
-                    _call_all(writes)
-                else:
-                    loop.offer(partial(_call_all, writes))
+            began, tasks = trio.current_time(), list(self._streams)
+            # A few at a time, so that an admission, a commit or a stop never queues behind all of them.
+            for start in range(0, len(tasks), STREAMS_A_TURN):
+                self.is_on = True
+                for task in tasks[start : start + STREAMS_A_TURN]:
+                    self._read(task)
+                self.is_on = False
+                _call_all(self._writes)
+                await trio.lowlevel.checkpoint()
+            while self._crossings:
+                loop, calls = self._crossings.popitem()
+                loop.offer(partial(_call_all, calls))
         self._is_running = False
 
     def _read(self, task: trio.lowlevel.Task) -> None:
@@ -98,3 +102,4 @@ class Tick:
 def _call_all(functions: list[Callable[[], object]]) -> None:
     for function in functions:
         function()
+    functions.clear()
