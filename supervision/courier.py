@@ -46,7 +46,7 @@ async def run_courier(store: Store, among: Collection[str] | None, mailbox: Mail
 
 
 async def _deliver(store: Store, among: Collection[str] | None, *, timers: bool) -> float:
-    """Delivers all that is due at once and, with `timers`, one page of those. Returns how long to sleep."""
+    """Delivers all that is due at once and, with `timers`, one page of timers and starts. Returns how long to sleep."""
     try:
         while (earliest := await store.read(delivery.earliest, _copy(among))) is not None:
             is_timer, now = earliest != AT_ONCE, store.placement.now()
@@ -66,5 +66,5 @@ async def _deliver(store: Store, among: Collection[str] | None, *, timers: bool)
 
 
 def _copy(among: Collection[str] | None) -> Collection[str] | None:
-    """A read may run in another thread."""
-    return None if among is None else tuple(among)
+    """A read may run in another thread. It goes through a few sessions, and only looks up among many."""
+    return among if among is None or len(among) > delivery.PAGE else tuple(among)

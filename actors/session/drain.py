@@ -216,11 +216,7 @@ class Drain:
         self._inbox.wake()
 
     async def _await_slot(self) -> bool:
-        """Returns false if the drain is to hand over instead."""
-        await trio.lowlevel.checkpoint_if_cancelled()
-        if not self._services.slots.take_nowait(self._session_id):
-            await self._inbox.unless_handing_over(partial(self._services.slots.take, self._session_id))
-        return self._claim.proceeds
+        return await self._claim.await_slot(self._inbox)
 
     def _can_serve(self) -> bool:
         if not self._claim.can_serve():

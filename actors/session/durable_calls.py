@@ -2,29 +2,26 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeAlias
 
 import trio
 from attrs import evolve
 
+from tercet.actors.session import children
 from tercet.actors.session.machine.commands import StepNews, TakeSignal
 from tercet.actors.session.machine.state import OpenCall, SessionState
 from tercet.actors.session.services import Services
 from tercet.actors.storage import queries
 from tercet.actors.storage.store import Store
-from tercet.agents.agent import Agent
 from tercet.bridge.loops import current_loop
 from tercet.schema import events
-from tercet.schema.arguments import check_prompt
 from tercet.schema.calls import Ending, Parking, ToolResult, with_steps
-from tercet.schema.errors import InvalidParams, LimitExceeded
 from tercet.tools.durable import Durable
 from tercet.tools.journal import Entry, Journal
+from tercet.tools.maps import Map
 
-MAX_CHILDREN = 100
-MAX_DEPTH = 8
 NEAR_EVENTS = 2000
 IN_DOUBT = "Some of its effects may still have happened."
 TAKE_KEPT_SECONDS = 1
@@ -88,7 +85,7 @@ class DurableRun:
         self._next_index, self._occurrences = call.entries, stored.journal.occurrences.copy()
         self._kept = Counter[str | None](kept.name for kept in state.signals)
         self._take_kept_until = trio.current_time() + TAKE_KEPT_SECONDS
-        self._taking_signal, self._children = trio.Lock(), 0
+        self._taking_signal = trio.Lock()
 
     async def start_step(self, data: events.ToolStepStarted, entry: Entry | None) -> events.ToolStepStarted | None:
         # A wait that takes a kept signal gets an index too, unless another call is quicker. Only the log shows which.
@@ -124,22 +121,11 @@ class DurableRun:
             self._next_index += 1
             return journal.last_wait
 
-    async def describe_children(self, agent: object, texts: Sequence[str]) -> Parking:
-        state, prompt, locations = self._state, self._prompt, self._services.locations
-        if (name := agent.name if isinstance(agent, Agent) else str(agent)) not in locations.agents:
-            raise InvalidParams(f"the runtime has no agent {name!r:.80}: add it to `agents`, or use its as_tool()")
-        if state.depth >= MAX_DEPTH:
-            raise LimitExceeded(f"agents nest {MAX_DEPTH} deep at most: do this task without another")
-        if self._children + len(texts) > MAX_CHILDREN:
-            raise LimitExceeded(f"a call can have {MAX_CHILDREN} children, not {self._children + len(texts):,}")
-        pinned = state.pinned_model if locations.agents[name].model is None else None
-        model, limit = locations.model(locations.agents[name], pinned).name, self._services.limits.max_prompt_bytes
-        known = (pinned is not None, prompt.metadata if prompt else None, prompt.from_user if prompt else False)
-        checked = [locations.redactor.text(check_prompt(text, "a child's task", limit)) for text in texts]
-        children = tuple([events.ChildStarted(self._call.id, "", name, model, text, *known) for text in checked])
-        parent = locations.agents.get(state.step_agent or state.agent) or locations.agents.get(state.agent)
-        self._children += len(texts)
-        return Parking(events.ToolParked(self._call.id, "child", name), children, parent.budget if parent else None)
+    async def describe_children(self, asked: Map) -> Parking:
+        return await children.describe(self._services, self._state, self._call.id, self._prompt, asked)
+
+    async def check_room(self, children: int) -> None:
+        await self._services.trees.make_room(self._state, children)
 
     def has_succeeded(self, ending: Ending) -> bool:
         return self.durable.ending is None and isinstance(ending, ToolResult) and not ending.failed
@@ -148,8 +134,10 @@ class DurableRun:
         """`ending` is what became of the body. A failure names the steps that stand, and leaves them to a repeat."""
         durable, ending = self.durable, self.durable.ending or ending
         if isinstance(ending, Parking) and ending.data.kind != "code":
-            children = [evolve(child, child_id=self._child_id(n)) for n, child in enumerate(ending.children)]
-            return evolve(ending, children=tuple(children))
+            place = f"{self._state.log_id}/{self._call.id}/{self._next_index}"
+            start = f"ses_{hashlib.blake2b(place.encode(), digest_size=12).hexdigest()}"
+            named = [evolve(child, child_id=f"{start}-{number}") for number, child in enumerate(ending.children)]
+            return evolve(ending, children=tuple(named))
         if isinstance(ending, events.ToolPaused) or (isinstance(ending, ToolResult) and not ending.failed):
             return ending
         if durable.is_closed and not self._call.is_stopping:
@@ -170,7 +158,3 @@ class DurableRun:
         if is_over:
             return evolve(ending, text=text, unknown=is_unknown, is_undone=left.undone)
         return evolve(ending, text=text, unknown=is_unknown, left=left)
-
-    def _child_id(self, number: int) -> str:
-        place = f"{self._state.log_id}/{self._call.id}/{self._next_index}"
-        return f"ses_{hashlib.blake2b(place.encode(), digest_size=12).hexdigest()}-{number}"

@@ -10,6 +10,7 @@ from tercet.actors.session.followers import SessionHub
 from tercet.actors.session.slots import StepSlots
 from tercet.actors.storage.placement import Placement
 from tercet.actors.storage.store import Store
+from tercet.actors.storage.trees import Trees
 from tercet.agents.location import Locations
 from tercet.bridge.loops import Loop
 from tercet.schema.api import Sessions
@@ -47,4 +48,5 @@ class Services:
     placement: Placement
     loop: Loop
     """The runtime's own."""
+    trees: Trees = Factory(lambda self: Trees(self.store), takes_self=True)
     background: Background = Factory(lambda self: Background(self.store, self.locations.redactor), takes_self=True)

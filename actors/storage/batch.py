@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from attrs import evolve, frozen
 
 from tercet.actors.request import Request
-from tercet.actors.session.machine import commands, sends
+from tercet.actors.session.machine import children, commands, sends
 from tercet.actors.session.machine.fold import Admission, Change
 from tercet.actors.session.machine.remembered import recent_model
 from tercet.actors.session.machine.rules import RULES
@@ -63,6 +63,7 @@ class Batch:
         self._changed: dict[str, None] = {}
         self._admissions: dict[str, Admission] = {}
         self._signal_uses: dict[tuple[str, str], tuple[int, str]] = {}
+        self._stops: dict[str, sends.StopChild] = {}
         self.addressed: set[str] = set()
         """The sessions that it has written sends to."""
         self.damaged: dict[str, Damaged] = {}
@@ -77,6 +78,8 @@ class Batch:
                 self.results.append((result, None))
             except TercetError as refusal:
                 self.results.append((None, refusal))
+            while self._stops:
+                self._stop_children()
         self.heads |= self._rows.write(self.sql, self._placement.lock_blobs)
         if not self._placement.is_alone:
             self._placement.announce(self.sql, self._changed, state_changed=bool(self.entries))
@@ -132,6 +135,11 @@ class Batch:
     def send(self, rows: sends.Sends) -> None:
         self._rows.sends |= rows
         self.addressed.update(session_id for (session_id, _), send in rows.items() if send)
+        for (session_id, key), send in rows.items():
+            if send and isinstance(send.message, sends.StopChild):
+                self._stops[session_id] = send.message
+            elif key == sends.FROM_PARENT:
+                self._stops.pop(session_id, None)
 
     def replace(self, change: Change) -> None:
         """Puts the fold of a session's whole log in the place of its row and projections."""
@@ -183,6 +191,16 @@ class Batch:
     def flush(self) -> None:
         self.heads |= self._rows.write(self.sql, self._placement.lock_blobs)
         self._rows = Rows()
+
+    def _stop_children(self) -> None:
+        """A stop goes down its tree in its own transaction. For a child that is yet to start, the send remains."""
+        stops, self._stops = self._stops, {}
+        self.load(sorted(stops))
+        for id, message in stops.items():
+            if id in self.states:
+                children.stop(change := self.change(id), message)
+                change.sends[id, sends.FROM_PARENT] = None
+                self.keep(change)
 
     def _tell_relatives(self, session_id: str) -> None:
         """A session that is deleted takes its children with it. If it was damaged, its parent has had no report."""

@@ -1,11 +1,12 @@
 """Delivers durable sends: takes the rows that are due, and applies each in the transaction that deletes it."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 
 from attrs import evolve, frozen
 
-from tercet.actors.session.machine import sends
+from tercet.actors.session.machine import children, sends
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.rules import DELIVERIES
 from tercet.actors.session.machine.status import INTERRUPTED
@@ -16,8 +17,11 @@ from tercet.schema import codec, events, times
 from tercet.schema.errors import Damaged, NotFound, TercetError
 
 PAGE = 256
+STARTS_PAGE = 64
 FAULT_PAUSE_SECONDS = 60
 STOP_PAUSE_SECONDS = 0.2
+_FIRST_TIME, _NEVER = "1970-01-01T00:00:00.000001Z", "A"
+"""The due times of timers sort between these."""
 _COLUMNS = "due_at, session_id, key, kind, data"
 logger = logging.getLogger("tercet.storage")
 
@@ -26,20 +30,39 @@ def earliest(sql: Sql, among: Collection[str] | None = None) -> str | None:
     """When the next send is due, of all or of those to some sessions."""
     if among is None:
         rows = list(sql.execute("SELECT min(due_at) FROM send", ()))
+    elif len(among) > PAGE:
+        return next((due_at for due_at, _ in _in_order(sql, among, "", _NEVER)), None)
     else:
         rows = select_in(sql, "SELECT min(due_at) FROM send WHERE session_id IN ({keys})", list(among))
     return min((due_at for (due_at,) in rows if due_at is not None), default=None)
 
 
 def due(sql: Sql, now: str, among: Collection[str] | None) -> list[str]:
-    """The next sessions that have sends to take."""
+    """The next sessions that have sends to take. Timers, starts and all else each get a page, so none starves."""
+    lanes = ((sends.AT_ONCE, sends.AT_ONCE, PAGE), (_FIRST_TIME, now, PAGE), (sends.SOON, sends.SOON, STARTS_PAGE))
     if among is None:
-        rows = list(sql.execute("SELECT session_id FROM send WHERE due_at <= ? ORDER BY due_at LIMIT ?", (now, PAGE)))
-    else:
-        rows = select_in(
-            sql, "SELECT session_id FROM send WHERE session_id IN ({keys}) AND due_at <= ?", list(among), now
+        lane = (
+            "SELECT * FROM (SELECT session_id FROM send WHERE due_at BETWEEN ? AND ? ORDER BY due_at LIMIT ?) AS lane"
         )
-    return list({session_id: None for (session_id,) in rows})[:PAGE]
+        rows = sql.execute(" UNION ALL ".join([lane] * len(lanes)), [value for each in lanes for value in each])
+        return list({session_id: None for (session_id,) in rows})
+    if len(among) > PAGE:
+        pages = [list(islice(_in_order(sql, among, first, last), most)) for first, last, most in lanes]
+        return list({session_id: None for page in pages for _, session_id in page})
+    statement = "SELECT session_id FROM send WHERE session_id IN ({keys}) AND due_at <= ?"
+    return list({session_id: None for (session_id,) in select_in(sql, statement, list(among), now)})
+
+
+def _in_order(sql: Sql, among: Collection[str], first: str, last: str) -> Iterator[Row]:
+    """For many sessions, as those of a map are. Looking each of them up would take longer with every child."""
+    statement = "SELECT due_at, session_id FROM send WHERE due_at BETWEEN ? AND ? ORDER BY due_at LIMIT ?"
+    seen, limit = 0, STARTS_PAGE
+    while True:
+        rows = list(sql.execute(statement, (first, last, limit)))
+        yield from (row for row in rows[seen:] if row[1] in among)
+        if len(rows) < limit:
+            return
+        seen, limit = limit, 4 * limit
 
 
 @frozen
@@ -101,6 +124,14 @@ def _completed(batch: Batch, change: Change, message: sends.Message) -> sends.Me
         parent_id = message.created.parent_id or ""
         if not one(batch.sql.execute("SELECT 1 FROM session WHERE id = ?", (parent_id,))):
             raise queries.no_session(parent_id)
+        if message.prompt_seq:
+            prompt = queries.event_data(batch.sql, parent_id, message.prompt_seq, events.PromptAdmitted)
+            return evolve(message, metadata=prompt.metadata, from_user=prompt.from_user)
+    found = children.awaiting(change.state, message) if isinstance(message, sends.ChildReport) else None
+    if isinstance(message, sends.ChildReport) and found and (wait := found[1]).queued:
+        first = queries.event_data(batch.sql, change.state.id, wait.seq + 1, events.ChildStarted)
+        own = queries.event_data(batch.sql, change.state.id, wait.queued_seq, events.ChildQueued)
+        return evolve(message, next_child=evolve(first, child_id=own.child_id, text=own.text, arguments=own.arguments))
     return message
 
 

@@ -157,6 +157,9 @@ class TurnFollower:
                 await renderer.wrote(data["message_id"], "text", orjson.dumps(data.get("value")).decode())
                 await renderer.step_ended(data["message_id"])
                 return Outcome("completed", reason="answer", value=data.get("value"))
+            case "call.ended":
+                await renderer.step_ended(data["message_id"])
+                return Outcome("completed", value=data.get("value"))
             case "tool.called" if data["name"] == FINAL_ANSWER:
                 self._hidden.add(data["call_id"])
             case "tool.called":

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from tercet.schema.money import Budget, Price
     from tercet.schema.values import (
         ActorStatistics,
+        Children,
         Delta,
         Event,
         EventPage,
@@ -94,8 +95,8 @@ _HOMES = {
     "schema.maintenance": "Imported",
     "schema.messages": "Failure FilePart ImagePart Message ReasoningPart TextPart ToolPart Usage",
     "schema.money": "Budget Price",
-    "schema.values": "ActorStatistics Delta Event EventPage Grant Match MessagePage Outcome OutputPage PendingInput "
-    "PermissionRequest Preview Progress Receipt Restoration Schedule Session SessionPage Skipped "
+    "schema.values": "ActorStatistics Children Delta Event EventPage Grant Match MessagePage Outcome OutputPage "
+    "PendingInput PermissionRequest Preview Progress Receipt Restoration Schedule Session SessionPage Skipped "
     "StateEntry User Wait",
     "tools.builtin": "builtin_tools",
     "tools.function": "tool",
@@ -111,6 +112,7 @@ __all__ = [
     "AsgiGateway",
     "Budget",
     "Call",
+    "Children",
     "Client",
     "Conflict",
     "ContextScope",

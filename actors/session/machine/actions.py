@@ -10,7 +10,7 @@ from tercet.actors.session.machine.state import SessionState, StepNeeds
 from tercet.schema.messages import Failure, Message
 
 MAX_RETRIES = 4
-FIRST_RETRY_SECONDS = 0.5
+FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.5, 30
 REFUSALS = ("invalid_request", "context_overflow")
 
 
@@ -43,12 +43,19 @@ def next_action(state: SessionState, proceeds: bool, step_needs: StepNeeds | Non
     return Action.QUOTE_STEP if step_needs else Action.START_STEP
 
 
-def retry_seconds(retries: float, asked_seconds: float, jitter: float) -> float | None:
-    """How long to wait after a passing failure, or `None` to give up. `jitter` is from 0 to 1."""
-    if retries >= MAX_RETRIES:
+def retry_seconds(
+    retries: float, asked_seconds: float, jitter: float, outage_seconds: float | None = None
+) -> float | None:
+    """How long to wait after a passing failure, or `None` to give up. `jitter` is from 0 to 1.
+
+    With `outage_seconds`, it gives up once its waits add up to that, and not after a number of them.
+    """
+    early = int(min(retries, 6))
+    backoff = [min(FIRST_RETRY_SECONDS * 2.0**count, LONGEST_RETRY_SECONDS) for count in range(early + 1)]
+    waited = max(sum(backoff[:-1]) + (retries - early) * LONGEST_RETRY_SECONDS, retries * asked_seconds)
+    if retries >= MAX_RETRIES if outage_seconds is None else waited >= outage_seconds:
         return None
-    backoff: float = FIRST_RETRY_SECONDS * 2**retries * (1 + jitter / 4)
-    return round(max(backoff, asked_seconds + 0.001), 3)
+    return round(max(backoff[-1] * (1 + jitter / 4), asked_seconds + 0.001), 3)
 
 
 def refusal_to_mend(state: SessionState, failed_steps: Sequence[Message], model: str) -> Failure | None:

@@ -65,7 +65,7 @@ def record_direct(change: Change, report: commands.CallJudged) -> None:
     change.emit(events.PromptPromoted(pending.id))
     change.emit(events.StepStarted(report.message_id, state.model, state.claim.epoch, direct=True))
     change.emit(events.StepEnded(report.message_id, "tool_calls"))
-    _record_call(change, report.call, 0)
+    _record_call(change, evolve(report.call, background=False), 0)
 
 
 def remember_setup(change: Change, setup: dict[str, str]) -> None:
@@ -108,6 +108,11 @@ def _why_to_give_up(change: Change, report: commands.ModelAnswered, at_limit: bo
 
 def _record_call(change: Change, call: JudgedCall, position: int) -> None:
     id, name, arguments = call.id, call.name, call.arguments
+    if call.background and call.action != "fail":
+        # Approval, keys and recovery are those of the call in its child.
+        handed_on = events.ToolCalled(id, name, arguments, position, opaque=call.opaque, sequential=call.sequential)
+        change.emit(evolve(handed_on, fingerprint=call.fingerprint, background=True))
+        return
     may_repeat = call.action != "fail" and (change.state.may_have_offers or change.state.parent_id)
     offer = offers.find(change, name, arguments, call.fingerprint) if may_repeat else None
     repeats = offer.place.call_id if offer else None

@@ -243,6 +243,17 @@ class ModelFailed:
     data: events.StepFailed
     retry_seconds: float | None
     asked: bool = False
+    limited_seconds: float | None = None
+
+
+@frozen
+class Delayed:
+    """The line of the model that it was bound to is closed for `seconds`, or with none, slow."""
+
+    agent: str
+    pinned_model: str | None
+    seconds: float | None
+    limited_seconds: float
 
 
 @frozen
@@ -297,7 +308,16 @@ class CannotStart:
 
 
 Report: TypeAlias = (
-    TakeClaim | ModelAnswered | CallJudged | ModelFailed | CallsEnded | Summarise | Compacting | CannotStart | None
+    TakeClaim
+    | ModelAnswered
+    | CallJudged
+    | ModelFailed
+    | Delayed
+    | CallsEnded
+    | Summarise
+    | Compacting
+    | CannotStart
+    | None
 )
 
 

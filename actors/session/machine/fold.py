@@ -15,7 +15,7 @@ from tercet.actors.session.machine import messages, offers, sends
 from tercet.actors.session.machine.folds import calls, children, history, inputs
 from tercet.actors.session.machine.outcome import InputState, decided_by, ending
 from tercet.actors.session.machine.remembered import Remembered
-from tercet.actors.session.machine.state import OpenStep, Pending, SessionState, StepNeeds
+from tercet.actors.session.machine.state import OpenCall, OpenStep, Pending, SessionState, StepNeeds
 from tercet.schema import events
 from tercet.schema.calls import FileChange
 from tercet.schema.ids import EventId, event_id
@@ -47,6 +47,8 @@ class Change:
     """Why the rules did not start the step that was planned."""
     grant: Remembered | None = None
     model_used: str | None = None
+    settled: OpenCall | None = None
+    """The call that has ended last, as it was then."""
 
     def __init__(
         self,
@@ -148,7 +150,7 @@ def _created(change: Change, state: SessionState, data: events.Created) -> None:
     state.directory, state.workspace, state.setup = data.directory, data.workspace, data.setup
     state.owned_by, state.metadata, state.parent_id = data.owner, data.metadata, data.parent_id
     state.parent_log_id, state.depth, state.by_user = data.parent_log_id, data.depth, data.by_user
-    state.root_log_id = data.root_log_id
+    state.root_log_id, state.retries_left = data.root_log_id, data.retries
     state.budget, state.share, state.forked_from = data.budget, data.share, data.forked_from
 
 
@@ -168,6 +170,8 @@ def _updated(change: Change, state: SessionState, data: events.Updated) -> None:
 
 def _status(change: Change, state: SessionState, data: events.StatusChanged) -> None:
     state.status, state.error = data.status, data.error
+    if state.rate_limited or state.limited_seconds:
+        _end_rate_limit(state)
     outcome = change.decide(data) if data.stopped or data.status == "idle" else None
     if data.stopped:
         state.continuing, state.retries, state.cut_in_a_row, state.misses = False, 0, 0, 0
@@ -178,8 +182,15 @@ def _status(change: Change, state: SessionState, data: events.StatusChanged) -> 
     elif data.resumed:
         state.continuing = state.unanswered
         inputs.set_held(change, lambda _: False)
-    if state.parent_log_id and not state.at_work:
+    if data.retried:
+        state.retries_left, state.steps = state.retries_left - 1, 0
+    elif state.parent_log_id and not state.at_work:
         children.report(change, outcome or Outcome("cancelled"))
+
+
+def _end_rate_limit(state: SessionState) -> None:
+    if not state.at_work:
+        state.rate_limited, state.limited_seconds = False, 0
 
 
 def _stop_requested(change: Change, state: SessionState, data: events.StopRequested) -> None:
@@ -191,6 +202,7 @@ def _step_started(change: Change, state: SessionState, data: events.StepStarted)
         calls.supersede(change)
     state.step = OpenStep(data.message_id, data.model, state.seq, data.last)
     state.steps += 1
+    state.rate_limited = False
     if data.direct:
         state.direct = True
     else:
@@ -205,6 +217,7 @@ def _step_ended(change: Change, state: SessionState, data: events.StepEnded) -> 
     state.message = _close_step(change, state, data)
     state.retries, state.cut_in_a_row = 0, 0 if data.final else data.cut_in_a_row
     state.misses += data.missed
+    state.limited_seconds = 0
     if data.final:
         _answered(change, state, data)
 
@@ -216,7 +229,9 @@ def _answered(change: Change, state: SessionState, data: events.EventData) -> No
     state.recoveries = state.misses = 0
     outcome = change.decide(data)
     if state.parent_log_id:
-        children.report(change, outcome)
+        is_retried = isinstance(data, events.CallEnded) and data.retried
+        state.retries_left -= is_retried
+        children.report(change, None if is_retried else outcome)
 
 
 def _call_ended(change: Change, state: SessionState, data: events.CallEnded) -> None:
@@ -263,11 +278,23 @@ def _recovered(change: Change, state: SessionState, data: events.StepRecovered) 
 
 
 def _retry_scheduled(change: Change, state: SessionState, data: events.RetryScheduled) -> None:
-    state.retries = data.attempt
     state.steps = max(state.steps - 1, 0)
-    if data.until:
-        state.retry_at = data.until
-        change.set_timer("retry", data.until, sends.RetryNow())
+    if data.limited_seconds is None:
+        state.retries = data.attempt
+        _put_off(change, data.until)
+    else:
+        _step_delayed(change, state, events.StepDelayed(data.until, data.limited_seconds))
+
+
+def _step_delayed(change: Change, state: SessionState, data: events.StepDelayed) -> None:
+    state.rate_limited, state.limited_seconds = True, data.limited_seconds
+    _put_off(change, data.until)
+
+
+def _put_off(change: Change, until: str | None) -> None:
+    if until:
+        change.state.retry_at = until
+        change.set_timer("retry", until, sends.RetryNow())
 
 
 def _retry_due(change: Change, state: SessionState, data: events.EventData) -> None:
@@ -342,6 +369,7 @@ _FOLDS: dict[type[events.EventData], Callable[[Change, SessionState, Any], objec
     events.CallEnded: _call_ended,
     events.StepRecovered: _recovered,
     events.RetryScheduled: _retry_scheduled,
+    events.StepDelayed: _step_delayed,
     events.ContextUpdated: _context_updated,
     events.CompactionRequested: _compaction_requested,
     events.CompactionStarted: _compaction_started,

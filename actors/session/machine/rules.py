@@ -20,6 +20,7 @@ from attrs import evolve
 from tercet.actors.session.machine import (
     answers,
     budget,
+    children,
     commands,
     direct,
     recovery,
@@ -73,6 +74,8 @@ def update(change: Change, command: commands.Update) -> SessionState:
         change.emit(data)
         if (data.agent or data.model) and change.state.lacks_agent:
             change.emit(STATUS_EVENTS["running"])
+        if data.agent or data.model:
+            timers.end_delay(change)
         change.wake = change.state.status == "running"
     return change.state
 
@@ -115,6 +118,8 @@ def cancel_input(change: Change, command: commands.CancelInput) -> None:
     earlier = change.admissions.get(command.id)
     if any(pending.id == command.id for pending in change.state.pending + change.state.later):
         change.emit(events.PromptCancelled(command.id))
+        if not has_step_to_take(change.state):
+            timers.end_delay(change)
         update_status(change)
     elif earlier is None or earlier.data is None or earlier.session_id != command.session_id:
         raise NotFound(f"{command.session_id} has no input {command.id}")
@@ -208,6 +213,7 @@ def await_agent(change: Change, command: commands.AwaitAgent) -> None:
 def end_import(change: Change) -> None:
     """Leaves an imported session at rest, so that it never starts by itself and sends nothing."""
     timers.withdraw_all(change)
+    children.forget_background(change)
     if change.state.at_work or status_of(change.state) in ("running", "waiting"):
         stop(change, None, change.state.seq)
     change.sends = {place: None for place in change.sends if place[0] == change.state.id}
@@ -267,6 +273,8 @@ def _record(change: Change, report: commands.Report) -> None:
             answers.record_direct(change, report)
         case commands.ModelFailed():
             _record_failure(change, report)
+        case commands.Delayed():
+            timers.delay_step(change, report)
         case commands.Summarise() | commands.Compacting() if state.stopping_through:
             pass  # The stop has ended that compaction.
         case commands.Summarise():
@@ -300,7 +308,8 @@ def _record_failure(change: Change, report: commands.ModelFailed) -> None:
         stop(change, report.data.error, change.state.claim.claimed_seq)
     else:
         until = times.after(change.now, report.retry_seconds) if report.asked else None
-        change.emit(events.RetryScheduled(change.state.retries + 1, report.retry_seconds, report.data.error, until))
+        attempt, error = change.state.retries + 1, report.data.error
+        change.emit(events.RetryScheduled(attempt, report.retry_seconds, error, until, report.limited_seconds))
 
 
 def _advance(change: Change, command: commands.Execute) -> None:
@@ -320,7 +329,10 @@ def _advance(change: Change, command: commands.Execute) -> None:
             if call.answers_with:
                 answers.settle_typed(change)
                 break
-            change.emit(events.ToolResumed(call.id) if call.has_run else events.ToolStarted(call.id))
+            if call.background:
+                children.start_in_background(change, call)
+            else:
+                change.emit(events.ToolResumed(call.id) if call.has_run else events.ToolStarted(call.id))
     elif state.step is None and command.plan is not None and not state.retry_at and has_step_to_take(state):
         _start_step(change, command.plan)
     update_status(change)
@@ -387,8 +399,8 @@ DELIVERIES: dict[type[sends.Message], Callable[[Change, Any], None]] = {
     sends.RetryNow: timers.retry_now,
     sends.InputDue: timers.input_due,
     sends.Fire: timers.fire,
-    sends.StartChild: waiting.start_child,
-    sends.StopChild: waiting.stop_child,
+    sends.StartChild: children.start,
+    sends.StopChild: children.stop,
     sends.DeleteChild: _drop_all,
-    sends.ChildReport: waiting.child_reported,
+    sends.ChildReport: children.reported,
 }

@@ -17,6 +17,8 @@ from tercet.schema.values import Outcome
 
 AT_ONCE = ""
 """A due time that no clock can be behind."""
+SOON = "1970-01-01T00:00:00.000000Z"
+"""That of a child's start, which no clock can be behind either. However many there are, all else passes them."""
 STAGING = "staging"
 FROM_PARENT = "parent"
 """The key of all that a parent sends, so that a stop takes the place of a start that has not been delivered."""
@@ -53,6 +55,10 @@ class StartChild:
     text: str
     metadata: JsonObject | None = None
     from_user: bool = False
+    tool: str | None = None
+    arguments: JsonObject | None = None
+    prompt_seq: int = 0
+    """The parent's prompt from which delivery is to take `metadata` and `from_user`."""
 
 
 @frozen
@@ -74,6 +80,8 @@ class ChildReport:
     parent_log_id: str | None = None
     charge: Spend | None = None
     holds: Spend | None = None
+    next_child: events.ChildStarted | None = None
+    """The one that takes its place in a window. Delivery reads it from the log."""
 
 
 @frozen

@@ -15,7 +15,7 @@ from tercet.schema.events import AnswersWith, CallPlace, Leftover
 from tercet.schema.json import JsonObject, copy_json
 from tercet.schema.messages import Failure, Message, ToolPart, Usage
 from tercet.schema.money import EXACT, NOTHING, Budget, Reservation, Spend
-from tercet.schema.values import Delivery, Session, Status, WaitKind
+from tercet.schema.values import NO_CHILDREN, Children, Delivery, Session, Status, WaitKind
 
 NO_USAGE, NO_SPEND = Usage(), Spend()
 StepNeeds: TypeAlias = Literal["quote", "another_model"]
@@ -78,6 +78,11 @@ class OpenWait:
     resources: tuple[str, ...] = ()
     once_only: bool = False
     left: Leftover | None = None
+    is_counted: bool = False
+    """Its children are in the session's counts, as those of earlier releases are not."""
+    queued: int = 0
+    queued_seq: int = 0
+    """How many more children are to start, and where the log has the next."""
 
 
 @frozen(slots=False)
@@ -113,6 +118,7 @@ class OpenCall:
     """Of its arguments without their defaults, where those differ from the arguments as they are."""
     uninterruptible: bool = False
     is_stopping: bool = False
+    background: bool = False
 
     def running(self) -> "OpenCall":
         """As `evolve`, which would cost each call several times as much."""
@@ -145,6 +151,16 @@ class Loan:
 
     child_id: str
     amount: Spend
+
+
+@frozen
+class BackgroundCall:
+    """One that a child is making."""
+
+    call_id: str
+    child_id: str
+    tool: str
+    fingerprint: str
 
 
 @frozen(slots=False)
@@ -180,8 +196,10 @@ class Summary:
     owned_by: str | None = None
     """The session's `owner`. In its row, that name is the claim's."""
     metadata: JsonObject | None = None
+    rate_limited: bool = False
     parent_id: str | None = None
     forked_from: str | None = None
+    children: Children = NO_CHILDREN
 
     @property
     def at_work(self) -> bool:
@@ -227,6 +245,7 @@ class Head(Summary):
     calls: tuple[OpenCall, ...] = ()
     step_agent: str | None = None
     """The agent whose tools the open calls are, if the session has been given another since their step began."""
+    background: tuple[BackgroundCall, ...] = ()
     direct: bool = False
     """The open call is one that an input has asked for, and its end is that input's outcome."""
     unanswered: bool = False
@@ -236,6 +255,8 @@ class Head(Summary):
     steps: int = 0
     retries: int = 0
     retry_at: str | None = None
+    limited_seconds: float = 0
+    """How long rate limits have put it off since its last answer."""
     cut_in_a_row: int = 0
     recoveries: int = 0
     recovered_step: str | None = None
@@ -261,6 +282,7 @@ class Head(Summary):
     parent_log_id: str | None = None
     root_log_id: str | None = None
     depth: int = 0
+    retries_left: int = 0
     has_reported: bool = False
     """Its parent has been sent the outcome of its task."""
     unreported: Usage = NO_USAGE
@@ -292,6 +314,11 @@ class Head(Summary):
     def tree(self) -> str:
         """What all sessions of one tree have in common."""
         return self.root_log_id or self.parent_log_id or self.log_id
+
+    @property
+    def may_retry(self) -> bool:
+        """Whether it is a child that is to try its task again if that fails now."""
+        return self.retries_left > 0 and not (self.has_reported or self.stopping_through or self.claim.stop_seq)
 
     @property
     def in_flight(self) -> bool:

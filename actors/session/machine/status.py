@@ -4,6 +4,7 @@ from attrs import evolve
 
 from tercet.actors.session.machine import budget, commands, direct, offers
 from tercet.actors.session.machine.fold import Change
+from tercet.actors.session.machine.folds.calls import stop_children
 from tercet.actors.session.machine.state import Claim, OpenCall, SessionState
 from tercet.schema import events, times
 from tercet.schema.calls import ToolResult, with_steps
@@ -12,6 +13,7 @@ from tercet.schema.values import Status
 
 INTERRUPTED = Failure("interrupted", "Step interrupted")
 UNKNOWN = Failure("unknown", events.STEP_UNKNOWN)
+NOT_RETRIED = ("budget_exhausted", "recovery_exhausted", "damaged", "internal")
 STATUS_EVENTS: dict[Status, events.StatusChanged] = {
     status: events.StatusChanged(status) for status in ("idle", "running", "waiting")
 }
@@ -21,6 +23,9 @@ def stop_or_ask_owner(change: Change, partial: commands.PartialOutput | None) ->
     """Only the owner has the partial text, and only the owner can cancel the tools."""
     if change.foreign:
         change.state.claim = evolve(change.state.claim, stop_seq=change.state.seq)
+        for call in change.state.calls:
+            if not call.uninterruptible:
+                stop_children(change, call)
     else:
         interrupt(change, change.state.seq, partial)
 
@@ -63,7 +68,10 @@ def stop(
     state = change.state
     settle_open_work(change, UNKNOWN if error else INTERRUPTED, partial)
     held_through = max(held_through, state.claim.stop_seq, state.stopping_through)
-    if error:
+    if error and state.may_retry and error.type not in NOT_RETRIED and not state.direct:
+        change.emit(events.StatusChanged("failed", "failed", error, held_through, retried=True))
+        change.emit(events.StatusChanged("running", resumed=True))
+    elif error:
         change.emit(events.StatusChanged("failed", "failed", error, held_through))
     else:
         change.emit(events.StatusChanged("idle", "interrupted", None, held_through))

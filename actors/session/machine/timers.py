@@ -7,6 +7,7 @@ from attrs import evolve
 
 from tercet.actors.session.machine import commands, sends
 from tercet.actors.session.machine.fold import Change
+from tercet.actors.session.machine.status import has_step_to_take
 from tercet.actors.session.machine.waiting import go_on
 from tercet.schema import events, times
 from tercet.schema.errors import LimitExceeded, NotFound
@@ -24,6 +25,20 @@ def input_due(change: Change, message: sends.InputDue) -> None:
 
 def retry_now(change: Change, message: sends.RetryNow) -> None:
     if change.state.retry_at and change.state.retry_at <= change.now:
+        change.emit(events.RetryDue())
+        go_on(change)
+
+
+def delay_step(change: Change, report: commands.Delayed) -> None:
+    state = change.state
+    if (report.agent, report.pinned_model) == (state.agent, state.pinned_model) and has_step_to_take(state):
+        until = None if report.seconds is None else times.after(change.now, report.seconds)
+        change.emit(events.StepDelayed(until, report.limited_seconds))
+
+
+def end_delay(change: Change) -> None:
+    """For a step that is no longer wanted, or is now for another model."""
+    if change.state.retry_at:
         change.emit(events.RetryDue())
         go_on(change)
 

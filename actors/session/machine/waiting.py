@@ -12,8 +12,6 @@ from tercet.actors.session.machine.status import end_wait, leftover_of, settle, 
 from tercet.schema import events, times
 from tercet.schema.calls import Parking, fingerprint, with_steps
 from tercet.schema.errors import Conflict, Forbidden, InvalidParams, LimitExceeded
-from tercet.schema.ids import MessageId
-from tercet.schema.messages import Failure
 
 MAX_KEPT_SIGNALS = 1000
 NOT_APPROVED = "Nobody approved this call in time, so it was not run. Go on without it, or say what you need"
@@ -26,9 +24,11 @@ def park(change: Change, parking: Parking) -> None:
         change.emit(events.ToolPaused(data.call_id))
         return
     change.emit(data if data.seconds is None else evolve(data, until=times.after(change.now, data.seconds)))
-    for number, child in enumerate(parking.children):
+    for number, child in enumerate(parking.children[: data.concurrency]):
         share = budget.share(state, parking.budget, data.call_id, len(parking.children) - number)
         change.emit(evolve(child, share=share))
+    for child in parking.children[data.concurrency :]:
+        change.emit(events.ChildQueued(child.call_id, child.child_id, child.text, child.arguments))
     if data.kind == "signal" and (kept := next((each for each in state.signals if each.name == data.name), None)):
         change.emit(events.ToolWoken(data.call_id, "signal", kept.seq))
     elif data.interruptible:
@@ -161,39 +161,3 @@ def time_up(change: Change, message: sends.TimeUp) -> None:
             else:
                 end_wait(change, call, "time")
             go_on(change)
-
-
-# Children
-
-
-def start_child(change: Change, message: sends.StartChild) -> None:
-    state, created = change.state, message.created
-    if state.seq:
-        error = Failure("conflict", f"another session has the id {state.id}")
-        change.sends |= sends.lost_child(created.parent_id or "", state.id, error)
-        return
-    change.emit(created)
-    metadata, from_user = message.metadata, message.from_user
-    change.emit(
-        events.PromptAdmitted(MessageId.create(), message.text, "queue", metadata=metadata, from_user=from_user)
-    )
-    go_on(change)
-
-
-def stop_child(change: Change, message: sends.StopChild) -> None:
-    if change.state.at_work and change.state.parent_log_id == message.parent_log_id:
-        stop_or_ask_owner(change, None)
-
-
-def child_reported(change: Change, report: sends.ChildReport) -> None:
-    state = change.state
-    account = (report.spent, report.charge, report.holds) if report.parent_log_id == state.log_id else (None,) * 3
-    for call, wait in state.parked():
-        if report.outcome and report.child_id in wait.children:
-            change.emit(events.ChildEnded(call.id, report.child_id, report.outcome, *account))
-            if len(wait.children) == 1:
-                change.emit(events.ToolWoken(call.id, "children"))
-                go_on(change)
-            return
-    if any(account) or any(loan.child_id == report.child_id for loan in state.loans):
-        change.emit(events.ChildSpent(report.child_id, *account))

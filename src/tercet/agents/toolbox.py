@@ -156,6 +156,7 @@ class Toolbox:
                 fingerprint=None if plain is stored else fingerprint(name, plain),
                 uninterruptible=not tool.interruptible,
                 builtin=tool.is_builtin,
+                background=tool.background,
             )
         except BaseException as error:
             raise_if_ending(error)

@@ -2,10 +2,12 @@
 
 import sys
 from collections.abc import Sequence
+from typing import Any
 from unittest.mock import AsyncMock, MagicMock
 
 import orjson
 import trio
+from attrs import evolve
 
 from tercet.agents.agent import Agent
 from tercet.agents.location import with_subagents
@@ -24,6 +26,7 @@ from tercet.schema.maintenance import Maintenance, StartedCall
 from tercet.schema.redaction import Redactor
 from tercet.tools.durable import Durable
 from tercet.tools.journal import Entry, Journal
+from tercet.tools.maps import Map
 from tercet.tools.tool import Tool, ToolContext, ToolSource
 from tercet.workspace.workspace import UnavailableWorkspace
 
@@ -129,7 +132,12 @@ class _NoLog:
     async def take_signal(self, parking: Parking) -> None:
         return None
 
-    async def describe_children(self, agent: object, texts: Sequence[str]) -> Parking:
-        name = agent.name if isinstance(agent, Agent) else str(agent)
-        children = tuple([events.ChildStarted(self._call_id, "", name, "", text) for text in texts])
-        return Parking(events.ToolParked(self._call_id, "child", name), children)
+    async def describe_children(self, asked: Map) -> Parking:
+        child = events.ChildStarted(self._call_id, "", asked.name, "", "")
+        field = "arguments" if asked.is_tool else "text"
+        tasks: list[dict[str, Any]] = [{field: item} for item in asked.items]
+        children = tuple([evolve(child, **task) for task in tasks])
+        return Parking(events.ToolParked(self._call_id, "child", asked.name), children)
+
+    async def check_room(self, children: int) -> None:
+        pass

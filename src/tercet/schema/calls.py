@@ -50,6 +50,7 @@ class JudgedCall:
     """That of its arguments without their defaults, where it may have spelled any out."""
     uninterruptible: bool = False
     builtin: bool = False
+    background: bool = False
 
 
 @frozen

@@ -22,6 +22,26 @@ DeltaKind: TypeAlias = Literal["text", "reasoning"]
 WaitKind: TypeAlias = Literal["approval", "signal", "time", "child", "unknown", "code"]
 
 
+@frozen
+class Children:
+    """How many children a session has had in all, by what has become of them.
+
+    Attributes:
+        queued: Those that wait for room in a map's window.
+        running: Those that have started, and have no outcome yet.
+        completed: Those that have answered.
+        failed: Those that have ended in any other way.
+    """
+
+    queued: int = field(default=0, metadata=ALWAYS)
+    running: int = field(default=0, metadata=ALWAYS)
+    completed: int = field(default=0, metadata=ALWAYS)
+    failed: int = field(default=0, metadata=ALWAYS)
+
+
+NO_CHILDREN = Children()
+
+
 @frozen(kw_only=True)
 class Session:
     """A session's status, settings and usage at one moment.
@@ -43,11 +63,13 @@ class Session:
         metadata: What `create_session` or `update` was given.
         parent_id: The session that started it, if it is a subagent's.
         waiting_for: While it is `waiting`, the kinds of thing that it waits for.
+        rate_limited: Whether its next request is held back by its model's rate limit.
         total_usage: `usage`, with that of its subagents that have ended.
         cost: What its own requests have cost, as far as their models have prices.
         total_cost: `cost`, with that of its subagents that have ended.
         budget: Its own budget, which takes the place of its agent's.
         forked_from: The session that it is a fork of.
+        children: How far its maps, subagents and background calls have got.
     """
 
     id: str
@@ -66,11 +88,13 @@ class Session:
     metadata: JsonObject | None = field(default=None, hash=False)
     parent_id: str | None = None
     waiting_for: tuple[WaitKind, ...] = ()
+    rate_limited: bool = False
     total_usage: Usage = field(default=Usage(), metadata=ALWAYS)
     cost: Decimal = field(default=NOTHING, metadata=ALWAYS)
     total_cost: Decimal = field(default=NOTHING, metadata=ALWAYS)
     budget: Budget | None = None
     forked_from: str | None = None
+    children: Children = field(default=NO_CHILDREN, metadata=ALWAYS)
 
 
 @frozen

@@ -14,7 +14,7 @@ from tercet.testing.host import CrashingHost
 T = TypeVar("T")
 
 _AT_WORK = "SELECT id FROM session WHERE parent_id IS NULL AND status IN ('running', 'waiting') ORDER BY id"
-_BUSY = "SELECT 1 FROM session WHERE status = 'running' UNION ALL SELECT 1 FROM send WHERE due_at = ''"
+_BUSY = "SELECT 1 FROM session WHERE status = 'running' UNION ALL SELECT 1 FROM send WHERE due_at < '1971'"
 
 
 class StoppingHost(CrashingHost):

@@ -1,7 +1,7 @@
 """What a tool is given: who it runs for, its key, and the means to wait."""
 
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from attrs import field, frozen
@@ -9,16 +9,18 @@ from attrs import field, frozen
 from tercet.schema.calls import FileChange
 from tercet.schema.errors import InvalidParams
 from tercet.schema.host import Deps, HostContext
-from tercet.schema.json import Json
+from tercet.schema.json import Json, JsonObject
 from tercet.schema.keyed_state import KeyedState
 from tercet.schema.values import Outcome
 from tercet.tools.durable import Durable
+from tercet.tools.maps import MAX_CONCURRENCY, Map
 from tercet.tools.steps import key_suffix
 from tercet.workspace.sandbox.settings import Sandbox
 from tercet.workspace.workspace import Command, Workspace
 
 if TYPE_CHECKING:
     from tercet.agents.agent import Agent
+    from tercet.tools.tool import Tool
 
 
 class FileRecord(Protocol):
@@ -177,19 +179,47 @@ class ToolContext(HostContext[Deps]):
         Returns:
             How the child ended, with its answer. Its failure is not raised, so check `status`.
         """
-        return (await self._durable_for("run_agent").run_agents(agent, [text]))[0]
+        return (await self._durable_for("run_agent").map(Map.of(agent, [text], 1, 0)))[0]
 
     async def run_agents(self, agent: "Agent | str", texts: Sequence[str]) -> list[Outcome]:
         """Give several tasks to another agent at once, as `run_agent` does, and wait until all have ended.
 
         Args:
             agent: One of the runtime's agents, or its name.
-            texts: A prompt for each child session. One call may have 100 children.
+            texts: A prompt for each child session. Up to 1,024 run at once.
 
         Returns:
             How each child ended, in the order of `texts`.
         """
-        return await self._durable_for("run_agents").run_agents(agent, texts)
+        return await self._durable_for("run_agents").map(Map.of(agent, texts, MAX_CONCURRENCY, 0))
+
+    async def map(
+        self,
+        target: "Agent | Tool | Callable[..., Any] | str",
+        items: Iterable[str] | Iterable[JsonObject],
+        *,
+        concurrency: int = 16,
+        retries: int = 0,
+    ) -> list[Outcome]:
+        """Run a child session for each item, a few at a time, and wait until all have ended.
+
+        The wait survives restarts. A stop reaches the children first, and then raises `Interrupted` here.
+
+        Args:
+            target: One of the runtime's agents, or one of this agent's tools, or its name.
+            items: For an agent, a prompt for each child. For a tool, the arguments of each call, which asks no model.
+            concurrency: How many children run at once, up to 1,024.
+            retries: How often a child that fails goes on, or makes its call again. A call whose outcome is unknown is
+                made again only if its tool is idempotent.
+
+        Returns:
+            How each child ended, in the order of `items`. A failure is not raised, so check each `status`.
+
+        Raises:
+            InvalidParams: There is no such target, or it cannot take one of the items. No child has started.
+            LimitExceeded: The tree would have more than 100,000 sessions. No child has started.
+        """
+        return await self._durable_for("map").map(Map.of(target, items, concurrency, retries))
 
     def _durable_for(self, method: str) -> Durable:
         if self._durable is None:

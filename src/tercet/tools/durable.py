@@ -23,6 +23,7 @@ from tercet.schema.times import check_seconds
 from tercet.schema.values import Outcome
 from tercet.tools import failures, steps
 from tercet.tools.journal import Entry, Journal, Label, details_of
+from tercet.tools.maps import Map
 from tercet.tools.markers import marker_within
 from tercet.tools.replay import Hold, Misfit, Replay
 from tercet.user_code import holds
@@ -49,7 +50,10 @@ class Log(Protocol):
     async def take_signal(self, parking: Parking) -> Entry | None:
         """Ends a wait with a signal that came earlier, if there is one."""
 
-    async def describe_children(self, agent: object, texts: Sequence[str]) -> Parking: ...
+    async def describe_children(self, asked: Map) -> Parking: ...
+
+    async def check_room(self, children: int) -> None:
+        """Raises `LimitExceeded` if the tree cannot take so many more."""
 
 
 class Durable:
@@ -153,23 +157,22 @@ class Durable:
         self._markers.update(entry.signal.markers)
         return copy_json(entry.signal.value)
 
-    async def run_agents(self, agent: object, texts: Sequence[str]) -> list[Outcome]:
-        if not isinstance(texts, list | tuple):
-            raise InvalidParams(f"texts must be a list of strings, not {type(texts).__name__}")
-        if not texts:
+    async def map(self, asked: Map) -> list[Outcome]:
+        if not asked.items:
             return []
         await self._check_may_ask()
-        parking = await run_on(self._loop, partial(self._log.describe_children, agent, tuple(texts)))
-        entry = await self._find(("child", parking.data.name), [child.text for child in parking.children])
-        if entry and len(entry.outcomes) != len(texts):
-            why = f"its code asks for {len(texts):,} children where its log has {len(entry.outcomes):,}"
+        parking = await self._record(self._log.describe_children, asked)
+        entry = await self._find(("child", parking.data.name), [child.task for child in parking.children])
+        if entry and len(entry.outcomes) != len(asked.items):
+            why = f"its code asks for {len(asked.items):,} children where its log has {len(entry.outcomes):,}"
             await self._finish(misfit(self._call_id, why))
-        if entry is None:
-            await self._finish(parking)
-        if entry.is_reopened:
+        if entry and entry.is_reopened:
             children = tuple([parking.children[number] for number in entry.unfinished_children])
-            data = evolve(parking.data, occurrence=entry.occurrence)
-            await self._finish(evolve(parking, data=data, children=children))
+            data = evolve(parking.data, occurrence=entry.occurrence, total=len(children))
+            parking = evolve(parking, data=data, children=children)
+        if entry is None or entry.is_reopened:
+            await self._record(self._log.check_room, len(parking.children))
+            await self._finish(parking)
         outcomes = [outcome or Outcome("cancelled") for outcome in entry.outcomes]
         return [evolve(outcome, value=copy_json(outcome.value)) for outcome in outcomes]
 

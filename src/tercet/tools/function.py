@@ -36,6 +36,7 @@ class ToolOptions(TypedDict, total=False):
     on_unknown: OnUnknown
     interruptible: bool
     always: bool
+    background: bool
 
 
 @overload
@@ -73,6 +74,8 @@ def tool(
             its end, waits included.
         always (bool): Whether an approval may be given for good, as it may by default. If not, each call that asks for
             approval needs its own.
+        background (bool): Whether the conversation goes on while a call waits or runs. The model is told that it is
+            under way, and gets its result later. A stop of the session does not reach it.
 
     Returns:
         The tool, which can still be called as the function. Without `function`, a decorator that makes one.

@@ -125,7 +125,7 @@ class Journal:
                 self._steps[data.index].end, self._steps[data.index].ended = data, self._count
             case events.ToolParked():
                 self._parked(data)
-            case events.ChildStarted():
+            case events.ChildStarted() | events.ChildQueued() if data.child_id not in self._children:
                 self._child_started(data)
             case events.ChildEnded():
                 self._open_wait().outcomes[self._children[data.child_id]] = data.outcome
@@ -174,7 +174,7 @@ class Journal:
         if not entry.outcomes:
             entry.details = details_of(data)
 
-    def _child_started(self, data: events.ChildStarted) -> None:
+    def _child_started(self, data: events.ChildStarted | events.ChildQueued) -> None:
         entry = self._open_wait()
         if self._children_to_start:
             self._children[data.child_id] = self._children_to_start.pop()
@@ -182,7 +182,7 @@ class Journal:
             self._children[data.child_id] = len(entry.outcomes)
             entry.outcomes.append(None)
             assert entry.details is not None
-            entry.details.append(data.text)
+            entry.details.append(data.task)
 
     def _woken(self, data: events.ToolWoken, signal: events.SignalReceived | None) -> None:
         if self._wait:
@@ -220,5 +220,5 @@ def details_of(data: events.ToolParked) -> list[Json]:
 
 def describe(label: Label) -> str:
     kind, name = label
-    words = {"step": "the step", "signal": "the signal", "child": "the agent"}
+    words = {"step": "the step", "signal": "the signal", "child": "children for"}
     return f"{words[kind]} {name!r}" if kind in words else "a sleep"

@@ -62,6 +62,7 @@ class Tool:
     on_unknown: OnUnknown = "model"
     interruptible: bool = True
     always: bool = True
+    background: bool = False
     on_host: bool = False
     """`run` is for the loop that opened the runtime."""
     timeout: float = DEFAULT_TIMEOUT_SECONDS
@@ -88,7 +89,7 @@ class Tool:
             raise InvalidParams(f"tool {self.name}: timeout must be a positive number of seconds, not {self.timeout!r}")
         if self.on_unknown not in get_args(OnUnknown):
             raise InvalidParams(f"tool {self.name}: on_unknown must be 'model' or 'ask', not {self.on_unknown!r:.60}")
-        for name in ("idempotent", "sequential", "durable", "interruptible", "always"):
+        for name in ("idempotent", "sequential", "durable", "interruptible", "always", "background"):
             if not isinstance(flag := getattr(self, name), bool):
                 raise InvalidParams(f"tool {self.name}: {name} must be True or False, not {flag!r}")
 

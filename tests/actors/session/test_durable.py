@@ -218,8 +218,8 @@ async def overlapping(context):
         (lambda context: context.sleep(-1), "seconds must be"),
         (lambda context: context.wait_for("a", request={1}), "request"),
         (lambda context: context.run_agent("nobody", "a"), "no agent 'nobody'"),
-        (lambda context: context.run_agents("helper", "text"), "list of strings"),
-        (lambda context: context.run_agents("helper", ["a"] * 101), "100 children"),
+        (lambda context: context.run_agents("helper", "text"), "must be a list"),
+        (lambda context: context.run_agents("helper", ["a"] * 100_000), "100,000 sessions"),
         (overlapping, "give each its own name"),
     ],
 )

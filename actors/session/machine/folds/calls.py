@@ -17,6 +17,7 @@ from tercet.actors.session.machine.state import (
 from tercet.schema import events
 from tercet.schema.calls import fingerprint
 from tercet.schema.messages import Message
+from tercet.schema.values import Children
 
 if TYPE_CHECKING:
     from tercet.actors.session.machine.fold import Change
@@ -64,6 +65,7 @@ def _called(change: Change, state: SessionState, data: events.ToolCalled) -> Non
         continues=data.continues,
         fingerprints=(data.fingerprint,) if data.fingerprint else (),
         uninterruptible=data.uninterruptible,
+        background=data.background,
     )
     state.calls += (call,)
 
@@ -92,7 +94,7 @@ def _failed(change: Change, state: SessionState, data: events.ToolFailed) -> Non
 
 def _stopping(change: Change, state: SessionState, data: events.ToolStopping) -> None:
     set_call(state, evolve(call := state.call(data.call_id), is_stopping=True))
-    _stop_children(change, call)
+    stop_children(change, call)
 
 
 def _retried(change: Change, state: SessionState, data: events.ToolRetried) -> None:
@@ -102,7 +104,7 @@ def _retried(change: Change, state: SessionState, data: events.ToolRetried) -> N
 
 def _settle(change: Change, end: events.ToolSucceeded | events.ToolFailed) -> None:
     state = change.state
-    settled = state.call(end.call_id)
+    settled = change.settled = state.call(end.call_id)
     state.calls = tuple([call for call in state.calls if call is not settled])
     change.set_message(messages.with_result(_open_message(state), end, settled.corrected))
     if late := settled.unanswered_signals:
@@ -191,7 +193,7 @@ def _parked(change: Change, state: SessionState, data: events.ToolParked) -> Non
         call = evolve(call, unanswered_signals=_without(call.unanswered_signals, data.name))
         state.late_signals = _without(state.late_signals, data.name)
     wait = OpenWait(data.kind, data.name, state.seq, data.until, data.interruptible, data.from_user, left=data.left)
-    _park(change, call, wait)
+    _park(change, call, evolve(wait, is_counted=True) if data.total else wait)
 
 
 def _woken(change: Change, state: SessionState, data: events.ToolWoken) -> None:
@@ -230,12 +232,21 @@ def _unpark(change: Change, call: OpenCall, reason: str) -> None:
     change.waits[call.id] = None
     if wait.until:
         change.clear_timer(f"call/{call.id}")
-    _stop_children(change, call)
+    stop_children(change, call)
+    if wait.is_counted:
+        count_children(state, queued=-wait.queued, running=-len(wait.children), failed=len(wait.children))
     if wait.kind == "approval" and wait.name:
         change.replied.append((wait.name, reason))
 
 
-def _stop_children(change: Change, call: OpenCall) -> None:
+def count_children(state: SessionState, queued: int = 0, running: int = 0, completed: int = 0, failed: int = 0) -> None:
+    old = state.children
+    state.children = Children(
+        old.queued + queued, old.running + running, old.completed + completed, old.failed + failed
+    )
+
+
+def stop_children(change: Change, call: OpenCall) -> None:
     for child_id in call.wait.children if call.wait else ():
         change.send(child_id, sends.FROM_PARENT, sends.StopChild(change.state.log_id, change.state.id))
 

@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, Any
 from attrs import evolve
 
 from tercet.actors.session.machine import budget, offers, sends
-from tercet.actors.session.machine.folds.calls import set_call
+from tercet.actors.session.machine.folds.calls import call_in, count_children, set_call
 from tercet.actors.session.machine.state import (
     NO_USAGE,
+    BackgroundCall,
     Loan,
     OpenCall,
     OpenWait,
     SessionState,
 )
 from tercet.schema import events
+from tercet.schema.calls import fingerprint
 from tercet.schema.values import Outcome
 
 if TYPE_CHECKING:
@@ -42,8 +44,17 @@ def report(change: Change, outcome: Outcome | None) -> None:
 
 
 def _started(change: Change, state: SessionState, data: events.ChildStarted) -> None:
-    call, wait = _awaiting_children(state, data.call_id)
-    set_call(state, evolve(call, has_acted=True, wait=evolve(wait, children=(*wait.children, data.child_id))))
+    if data.background:
+        call = call_in(state, data.call_id, "running")
+        state.background += (BackgroundCall(call.id, data.child_id, data.tool or "", sameness(state, call)),)
+        count_children(state, running=1)
+    else:
+        call, wait = _awaiting_children(state, data.call_id)
+        if wait.is_counted:
+            count_children(state, queued=-min(wait.queued, 1), running=1)
+        if wait.queued:
+            wait = evolve(wait, queued=wait.queued - 1, queued_seq=wait.queued_seq + 1)
+        set_call(state, evolve(call, has_acted=True, wait=evolve(wait, children=(*wait.children, data.child_id))))
     created = events.Created(
         data.agent,
         data.model,
@@ -58,18 +69,41 @@ def _started(change: Change, state: SessionState, data: events.ChildStarted) -> 
         depth=state.depth + 1,
         share=data.share,
         setup=state.setup,
+        retries=data.retries,
     )
     if data.share and (amount := budget.amount_of(data.share)):
         state.loans += (Loan(data.child_id, amount),)
-    change.send(data.child_id, sends.FROM_PARENT, sends.StartChild(created, data.text, data.metadata, data.from_user))
+    task = (data.text, data.metadata, data.from_user, data.tool, data.arguments)
+    start = sends.StartChild(created, *task, prompt_seq=state.metadata_seq if data.background else 0)
+    change.sends[data.child_id, sends.FROM_PARENT] = sends.Send(sends.SOON, start)
+
+
+def sameness(state: SessionState, call: OpenCall) -> str:
+    """What identical calls have in common."""
+    return call.fingerprints[0] if call.fingerprints else fingerprint(state.part(call.id).name, state.arguments(call))
+
+
+def _queued(change: Change, state: SessionState, data: events.ChildQueued) -> None:
+    call, wait = _awaiting_children(state, data.call_id)
+    first_seq = wait.queued_seq or state.seq
+    if first_seq + wait.queued != state.seq or not (wait.children and wait.is_counted):
+        raise LookupError("queued children must follow those that have started, with nothing between them")
+    set_call(state, evolve(call, wait=evolve(wait, queued=wait.queued + 1, queued_seq=first_seq)))
+    count_children(state, queued=1)
 
 
 def _ended(change: Change, state: SessionState, data: events.ChildEnded) -> None:
-    call, wait = _awaiting_children(state, data.call_id)
-    if data.child_id not in wait.children:
-        raise LookupError(f"{call.id} is not waiting for {data.child_id}")
-    others = tuple([id for id in wait.children if id != data.child_id])
-    set_call(state, evolve(call, wait=evolve(wait, children=others)))
+    if is_counted := any(each.child_id == data.child_id for each in state.background):
+        state.background = tuple([each for each in state.background if each.child_id != data.child_id])
+    else:
+        call, wait = _awaiting_children(state, data.call_id)
+        if data.child_id not in wait.children:
+            raise LookupError(f"{call.id} is not waiting for {data.child_id}")
+        at, is_counted = wait.children.index(data.child_id), wait.is_counted
+        set_call(state, evolve(call, wait=evolve(wait, children=wait.children[:at] + wait.children[at + 1 :])))
+    if is_counted:
+        is_completed = data.outcome.status == "completed"
+        count_children(state, running=-1, completed=int(is_completed), failed=int(not is_completed))
     _spent(change, state, data)
 
 
@@ -99,6 +133,7 @@ def _awaiting_children(state: SessionState, call_id: str) -> tuple[OpenCall, Ope
 
 FOLDS: dict[type[events.EventData], Callable[[Change, SessionState, Any], None]] = {
     events.ChildStarted: _started,
+    events.ChildQueued: _queued,
     events.ChildEnded: _ended,
     events.ChildSpent: _spent,
 }

@@ -61,6 +61,8 @@ class ToolCalled(EventData):
     fingerprint: str | None = None
     uninterruptible: bool = False
     builtin: bool = False
+    background: bool = False
+    """It only starts a child, which makes the call."""
 
 
 @frozen
@@ -156,7 +158,8 @@ class ToolStepEnded(EventData):
 class ToolParked(EventData):
     """`name` is that of a signal, or of the children's agent. A call that waits for approval has `permission.asked`.
 
-    A wait that goes on from an earlier attempt's has that one's `occurrence`.
+    A wait that goes on from an earlier attempt's has that one's `occurrence`. Of its `total` children, `concurrency`
+    run at once.
     """
 
     tag = "tool.parked"
@@ -170,6 +173,8 @@ class ToolParked(EventData):
     seconds: float | None = None
     occurrence: int | None = None
     left: Leftover | None = None
+    total: int = 0
+    concurrency: int = 0
 
 
 WakeReason: TypeAlias = Literal[
@@ -219,7 +224,10 @@ class SignalReceived(EventData):
 
 @frozen
 class ChildStarted(EventData):
-    """`metadata` and `from_user` are those of the parent's latest prompt."""
+    """`metadata` and `from_user` are those of the parent's latest prompt.
+
+    With `tool`, the child makes that call and asks no model. No call waits for one in the `background`.
+    """
 
     tag = "child.started"
     call_id: str
@@ -231,6 +239,29 @@ class ChildStarted(EventData):
     metadata: JsonObject | None = None
     from_user: bool = False
     share: Budget | None = None
+    tool: str | None = None
+    arguments: JsonObject | None = None
+    retries: int = 0
+    background: bool = False
+
+    @property
+    def task(self) -> Json:
+        return self.text if self.arguments is None else self.arguments
+
+
+@frozen
+class ChildQueued(EventData):
+    """A child that starts once another has ended. It is otherwise as the first child of its wait."""
+
+    tag = "child.queued"
+    call_id: str
+    child_id: str
+    text: str
+    arguments: JsonObject | None = None
+
+    @property
+    def task(self) -> Json:
+        return self.text if self.arguments is None else self.arguments
 
 
 @frozen

@@ -39,6 +39,8 @@ class Created(EventData):
     root_log_id: str | None = None
     by_user: bool = False
     setup: dict[str, str] | None = None
+    retries: int = 0
+    """How often a child tries its task again before its parent hears of a failure."""
 
 
 @frozen
@@ -67,6 +69,8 @@ class StatusChanged(EventData):
     error: Failure | None = None
     held_through: int = 0
     resumed: bool = False
+    retried: bool = False
+    """A child goes on from this failure, and does not report it."""
 
 
 @frozen

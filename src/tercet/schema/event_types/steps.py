@@ -64,6 +64,8 @@ class CallEnded(EventData):
     message_id: str
     value: Json = None
     error: Failure | None = None
+    retried: bool = False
+    """A child makes the call again, and does not report this failure."""
 
 
 @frozen
@@ -99,13 +101,26 @@ class StepRecovered(EventData):
 
 @frozen
 class RetryScheduled(EventData):
-    """With `until`, the provider asked for the wait, and no step starts before `retry.due`."""
+    """With `until`, the provider asked for the wait, and no step starts before `retry.due`.
+
+    After a rate limit it spends no retry, and `limited_seconds` is the sum of such waits since the last answer.
+    """
 
     tag = "retry.scheduled"
     attempt: int
     delay_seconds: float
     error: Failure
     until: str | None = None
+    limited_seconds: float | None = None
+
+
+@frozen
+class StepDelayed(EventData):
+    """A rate limit holds the next step back: until `retry.due`, or with no `until`, until its turn comes."""
+
+    tag = "step.delayed"
+    until: str | None = None
+    limited_seconds: float = 0
 
 
 @frozen
