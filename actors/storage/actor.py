@@ -176,6 +176,7 @@ class Storage:
     async def _upkeep(self) -> None:
         await self._renew_if_due()
         await self._copies.keep_up(self._renew_if_due)
+        await self._placement.scrub_if_asked()
 
     async def _renew_if_due(self) -> None:
         await self._placement.renew_if_due(self._observer)

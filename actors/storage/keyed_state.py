@@ -6,11 +6,14 @@ from tercet.actors.session.machine.remembered import Remembered
 from tercet.actors.storage.cache.hot import Entry
 from tercet.actors.storage.engines.database import Sql, one
 from tercet.schema.errors import Conflict
-from tercet.schema.values import StateEntry
+from tercet.schema.values import Listing, StateEntry
 
 RESERVED_PREFIX = "tercet."
 PRIVATE_NAMESPACE = "tercet.private"
+ERASED = (PRIVATE_NAMESPACE, "erased")
+"""An erasure leaves no row behind, so it changes this key. Each copy is then made anew, in new files."""
 PAGE = 256
+MAX_KEY_BYTES = 1024
 ABSENT = StateEntry(version=0)
 
 
@@ -48,10 +51,31 @@ def put(sql: Sql, namespace: str, key: str, value: str | None, if_version: int |
         sql.execute(
             "INSERT INTO keyed_state (namespace, key, version, revision, value) VALUES (?, ?, ?, ?, ?) "
             "ON CONFLICT (namespace, key) DO UPDATE SET "
+            "owner = CASE WHEN keyed_state.value IS NULL THEN NULL ELSE keyed_state.owner END, "
             "version = excluded.version, revision = excluded.revision, value = excluded.value",
             (namespace, key, version + 1, revision, value),
         )
     return 0 if value is None else version + 1, _entry(namespace, key, version + 1, value)
+
+
+def set_owner(sql: Sql, namespace: str, key: str, owner: str) -> None:
+    sql.execute("UPDATE keyed_state SET owner = ? WHERE namespace = ? AND key = ?", (owner, namespace, key))
+
+
+def keys(sql: Sql, namespace: str, prefix: str, after: str, limit: int) -> Listing[str]:
+    """A cursor is the last key given."""
+    last = prefix + "\U0010ffff" * (MAX_KEY_BYTES // 4)
+    start = (">", after) if after >= prefix else (">=", prefix)
+    statement = (
+        f"SELECT key FROM keyed_state WHERE namespace = ? AND key {start[0]} ? AND key <= ? AND value IS NOT NULL "
+        "ORDER BY key LIMIT ?"
+    )
+    found = [key for (key,) in sql.execute(statement, (namespace, start[1], last, limit + 1))]
+    return Listing.of(found[:limit], found[limit - 1] if len(found) > limit else None)
+
+
+def tells_of_erasure(entries: list[Entry]) -> bool:
+    return hot_key(*ERASED) in dict(entries)
 
 
 def remember(sql: Sql, items: Remembered) -> list[Entry]:

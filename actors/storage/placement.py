@@ -9,13 +9,23 @@ from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from typing import Literal, Protocol, TypeAlias, TypeVar
 
 import trio
+from attrs import define
 
 from tercet.actors.hub import Follower, Hub
 from tercet.actors.session.machine.state import Head
 from tercet.actors.storage import queries
 from tercet.actors.storage.cache.copies import Copies
 from tercet.actors.storage.cache.hot import HotPlane
-from tercet.actors.storage.engines.database import SCANS, Database, Row, Sql, in_thread, one, select_in
+from tercet.actors.storage.engines.database import (
+    SCANS,
+    Database,
+    DatabaseUnavailable,
+    Row,
+    Sql,
+    in_thread,
+    one,
+    select_in,
+)
 from tercet.actors.storage.engines.turns import Turns
 from tercet.actors.storage.search import index
 from tercet.schema.events import EventData, timestamp
@@ -38,6 +48,13 @@ class Workload(Protocol):
 
     @property
     def drains(self) -> Collection[str]: ...
+
+
+@define
+class Scrubbing:
+    """A request to clear what was deleted out of the engine's files."""
+
+    failure: str | None = "the storage actor was restarted"
 
 
 class Placement:
@@ -66,6 +83,7 @@ class Placement:
         """It spares a store with none all work for them. `None` has the next transaction look."""
         self.takers = Hub[Follower]()
         """Those who wait for a notice."""
+        self.scrubbings: list[Scrubbing] = []
         self.scans, self.searches = Turns(SCANS), Turns(SCANS // 2)
         self.now: Callable[[], str] = timestamp
         """The clock that sets timers and finds them due. Any thread may call it."""
@@ -87,6 +105,17 @@ class Placement:
 
     async def renew_during_batches(self, workload: Workload, is_committing: Callable[[], bool]) -> None:
         """Runs beside the storage actor."""
+
+    async def scrub_if_asked(self) -> None:
+        """Between batches."""
+        asked, self.scrubbings, failure = self.scrubbings, [], None
+        try:
+            if asked:
+                await self.database.scrub(wholly=True)
+        except DatabaseUnavailable as error:
+            failure = str(error)
+        for each in asked:
+            each.failure = failure
 
     # Inside a transaction
 

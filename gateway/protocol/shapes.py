@@ -43,3 +43,9 @@ class Ended:
 
     session_id: str
     error: Failure
+
+
+@frozen
+class Keys:
+    keys: tuple[str, ...]
+    cursor: str | None = None

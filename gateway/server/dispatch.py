@@ -243,5 +243,5 @@ async def open_dispatcher(
 def _subject(method: Method, params: Any) -> object:
     """The session or key that a request is about."""
     if method.name.startswith("state."):
-        return params.namespace, params.key
+        return params.namespace, getattr(params, "key", None)
     return params.id if method.name == "session.create" else getattr(params, "session_id", None)

@@ -81,10 +81,10 @@ async def get_state(context: Context, namespace: str, key: str) -> StateEntry:
 
 @METHODS.method("state.set", "write")
 async def set_state(
-    context: Context, namespace: str, key: str, value: Json, if_version: int | None = None
+    context: Context, namespace: str, key: str, value: Json, if_version: int | None = None, owner: str | None = None
 ) -> StateEntry:
     """Stores a value. An if_version that is not the current version is a conflict."""
-    return await context.caller.backend.state.set(namespace, key, value, if_version=if_version)
+    return await context.caller.backend.state.set(namespace, key, value, if_version=if_version, owner=owner)
 
 
 @METHODS.method("state.delete", "write")
@@ -92,6 +92,28 @@ async def delete_state(context: Context, namespace: str, key: str, if_version: i
     """Removes a value, if there is one."""
     await context.caller.backend.state.delete(namespace, key, if_version=if_version)
     return StateEntry(version=0)
+
+
+@METHODS.method("state.list", "read")
+async def list_state(
+    context: Context, namespace: str, prefix: str = "", cursor: str | None = None, limit: int = 1000
+) -> shapes.Keys:
+    """A page of the keys that start with a prefix."""
+    keys = await context.caller.backend.state.list(namespace, prefix, cursor=cursor, limit=limit)
+    return shapes.Keys(tuple(keys), keys.cursor)
+
+
+async def _erase(context: Context, params: Any) -> object:
+    """The owner's connections to this gateway end at once. A tenant's tokens are in its host's store."""
+    caller, verb = context.caller, VERBS["owner.erase"]
+    await caller.users.revoke(caller.identity.tenant, check_owner(params.owner, "owner"))
+    count = await caller.backend.start(verb, params)
+    if caller.identity.tenant is not None:
+        await caller.users.scrub()
+    return verb.to_wire(count)
+
+
+METHODS["owner.erase"] = evolve(METHODS["owner.erase"], start=_erase)
 
 
 @METHODS.method("token.create", "write")

@@ -11,9 +11,11 @@ from datetime import UTC, datetime, timedelta
 import trio
 from attrs import define, field
 
+from tercet.actors.storage import erasure
 from tercet.gateway.server.http import Refusal
 from tercet.gateway.server.options import GatewaySettings
 from tercet.runtime.backend import Backend
+from tercet.runtime.erasure import scrub
 from tercet.schema.errors import InvalidParams, Unavailable
 from tercet.schema.events import timestamp
 from tercet.schema.values import User
@@ -35,6 +37,7 @@ class Identity:
     user: User | None = None
     token_hash: str | None = field(default=None, repr=False)
     has_ended: bool = False
+    connected_at: str = ""
 
     def check_not_ended(self) -> None:
         if self.has_ended:
@@ -62,6 +65,10 @@ class Users:
         for identity in self._connected:
             if identity.user and (identity.tenant, identity.user.id) == (tenant, user_id):
                 self._end(identity)
+
+    async def scrub(self) -> None:
+        """Clears revoked tokens out of the files of the store that held them."""
+        await scrub(self._backend.core)
 
     async def by_token(self, offered: Sequence[str]) -> Identity | None:
         hashes = [_hash(token) for token in offered if token.startswith(TOKEN_PREFIX)]
@@ -96,7 +103,7 @@ class Users:
     @contextlib.contextmanager
     def connected(self, identity: Identity, scope: trio.CancelScope) -> Iterator[None]:
         """Cancels `scope` if the user's access ends during the block."""
-        self._connected[identity] = scope
+        self._connected[identity], identity.connected_at = scope, self._backend.core.store.placement.now()
         try:
             yield
         finally:
@@ -111,6 +118,19 @@ class Users:
                     for identity, hash in hashes.items():
                         if hash not in valid and identity in self._connected:
                             self._end(identity)
+
+            if by_host := [each for each in self._connected if each.user and not (each.token_hash or each.tenant)]:
+                with contextlib.suppress(Unavailable):
+                    await self._end_erased(by_host)
+
+    async def _end_erased(self, identities: Sequence[Identity]) -> None:
+        """Those whom the host's `authenticate` let in have no token that could be missed."""
+        entry = await self._backend.read_private(erasure.DISMISSED_USERS)
+        erased_at = {digest: time for time, digest in entry.value or ()}
+        for identity in identities:
+            is_erased = identity.user and erased_at.get(erasure.digest(identity.user.id), "") > identity.connected_at
+            if is_erased and identity in self._connected:
+                self._end(identity)
 
     def _end(self, identity: Identity) -> None:
         identity.has_ended = True

@@ -133,6 +133,7 @@ class KeyedState(_Blocking):
     set = _blocking(keyed_state.KeyedState.set)
     delete = _blocking(keyed_state.KeyedState.delete)
     update = _blocking(keyed_state.KeyedState.update)
+    list = _blocking(keyed_state.KeyedState.list)
 
     def get(self, namespace: str, key: str) -> Json:
         """Returns a value, or `None` if there is none.
@@ -157,6 +158,7 @@ class _Sessions(_Blocking):
     waits = _blocking(api.Sessions.waits)
     grants = _blocking(api.Sessions.grants)
     revoke_grant = _blocking(api.Sessions.revoke_grant)
+    erase = _blocking(maintenance.Erasing.erase)
     create_feed = _blocking(Feeds.create_feed)
     delete_feed = _blocking(Feeds.delete_feed)
     take_notices = _blocking(Feeds.take_notices)

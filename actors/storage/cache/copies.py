@@ -66,8 +66,11 @@ class Copies:
             self._unclaimed_until = trio.current_time() + UNCLAIMED_SECONDS
         while len(self.states) > CACHED_SESSIONS:
             self._drop(next(iter(self.states)))
-        if batch.entries and self.hot.trusted:
-            self.hot.write(batch.entries)
+        if batch.entries:
+            if keyed_state.tells_of_erasure(batch.entries):
+                self._start_over()
+            elif self.hot.trusted:
+                self.hot.write(batch.entries)
         self.last_model = batch.last_model
         self._state_is_behind |= batch.refreshes_state
 
@@ -92,6 +95,11 @@ class Copies:
         """Returns the stamp by which the hot plane can be trusted next time."""
         return await in_thread(self.hot.close)
 
+    def _start_over(self) -> None:
+        self.states.clear()
+        self.rows.clear()
+        self.hot.trusted, self._rebuild_at = False, -math.inf
+
     def _drop(self, session_id: str) -> None:
         self.states.pop(session_id, None)
         self.rows.pop(session_id, None)
@@ -102,6 +110,9 @@ class Copies:
                 entries, revision = await self._database.read(
                     lambda sql: keyed_state.changed_since(sql, self._revision)
                 )
+                if self.hot.trusted and keyed_state.tells_of_erasure(entries):
+                    self._start_over()
+                    return True
                 if not entries or not self.hot.write(entries):
                     return not entries
                 self._revision = revision

@@ -187,14 +187,22 @@ class SqliteDatabase:
         except sqlite3.DatabaseError as error:
             raise _fault(self.path, error) from error
 
-    async def scrub(self) -> None:
+    async def scrub(self, *, wholly: bool = False) -> None:
         """`secure_delete` overwrites a row, but not a copy that was left in a page when the row moved to another."""
 
         def rewrite() -> None:
             self._files.check()
             if self.path.stat().st_size <= REWRITTEN_BYTES:
                 self._writer.execute("VACUUM")
-            self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            elif wholly:
+                self._writer.execute("PRAGMA temp_store = FILE")  # The copy is as large as the store.
+                try:
+                    self._writer.execute("VACUUM")
+                finally:
+                    self._writer.execute("PRAGMA temp_store = MEMORY")
+            [(is_busy, _, _)] = self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            if is_busy and wholly:
+                raise DatabaseUnavailable(f"a backup or another long read keeps the log of {self.path} in use")
 
         try:
             await in_thread(rewrite)

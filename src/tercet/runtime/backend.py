@@ -50,6 +50,8 @@ def _handler(name: str) -> Callable[..., Awaitable[Any]]:
         "reverts",
         "maintenance",
         "deploys",
+        "feeds",
+        "erasure",
     ):
         served = vars(importlib.import_module(f"tercet.runtime.{module}"))
         if inspect.isfunction(found := served.get(verb.declaration.__name__)):

@@ -7,7 +7,6 @@ from tercet.actors.storage.upkeep import export, log_format, pruning, replay
 from tercet.actors.storage.upkeep.check import check_page
 from tercet.actors.storage.upkeep.rebuild import refold
 from tercet.runtime.core import Core
-from tercet.runtime.feeds import ack_notices, create_feed, delete_feed, take_notices  # noqa: F401
 from tercet.schema.arguments import check_flag
 from tercet.schema.errors import Conflict
 from tercet.schema.ids import SessionId

@@ -50,12 +50,12 @@ async def stop_for_good(core: Core, session_id: str) -> None:
     """Interrupts a session whose history is about to go. Raises `Conflict` if a call in its tree must not."""
     if core.store.user is not None:
         await core.store.head(session_id)
-    await _check_calls(core, session_id)
+    await check_calls(core, session_id)
     await interrupt(core, session_id, False)
-    await _check_calls(core, session_id)
+    await check_calls(core, session_id)
 
 
-async def _check_calls(core: Core, session_id: str) -> None:
+async def check_calls(core: Core, session_id: str) -> None:
     for head in await core.store.scan(listings.at_work_in_tree, session_id):
         for call in head.calls:
             if call.needs_person and call.wait and (call.wait.kind == "unknown" or call.has_journal):

@@ -9,7 +9,7 @@ import trio
 
 from tercet.schema.errors import Conflict, InvalidParams
 from tercet.schema.json import Json
-from tercet.schema.values import StateEntry
+from tercet.schema.values import Listing, StateEntry
 
 MAX_UPDATE_ATTEMPTS = 1000
 UPDATE_LOCKS = 64
@@ -38,7 +38,9 @@ class KeyedState(Protocol):
             key: The value's name.
         """
 
-    async def set(self, namespace: str, key: str, value: Json, *, if_version: int | None = None) -> StateEntry:
+    async def set(
+        self, namespace: str, key: str, value: Json, *, if_version: int | None = None, owner: str | None = None
+    ) -> StateEntry:
         """Stores a value, and returns it with its new version once it is saved.
 
         Args:
@@ -46,6 +48,7 @@ class KeyedState(Protocol):
             key: The value's name.
             value: JSON of up to 1 MiB.
             if_version: Stores it only if this is the present version, where 0 means absent.
+            owner: Whose data it is, for `erase`. Without one, a value that is there keeps its owner.
 
         Raises:
             Conflict: `if_version` is not the present version.
@@ -64,7 +67,9 @@ class KeyedState(Protocol):
             Conflict: `if_version` is not the present version.
         """
 
-    async def update(self, namespace: str, key: str, function: Callable[[Json], Json]) -> Json:
+    async def update(
+        self, namespace: str, key: str, function: Callable[[Json], Json], *, owner: str | None = None
+    ) -> Json:
         """Changes a value without losing anyone else's change, and returns the new value.
 
         Args:
@@ -72,9 +77,25 @@ class KeyedState(Protocol):
             key: The value's name.
             function: A plain function from the old value, or `None`, to the new one. It runs again if another writer
                 came between.
+            owner: As for `set`.
 
         Raises:
             Conflict: Others came between 1,000 times in a row.
+        """
+
+    async def list(
+        self, namespace: str, prefix: str = "", *, cursor: str | None = None, limit: int = 1000
+    ) -> Listing[str]:
+        """Returns the keys that have a value, in the order of their bytes.
+
+        Args:
+            namespace: The group that the keys are in.
+            prefix: Only the keys that start with this.
+            cursor: The `cursor` of the page before.
+            limit: The most to return, up to 1,000.
+
+        Returns:
+            A tuple of keys, whose attribute `cursor` is set if more follow.
         """
 
 
@@ -88,9 +109,13 @@ class Updating(abc.ABC):
     async def entry(self, namespace: str, key: str) -> StateEntry: ...
 
     @abc.abstractmethod
-    async def set(self, namespace: str, key: str, value: Json, *, if_version: int | None = None) -> StateEntry: ...
+    async def set(
+        self, namespace: str, key: str, value: Json, *, if_version: int | None = None, owner: str | None = None
+    ) -> StateEntry: ...
 
-    async def update(self, namespace: str, key: str, function: Callable[[Json], Json]) -> Json:
+    async def update(
+        self, namespace: str, key: str, function: Callable[[Json], Json], *, owner: str | None = None
+    ) -> Json:
         """Stores and returns `function(value)`, losing no concurrent update. `function` may run more than once."""
         if inspect.iscoroutinefunction(function):
             raise InvalidParams("function must be a plain function: it may run more than once, and must not wait")
@@ -100,7 +125,7 @@ class Updating(abc.ABC):
                 seen = await self.entry(namespace, key)
                 value = function(seen.value)
                 try:
-                    return (await self.set(namespace, key, value, if_version=seen.version)).value
+                    return (await self.set(namespace, key, value, if_version=seen.version, owner=owner)).value
                 except Conflict:
                     continue
         raise Conflict(f"{key!r:.80} was changed by others {MAX_UPDATE_ATTEMPTS:,} times in a row: try again")

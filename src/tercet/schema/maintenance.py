@@ -3,6 +3,8 @@
 Long work comes in pages. Pass each page's `cursor` to the next call, until a page has none.
 """
 
+from typing import Protocol
+
 from attrs import frozen
 
 from tercet.schema.api import Handles, Sender
@@ -135,7 +137,28 @@ class Maintenance(Sender):
         return await self._transport.import_log(log)
 
 
-class HandlesAndLogs(Handles, Feeds):
+class Erasing(Protocol):
+    @verb("owner.erase", "writes", repeatable=True, result_field="sessions")
+    async def erase(self, owner: str) -> int:
+        """Removes an owner's sessions, grants, tokens, limits and notices, and the state that was set with `owner`.
+
+        Their work is stopped and their connections end. Their usage stays, under no owner. When this returns, no file
+        that Tercet keeps has their text; other nodes' caches follow within a minute. It rewrites a SQLite store, and
+        other writes wait for that. If it is cut off, call it again.
+
+        Args:
+            owner: The `owner` of their sessions.
+
+        Returns:
+            How many sessions were removed, subagents' included.
+
+        Raises:
+            Conflict: One of their calls must not be stopped, or waits for `resolve_call`. Their tokens are revoked.
+            Unavailable: The files could not be rewritten, as when another program is reading them.
+        """
+
+
+class HandlesAndLogs(Handles, Feeds, Erasing):
     async def export_log(self, session_id: str) -> bytes:
         """Returns the whole logs of a session and its subagents' sessions, for `import_log` to read into another store.
 

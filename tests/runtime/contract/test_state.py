@@ -55,3 +55,16 @@ async def test_what_cannot_be_stored_is_refused(sessions):
         with pytest.raises((tercet.InvalidParams, tercet.LimitExceeded), match=field):
             await mistake()
     assert await sessions.state.entry("app", "key") == ABSENT
+
+
+async def test_keys_are_listed_by_prefix_in_pages(sessions):
+    keys = ["a%", "a%1", "a%é", "a%\U0010ffffz", "a_", "ab"]
+    for key in ("a%gone", *keys):
+        await sessions.state.set("notes", key, None, owner="ann")
+    await sessions.state.delete("notes", "a%gone")
+    first = await sessions.state.list("notes", prefix="a%", limit=2)
+    rest = await sessions.state.list("notes", prefix="a%", limit=2, cursor=first.cursor)
+    assert ([*first, *rest], rest.cursor) == (keys[:4], None)
+    assert list(await sessions.state.list("notes")) == keys and await sessions.state.list("none") == ()
+    with pytest.raises(tercet.InvalidParams, match="private"):
+        await sessions.state.list("tercet.private")

@@ -5,9 +5,9 @@ from functools import partial
 
 import trio
 
-from support.agents import ask
+from support.agents import Hold, ask
 from support.feed import take_all, told
-from support.waiting import together
+from support.waiting import eventually, together
 from tercet.actors.storage.batch import Batch
 
 
@@ -57,3 +57,20 @@ async def test_takers_on_two_nodes_get_each_notice_once_and_in_order(a, b):
     await a.runtime.create_feed("crm")
     await together(*(partial(work, (a, b)[id % 2], id) for id in range(6)), partial(read, a), partial(read, b))
     assert sorted(got, key=lambda id: id[:-1]) == [f"msg_{id}-{turn}" for id in range(6) for turn in range(4)]
+
+
+async def test_an_erasure_stops_work_on_another_node_and_reaches_its_cache(a, b, tmp_path):
+    def is_cached():
+        return any(b"zebrafacts" in path.read_bytes() for path in tmp_path.glob("node-1/hot/*"))
+
+    b.stage.script = [hold := Hold()]
+    await (await b.runtime.create_session(owner="zebra")).prompt("go")
+    await hold.reached.wait()
+    await a.runtime.state.set("memory", "gone", "zebrafacts", owner="zebra")
+    await a.runtime.state.set("memory", "kept", 1)
+    await eventually(lambda: b.runtime.state.get("memory", "kept"))
+    assert is_cached() and await a.runtime.erase("zebra") == 1
+    await hold.cancelled.wait()
+    await eventually(lambda: b.runtime.state.get("memory", "gone") is None)
+    await b.runtime.create_session()
+    assert not is_cached() and b.runtime.state.get("memory", "kept") == 1
