@@ -9,12 +9,13 @@ import orjson
 from attrs import frozen
 
 from tercet.actors.session.machine.remembered import GRANTS_NAMESPACE
-from tercet.actors.storage import keyed_state, queries
+from tercet.actors.storage import keyed_state
 from tercet.actors.storage.batch import Batch, Operation
 from tercet.actors.storage.engines.database import Sql, one, select_in
 from tercet.actors.storage.placement import Placement, Scrubbing
 from tercet.actors.storage.search import index
 from tercet.schema import times
+from tercet.schema.errors import UNREADABLE
 
 KEYS_AT_ONCE = 10_000
 DISMISSED_USERS = "dismissed_users"
@@ -40,7 +41,7 @@ def unborn(sql: Sql, owner: str) -> list[str]:
         "LEFT JOIN event e ON e.session_id = s.session_id AND e.seq = 1 WHERE s.kind IN ('StartChild', 'Unstage')"
     )
     for id, text in sql.execute(statement, ()):
-        with suppress(*queries.UNREADABLE):
+        with suppress(*UNREADABLE):
             data = orjson.loads(text)
             if data.get("created", data).get("owner") == owner:
                 found.append(id)

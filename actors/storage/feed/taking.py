@@ -10,12 +10,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-import orjson
 from attrs import frozen
 
 from tercet.actors.request import Request
 from tercet.actors.session.machine import outcome
-from tercet.actors.storage import keyed_state, queries
+from tercet.actors.storage import event_rows, keyed_state, log
 from tercet.actors.storage.batch import Batch, Operation
 from tercet.actors.storage.engines.database import Row, Sql, one
 from tercet.actors.storage.feed import notices
@@ -23,7 +22,7 @@ from tercet.actors.storage.leases import lease
 from tercet.actors.storage.pages import PAGE_BYTES
 from tercet.actors.storage.placement import Placement
 from tercet.schema import codec, events, times
-from tercet.schema.errors import UNREADABLE, InvalidParams, LimitExceeded, NotFound
+from tercet.schema.errors import UNREADABLE, Damaged, InvalidParams, LimitExceeded, NotFound
 from tercet.schema.feed import Notice
 from tercet.schema.messages import Failure
 from tercet.schema.values import Outcome
@@ -31,7 +30,7 @@ from tercet.schema.values import Outcome
 MAX_FEEDS = 32
 ROWS_AT_ONCE = 5000
 """How many notices one transaction deletes, or finds to be behind others."""
-READ_AT_ONCE = 128
+READ_AT_ONCE = 64
 _ID = re.compile(r"ntc_([0-9a-f]{12})-([0-9]{1,18})-([0-9]{1,18})-([!-~]{1,200})")
 _ONE = "session_id = ? AND feed = ? AND seq = ? AND part = ?"
 _IS_BEHIND = (
@@ -39,10 +38,10 @@ _IS_BEHIND = (
     "AND (m.seq, m.part) < (n.seq, n.part))"
 )
 _OLDEST = f"""
-    SELECT n.session_id, n.seq, n.part, {_IS_BEHIND}, n.log, n.owner, e.type, e.version, p.data,
-        coalesce(n.data, e.data)
+    SELECT n.session_id, n.seq, n.part, {_IS_BEHIND}, n.log, n.owner, n.data,
+        {event_rows.COLUMNS.replace("e.", "p.")}, {event_rows.COLUMNS}
     FROM notice n
-    LEFT JOIN event e ON e.session_id = n.session_id AND e.seq = n.seq
+    LEFT JOIN event e ON e.session_id = n.session_id AND e.seq = n.seq AND n.data IS NULL
     LEFT JOIN event p ON p.session_id = n.session_id AND p.seq = n.part AND n.data IS NULL
     WHERE n.feed = ? AND n.held_until = '' ORDER BY n.created_at LIMIT ?
 """
@@ -98,32 +97,30 @@ class DeleteFeed(Operation[bool]):
 
 
 @frozen
-class Take(Operation[list[Row]]):
-    """Answers rows for `notice_of`, so that the writer decodes nothing."""
-
+class Take(Operation[list[Notice]]):
     name: str
     limit: int
     hold_seconds: float
     session_id = None
     """It changes no session, so their copies stay good while it commits."""
 
-    def run(self, batch: Batch) -> list[Row]:
+    def run(self, batch: Batch) -> list[Notice]:
         sql, until = batch.sql, times.after(batch.now, self.hold_seconds)
         _take_turn(batch)
         expired = "UPDATE notice SET held_until = '' WHERE feed = ? AND held_until > '' AND held_until <= ?"
         sql.execute(expired, (self.name, batch.now))
-        taken, size = list[Row](), 0
+        taken, size = list[Notice](), 0
         for _ in range(ROWS_AT_ONCE // READ_AT_ONCE):
             count = min(READ_AT_ONCE, self.limit - len(taken) + 15)
             for row in (rows := list(sql.execute(_OLDEST, (self.name, count)))):
                 session_id, seq, part, is_behind = row[:4]
-                size += 0 if is_behind else len(row[-1] or "")
+                size += 0 if is_behind else len(row[6] or row[-1] or "")
                 if taken and size > PAGE_BYTES:
                     return taken
                 place = (session_id, self.name, seq, part)
                 sql.execute(f"UPDATE notice SET held_until = ? WHERE {_ONE}", (None if is_behind else until, *place))
                 if not is_behind:
-                    taken.append(row)
+                    taken.append(_notice(sql, row))
                     if len(taken) == self.limit:
                         return taken
             if len(rows) < count:
@@ -140,9 +137,9 @@ class Acknowledge(Operation[None]):
 
     def run(self, batch: Batch) -> None:
         _take_turn(batch)
-        for log, seq, part, session_id in self.places:
+        for log_mark, seq, part, session_id in self.places:
             line = (session_id, self.name)
-            batch.sql.execute(f"DELETE FROM notice WHERE {_ONE} AND log = ?", (*line, seq, part, log))
+            batch.sql.execute(f"DELETE FROM notice WHERE {_ONE} AND log = ?", (*line, seq, part, log_mark))
             batch.sql.execute(_RELEASE_NEXT, line * 2)
         self.placement.has_feeds = self.placement.has_feeds or None
 
@@ -173,22 +170,21 @@ def place_of(id: object) -> tuple[str, int, int, str]:
     return found[1], int(found[2]), int(found[3]), found[4]
 
 
-def notice_of(row: Row) -> Notice:
+def _notice(sql: Sql, row: Row) -> Notice:
     """What cannot be read is told as a failure, so that it holds up nothing."""
-    session_id, seq, part, _, log, owner, tag, version, promotion, data = row
-    id, input_id = f"ntc_{log}-{seq}-{part}-{session_id}", None
-    with suppress(*UNREADABLE):
-        if promotion is None:
-            told = codec.decode(data, notices.Content)
-            if told.wait:
-                return Notice(id, "wait", session_id, owner, wait=told.wait)
-            if told.outcome:
-                return Notice(id, "outcome", session_id, owner, told.input_id, told.outcome)
-        else:
-            input_id = orjson.loads(promotion)["id"]
-            if decided := outcome.decided_by(codec.decode(data, events.EVENT_TYPES[tag, version])):
+    session_id, seq, part, _, log_mark, owner, data, *pointed_at = row
+    id, input_id = f"ntc_{log_mark}-{seq}-{part}-{session_id}", None
+    with suppress(Damaged, *UNREADABLE):
+        if data is None:
+            middle = len(pointed_at) // 2
+            input_id = log.entry(sql, session_id, pointed_at[:middle], events.PromptPromoted).data.id
+            if decided := outcome.decided_by(log.entry(sql, session_id, pointed_at[middle:], events.EventData).data):
                 return Notice(id, "outcome", session_id, owner, input_id, decided)
-    failure = Failure("damaged", str(queries.damaged(session_id)))
+        elif (told := codec.decode(data, notices.Content)).wait:
+            return Notice(id, "wait", session_id, owner, wait=told.wait)
+        elif told.outcome:
+            return Notice(id, "outcome", session_id, owner, told.input_id, told.outcome)
+    failure = Failure("damaged", str(event_rows.damaged(session_id, seq)))
     return Notice(id, "outcome", session_id, owner, input_id, Outcome("failed", error=failure))
 
 

@@ -52,8 +52,8 @@ async def take_notices(
             due = await _patiently(core, partial(store.read, taking.next_due, name))
             seconds = math.inf if due is None else seconds_until(due, placement.now()) if due else 0
             if seconds <= 0:
-                if rows := await _patiently(core, partial(store.write, take)):
-                    return tuple(map(taking.notice_of, rows))
+                if taken := await _patiently(core, partial(store.write, take)):
+                    return tuple(taken)
             elif trio.current_time() >= deadline:
                 return ()
             else:

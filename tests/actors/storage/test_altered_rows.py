@@ -88,3 +88,13 @@ async def test_a_missing_message_fails_its_session_until_it_is_rebuilt(either, l
         await upkeep(runtime).rebuild("ses_a")
         assert ((await session.resume()).text, await problems(runtime)) == ("done", [])
         assert list(await session.messages())[:4] == whole
+
+
+async def test_an_altered_answer_reaches_a_feed_as_a_failure(either):
+    async with either.open() as runtime:
+        await runtime.create_feed("crm")
+        await ask(runtime, "ses_a", id="msg_a")
+    alter_events(either, "done", "gone")
+    async with either.open() as runtime:
+        [notice] = await runtime.take_notices("crm")
+    assert (notice.input_id, notice.outcome.text, notice.outcome.error.type) == ("msg_a", None, "damaged")
