@@ -62,6 +62,7 @@ nav:
       - Built-in tools: builtin-tools.md
       - MCP: mcp.md
       - Testing: testing.md
+      - Recipes: recipes.md
   - Serve:
       - asyncio and ASGI: asyncio-and-asgi.md
       - Users: users.md
