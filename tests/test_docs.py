@@ -5,6 +5,7 @@ after a `$ python NAME ARGUMENTS` line. In either, `…` stands for any text wit
 """
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -18,7 +19,7 @@ ROOT = Path(__file__).parents[1]
 PATTERNS = ("*.md", "docs/**/*.md", "contributing/*.md", "benchmarks/*.md", "examples/*.md", "examples/*/*.md")
 PAGES = sorted(page for pattern in PATTERNS for page in ROOT.glob(pattern))
 FENCE = re.compile(r"^(`{3,})(\w*)\n(.*?)^\1$", re.M | re.S)
-MAX_PAGES = 32
+MAX_PAGES, MAX_WORDS = 32, 34_000
 # Importing the runtime costs several times what an example does, so each is forked from a process that has done it.
 FORKER = """
 import gc, json, os, runpy, signal, sys
@@ -29,7 +30,7 @@ for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
 gc.freeze()
 for line in sys.stdin:
     if child := os.fork():
-        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
         continue
     folder, sys.argv = json.loads(line)
     os.chdir(folder)
@@ -53,12 +54,13 @@ def programs(page):
 @pytest.fixture(scope="module")
 def forker():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-u", "-c", FORKER], text=True, **pipes) as process:
+    environment = {**os.environ, "PYTHONUNBUFFERED": ""}  # A program that is killed must have flushed what it shows.
+    with subprocess.Popen([sys.executable, "-c", FORKER], text=True, env=environment, **pipes) as process:
         yield process
 
 
 def run(forker, code, command, folder):
-    """What a terminal would show of standard output, if its user pressed Enter."""
+    """What the program writes to a pipe, if its user presses Enter."""
     arguments = command.split()
     (folder / arguments[0]).write_text(code)
     (folder / "stdin").write_text("\n")
@@ -119,3 +121,4 @@ def test_the_readme_the_index_and_the_site_list_every_page():
 
 def test_the_manual_stays_short():
     assert len(list(ROOT.glob("docs/*.md"))) <= MAX_PAGES
+    assert sum(len(page.read_text().split()) for page in ROOT.glob("docs/**/*.md")) <= MAX_WORDS
