@@ -1,25 +1,16 @@
+# Zensical reads this file. `make docs` first copies the pages to docs_dir: see docs/build_site.py.
 site_name: Tercet
+docs_dir: build/manual
 site_dir: build/site
-strict: true
 use_directory_urls: false
-hooks: [docs/site_hooks.py]
-exclude_docs: |
-  *.py
-  __pycache__/
 not_in_nav: /repository/
-validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
 extra_css: [site.css]
 theme:
-  name: material
   font: false # Nothing is loaded from another host.
   features: [navigation.tabs, navigation.footer, content.code.copy, search.highlight]
   palette:
-    - { media: "(prefers-color-scheme: light)", scheme: default, primary: black }
-    - { media: "(prefers-color-scheme: dark)", scheme: slate, primary: black }
+    - { media: "(prefers-color-scheme: light)", scheme: default }
+    - { media: "(prefers-color-scheme: dark)", scheme: slate }
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences

@@ -1,56 +1,63 @@
-"""What `make docs` adds to MkDocs: pages for files outside docs/, and a check that the API reference is whole."""
+"""What `make docs` runs: Zensical, on a copy of the manual that also has the files outside docs/ that it links to."""
 
-import logging
 import os
 import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import griffe
-from mkdocs.structure.files import File
 
 DOCS = Path(__file__).resolve().parent
 ROOT = DOCS.parent
+COPY, SITE = ROOT / "build" / "manual", ROOT / "build" / "site"
 MODULES = ("tercet", "tercet.blocking", "tercet.testing", "tercet.actors", "tercet.supervision")
 FENCE_OR_LINK = re.compile(r"^(`{3,}).*?^\1$|\]\((?!https?:)([^)#\s]+)", re.M | re.S)
 
-log = logging.getLogger("mkdocs.hooks")
+
+def main() -> None:
+    copy_pages()
+    subprocess.run([sys.executable, "-m", "zensical", "build", "--clean", "--strict"], cwd=ROOT, check=True)
+    if missing := list(missing_names()):
+        sys.exit(f"The API reference lacks {', '.join(missing)}")
 
 
-def on_files(files, config):
-    """A link out of docs/ works in the repository as written. Here it leads to a copy of its target."""
-    pending = [DOCS / page.src_uri for page in files.documentation_pages()]
+def copy_pages() -> None:
+    """A link out of docs/ works in the repository as written. In the site it leads to a copy of its target."""
+    shutil.rmtree(COPY, ignore_errors=True)
+    shutil.copytree(DOCS, COPY, ignore=shutil.ignore_patterns("*.py", "__pycache__"))
+    pending = list(DOCS.rglob("*.md"))
     seen = set(pending)
 
-    def relink(match, source):
+    def relink(match: re.Match[str], source: Path) -> str:
         if not match[2]:
             return match[0]
         target = (source.parent / match[2]).resolve()
         if not target.exists():
-            return match[0]  # MkDocs reports it.
+            return match[0]  # Zensical reports it.
         if (target / "README.md").exists():
             target /= "README.md"
         if target not in seen and not target.is_relative_to(DOCS):
             seen.add(target)
             pending.append(target)
-        return f"]({os.path.relpath(address(target), address(source).parent)}"
+        return f"]({os.path.relpath(copy_of(target), copy_of(source).parent)}"
 
     while pending:
         source = pending.pop()
-        text = FENCE_OR_LINK.sub(lambda match, source=source: relink(match, source), markdown(source))
-        if page := files.get_file_from_path(str(address(source))):
-            page.content_string = text
-        else:
-            files.append(File.generated(config, str(address(source)), content=text))
-    return files
+        page = copy_of(source)
+        page.parent.mkdir(parents=True, exist_ok=True)
+        page.write_text(FENCE_OR_LINK.sub(lambda match, source=source: relink(match, source), markdown(source)))
 
 
-def address(path):
+def copy_of(path: Path) -> Path:
     if path.is_relative_to(DOCS):
-        return path.relative_to(DOCS)
-    return Path("repository", f"{path.relative_to(ROOT)}{'' if path.suffix == '.md' else '.md'}")
+        return COPY / path.relative_to(DOCS)
+    return COPY / "repository" / f"{path.relative_to(ROOT)}{'' if path.suffix == '.md' else '.md'}"
 
 
-def markdown(path):
+def markdown(path: Path) -> str:
     if path.suffix == ".md":
         return path.read_text()
     if path.is_dir():
@@ -60,9 +67,9 @@ def markdown(path):
     return f"# {path.relative_to(ROOT)}\n\n{body}\n"
 
 
-def on_post_build(config):
+def missing_names() -> Iterator[str]:
     """Names are exported lazily and through symbolic links, so one could go missing with no error."""
-    html = "".join(page.read_text() for page in Path(config.site_dir).glob("api/*.html"))
+    html = "".join(page.read_text() for page in SITE.glob("api/*.html"))
     shown = set(re.findall(r' id="([\w.]+)"', html))
     loader = griffe.GriffeLoader(search_paths=[ROOT / "src"])
     loader.load("tercet")
@@ -74,6 +81,8 @@ def on_post_build(config):
                 continue  # What two modules export is shown once, or a link to it would have two targets.
             checked.add(found.canonical_path)
             members = [f".{each}" for each in found.all_members if each[0] != "_"] if found.is_class else []
-            for path in (f"{module}.{name}{member}" for member in ("", *members)):
-                if path not in shown:
-                    log.warning("%s is missing from the API reference", path)
+            yield from (path for member in ("", *members) if (path := f"{module}.{name}{member}") not in shown)
+
+
+if __name__ == "__main__":
+    main()
