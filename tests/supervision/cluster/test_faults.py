@@ -119,7 +119,7 @@ async def test_a_connection_lost_before_the_commit_is_replaced_unnoticed(a):
 
 async def test_a_server_that_never_answers_is_given_up_on(start):
     node = await start(lease_seconds=2)
-    node.proxy.trap("lose_for_ever", *LOCK)
+    node.proxy.trap("lose_for_ever", b"ses_1")
     with pytest.raises(tercet.Unavailable, match="has not answered for 2 s"):
         await node.runtime.create_session("ses_1")
     assert (await ask(await node.runtime.create_session("ses_1"))).status == "completed"
