@@ -5,20 +5,19 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from attrs import frozen
 
 from tercet.schema.errors import InvalidParams
 from tercet.tools.tool import Tool, ToolSource
-from tercet.workspace.policy import ANYTHING, Rule, includes, includes_paths, is_pattern, matches, strictest
-
-if TYPE_CHECKING:
-    from tercet.agents.permissions import Permissions
+from tercet.workspace.policy import ANYTHING, Action, Rule, includes, includes_paths, is_pattern, matches, strictest
 
 Key: TypeAlias = Callable[..., str]
 """Spells the place of a rule for its author, from its tool's name and its pattern."""
 
+_Verdict: TypeAlias = Action | Callable[..., object]
+_Rules: TypeAlias = Mapping[str, _Verdict | Mapping[str, _Verdict]]
 _Tools: TypeAlias = Sequence[Tool | ToolSource]
 
 _PATH_SLIPS = {
@@ -55,7 +54,7 @@ class _Written:
         return not self.rule.pattern.strip("*")
 
 
-def check_rules(permissions: "Permissions", tools: _Tools, key: Key, unused: _Tools = ()) -> None:
+def check_rules(permissions: _Rules, tools: _Tools, key: Key, unused: _Tools = ()) -> None:
     """Raises `InvalidParams` for a rule that can guard nothing, and logs one that is idle but leaves nothing open.
 
     `unused` are tools that no agent has, but that a rule may name all the same.
@@ -102,7 +101,7 @@ def unmatched_names(
             yield name
 
 
-def _in_order(permissions: "Permissions") -> Iterator[_Written]:
+def _in_order(permissions: _Rules) -> Iterator[_Written]:
     """A function counts as `ask`: it guards something, and may let a call through."""
     for name, value in permissions.items():
         for pattern, verdict in (value if isinstance(value, Mapping) else {ANYTHING: value}).items():

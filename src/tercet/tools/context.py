@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from attrs import field, frozen
 
@@ -18,9 +18,19 @@ from tercet.tools.steps import key_suffix
 from tercet.workspace.sandbox.settings import Sandbox
 from tercet.workspace.workspace import Command, Workspace
 
-if TYPE_CHECKING:
-    from tercet.agents.agent import Agent
-    from tercet.tools.tool import Tool
+
+class Named(Protocol):
+    """An agent or a tool."""
+
+    @property
+    def name(self) -> str: ...
+
+
+class AgentLike(Named, Protocol):
+    """A `tercet.Agent`, as far as a tool needs to know it."""
+
+    @property
+    def tools(self) -> Sequence[Named]: ...
 
 
 class FileRecord(Protocol):
@@ -167,7 +177,7 @@ class ToolContext(HostContext[Deps]):
         """
         return await self._durable_for("wait_for").wait_for(name, request, timeout, interruptible, from_user)
 
-    async def run_agent(self, agent: "Agent | str", text: str) -> Outcome:
+    async def run_agent(self, agent: AgentLike | str, text: str) -> Outcome:
         """Give a task to another agent, in a child session, and wait until it ends.
 
         The wait survives restarts. A stop reaches the child first, and then raises `Interrupted` here.
@@ -181,7 +191,7 @@ class ToolContext(HostContext[Deps]):
         """
         return (await self._durable_for("run_agent").map(Map.of(agent, [text], 1, 0)))[0]
 
-    async def run_agents(self, agent: "Agent | str", texts: Sequence[str]) -> list[Outcome]:
+    async def run_agents(self, agent: AgentLike | str, texts: Sequence[str]) -> list[Outcome]:
         """Give several tasks to another agent at once, as `run_agent` does, and wait until all have ended.
 
         Args:
@@ -195,7 +205,7 @@ class ToolContext(HostContext[Deps]):
 
     async def map(
         self,
-        target: "Agent | Tool | Callable[..., Any] | str",
+        target: Named | Callable[..., Any] | str,
         items: Iterable[str] | Iterable[JsonObject],
         *,
         concurrency: int = 16,

@@ -1,22 +1,19 @@
 """The tool that hands a task to another agent."""
 
 import re
-from typing import TYPE_CHECKING
 
 from attrs import evolve, frozen
 
 from tercet.schema.audience import public_failure
 from tercet.schema.json import check_text
+from tercet.tools.context import AgentLike
 from tercet.tools.function import FunctionTool, tool
 from tercet.tools.tool import Tool, ToolContext, ToolError
-
-if TYPE_CHECKING:
-    from tercet.agents.agent import Agent
 
 
 @frozen(eq=False)
 class Delegation:
-    agent: "Agent | str"
+    agent: AgentLike | str
 
     async def __call__(self, task: str, context: ToolContext) -> str:
         """Hand a task to another agent, and get its answer.
@@ -34,7 +31,7 @@ class Delegation:
         return (outcome.text or "") + note
 
 
-def delegating_tool(agent: "Agent | str", name: str | None, description: str | None) -> Tool:
+def delegating_tool(agent: AgentLike | str, name: str | None, description: str | None) -> Tool:
     agent_name = agent if isinstance(agent, str) else agent.name
     made = tool(
         Delegation(agent), name=re.sub("[^A-Za-z0-9_-]", "_", agent_name)[:64] if name is None else name, durable=True
@@ -44,6 +41,6 @@ def delegating_tool(agent: "Agent | str", name: str | None, description: str | N
     return evolve(made, spec=evolve(made.spec, description=check_text(description, "description", 2**16)))
 
 
-def delegate_of(given: object) -> "Agent | str | None":
+def delegate_of(given: object) -> AgentLike | str | None:
     """The agent that a tool hands its tasks to, if it is such a tool."""
     return given.function.agent if isinstance(given, FunctionTool) and isinstance(given.function, Delegation) else None
