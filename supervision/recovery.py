@@ -12,7 +12,7 @@ from attrs import frozen
 
 from tercet.actors.mailbox import Mailbox
 from tercet.schema.errors import Unavailable
-from tercet.supervision.misfits import free_misfits
+from tercet.supervision.code_waits import free_code_waits
 from tercet.supervision.sessions import LiveSessions
 
 PAGE = 64
@@ -30,7 +30,7 @@ class Sweep:
 @trio.lowlevel.enable_ki_protection
 async def run_recovery(sessions: LiveSessions, mailbox: Mailbox[Sweep]) -> None:
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(free_misfits, sessions)
+        nursery.start_soon(free_code_waits, sessions)
         await _keep_sweeping(sessions, mailbox)
         nursery.cancel_scope.cancel()
 

@@ -150,14 +150,14 @@ class Calls:
         if not launched.has_ended:
             launched.output.add(text)
 
-    def _park_or_leave(self, session_id: str, misfit: Parking) -> Ending:
-        call_id = misfit.data.call_id
+    def _park_or_leave(self, session_id: str, parking: Parking) -> Ending:
+        call_id = parking.data.call_id
         if self.leaves_to_others or self._services.placement.leave_to_others(session_id):
             self.leaves_to_others = True
             return events.ToolPaused(call_id)
         message = "%s: %s is parked, because its code does not fit it. `tercet waits` says what differs"
         logger.warning(message, session_id, call_id, extra={"session_id": session_id})
-        return misfit
+        return parking
 
 
 async def try_code(services: Services, state: SessionState, call: OpenCall) -> str | None:

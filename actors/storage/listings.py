@@ -106,7 +106,7 @@ def tree(sql: Sql, session_id: str) -> list[str]:
     return [id for (id,) in sql.execute(TREE, (session_id,))]
 
 
-def misfits(sql: Sql, after: tuple[str, int, str]) -> list[tuple[str, int, str, str]]:
+def code_waits(sql: Sql, after: tuple[str, int, str]) -> list[tuple[str, int, str, str]]:
     """A page of the calls that are parked for their code: since when, at which event, and in which session."""
     statement = (
         "SELECT since, seq, session_id, call_id FROM wait WHERE kind = 'code' AND (since, seq, session_id) > (?, ?, ?) "

@@ -29,7 +29,7 @@ from tercet.runtime import core
 from tercet.schema import events
 from tercet.schema.messages import Usage
 from tercet.schema.money import Reservation
-from tercet.supervision import misfits
+from tercet.supervision import code_waits
 from tercet.tools import durable, journal, replay
 
 MAX_SEEDS = 2000
@@ -385,14 +385,14 @@ def a_stop_does_not_reach_a_body(patch):
 def steps_are_found_by_position(patch):
     def visit(original, self, entry):
         if entry is not next(iter(self._unvisited)):
-            raise replay.Misfit("out of order")
+            raise replay.CodeMismatch("out of order")
         return original(self, entry)
 
     wrap(patch, replay.Replay, "_visit", visit)
 
 
 def parked_code_is_never_tried_again(patch):
-    patch.setattr(misfits.listings, "misfits", lambda *_: [])
+    patch.setattr(code_waits.listings, "code_waits", lambda *_: [])
 
 
 def an_edit_takes_nothing_back(patch):

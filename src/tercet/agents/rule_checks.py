@@ -62,12 +62,12 @@ def check_rules(permissions: _Rules, tools: _Tools, key: Key, unused: _Tools = (
     rules = list(_in_order(permissions))
     has_sources = any(isinstance(tool, ToolSource) for tool in tools)
     for n, written in enumerate(rules):
-        if misfit := _why_unmatched(written, [*tools, *unused], key):
+        if unmatched := _why_unmatched(written, [*tools, *unused], key):
             if tools_may_follow.get():
                 continue
             if written.rule.action != "allow" or not (is_pattern(written.name) or has_sources):
-                raise InvalidParams(misfit)
-            _logger.warning("%s", misfit)
+                raise InvalidParams(unmatched)
+            _logger.warning("%s", unmatched)
         elif _why_unmatched(written, tools, key):
             _logger.warning("%s applies to no tool that an agent has", key(*written.keys))
         elif slip := _pattern_mistake(written, tools):

@@ -21,7 +21,16 @@ from tercet.agents.permissions import RuleFunction, blanket_for, following_links
 from tercet.bridge.host import on_host
 from tercet.context.skills import Skills
 from tercet.models.model import Call, ToolSpec
-from tercet.schema.calls import CUT_OFF, FINAL_ANSWER, FileChange, JudgedCall, Parking, ToolResult, fingerprint, misfit
+from tercet.schema.calls import (
+    CUT_OFF,
+    FINAL_ANSWER,
+    FileChange,
+    JudgedCall,
+    Parking,
+    ToolResult,
+    fingerprint,
+    park_for_code,
+)
 from tercet.schema.errors import EffectUnknown, Interrupted, ToolInterrupted, Unavailable, sole_error
 from tercet.schema.ids import CallId
 from tercet.schema.json import JsonObject, copy_json, valid_text
@@ -33,7 +42,7 @@ from tercet.tools.durable import Suspended
 from tercet.tools.failures import detail, explain, leaves_doubt
 from tercet.tools.families import is_of_granted_family
 from tercet.tools.output import Output
-from tercet.tools.replay import Misfit
+from tercet.tools.replay import CodeMismatch
 from tercet.tools.threads import tool_threads
 from tercet.tools.tool import Bounded, Scope, Tool, ToolContext, ToolError, ToolSource
 from tercet.user_code import holds, is_cancelled, raise_if_ending, run_abandonable
@@ -173,10 +182,10 @@ class Toolbox:
         try:
             try:
                 entry, parsed = await self._fitting(name, arguments, context)
-            except Misfit as error:
+            except CodeMismatch as error:
                 if is_corrected and error.__cause__:
                     raise error.__cause__ from None
-                return misfit(context.call_id, self._redactor.result(valid_text(str(error)))[:4000])
+                return park_for_code(context.call_id, self._redactor.result(valid_text(str(error)))[:4000])
             if entry.function and is_corrected:
                 entry = self._entry_for(entry.tool, await _consult(entry.function, name, arguments, context))
             if entry.action != "allow":
@@ -206,7 +215,7 @@ class Toolbox:
             entry, parsed = await self._fitting(name, arguments, context)
             if context._durable:
                 await _run_in_time(entry, parsed, context)
-        except Misfit as error:
+        except CodeMismatch as error:
             return str(error)
         except BaseException as error:
             raise_if_ending(error)
@@ -218,13 +227,13 @@ class Toolbox:
         if name not in self._own:
             await self.specs()
         if (entry := self._entries.get(name)) is None:
-            raise Misfit(f"the agent no longer has the tool {name}")
+            raise CodeMismatch(f"the agent no longer has the tool {name}")
         if context._durable and not entry.tool.durable:
-            raise Misfit(f"{name} is no longer a durable tool")
+            raise CodeMismatch(f"{name} is no longer a durable tool")
         try:
             return entry, entry.tool.parse(arguments)
         except ToolError as error:
-            raise Misfit(f"{name} no longer takes these arguments: {error}") from error
+            raise CodeMismatch(f"{name} no longer takes these arguments: {error}") from error
 
     def _offered(self) -> tuple[ToolSpec, ...]:
         specs = tuple(entry.tool.spec for entry in self._entries.values() if entry.action != "deny")

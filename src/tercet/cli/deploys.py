@@ -39,13 +39,13 @@ def check_app(options: Options, app: str, loop: LoopName, as_json: bool) -> int:
 
 
 async def _check(options: Options, agents: dict[str, Agent], as_json: bool) -> int:
-    out, misfits, count, cursor = Writer(sys.stdout), list[tuple[StartedCall, str]](), 0, None
+    out, would_park, count, cursor = Writer(sys.stdout), list[tuple[StartedCall, str]](), 0, None
     limiter = trio.CapacityLimiter(AT_ONCE)
 
     async def try_one(call: StartedCall) -> None:
         async with limiter:
             if why := await _why_it_would_park(store, agents, call):
-                misfits.append((call, why))
+                would_park.append((call, why))
 
     with Progress("Trying") as progress:
         async with open_place(options) as place:
@@ -58,18 +58,20 @@ async def _check(options: Options, agents: dict[str, Agent], as_json: bool) -> i
                 progress.update(counted(count := count + len(page.calls), "call"))
                 if (cursor := page.cursor) is None:
                     break
-    misfits.sort(key=lambda each: (each[0].session_id, each[0].call_id))
+    would_park.sort(key=lambda each: (each[0].session_id, each[0].call_id))
     if as_json:
-        listed = [{"session_id": c.session_id, "call_id": c.call_id, "tool": c.tool, "why": why} for c, why in misfits]
-        out.json(orjson.dumps({"fits": not misfits, "would_park": listed, "calls": count}).decode())
-    elif misfits:
-        for call, why in misfits:
+        listed = [
+            {"session_id": c.session_id, "call_id": c.call_id, "tool": c.tool, "why": why} for c, why in would_park
+        ]
+        out.json(orjson.dumps({"fits": not would_park, "would_park": listed, "calls": count}).decode())
+    elif would_park:
+        for call, why in would_park:
             out.line(one_line(f"{call.session_id} {call.call_id} {call.tool}: {why}", 1000))
         remedy = "keep what they need in the code until they have ended"
-        Writer(sys.stderr).line(("error: ", "red"), f"this code would park {len(misfits):,} of {count:,}: {remedy}")
+        Writer(sys.stderr).line(("error: ", "red"), f"this code would park {len(would_park):,} of {count:,}: {remedy}")
     else:
         out.line(("The code fits", "green"), f": it would park none of {counted(count, 'open call')}.")
-    return 1 if misfits else 0
+    return 1 if would_park else 0
 
 
 async def _why_it_would_park(store: Maintenance, agents: dict[str, Agent], call: StartedCall) -> str | None:

@@ -110,7 +110,7 @@ def call_text(tool: str) -> str:
     return f"[The application calls the tool {tool}.]"
 
 
-def misfit(call_id: str, why: str) -> Parking:
+def park_for_code(call_id: str, why: str) -> Parking:
     """Parks a call whose code does not fit it."""
     return Parking(ToolParked(call_id, "code", request=why))
 

@@ -15,7 +15,7 @@ from attrs import evolve
 from tercet.bridge.loops import Job, Loop, current_loop, run_on
 from tercet.schema import events
 from tercet.schema.arguments import MAX_NAME_BYTES, check_flag, check_name, check_value
-from tercet.schema.calls import Ending, Parking, ToolResult, misfit
+from tercet.schema.calls import Ending, Parking, ToolResult, park_for_code
 from tercet.schema.errors import Interrupted, InvalidParams, WaitEnded, sole_error
 from tercet.schema.json import Json, copy_json
 from tercet.schema.redaction import Redactor
@@ -25,7 +25,7 @@ from tercet.tools import failures, steps
 from tercet.tools.journal import Entry, Journal, Label, details_of
 from tercet.tools.maps import Map
 from tercet.tools.markers import marker_within
-from tercet.tools.replay import Hold, Misfit, Replay
+from tercet.tools.replay import CodeMismatch, Hold, Replay
 from tercet.user_code import holds
 
 T = TypeVar("T")
@@ -97,7 +97,7 @@ class Durable:
             raise
         else:
             if left_out := replay.left_out():
-                self._end(misfit(self._call_id, f"its code returns where its log has {left_out}"))
+                self._end(park_for_code(self._call_id, f"its code returns where its log has {left_out}"))
             await self._await_steps()
             return result
         finally:
@@ -165,7 +165,7 @@ class Durable:
         entry = await self._find(("child", parking.data.name), [child.task for child in parking.children])
         if entry and len(entry.outcomes) != len(asked.items):
             why = f"its code asks for {len(asked.items):,} children where its log has {len(entry.outcomes):,}"
-            await self._finish(misfit(self._call_id, why))
+            await self._finish(park_for_code(self._call_id, why))
         if entry and entry.is_reopened:
             children = tuple([parking.children[number] for number in entry.unfinished_children])
             data = evolve(parking.data, occurrence=entry.occurrence, total=len(children))
@@ -191,8 +191,8 @@ class Durable:
         replay = self._replay
         try:
             entry = await replay.find(label, details, code)
-        except Misfit as error:
-            await self._finish(misfit(self._call_id, str(error)))
+        except CodeMismatch as error:
+            await self._finish(park_for_code(self._call_id, str(error)))
         await self._check_may_ask()
         has_ended = entry is not None and (entry.end is not None or (entry.reason and not entry.is_stopped))
         if self.is_stopping and entry and self._journal.is_last_failure(entry):
@@ -325,7 +325,7 @@ class Durable:
             return
         if left_out := self._replay.left_out():
             raised = f"its code raises {type(sole_error(error)).__name__} where its log has {left_out}"
-            self._end(misfit(self._call_id, self._replay.undecided or raised))
+            self._end(park_for_code(self._call_id, self._replay.undecided or raised))
 
     async def _await_steps(self) -> None:
         """Those of tasks that the body has left behind. If it was stopped, such tasks may still compensate."""

@@ -30,7 +30,7 @@ _position: ContextVar[int] = ContextVar("tercet position", default=-1)
 """The furthest entry that this task, or the one that started it, has asked for."""
 
 
-class Misfit(Exception):
+class CodeMismatch(Exception):
     """The code does not fit the journal. The message says where."""
 
 
@@ -64,7 +64,7 @@ class Replay:
         _position.set(-1)
 
     async def find(self, label: Label, details: list[Json] | None, code: str | None) -> Entry | None:
-        """The logged entry that the body asks for, or `None` for a new one. Raises `Misfit`.
+        """The logged entry that the body asks for, or `None` for a new one. Raises `CodeMismatch`.
 
         `code` is a digest of the code that asks, if that is a step in a task.
         """
@@ -88,7 +88,7 @@ class Replay:
             if standstill and namesakes:
                 return self._visit(ahead)  # What it asks has changed, as when a request quotes the time.
             if standstill and self._ahead(self._furthest if self.is_in_root else _position.get(), label):
-                raise Misfit(why)
+                raise CodeMismatch(why)
             if standstill:
                 _position.set(self._furthest)
         return None

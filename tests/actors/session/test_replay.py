@@ -13,7 +13,7 @@ from support.agents import data_of, until
 from support.bodies import Bank, gather, library, on_both_loops, pause
 from support.stores import problems
 from support.waiting import eventually
-from tercet.supervision import misfits
+from tercet.supervision import code_waits
 
 pytestmark = on_both_loops
 
@@ -80,7 +80,7 @@ async def test_code_that_does_not_fit_parks_the_call_and_a_rollback_frees_it(dep
 
 
 async def test_a_rollback_frees_a_call_although_storage_fails_at_first(deploy, reopen, patient, monkeypatch):
-    old, free, faults = body_of(bank := Bank(), "pay", "?go"), misfits._free, [tercet.Unavailable("planned")]
+    old, free, faults = body_of(bank := Bank(), "pay", "?go"), code_waits._free, [tercet.Unavailable("planned")]
 
     async def fail_once(*arguments):
         if faults:
@@ -89,9 +89,9 @@ async def test_a_rollback_frees_a_call_although_storage_fails_at_first(deploy, r
 
     await deploy(old, body_of(bank, "refund", "?go"))
     patient.body = old
-    monkeypatch.setattr(misfits, "_free", fail_once)
-    monkeypatch.setattr(misfits, "FAULT_PAUSES", (0,))
-    monkeypatch.setattr(misfits, "AGAIN_SECONDS", 3600)
+    monkeypatch.setattr(code_waits, "_free", fail_once)
+    monkeypatch.setattr(code_waits, "FAULT_PAUSES", (0,))
+    monkeypatch.setattr(code_waits, "AGAIN_SECONDS", 3600)
     async with reopen() as runtime:
         assert (await patient.result(runtime.session("ses_1")), faults) == ("closed", [])
 

@@ -133,7 +133,7 @@ async def tour(runtime, stage, name):
         await runtime.permission_requests(id, limit=5)
     for kind in (None, "approval"):
         await core.store.scan(listings.waits, listings.WaitFilter(None, name, ("", 0, ""), 5), kind)
-    await core.store.read(listings.misfits, ("", 0, ""))
+    await core.store.read(listings.code_waits, ("", 0, ""))
     await core.store.read(queries.first_rest, session.id, 0)
     await core.store.read(background.running, bool(core.settings.database))
     for read in (listings.tree, listings.is_stopping, file_changes.edited):
@@ -223,5 +223,5 @@ async def test_no_statement_does_more_work_in_a_large_store(either, work, tmp_pa
                 del work[key]
             either.query("ANALYZE")
             await tour(runtime, stage, "analysed")
-    assert {"offers.find", "listings.misfits", "query.find", "delivery.due"} <= {key.function for key in work}
+    assert {"offers.find", "listings.code_waits", "query.find", "delivery.due"} <= {key.function for key in work}
     assert {key: amount for key, amount in work.items() if amount > MOST_WORK[either.dialect]} == {}

@@ -25,7 +25,7 @@ AT_ONCE = 16
 logger = logging.getLogger("tercet.recovery")
 
 
-async def free_misfits(sessions: LiveSessions) -> None:
+async def free_code_waits(sessions: LiveSessions) -> None:
     store, limiter = sessions.services.store, trio.Semaphore(AT_ONCE)
     tried: dict[tuple[str, int], float] = {}
 
@@ -43,7 +43,7 @@ async def free_misfits(sessions: LiveSessions) -> None:
             for place in [place for place, time in tried.items() if time + AGAIN_SECONDS <= now]:
                 del tried[place]
             with suppress(TercetError):
-                while page := await _despite_faults(partial(store.read, listings.misfits, after)):
+                while page := await _despite_faults(partial(store.read, listings.code_waits, after)):
                     after = page[-1][:3]
                     for _, seq, session_id, call_id in page:
                         if (session_id, seq) not in tried and sessions.executes(session_id):
