@@ -119,7 +119,7 @@ class LiveSessions:
         placement = self.services.placement
         if not (placement.is_alone or state.claim.owner) and state.needs_drain and placement.pass_on(state, self):
             return
-        if change.wake and state.needs_drain and not change.foreign:
+        if change.wake and state.needs_drain and not change.is_claimed_elsewhere:
             latest = self.services.store.current(state.id)
             if state.claim.owner or latest is None or not latest.claim.owner:  # else claimed later in this batch
                 self.wake(state.id)

@@ -91,11 +91,11 @@ class Batch:
         if not create and (state is None or for_user not in (None, state.owned_by)):
             raise queries.no_session(session_id)
         state = state or SessionState(id=session_id)
-        foreign = state.claim.owner in self._foreign_owners
+        is_claimed_elsewhere = state.claim.owner in self._foreign_owners
         return Change(
             state,
             self.now,
-            foreign=foreign,
+            is_claimed_elsewhere=is_claimed_elsewhere,
             admissions=self._admissions,
             signal_uses=self._signal_uses,
             redact=self._placement.redact,

@@ -21,14 +21,14 @@ def judged(name, action="allow", **fields):
 class Machine:
     def __init__(self, *, max_steps=50, max_recoveries=5):
         self.state, self.log, self.now = SessionState(id=ID), [], "2027-01-01T00:00:00.000000Z"
-        self.foreign = False
+        self.is_claimed_elsewhere = False
         self._max_steps, self._max_recoveries = max_steps, max_recoveries
         self._numbers, self._admissions, self._offers = itertools.count(1), {}, []
         self.apply(commands.Create(ID, events.Created("agent", "model", "/")))
 
     def apply(self, command):
         known = {"admissions": self._admissions, "find_offers": self._find_offers}
-        self.change = Change(self.state, self.now, foreign=self.foreign, **known)
+        self.change = Change(self.state, self.now, is_claimed_elsewhere=self.is_claimed_elsewhere, **known)
         self.result = RULES[type(command)](self.change, command)
         self.state = self.change.state
         self._admissions |= {data.id: Admission(ID, each.admitted_seq, data) for each, data in self.change.admitted}

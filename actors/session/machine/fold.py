@@ -55,7 +55,7 @@ class Change:
         state: SessionState,
         now: str,
         *,
-        foreign: bool = False,
+        is_claimed_elsewhere: bool = False,
         admissions: Mapping[str, Admission] = {},
         signal_uses: Mapping[tuple[str, str], tuple[int, str]] = {},
         redact: Callable[[events.EventData], events.EventData] | None = None,
@@ -65,7 +65,7 @@ class Change:
         self._redact, self.signal_uses = redact, signal_uses
         """By session and id, the sequence number and the fingerprint of an earlier signal."""
         self.find_offers = find_offers
-        self.foreign = foreign
+        self.is_claimed_elsewhere = is_claimed_elsewhere
         """Another node holds the claim, and its lease has not expired."""
         self.events: list[tuple[int, str, str, events.EventData]] = []
         self.messages: dict[int, Message] = {}

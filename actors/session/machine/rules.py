@@ -145,7 +145,7 @@ def _check_lack(state: SessionState, lack: commands.Lack | None) -> None:
 def interrupt(change: Change, command: commands.Interrupt) -> SessionState | None:
     state = change.state
     if command.relayed:
-        if not state.claim.stop_seq or change.foreign:
+        if not state.claim.stop_seq or change.is_claimed_elsewhere:
             return None
         status.interrupt(change, state.claim.stop_seq, command.partial)
         return state
@@ -164,7 +164,7 @@ def _drop_all(change: Change, message: sends.DeleteChild) -> None:
 
 
 def abandon(change: Change, command: commands.Abandon) -> None:
-    if change.state.status == "running" and not change.foreign:
+    if change.state.status == "running" and not change.is_claimed_elsewhere:
         stop(change, command.error, change.state.seq)
 
 
@@ -204,7 +204,11 @@ def check_at_rest(head: Head) -> None:
 
 def await_agent(change: Change, command: commands.AwaitAgent) -> None:
     state = change.state
-    if state.status == "running" and state.seq == command.seq and not (change.foreign or state.claim.stop_seq):
+    if (
+        state.status == "running"
+        and state.seq == command.seq
+        and not (change.is_claimed_elsewhere or state.claim.stop_seq)
+    ):
         why = f"It cannot go on here, because {command.lack}"
         change.emit(events.StatusChanged("waiting", error=Failure("agent_missing", why)))
         update_status(change)
@@ -255,7 +259,7 @@ def _take_claim(change: Change, command: commands.Execute, report: commands.Take
 def _check_claim(change: Change, command: commands.Execute) -> None:
     state = change.state
     if isinstance(command.report, commands.TakeClaim):
-        entitled = not change.foreign and command.report.log_id == state.log_id
+        entitled = not change.is_claimed_elsewhere and command.report.log_id == state.log_id
     else:
         entitled = state.claim.owner == command.owner
     if state.claim.epoch != command.epoch or not entitled:

@@ -21,7 +21,7 @@ STATUS_EVENTS: dict[Status, events.StatusChanged] = {
 
 def stop_or_ask_owner(change: Change, partial: commands.PartialOutput | None) -> None:
     """Only the owner has the partial text, and only the owner can cancel the tools."""
-    if change.foreign:
+    if change.is_claimed_elsewhere:
         change.state.claim = evolve(change.state.claim, stop_seq=change.state.seq)
         for call in change.state.calls:
             if not call.uninterruptible:

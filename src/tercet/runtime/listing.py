@@ -13,7 +13,7 @@ from tercet.actors.storage import listings
 from tercet.actors.storage.search import index, query, words
 from tercet.actors.storage.staging import Builder, Taken
 from tercet.runtime.core import NOWHERE, Core, resolve_directory
-from tercet.runtime.foreign import emit_history
+from tercet.runtime.imported_history import emit_history
 from tercet.runtime.verbs import check_title, choose_model
 from tercet.schema import events
 from tercet.schema.arguments import (

@@ -99,9 +99,9 @@ def test_an_interrupt_at_rest_does_nothing():
 
 def test_an_interrupt_on_another_node_is_left_to_the_owner():
     session = Machine().start()
-    session.foreign = True
+    session.is_claimed_elsewhere = True
     assert (session.interrupt(), session.state.status) == ("", "running")
-    session.foreign = False
+    session.is_claimed_elsewhere = False
     assert session.interrupt(relayed=True) == "step.interrupted"
 
 

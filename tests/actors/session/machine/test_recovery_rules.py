@@ -111,7 +111,7 @@ def test_a_write_under_a_past_epoch_is_refused():
 
 def test_a_claim_that_another_node_holds_is_refused():
     session = Machine().start()
-    session.foreign = True
+    session.is_claimed_elsewhere = True
     with pytest.raises(Stale):
         session.claim()
 
