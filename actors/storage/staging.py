@@ -30,7 +30,7 @@ class Taken(Conflict):
 
 
 @frozen
-class Piece(Operation[None]):
+class StageRows(Operation[None]):
     """With `whole`, it is the last, and `check` may still refuse."""
 
     session_id: str
@@ -76,12 +76,12 @@ class Builder:
     async def write_pieces(self) -> None:
         """Writes the rows so far, until what is left fits one piece."""
         while piece := _take_piece(self._rows, self.state.id):
-            await self._store.write(Piece(self.state.id, self._mark, self._is_first, piece))
+            await self._store.write(StageRows(self.state.id, self._mark, self._is_first, piece))
             self._is_first = False
 
     async def finish(self, check: Callable[[Sql], None] | None = None) -> SessionState:
         await self.write_pieces()
-        await self._store.write(Piece(self.state.id, self._mark, self._is_first, self._rows, self.state, check))
+        await self._store.write(StageRows(self.state.id, self._mark, self._is_first, self._rows, self.state, check))
         return self.state
 
 

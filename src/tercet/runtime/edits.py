@@ -8,7 +8,7 @@ from attrs import evolve
 
 from tercet.actors.session.machine import commands
 from tercet.actors.session.machine.state import Head, SessionState
-from tercet.actors.storage import cuts, queries
+from tercet.actors.storage import queries, revert_points
 from tercet.runtime import stops
 from tercet.runtime.core import Core
 from tercet.schema.errors import Conflict, NotFound
@@ -22,7 +22,7 @@ ATTEMPTS = 20
 
 async def replace(core: Core, command: commands.Admit, message_id: str) -> Receipt:
     async def write(head: Head) -> Receipt:
-        data = await core.store.scan(cuts.revert_to, head.id, message_id)
+        data = await core.store.scan(revert_points.revert_to, head.id, message_id)
         return await core.store.write(evolve(command, replacing=commands.Cut(data, head.log_id, head.seq)))
 
     async def is_id_in_use() -> bool:
@@ -31,7 +31,7 @@ async def replace(core: Core, command: commands.Admit, message_id: str) -> Recei
     await core.store.head(command.session_id)
     try:
         if not await is_id_in_use():
-            await core.store.scan(cuts.position, command.session_id, message_id)
+            await core.store.scan(revert_points.position, command.session_id, message_id)
             return await _at_rest(core, command.session_id, write, unless=is_id_in_use)
     except (NotFound, _Overtaken):
         if not await is_id_in_use():
@@ -42,13 +42,13 @@ async def replace(core: Core, command: commands.Admit, message_id: str) -> Recei
 
 async def regenerate(core: Core, session_id: str, message_id: str | None) -> Session:
     async def write(head: Head) -> SessionState:
-        if (data := await core.store.scan(cuts.regeneration, session_id, message_id)) is None:
+        if (data := await core.store.scan(revert_points.regeneration, session_id, message_id)) is None:
             return await core.store.write(commands.Resume(session_id, core.lack))
         return await core.store.write(commands.Revert(session_id, commands.Cut(data, head.log_id, head.seq), core.lack))
 
     await core.store.head(session_id)
     if message_id is not None:
-        await core.store.scan(cuts.position, session_id, MessageId.check(message_id, "message_id"))
+        await core.store.scan(revert_points.position, session_id, MessageId.check(message_id, "message_id"))
     return (await _at_rest(core, session_id, write)).view()
 
 

@@ -10,7 +10,7 @@ from tercet.actors.session.machine import budget
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.messages import COMPACTION_PART, CONTEXT_PART
 from tercet.actors.session.machine.state import Head
-from tercet.actors.storage import cuts, queries
+from tercet.actors.storage import queries, revert_points
 from tercet.actors.storage.engines.database import Sql
 from tercet.actors.storage.staging import PIECE_CHARACTERS, Builder, Taken
 from tercet.actors.storage.store import Store
@@ -34,8 +34,8 @@ async def fork(core: Core, session_id: str, before: str | None, id: str | None) 
     try:
         return await _adopt(store, id, source, before)
     except NotFound:
-        end = source.settled_seq + 1 if before is None else await store.scan(cuts.position, session_id, before)
-    if before is not None and await store.scan(cuts.gave_title, session_id, end):
+        end = source.settled_seq + 1 if before is None else await store.scan(revert_points.position, session_id, before)
+    if before is not None and await store.scan(revert_points.gave_title, session_id, end):
         source = evolve(source, title=None)
     # Whatever has the message has settled all before it, even if that came after `source` was read.
     copier = _Copier(source, end, Builder(store, id), store.placement.now)

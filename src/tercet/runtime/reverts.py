@@ -8,7 +8,7 @@ from attrs import evolve
 
 from tercet.actors.session.machine import commands, rules
 from tercet.actors.session.machine.state import Head
-from tercet.actors.storage import cuts, file_changes, past_calls, queries
+from tercet.actors.storage import file_changes, past_calls, queries, revert_points
 from tercet.actors.storage.engines.database import Sql
 from tercet.runtime.core import Core
 from tercet.schema import events
@@ -46,7 +46,7 @@ def _plan(sql: Sql, head: Head, before: str) -> tuple[events.Reverted, bool]:
         last = queries.event_data(sql, head.id, head.revert_seq, events.Reverted)
         if last.before == before and not queries.messages(sql, head.id, head.revert_seq, 1)[0]:
             return last, True
-    return cuts.revert_to(sql, head.id, before), False
+    return revert_points.revert_to(sql, head.id, before), False
 
 
 async def _check_reach(core: Core, head: Head, workspace: Workspace) -> None:
@@ -60,7 +60,7 @@ async def _restore(core: Core, head: Head, seqs: range, workspace: Workspace) ->
     changes = await core.store.scan(file_changes.between, head.id, seqs)
     if changes:
         await _check_reach(core, head, workspace)
-    standing = await core.store.scan(cuts.not_reverted, head.id, seqs)
+    standing = await core.store.scan(revert_points.not_reverted, head.id, seqs)
     by_path = defaultdict[str, list[tuple[int, FileChange]]](list)
     for seq, _, change in changes:
         by_path[change.path].append((seq, change))
