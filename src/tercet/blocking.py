@@ -271,7 +271,7 @@ def _wait(loop: asyncio.AbstractEventLoop, function: Callable[[], Awaitable[T]])
     if _processes[loop] != os.getpid():
         raise Unavailable(FORKED)
     if trio.lowlevel.in_trio_run() or (
-        (here := asyncio._get_running_loop()) and (here is loop or current_loop().guests)
+        (here := asyncio._get_running_loop()) and (here is loop or current_loop().hosted_runtimes)
     ):
         raise InvalidParams(
             "a blocking call here would stop its own loop, which a runtime may need in order to answer: "

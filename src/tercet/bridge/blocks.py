@@ -131,7 +131,7 @@ class OnAnyLoop(Generic[T]):
 
         async def main() -> None:
             host.use(outer)
-            outer.guests += self._calls_back
+            outer.hosted_runtimes += self._calls_back
             found.append(current_loop())
             started.set()
             await self._stop.wait()
@@ -140,7 +140,7 @@ class OnAnyLoop(Generic[T]):
             try:
                 trio.run(main)
             finally:
-                outer.guests -= self._calls_back
+                outer.hosted_runtimes -= self._calls_back
                 started.set()
                 self._thread_ended.set()
 

@@ -43,7 +43,7 @@ class Loop(abc.ABC):
         self._posted: deque[Callable[[], object]] = deque()
         self._lock, self._thread = threading.Lock(), threading.get_ident()
         self._process = os.getpid()
-        self.guests = 0
+        self.hosted_runtimes = 0
         """How many runtimes in other threads run their users' code here."""
 
     def post(self, function: Callable[[], object]) -> None:
