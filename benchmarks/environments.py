@@ -71,4 +71,5 @@ LIVE_PEERS = (
 FASTAPI = Peer("fastapi", "FastAPI", _WEB)
 """No peer, but the host that Tercet is mounted in."""
 DBOS_STEPS = Peer("dbos_steps", "DBOS", ("dbos",), "dbos")
+DBOS_QUEUE = Peer("dbos_queue", "DBOS", ("dbos",), "dbos")
 PYKKA = Peer("pykka", "Pykka", ("pykka",))

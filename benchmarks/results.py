@@ -4,7 +4,7 @@ from statistics import median
 
 from attrs import field, frozen
 
-from benchmarks.environments import AGENT_PEERS, DBOS_STEPS, LIVE_PEERS, PYKKA, STREAMING_PEERS
+from benchmarks.environments import AGENT_PEERS, DBOS_QUEUE, DBOS_STEPS, LIVE_PEERS, PYKKA, STREAMING_PEERS
 from benchmarks.rows import Round, Sizes
 
 TITLES = {
@@ -12,7 +12,7 @@ TITLES = {
     "mounted": "Tercet in FastAPI",
     "floor": "Bare SQLite commits",
     "channel": "Raw Trio channel",
-    **{peer.name: peer.title for peer in (*AGENT_PEERS, *LIVE_PEERS, *STREAMING_PEERS, DBOS_STEPS, PYKKA)},
+    **{peer.name: peer.title for peer in (*AGENT_PEERS, *LIVE_PEERS, *STREAMING_PEERS, DBOS_STEPS, DBOS_QUEUE, PYKKA)},
 }
 
 

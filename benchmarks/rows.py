@@ -7,7 +7,16 @@ from typing import TypeAlias
 
 from attrs import frozen
 
-from benchmarks.environments import AGENT_PEERS, DBOS_STEPS, FASTAPI, LIVE_PEERS, PYKKA, STREAMING_PEERS, Peer
+from benchmarks.environments import (
+    AGENT_PEERS,
+    DBOS_QUEUE,
+    DBOS_STEPS,
+    FASTAPI,
+    LIVE_PEERS,
+    PYKKA,
+    STREAMING_PEERS,
+    Peer,
+)
 from benchmarks.launch import Launcher
 from benchmarks.live.load import has_postgres
 from benchmarks.live.search import MOST_USERS, most_users
@@ -96,6 +105,11 @@ class Bench:
     def steps(self) -> Round:
         steps = self._sizes.steps
         return {"tercet": self._probe("steps", steps=steps), **self._on_peers((DBOS_STEPS,), steps=steps)}
+
+    def maps(self) -> Round:
+        items = self._sizes.many_things
+        ours = {"tercet": self._probe("maps", items=items), "many": self._probe("maps", items=10 * items)}
+        return ours | self._on_peers((DBOS_QUEUE,), items=items)
 
     def scale(self) -> Round:
         return {
@@ -242,6 +256,7 @@ ROWS = {
     "served": Row(Bench.served, STREAMING_PEERS),
     "served-long": Row(Bench.served_long, STREAMING_PEERS),
     "steps": Row(Bench.steps, (DBOS_STEPS,)),
+    "maps": Row(Bench.maps, (DBOS_QUEUE,)),
     "scale": Row(Bench.scale),
     "frames": Row(Bench.frames),
     "websocket": Row(Bench.websocket),

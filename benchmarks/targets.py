@@ -80,6 +80,17 @@ def _steps(results: Results) -> Iterator[Verdict]:
     yield Verdict("Durable steps a second", result, "ahead of DBOS", ours > max(peers.values()) if peers else None)
 
 
+def _maps(results: Results) -> Iterator[Verdict]:
+    items, of = results.sizes.many_things, partial(results.median, "maps")
+    few, many = of("tercet", "seconds"), of("many", "seconds")
+    result = f"{duration(many)} against {duration(few)}; peak memory {megabytes(of('many', 'megabytes'))}"
+    result += f" against {megabytes(of('tercet', 'megabytes'))}"
+    yield Verdict(f"A map of {10 * items:,}, against {items:,}", result, "12 times the time at most", many <= 12 * few)
+    ours, theirs = of("tercet", "rate"), of("dbos_queue", "rate") if "dbos_queue" in results.subjects("maps") else None
+    result = number(ours) + (f"; a DBOS queue {number(theirs)}" if theirs else "")
+    yield Verdict("Items a second in a map", result, "twice a DBOS queue", ours >= 2 * theirs if theirs else None)
+
+
 def _scale(results: Results) -> Iterator[Verdict]:
     names = {"queued": "queued prompts, each with a `wait`", "signals": "pending signals"}
     for load, by in LOADS.items():
@@ -225,6 +236,7 @@ _RULES: dict[str, Callable[[Results], Iterator[Verdict]]] = {
     "served": partial(_served, row="served"),
     "served-long": partial(_served, row="served-long"),
     "steps": _steps,
+    "maps": _maps,
     "scale": _scale,
     "frames": _frames,
     "websocket": _websocket,

@@ -14,6 +14,7 @@ Figures: TypeAlias = dict[str, float]
 
 ANSWER = "The task is finished, and its result has been recorded for later. ".ljust(200, ".")
 WARM_UP = "warm-up"
+MAP_WINDOW = 16
 
 
 def prompt(number: int) -> str:

@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 HALVES = (
     ("single", "many", "growth", "websocket", "streams", "parked", "fork", "search", "served", "steps", "sandbox"),
-    ("asyncio", "owners", "restart", "recovery", "timers", "state", "actors", "scale", "frames", "capacity"),
+    ("asyncio", "owners", "restart", "recovery", "timers", "state", "actors", "scale", "frames", "capacity", "maps"),
 )
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
@@ -41,8 +41,8 @@ def test_every_row_does_its_work_at_a_tiny_size(tmp_path):
     assert figures["streams"]["tercet"]["deltas"] == 12
     assert list(figures["actors"]) == ["tercet", "channel"]
     text = "".join(tables)
-    assert text.count("| not judged") == 7
-    assert text.count("| held") + text.count("| **missed**") == 25
+    assert text.count("| not judged") == 8
+    assert text.count("| held") + text.count("| **missed**") == 26
     assert not list(tmp_path.glob("bench-*"))
 
 

@@ -63,6 +63,13 @@ def test_the_approval_outlives_its_runtime_and_the_tool_runs_once(run):
     ]
 
 
+def test_the_pipeline_goes_on_from_its_kill_and_pays_what_the_review_allows(run):
+    killed, going_on, review, result = run("pipeline.py")
+    assert (killed, 16 <= int(going_on.split()[3]) < 40) == ("killed by signal 9", True)
+    assert review == "a person reviews [38, 39, 40] and rejects the last"
+    assert result == "{'read': 40, 'payable': 39, 'euros': 78000}"
+
+
 def test_the_research_team_finishes_after_its_kill_and_buys_each_report_once(run):
     *bought, killed, answer = run("research_team.py")
     assert (len(bought), len(set(bought)), killed) == (5, 5, "killed by signal 9")

@@ -69,7 +69,8 @@ def _of_dropped(sql: Sql, session_id: str, seqs: range, cause: offers.Cause, unt
     # A service would take such a key for done, though what was done under it has been taken back.
     undone = {call.key for _, call in calls if call.is_undone}
     for its_session_id, call in calls:
-        if call.key not in undone and (cause == "reverted" or call.end == "succeeded"):
+        is_own_effect = not call.data.background  # That is its child's, under the child's key.
+        if is_own_effect and call.key not in undone and (cause == "reverted" or call.end == "succeeded"):
             place = events.CallPlace(its_session_id, call.data.call_id, call.seq - 1)
             yield from (Offer(each, call.key, place, cause, until) for each in sorted(call.fingerprints))
 

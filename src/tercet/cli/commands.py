@@ -126,6 +126,27 @@ def run(
     return run(read_options(shared), Wanted(session), prompt, images, files, as_json)
 
 
+@tercet.command(short_help="Call one of the agent's tools, with no model.")
+@click.argument("tool")
+@click.argument("arguments", default="{}")
+@flags.session_choice
+@click.option("--id", metavar="ID", help="The input's id. With it and --session, running again joins the same call.")
+@flags.answering
+def call(tool: str, arguments: str, session: str | None, id: str | None, as_json: bool, **shared: Any) -> int:
+    """Call TOOL with no model, and print its result.
+
+    ARGUMENTS is a JSON object, or `-` to read one from standard input. The call is approved and recovered as any
+    other, and the exit status is as that of `tercet run`.
+
+    \b
+      tercet call --app app.py:agent audit '{"folder": "contracts"}'
+    """
+    from tercet.cli.conversation import Wanted
+    from tercet.cli.run import call
+
+    return call(read_options(shared), Wanted(session), tool, arguments, id, as_json)
+
+
 @tercet.command()
 @flags.session_choice
 @flags.budget

@@ -59,6 +59,14 @@ class Narrator:
                 if self._answers is not None:
                     self.end_line()
                     self._answers.json(orjson.dumps(data.value).decode())
+            case events.CallEnded(error=None) if self._answers is not None and not self._full:
+                self.end_line()
+                if isinstance(data.value, str):
+                    self._answers.line(data.value)
+                else:
+                    self._answers.json(orjson.dumps(data.value).decode())
+            case events.ToolParked(kind="child") if data.total > 1:
+                self._note("yellow", "…", self._tool(data.call_id), f"runs {data.name} for {data.total:,} items")
             case events.ToolCalled(answers_with=str()) | events.ToolSucceeded(output=answers.ACCEPTED):
                 pass
             case events.RetryScheduled():

@@ -1,4 +1,4 @@
-"""`tercet run` and `tercet resume`."""
+"""`tercet run`, `tercet call` and `tercet resume`."""
 
 import contextlib
 import math
@@ -9,12 +9,14 @@ import termios
 from collections.abc import Sequence
 from functools import partial
 
+import orjson
 import trio
 from attrs import evolve, frozen
 
 from tercet.cli import process
 from tercet.cli.access import Embedded, Place, open_place
 from tercet.cli.asking import Approval
+from tercet.cli.bar import Bar
 from tercet.cli.conversation import (
     CHILDREN_POLL_SECONDS,
     Follower,
@@ -32,7 +34,8 @@ from tercet.gateway.front_ends.pauses import all_waits
 from tercet.schema import codec
 from tercet.schema.api import SessionHandle
 from tercet.schema.errors import Conflict, InvalidParams, LimitExceeded
-from tercet.schema.ids import SessionId
+from tercet.schema.ids import MessageId, SessionId
+from tercet.schema.json import JsonObject
 from tercet.schema.messages import FilePart, ImagePart
 from tercet.schema.times import seconds_until
 from tercet.schema.values import Delta, Event, Outcome, PermissionRequest, Session, Wait
@@ -40,6 +43,7 @@ from tercet.schema.values import Delta, Event, Outcome, PermissionRequest, Sessi
 NEEDS_ANSWER = 3
 TIMEOUT_PATIENCE_SECONDS = 60
 QUIET_SECONDS = 1
+LOGGED_BAR_SECONDS = 5
 NO_ANSWER = {
     "answer": "the model ended its turn without any text",
     "length": "the answer was cut off, as by the model's limit of output tokens",
@@ -55,6 +59,13 @@ class Prompt:
     files: tuple[FilePart, ...]
 
 
+@frozen
+class Call:
+    tool: str
+    arguments: JsonObject
+    id: str | None
+
+
 def run(
     options: Options, wanted: Wanted, words: Sequence[str], images: Sequence[str], files: Sequence[str], as_json: bool
 ) -> int:
@@ -67,8 +78,29 @@ def run(
     return _Run(options, as_json, is_piped).main(evolve(wanted, title=title_for(prompt.text)), prompt)
 
 
+def call(options: Options, wanted: Wanted, tool: str, text: str, id: str | None, as_json: bool) -> int:
+    if wanted.id is not None:
+        SessionId.check(wanted.id, "--session")
+    if id is not None:
+        MessageId.check(id, "--id")
+    if id is not None and wanted.id is None:
+        raise InvalidParams("--id names an input of one session: give --session too")
+    example = """a JSON object, such as '{"name": "value"}'"""
+    try:
+        arguments = orjson.loads(sys.stdin.buffer.read().decode("utf-8-sig") if text == "-" else text)
+    except ValueError as error:
+        raise InvalidParams(f"ARGUMENTS must be {example}: {error}") from None
+    if not isinstance(arguments, dict):
+        raise InvalidParams(f"ARGUMENTS must be {example}")
+    return _Run(options, as_json, text == "-").main(evolve(wanted, title=title_for(tool)), Call(tool, arguments, id))
+
+
 def resume(options: Options, wanted: Wanted, as_json: bool) -> int:
     return _Run(options, as_json, input_is_spent=False).main(wanted, None)
+
+
+def _is_held_up(session: Session) -> bool:
+    return session.status == "waiting" or (session.status == "idle" and session.children.running > 0)
 
 
 class _Run:
@@ -83,15 +115,15 @@ class _Run:
         self._narrator = Narrator(self._out if self._out.is_terminal else None, self._notes)
         self._status = 1
         self._signal: int | None = None
-        self._has_begun = False
-        self._heard_at = 0.0
+        self._has_begun = self._had_background_calls = False
+        self._heard_at, self._following = 0.0, trio.CancelScope()
 
-    def main(self, wanted: Wanted, prompt: Prompt | None) -> int:
+    def main(self, wanted: Wanted, prompt: Prompt | Call | None) -> int:
         # What a tool prints is not part of the answer.
         with contextlib.redirect_stdout(sys.stderr):
             return process.run(partial(self._main, wanted, prompt), self._options.loop)
 
-    async def _main(self, wanted: Wanted, prompt: Prompt | None) -> int:
+    async def _main(self, wanted: Wanted, prompt: Prompt | Call | None) -> int:
         opening, working = trio.CancelScope(), trio.CancelScope()
 
         def on_signal(number: int) -> None:
@@ -108,7 +140,7 @@ class _Run:
                     if self._as_json and prompt is not None and session.seq == 1:
                         self._receive(event)
                 async with trio.open_nursery() as nursery:
-                    await nursery.start(self._follower.run)
+                    await nursery.start(self._follow)
                     self._has_begun = True
                     with working:
                         await self._work(session, prompt)
@@ -117,7 +149,11 @@ class _Run:
                     nursery.cancel_scope.cancel()
         return self._status if self._signal is None else 128 + self._signal
 
-    async def _work(self, session: Session, prompt: Prompt | None) -> None:
+    async def _follow(self, task_status: trio.TaskStatus[None]) -> None:
+        with self._following:
+            await self._follower.run(task_status)
+
+    async def _work(self, session: Session, prompt: Prompt | Call | None) -> None:
         if prompt is not None:
             wait = partial(self._handle.wait, await self._admit(session, prompt))
         else:
@@ -126,35 +162,60 @@ class _Run:
         outcome = None
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._see_to_waits, nursery.cancel_scope)
-            if self._notes.is_terminal:
-                nursery.start_soon(self._show_spinner)
-            outcome = await wait()
+            nursery.start_soon(self._show_progress, session)
+            outcome = await self._outlast_background_calls(await wait())
             nursery.cancel_scope.cancel()
         if outcome is not None:
             await self._follower.catch_up()
             self._report(outcome, did_nothing=self._follower.seq == session.seq)
 
-    async def _admit(self, session: Session, prompt: Prompt) -> str:
+    async def _outlast_background_calls(self, outcome: Outcome) -> Outcome:
+        """The work is over once the model has answered their results too."""
+        await self._follower.catch_up()
+        while outcome.status == "completed" and (session := await self._handle.get()).children.running:
+            await self._follower.reach(session.seq + 1)
+            self._had_background_calls = True
+            outcome = await self._handle.wait()
+        return await self._handle.wait() if outcome.status == "completed" and self._had_background_calls else outcome
+
+    async def _admit(self, session: Session, prompt: Prompt | Call) -> str:
         try:
+            if isinstance(prompt, Call):
+                return (await self._handle.call(prompt.tool, prompt.arguments, id=prompt.id)).id
             return (await self._handle.prompt(prompt.text, images=prompt.images, files=prompt.files)).id
         except (InvalidParams, LimitExceeded):
             if session.seq == 1 and "session" not in {*self._options.typed, *self._options.inherited}:
+                self._following.cancel()  # Or the news of the deletion would hide the refusal.
                 await self._handle.delete()
             raise
 
-    async def _show_spinner(self) -> None:
+    async def _show_progress(self, session: Session) -> None:
+        """A log gets a map's bar as a line now and then, and no spinner."""
         began = self._heard_at = trio.current_time()
+        bar = Bar()
+        shown, logged = bar.of(session), None
         try:
             while True:
-                await trio.sleep(FRAME_SECONDS)
+                await trio.sleep(FRAME_SECONDS if self._notes.is_terminal else LOGGED_BAR_SECONDS)
+                if session.seq < self._follower.seq:
+                    shown = bar.of(session := await self._handle.get())
                 now, is_mid_answer = trio.current_time(), self._out.is_terminal and self._out.mid_line
-                if now - self._heard_at > QUIET_SECONDS and self._follower.status == "running" and not is_mid_answer:
+                if not self._notes.is_terminal:
+                    if shown and shown != logged:
+                        self._notes.line(logged := shown)
+                elif is_mid_answer:
+                    pass
+                elif shown:
+                    self._notes.flash((one_line(f"{spinner(now)} {shown}", self._notes.columns - 1), "cyan"))
+                elif now - self._heard_at > QUIET_SECONDS and self._follower.status == "running":
                     self._notes.flash((f"{spinner(now)} working, {now - began:.0f} s", "dim"))
         finally:
             self._notes.flash()
 
     def _receive(self, item: Event | Delta) -> None:
-        if self._out.is_terminal or isinstance(item, Event):
+        if isinstance(item, Event) and item.type.startswith("session.child."):
+            self._had_background_calls |= "background" in item.data
+        elif self._out.is_terminal or isinstance(item, Event):
             self._heard_at = trio.current_time()
             self._notes.flash()
         if not self._as_json:
@@ -197,12 +258,12 @@ class _Run:
         follower, sessions = self._follower, self._place.sessions
         while True:
             seen, pause = follower.seq, math.inf
-            if follower.status == "waiting" and (session := await self._handle.get()).status == "waiting":
+            if follower.status != "running" and _is_held_up(session := await self._handle.get()):
                 await follower.reach(session.seq)
                 seen, waits = follower.seq, await all_waits(sessions, session.id)
                 waits = [] if await self._has_running_child(waits) else waits
                 requests = () if not waits else await sessions.permission_requests(session.id)
-                if "child" in session.waiting_for:
+                if "child" in session.waiting_for or session.children.running:
                     pause = CHILDREN_POLL_SECONDS
                 if requests and not await self._ask(requests[0]):
                     self._say_how_to_approve(requests)
@@ -210,8 +271,10 @@ class _Run:
                 elif not requests and (stuck := [wait for wait in waits if self._is_out_of_reach(wait)]):
                     self._say_how_to_answer(stuck)
                     waiting.cancel()
-            with trio.move_on_after(pause):
+            if pause == math.inf:
                 await follower.reach(seen + 1)
+            else:
+                await trio.sleep(pause)  # A map has events all the time, and each look reads its tree.
 
     async def _has_running_child(self, waits: Sequence[Wait]) -> bool:
         for parent in {wait.session_id for wait in waits if wait.kind == "child"}:
