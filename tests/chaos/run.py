@@ -12,9 +12,11 @@ from attrs import define, field
 import tercet
 from chaos.balancer import Balancer
 from crashes.load import SERVER_ENVIRONMENT, SERVER_OPTIONS, Load
+from support.feed import Reader
 from support.invariants import Violation
 from support.postgres import Postgres, either_of
 from support.process import Server
+from support.waiting import insist
 
 NODES = 3
 USERS = 12
@@ -52,7 +54,8 @@ async def run_chaos(folder, faults):
         await chaos.start_nodes()
         connections = [tercet.connect(server.url, token=server.token) for server in chaos.servers]
         balancer = Balancer([await stack.enter_async_context(connection) for connection in connections])
-        async with trio.open_nursery() as users:
+        reader = Reader(lambda operation: insist(lambda: operation(balancer.pick())))
+        async with reader.reading(), trio.open_nursery() as users:
             for _ in range(USERS):
                 users.start_soon(chaos.load.use, balancer)
             for number in range(faults):
@@ -60,7 +63,7 @@ async def run_chaos(folder, faults):
             chaos.load.stopping, users.cancel_scope.relative_deadline = True, PATIENCE_SECONDS
         if users.cancel_scope.cancelled_caught:
             chaos.violated("callers_get_answers", "a user still waits, long after the last fault")
-        await chaos.judge(balancer)
+        await chaos.judge(balancer, reader)
     return chaos.result
 
 
@@ -123,9 +126,10 @@ class _Chaos:
         await trio.to_thread.run_sync(self._postgres.promote)
         await trio.to_thread.run_sync(self._standby.follow, self._postgres)
 
-    async def judge(self, balancer):
+    async def judge(self, balancer, reader):
         logs, found = await self.load.judge(balancer, self.servers[0].work)
-        self.result.violations += found
+        self.result.violations += found + reader.violations(logs, self.load.ledger)
+        self.result.counts += reader.counts
         await self._check_writers()
         for server in self.servers:
             server.signal(signal.SIGTERM)

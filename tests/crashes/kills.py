@@ -7,8 +7,10 @@ import trio
 
 import tercet
 from crashes.load import SERVER_ENVIRONMENT, SERVER_OPTIONS, Load
+from support.feed import Reader
 from support.invariants import Violation
 from support.process import Server
+from support.waiting import insist
 
 USERS = 12
 PATIENCE_SECONDS = 60
@@ -19,7 +21,8 @@ async def kill_under_load(folder, kills):
     load = Load()
     with Server(folder, *SERVER_OPTIONS, environment=SERVER_ENVIRONMENT) as server:
         async with tercet.connect(server.url, token=server.token) as client:
-            async with trio.open_nursery() as users:
+            reader = Reader(lambda operation: insist(operation, client))
+            async with reader.reading(), trio.open_nursery() as users:
                 for _ in range(USERS):
                     users.start_soon(load.use, client)
                 for _ in range(kills):
@@ -30,6 +33,7 @@ async def kill_under_load(folder, kills):
                     await trio.to_thread.run_sync(server.start)
                 load.stopping, users.cancel_scope.relative_deadline = True, PATIENCE_SECONDS
             logs, found = await load.judge(client, server.work)
+            found += reader.violations(logs, load.ledger)
         if users.cancel_scope.cancelled_caught:
             found.append(Violation("callers_get_answers", "a user still waits, long after the last kill"))
         server.stop()
@@ -37,7 +41,7 @@ async def kill_under_load(folder, kills):
             found.append(Violation("projections_equal_replay", checked.stdout + checked.stderr))
         if "Traceback" in server.log:
             found.append(Violation("no_actor_crashes_by_itself", server.log[server.log.index("Traceback") :][:4000]))
-    return found, _count(load.ledger, logs) + Counter(load.count_waits(logs))
+    return found, _count(load.ledger, logs) + Counter(load.count_waits(logs)) + reader.counts
 
 
 async def _await_prompts(load, count):

@@ -26,6 +26,7 @@ from simulation.process import run_host
 from simulation.shortcuts import schema_copied, signatures_remembered
 from simulation.world import CrashPoint, Injected, World
 from support.actors import threads_inline
+from support.feed import Reader
 from support.files import NOTES
 from support.history_invariants import is_sent, searchable, standing
 from support.invariants import Violation, violations
@@ -38,7 +39,7 @@ LOAD_SECONDS = 60
 SETTLE_SECONDS = 300
 QUIET_SECONDS = 6
 """Longer than the pause between sweeps, so that work which would start by itself has started."""
-DOOMED_SESSION = "ses_doomed"
+DOOMED_SESSION, DOOMED_OWNER = "ses_doomed", "doomed"
 _GENERATED_ID = re.compile(r"\b(msg|call|per|evt|ses)_(?:continue-)?[0-9a-f]{23,24}\b")
 
 
@@ -112,6 +113,10 @@ async def _run(world, data, disk, host, settle):
         clients = [Client(world, id, nursery) for id in ids + [FATAL_SESSION] * ("fatal session" in world.faults)]
         world.on_child = partial(_attend_child, world, clients, nursery)
         nursery.cancel_scope.deadline = LOAD_SECONDS + 2 * SETTLE_SECONDS
+        reader = Reader(world.call, world.random.random)
+        if _has_customers(world):
+            await reader.create()
+            nursery.start_soon(reader.read)
         await _apply_load(world, clients, nursery)
         with trio.move_on_after(SETTLE_SECONDS):
             await settle(world, clients, disk)
@@ -119,10 +124,27 @@ async def _run(world, data, disk, host, settle):
             for what in client.watching:
                 world.violate("callers_get_answers", f"{client.id}: a caller still waits for {what}")
         logs = await _inspect(world, clients, disk)
+        if _has_customers(world):
+            await _check_customers(world, reader, logs, disk)
         nursery.cancel_scope.cancel()
         return logs, world.commits
     world.violate("sessions_settle", "calls still hang long after the faults stopped")
     return [], world.commits
+
+
+def _has_customers(world):
+    """In such a run an application reads a feed, and the doomed tree goes by an erasure of its owner."""
+    return world.seed % 4 == 0
+
+
+async def _check_customers(world, reader, logs, disk):
+    with trio.move_on_after(SETTLE_SECONDS / 2):
+        while disk.has_notices():
+            await trio.sleep(1)
+    world.violations += reader.violations(logs, world.ledger)
+    world.tallies += reader.counts
+    if left := [log.session.id for log in logs if log.session.owner == DOOMED_OWNER]:
+        world.violate("an_erasure_leaves_nothing", f"{left} are still there")
 
 
 def _attend_child(world, clients, background, id, created):
@@ -135,19 +157,20 @@ def _attend_child(world, clients, background, id, created):
 
 async def _start_and_delete(world):
     """Nobody answers this tree's waits, but for those that hold up its deletion. Its deletion has to take all of it."""
-    await world.call(lambda runtime: runtime.create_session(DOOMED_SESSION, budget=world.budget))
+    owner = DOOMED_OWNER if _has_customers(world) else None
+    await world.call(lambda runtime: runtime.create_session(DOOMED_SESSION, budget=world.budget, owner=owner))
     with suppress(tercet.Unavailable):
         await world.call(lambda runtime: runtime.session(DOOMED_SESSION).prompt("Work", files=[NOTES]), persist=False)
     for _ in range(3):
         await world.await_moment(3)
     with suppress(tercet.NotFound):
-        while not await world.call(_delete_or_settle):
+        while not await world.call(partial(_delete_or_settle, owner)):
             await trio.sleep(1)
 
 
-async def _delete_or_settle(runtime):
+async def _delete_or_settle(owner, runtime):
     with suppress(tercet.Conflict):
-        await runtime.session(DOOMED_SESSION).delete()
+        await (runtime.erase(owner) if owner else runtime.session(DOOMED_SESSION).delete())
         return True
     for wait in await runtime.waits(session_id=DOOMED_SESSION):
         if wait.kind in ("unknown", "code"):
@@ -243,6 +266,9 @@ class Disk(MemoryDatabase):
 
     def session_ids(self):
         return [id for (id,) in self._rows("SELECT id FROM session ORDER BY id")]
+
+    def has_notices(self):
+        return bool(self._rows("SELECT 1 FROM notice"))
 
     def has_work(self):
         at_work = "SELECT id FROM session WHERE status IN ('running', 'waiting', 'lacks_agent')"

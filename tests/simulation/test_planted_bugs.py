@@ -23,6 +23,7 @@ from tercet.actors.session.machine import (
 from tercet.actors.session.machine.folds import calls, inputs
 from tercet.actors.session.machine.state import SessionState
 from tercet.actors.storage import offers, queries, staging
+from tercet.actors.storage.feed import notices, taking
 from tercet.actors.storage.search import index
 from tercet.agents import toolbox
 from tercet.runtime import core
@@ -418,6 +419,19 @@ def an_approval_times_out_at_once(patch):
     patch.setitem(fold._FOLDS, events.PermissionAsked, asked)
 
 
+def the_feed_knows_only_the_inputs_in_memory(patch):
+    def write(original, sql, changes):
+        for change in changes:
+            change.endings = change.endings if change.outcomes else {}
+        return original(sql, changes)
+
+    wrap(patch, notices, "write", write)
+
+
+def a_notice_does_not_wait_its_turn(patch):
+    patch.setattr(taking, "_OLDEST", taking._OLDEST.replace(taking._IS_BEHIND, "FALSE"))
+
+
 @pytest.mark.parametrize(
     ("plant", "check"),
     [
@@ -473,6 +487,8 @@ def an_approval_times_out_at_once(patch):
         (a_signals_call_is_ignored, "each_signal_is_consumed_once"),
         (a_late_answer_is_kept, "each_signal_is_consumed_once"),
         (an_approval_times_out_at_once, "nothing_is_early"),
+        (the_feed_knows_only_the_inputs_in_memory, "the_feed_tells_all"),
+        (a_notice_does_not_wait_its_turn, "notices_come_in_turn"),
     ],
 )
 @pytest.mark.slow

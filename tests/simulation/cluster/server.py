@@ -13,6 +13,7 @@ import trio
 from simulation.cluster.audit import Audit
 from simulation.run import Disk
 from simulation.shortcuts import empty_store
+from tercet.supervision.cluster.placement import WRITERS
 
 
 class Locked(BaseException):
@@ -110,6 +111,8 @@ class _Statements:
 @functools.lru_cache(maxsize=1024)
 def _translate(statement):
     """The statement in SQLite's words, and whether it locks the rows that it gives."""
+    if statement == WRITERS:  # No transaction is ever under way while another statement runs.
+        return "SELECT 1 WHERE FALSE", False
     text = statement.removesuffix(" FOR UPDATE")
     is_locking = text != statement
     text = text.replace("json_array_elements_text(CAST(? AS json)) payload", "(SELECT value payload FROM json_each(?))")
