@@ -132,6 +132,10 @@ class Bench:
             for probe in ("turns", "on_asyncio")
         }
 
+    def feed(self) -> Round:
+        shape = {"sessions": self._sizes.many_sessions, "turns": 4 * self._sizes.many_turns}
+        return {"without": self._probe("turns", **shape), "with": self._probe("feed", **shape)}
+
     def owners(self) -> Round:
         return {name: self._probe("owners", stage="measure", **store) for name, store in self._owned_stores.items()}
 
@@ -261,6 +265,7 @@ ROWS = {
     "frames": Row(Bench.frames),
     "websocket": Row(Bench.websocket),
     "asyncio": Row(Bench.asyncio),
+    "feed": Row(Bench.feed),
     "owners": Row(Bench.owners),
     "restart": Row(Bench.restart),
     "recovery": Row(Bench.recovery),

@@ -196,6 +196,16 @@ def _streams(results: Results) -> Iterator[Verdict]:
     yield Verdict(measure, result, "none fails, under 500 MB", failures == 0 and memory < 500)
 
 
+def _feed(results: Results) -> Iterator[Verdict]:
+    fed, plain = (results.median("feed", subject, "rate") for subject in ("with", "without"))
+    result = f"{fed / plain:.0%} ({number(fed)} against {number(plain)} turns/s)"
+    yield Verdict("Turns while a feed is read", result, "at least 90%", fed >= 0.9 * plain)
+    behind, lag = (results.median("feed", "with", figure) for figure in ("behind", "lag_seconds"))
+    result = f"{behind:.0f} notices, read in {duration(lag)}"
+    held = behind <= 2 * results.sizes.many_sessions
+    yield Verdict("A feed's backlog after the last turn", result, "at most 2 for each session", held)
+
+
 def _state(results: Results) -> Iterator[Verdict]:
     hot, sql = (results.median("state", "tercet", figure) for figure in ("hot_seconds", "sql_seconds"))
     result = f"{times(sql / hot)} as fast ({duration(hot)} against {duration(sql)})"
@@ -241,6 +251,7 @@ _RULES: dict[str, Callable[[Results], Iterator[Verdict]]] = {
     "frames": _frames,
     "websocket": _websocket,
     "asyncio": _asyncio,
+    "feed": _feed,
     "owners": _owners,
     "restart": _restart,
     "recovery": _recovery,
