@@ -1,7 +1,7 @@
 """A bounded mailbox with one receiver, and the address that sends to it."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, Self, TypeVar, cast
 
 import trio
@@ -167,6 +167,10 @@ class Mailbox(Generic[M]):
             self._put(self._senders.pop(sender))
             trio.lowlevel.reschedule(sender)
         return message
+
+    def _reorder(self, order: Callable[[Iterable[M]], Iterable[M]]) -> None:
+        """For a receiver that knows which of its messages may overtake which."""
+        self._queue = deque(order(self._queue))
 
     def _release(self, pending: Reply[Any]) -> None:
         del self._owed[pending]

@@ -24,7 +24,7 @@ from tercet.actors.mailbox import Address, Mailbox
 from tercet.actors.request import Request
 from tercet.actors.session.followers import SessionHub
 from tercet.actors.session.services import Host, Limits, Services
-from tercet.actors.session.slots import StepSlots
+from tercet.actors.session.slots import Lines, StepSlots
 from tercet.actors.statistics import Statistics
 from tercet.actors.storage.actor import Storage
 from tercet.actors.storage.cache.hot import HotPlane
@@ -57,6 +57,7 @@ class Tree(Supervisor):
         *,
         host: Callable[[], Host],
         limits: Limits,
+        lines: Lines,
         executes: Executes,
         sources: Sequence[ToolSource],
         seed: int | None,
@@ -77,7 +78,7 @@ class Tree(Supervisor):
             "storage", lambda mailbox: self._storage.run(mailbox), capacity=STORAGE_CAPACITY
         )
         store = Store(placement, address)
-        slots = StepSlots(limits.max_concurrent_steps)
+        slots = StepSlots(limits.max_concurrent_steps, lines)
         jitter = random.Random(seed)
         self.services = Services(store, SessionHub(), locations, host, limits, slots, jitter, placement, current_loop())
         self.sessions = LiveSessions(self.services, counters, executes, self._look_soon)

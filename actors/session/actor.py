@@ -99,6 +99,7 @@ class _SessionActor:
     def hand_over(self) -> None:
         if self._drain is not None:
             self._drain.hand_over()
+            self._services.slots.end_wait(self._session_id)
 
     def _wake(self) -> None:
         if self._mailbox.stopping:

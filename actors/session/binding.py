@@ -13,6 +13,7 @@ from tercet.actors.session.machine.commands import Plan
 from tercet.actors.session.machine.remembered import GRANTS_NAMESPACE, grants_key
 from tercet.actors.session.machine.state import OpenCall, Pending, SessionState
 from tercet.actors.session.services import Services
+from tercet.actors.session.slots import Line
 from tercet.actors.storage import queries
 from tercet.agents.location import BoundAgent, Location
 from tercet.agents.toolbox import Toolbox
@@ -38,10 +39,12 @@ class Binding:
     history: History
     attempts: Attempts | None
     """If `model` is one of a `Fallback`."""
+    line: Line
 
     def with_next_model(self) -> "Binding":
         """The same binding, with the model of its `Fallback` that is to be tried next."""
-        return self if self.attempts is None else evolve(self, model=self.attempts.next_model())
+        model = self.model if self.attempts is None else self.attempts.next_model()
+        return evolve(self, model=model, line=self.services.slots.lines.of(model))
 
     def quote(self, input_tokens: int) -> Quote:
         """An estimate may pass the window, which no request that is billed can."""
@@ -90,9 +93,11 @@ def bind(services: Services, location: Location, bound: BoundAgent, state: Sessi
     """Raises `InvalidParams` if the session's model cannot be used here."""
     model, attempts = services.locations.choice(bound.agent, state.pinned_model), None
     if isinstance(model, Rotation):
-        attempts = Attempts(model)
+        attempts = Attempts(model, lambda each: services.slots.lines.of(each).closed_seconds())
         model = attempts.next_model()
-    return Binding(services, location, bound, model, state.pinned_model, history, attempts)
+    return Binding(
+        services, location, bound, model, state.pinned_model, history, attempts, services.slots.lines.of(model)
+    )
 
 
 async def host_context(

@@ -6,8 +6,8 @@ the ordinary rules: if the admission is refused or asks for nothing, it changes 
 """
 
 import logging
+import math
 from contextlib import suppress
-from functools import partial
 
 import trio
 
@@ -19,8 +19,10 @@ from tercet.actors.session.machine import commands
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.state import SessionState, StepNeeds
 from tercet.actors.session.services import Services
+from tercet.actors.session.slots import BRIEF_SECONDS, PATIENCE_SECONDS
 from tercet.agents.location import BoundAgent
 from tercet.schema.errors import Damaged, InvalidParams, Unavailable
+from tercet.schema.messages import Failure
 
 MAX_WRITE_PAUSE_SECONDS = 1
 MAX_UNSERVED = 10_000
@@ -107,14 +109,53 @@ class Claim:
             binding = self.bind()
         except InvalidParams:
             return None
-        return binding.plan(None) if self._services.slots.take_nowait(self.state.id) else None
+        return binding.plan(None) if self._services.slots.take_nowait(self.state.id, binding.line) else None
 
     async def await_slot(self, inbox: Inbox) -> bool:
         """Returns false if the drain is to do something else instead."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        if not self._services.slots.take_nowait(self.state.id):
-            await inbox.unless_handing_over(partial(self._services.slots.take, self.state.id))
-        return self.proceeds
+        if self.state.compaction_requested:
+            with suppress(InvalidParams):  # The compaction says so.
+                self.bind()
+                await self._wait_in_line(inbox, math.inf)
+            return self.proceeds
+        line = self.binding.line
+        if self._services.slots.take_nowait(self.state.id, line):
+            return self.proceeds
+        # A fallback's other models are worth a look as soon as this one's line closes.
+        patience, self.step_needs = 0 if self.binding.attempts else BRIEF_SECONDS, None
+        if line.closed_seconds() > patience:
+            await self.commit(self._delay(line.closed_seconds()))
+            return False
+        if line.holds_back() and not self.state.rate_limited:
+            state = await self.commit(self._delay(None))
+            if state.claim.owner is None or state.compaction_requested or not state.rate_limited:
+                return False
+        return await self._wait_in_line(inbox, patience) and self.proceeds
+
+    async def _wait_in_line(self, inbox: Inbox, patience_seconds: float) -> bool:
+        """Each tree of sessions that has no owner takes turns as an owner does."""
+        state, has_slot = self.state, False
+
+        async def take() -> None:
+            nonlocal has_slot
+            owner = state.owned_by or state.tree
+            has_slot = await self._services.slots.take(state.id, owner, self.binding.line, patience_seconds)
+
+        await inbox.unless_handing_over(take)
+        return has_slot
+
+    def _delay(self, seconds: float | None) -> commands.Report:
+        """A wait counts against an input only for as long as the line has served nobody."""
+        binding, waited = self.binding, self.state.limited_seconds
+        if seconds:
+            waited = min(waited, binding.line.refused_seconds)
+        if seconds and waited >= PATIENCE_SECONDS:
+            why = f"{binding.model.name} has refused every request for an hour: resume the session later"
+            return commands.CannotStart(Failure("rate_limit", why))
+        return commands.Delayed(
+            binding.bound.agent.name, binding.pinned_model, seconds, round(waited + (seconds or 0), 3)
+        )
 
     def _write(self, report: commands.Report, plan: commands.Plan | None) -> commands.Execute:
         self._write_id += 1
@@ -136,7 +177,7 @@ class Claim:
                 await trio.sleep(pause)
                 pause = min(2 * pause, MAX_WRITE_PAUSE_SECONDS)
         state, self.state, self.step_needs = change.state, change.state, change.step_needs
-        if not (state.step or state.compaction_requested or state.summarising):
+        if not (state.step or state.compaction_requested or state.summarising or change.step_needs == "quote"):
             self._services.slots.release(state.id)
 
     def _find_agent(self) -> str | None:

@@ -5,7 +5,7 @@ the hot plane, publishes, and replies, with no checkpoint in between. It never w
 """
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any, Protocol
 
 import trio
@@ -22,6 +22,7 @@ from tercet.actors.storage.delivery import Deliver
 from tercet.actors.storage.engines.database import DatabaseUnavailable, DiskFull, Sql, in_thread
 from tercet.actors.storage.feed import taking
 from tercet.actors.storage.placement import Placement, Workload
+from tercet.actors.turns import in_turns
 from tercet.schema.events import Record
 
 MAX_BATCH = 256
@@ -100,11 +101,25 @@ class Storage:
             logger.warning("Could not record a clean stop: %s", error)
 
     async def _next_batch(self, mailbox: Mailbox[Request[Any]]) -> list[Request[Any]]:
+        if len(mailbox) > MAX_BATCH:
+            mailbox._reorder(self._by_turns)
         while not (self._placement.is_alone and self._copies.hot.trusted):
             await self._upkeep()
             with trio.move_on_at(min(self._placement.renew_at, self._copies.upkeep_at)):
                 return await mailbox.receive_batch(MAX_BATCH)
         return await mailbox.receive_batch(MAX_BATCH)
+
+    def _by_turns(self, requests: Iterable[Request[Any]]) -> list[Request[Any]]:
+        """Owners take turns. The writes of one session keep their order, and so do all that are for no session."""
+        states, owners = self._copies.states, dict[str | None, Hashable]({None: None})
+
+        def owner_of(request: Request[Any]) -> Hashable:
+            if (session_id := getattr(request, "session_id", None)) not in owners:
+                state = states.get(session_id or "")
+                owners[session_id] = state.owned_by or state.tree if state else getattr(request, "for_user", None)
+            return owners[session_id]
+
+        return in_turns(requests, owner_of)
 
     async def _commit(
         self, requests: Sequence[Request[Any]], *, again: bool = True, full: DiskFull | None = None

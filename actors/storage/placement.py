@@ -26,8 +26,8 @@ from tercet.actors.storage.engines.database import (
     one,
     select_in,
 )
-from tercet.actors.storage.engines.turns import Turns
 from tercet.actors.storage.search import index
+from tercet.actors.turns import FewPlaces
 from tercet.schema.events import EventData, timestamp
 
 T = TypeVar("T")
@@ -84,7 +84,7 @@ class Placement:
         self.takers = Hub[Follower]()
         """Those who wait for a notice."""
         self.scrubbings: list[Scrubbing] = []
-        self.scans, self.searches = Turns(SCANS), Turns(SCANS // 2)
+        self.scans, self.searches = FewPlaces(SCANS), FewPlaces(SCANS // 2)
         self.now: Callable[[], str] = timestamp
         """The clock that sets timers and finds them due. Any thread may call it."""
 

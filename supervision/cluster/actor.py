@@ -23,6 +23,7 @@ from tercet.actors.storage.actor import RefreshState
 from tercet.actors.storage.engines.database import Sql, select_in
 from tercet.actors.storage.leases import lease
 from tercet.schema.errors import Damaged, Unavailable
+from tercet.supervision.cluster.lines import SharedLines
 from tercet.supervision.cluster.placement import Clustered
 from tercet.supervision.cluster.relay import Relay
 from tercet.supervision.sessions import LiveSessions
@@ -75,7 +76,7 @@ class _Cluster:
         self._hinted = trio.Event()
         self._seen: WeakKeyDictionary[Follower, _Mark] = WeakKeyDictionary()
         self._seen_revision = 0
-        self.relay = Relay(placement, sessions)
+        self.relay, self._lines = Relay(placement, sessions), SharedLines(sessions.services)
         self._services.hub.on_subscribed = self._note_subscriber
 
     def _note_subscriber(self, session_id: str) -> None:
@@ -118,6 +119,7 @@ class _Cluster:
                     self._placement.takers.missed()
                     self.relay.forget_ended()
                     await self._placement.peers.weigh(self._services.store)
+                    self._lines.share_with(self._placement.peers.loads)
             await trio.sleep(MIN_PAUSE_SECONDS)
 
     async def _look(self, hints: set[str] | None) -> None:
@@ -127,6 +129,7 @@ class _Cluster:
         if hints is None or lease.KEYED_STATE in hints:
             revision = await services.store.read(keyed_state.latest_revision)
             if revision != self._seen_revision:
+                await self._lines.follow_closings()
                 await services.store.write(RefreshState())
                 self._seen_revision = revision
 

@@ -7,6 +7,7 @@ import trio
 
 import tercet
 from simulation import orders
+from simulation.pace import Provider
 from support import journeys
 from support.files import NOTES
 from support.ledger import Bill, Effect, holds_unsettled_call
@@ -175,7 +176,9 @@ class _Script:
 
     def __init__(self, world, name, labels, price):
         self.name, self.context_window, self.price = name, world.random.choice((None, None, 600)), price
-        self._world, self._labels = world, labels
+        self._world, self._labels, self._provider = world, labels, Provider(world, name)
+        self.max_concurrent = self._provider.max_concurrent
+        self.requests_per_minute = self._provider.requests_per_minute
 
     async def stream(self, request):
         world = self._world
@@ -184,7 +187,8 @@ class _Script:
         world.ledger.model_requests[request.session_id] += 1
         usage, bill = self._bill(request)
         try:
-            reply = await self._reply(request)
+            with self._provider.serving(request.session_id):
+                reply = await self._reply(request)
         except tercet.ModelError as error:
             if bill and error.type != "connection" and not request.live.has_heard:
                 world.ledger.bills.remove(bill)

@@ -89,12 +89,12 @@ def every_wait_ends(log, ledger):
 
 
 def nothing_is_early(log, ledger):
-    due = {}
+    due, retries_due = {}, {event.seq for event in log.of("retry.due")}
     for event in log.events:
         data = event.data
         key = data.get("call_id") or data.get("id") or "retry"
         match kind(event):
-            case "tool.parked" | "retry.scheduled" | "prompt.admitted":
+            case "tool.parked" | "retry.scheduled" | "step.delayed" | "prompt.admitted":
                 due[key] = data.get("until") or data.get("at")
             case "tool.woken" | "retry.due" | "prompt.due":
                 if (time := due.pop(key, None)) and data.get("reason", "time") == "time" and event.time < time:
@@ -106,8 +106,19 @@ def nothing_is_early(log, ledger):
                     yield f"the request that was rejected at {event.seq} had until {due[data['id']]}"
             case "status" if data.get("stopped"):
                 due.pop("retry", None)
+            case "prompt.cancelled" | "updated" if event.seq + 1 in retries_due:
+                due.pop("retry", None)  # The step is no longer wanted, or is for another model.
             case "step.started" | "prompt.promoted" if due.get(key):
                 yield f"the event at {event.seq} did not wait until {due[key]}"
+
+
+def a_rate_limit_fails_nothing(log, ledger):
+    """No run lasts the hour that it would take."""
+    for event in log.of("status"):
+        if event.data.get("error", {}).get("type") == "rate_limit":
+            yield f"a rate limit ended the work at {event.seq}"
+    if log.session.rate_limited and log.session.status in ("idle", "failed"):
+        yield "it is at rest, and says that a rate limit holds it back"
 
 
 def each_firing_is_admitted_once(log, ledger):
@@ -175,6 +186,7 @@ CHECKS = (
     each_signal_is_consumed_once,
     every_wait_ends,
     nothing_is_early,
+    a_rate_limit_fails_nothing,
     each_firing_is_admitted_once,
 )
 TREE_CHECKS = (no_child_is_orphaned, usage_follows_the_tree)

@@ -102,7 +102,7 @@ def load_config(path: str | os.PathLike[str], app: Sequence[Agent] = ()) -> Conf
     """
     with _at(os.fspath(path)):
         file = _table(_read(path), _File, "")
-        models = {name: _table(table, ModelSettings, _key("models", name)) for name, table in file.models.items()}
+        models = {name: _model(table, _key("models", name)) for name, table in file.models.items()}
         for name in models:
             _check_model(name, models, _key("models", name))
         model = _with_fallback(file.model, file.fallback, models, "")
@@ -197,6 +197,11 @@ def _with_fallback(
     return Fallback(model, *fallback) if model and fallback else model
 
 
+def _model(data: object, where: str) -> ModelSettings:
+    settings = _table(data, ModelSettings, where)
+    return attrs.evolve(settings, headers=_expand_all(settings.headers, f"{where}.headers"))
+
+
 def _check_model(name: str | None, models: Mapping[str, ModelSettings], where: str) -> None:
     if name is None:
         return
@@ -210,24 +215,24 @@ def _check_model(name: str | None, models: Mapping[str, ModelSettings], where: s
 def _server(name: str, data: object, folder: Path) -> McpServer:
     where = _key("mcp", name)
     table = _table(data, _ServerTable, where)
-
-    def expand_all(values: Mapping[str, str], key: str) -> dict[str, str]:
-        for each, value in values.items():
-            if _SECRET_NAME.search(each) and value and "${" not in value:
-                raise InvalidParams(f"{_key(key, each)} looks like a secret: write ${{VARIABLE}} in its place")
-        return {each: _expand(value, _key(key, each)) for each, value in values.items()}
-
     cwd = folder / _expand(table.cwd or "", f"{where}.cwd")
     if not cwd.is_dir():
         raise InvalidParams(f"{where}.cwd: {cwd} is not a directory")
     command = table.command and [_expand(part, f"{where}.command") for part in table.command]
     url = table.url and _expand(table.url, f"{where}.url")
-    env, headers = expand_all(table.env, f"{where}.env"), expand_all(table.headers, f"{where}.headers")
+    env, headers = _expand_all(table.env, f"{where}.env"), _expand_all(table.headers, f"{where}.headers")
     with _at(where):
         server = McpServer(
             name, command=command, url=url, env=env, headers=headers, cwd=cwd if command or table.cwd else None
         )
         return server if table.timeout is None else attrs.evolve(server, timeout=table.timeout)
+
+
+def _expand_all(values: Mapping[str, str], key: str) -> dict[str, str]:
+    for each, value in values.items():
+        if _SECRET_NAME.search(each) and value and "${" not in value:
+            raise InvalidParams(f"{_key(key, each)} looks like a secret: write ${{VARIABLE}} in its place")
+    return {each: _expand(value, _key(key, each)) for each, value in values.items()}
 
 
 def _expand(text: str, where: str) -> str:

@@ -1,7 +1,7 @@
 """Several models that stand in for each other."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import trio
 
@@ -17,7 +17,8 @@ class Fallback:
     """Models to try in order, when one fails. Give it wherever an agent or a runtime takes its model.
 
     Each attempt is a request of its own in the session's log. A model that failed is passed over for 30 seconds, or for
-    as long as its provider asked, up to 10 minutes. After that it is tried first again.
+    as long as its provider asked, up to 10 minutes. After that it is tried first again. If all have met a rate limit,
+    the session waits for the one that opens first.
 
     Args:
         *models: Model strings, `Model` objects or other fallbacks, the preferred one first.
@@ -58,13 +59,14 @@ class Rotation:
 class Attempts:
     """One session's way through a rotation, since its last answer."""
 
-    def __init__(self, rotation: Rotation) -> None:
-        self._rotation = rotation
+    def __init__(self, rotation: Rotation, closed_seconds: Callable[[Model], float]) -> None:
+        self._rotation, self._closed_seconds = rotation, closed_seconds
         self.reset()
 
     def reset(self) -> None:
         self._failures = [0.0 for _ in self._rotation.models]
         self._not_before = [-math.inf for _ in self._failures]
+        self._limited = [False for _ in self._failures]
 
     def next_model(self) -> Model:
         return self._rotation.models[self._next()]
@@ -74,13 +76,24 @@ class Attempts:
         now = trio.current_time()
         for index, each in enumerate(self._rotation.models):
             if each is model:
-                self._failures[index] += 1 if is_passing else math.inf
+                if kind == "rate_limit" and is_passing:
+                    self._limited[index] = True
+                else:
+                    self._failures[index] += 1 if is_passing else math.inf
                 self._not_before[index] = now + asked_seconds
                 if kind not in _OF_THE_REQUEST:
                     seconds = min(max(PASSED_OVER_SECONDS, asked_seconds), MAX_PASSED_OVER_SECONDS)
                     self._rotation.passed_over_until[index] = now + seconds
         index = self._next()
         return self._failures[index], max(self._not_before[index] - now, 0)
+
+    def failures_of(self, model: Model) -> float:
+        """Rate limits do not count."""
+        return next(count for each, count in zip(self._rotation.models, self._failures, strict=True) if each is model)
+
+    def is_next_limited(self) -> bool:
+        """Whether the next model has met a rate limit as well."""
+        return self._limited[self._next()]
 
     def has_other(self, model: Model) -> bool:
         tried = zip(self._rotation.models, self._failures, strict=True)
@@ -95,8 +108,9 @@ class Attempts:
         self._failures = [0.0 if each is model else math.inf for each in self._rotation.models]
 
     def _next(self) -> int:
-        now, until = trio.current_time(), self._rotation.passed_over_until
-        return min(
-            range(len(until)),
-            key=lambda index: (self._failures[index], not self._failures[index] and until[index] > now),
-        )
+        return min(range(len(self._failures)), key=self._rank)
+
+    def _rank(self, index: int) -> tuple[float, ...]:
+        failures, closed_seconds = self._failures[index], self._closed_seconds(self._rotation.models[index])
+        is_passed_over = not failures and self._rotation.passed_over_until[index] > trio.current_time()
+        return failures == math.inf, closed_seconds, failures, self._limited[index], is_passed_over

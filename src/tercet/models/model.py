@@ -162,9 +162,10 @@ class ModelError(Exception):
     """A request to a model failed. Raise it from `Model.stream`, and Tercet decides whether to try again.
 
     Args:
-        type: What went wrong. `"rate_limit"`, `"server"`, `"connection"` and `"stall"` are retried. After
-            `"context_overflow"` the history is summarised first. `"authentication"`, `"quota"` and `"invalid_request"`
-            are not retried. `"policy"` is a provider's safety stop: it ends the work, even in a `Fallback`.
+        type: What went wrong. After `"rate_limit"`, all requests to the model wait. `"server"`, `"connection"` and
+            `"stall"` are retried. After `"context_overflow"` the history is summarised first. `"authentication"`,
+            `"quota"` and `"invalid_request"` are not retried. `"policy"` is a provider's safety stop: it ends the work,
+            even in a `Fallback`.
         message: The cause, for people. It is stored, so leave keys out of it.
         retry_after_seconds: How long the provider asked to be left alone.
 
@@ -185,8 +186,20 @@ class ModelError(Exception):
         self.retry_after_seconds = retry_after_seconds
 
 
+@frozen
+class Pace:
+    """How a model's requests are spaced. Models with the same `line` wait together."""
+
+    line: str
+    max_concurrent: int | None = None
+    requests_per_minute: float | None = None
+    retry_seconds: float | None = None
+
+
 class BuiltInModel:
     """Marks a model that runs on the actors' Trio, whatever loop the host has, and that obeys its cancellation."""
+
+    _pace: Pace | None = None
 
 
 def too_large_to_send() -> ModelError:
@@ -212,7 +225,8 @@ class Model(Protocol):
     """The interface of a language model. Any object with `name` and `stream` is one.
 
     It may also have `context_window` and `max_output_tokens`, in tokens, so that the history is summarised before it
-    overflows, and `price`, a `Price`, so that its cost is counted.
+    overflows, and `price`, a `Price`, so that its cost is counted. `max_concurrent`, `requests_per_minute` and
+    `retry_seconds` are as in `ModelSettings`.
     """
 
     @property
@@ -233,6 +247,20 @@ class Model(Protocol):
         Raises:
             ModelError: The request failed.
         """
+
+
+def pace_of(model: Model) -> Pace:
+    if isinstance(model, BuiltInModel) and model._pace:
+        return model._pace
+    most = getattr(model, "max_concurrent", None)
+    rate = getattr(model, "requests_per_minute", None)
+    seconds = getattr(model, "retry_seconds", None)
+    return Pace(
+        model.name,
+        most if isinstance(most, int) and most > 0 else None,
+        rate if isinstance(rate, int | float) and rate > 0 else None,
+        seconds if isinstance(seconds, int | float) else None,
+    )
 
 
 def window_of(model: Model) -> int | None:

@@ -22,6 +22,9 @@ class ModelOptions(TypedDict, total=False):
     options: JsonObject
     price: Price | None
     headers: dict[str, str]
+    max_concurrent: int | None
+    requests_per_minute: float | None
+    retry_seconds: float | None
 
 
 class ProvidedModel:
@@ -34,6 +37,8 @@ class ProvidedModel:
         self.context_window, self.max_output_tokens, self.price = (
             getattr(checked, name, None) for name in ("context_window", "max_output_tokens", "price")
         )
+        self.max_concurrent, self.requests_per_minute = settings.max_concurrent, settings.requests_per_minute
+        self.retry_seconds = settings.retry_seconds
 
     def __repr__(self) -> str:
         return f"<model {self.name}>"
@@ -84,6 +89,9 @@ def model(name: str, **settings: Unpack[ModelOptions]) -> Model:
         price (Price | None): What its tokens cost. With the `prices` extra, well-known models have a price and a window
             already.
         headers (dict): Extra headers for each request, such as `anthropic-beta`.
+        max_concurrent (int | None): How many requests may run at once, on all nodes together.
+        requests_per_minute (float | None): How many may start in a minute, on all nodes together.
+        retry_seconds (float | None): How long to keep retrying through an outage, in place of four retries.
 
     Returns:
         The model.

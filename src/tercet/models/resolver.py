@@ -1,5 +1,6 @@
 """Turns a model string, or the alias of one, into a model."""
 
+import hashlib
 import os
 import re
 from collections.abc import Mapping
@@ -11,17 +12,20 @@ from urllib.parse import SplitResult, urlsplit
 from attrs import field, frozen
 
 from tercet.models import prices
-from tercet.models.model import Model
+from tercet.models.model import Model, Pace
 from tercet.models.providers.endpoint import Endpoint, provider_at
+from tercet.schema.arguments import check_integer
 from tercet.schema.errors import InvalidParams
 from tercet.schema.json import JsonObject, check_json
 from tercet.schema.money import Price
+from tercet.schema.times import check_seconds
 
 if TYPE_CHECKING:
     from tercet.models.providers.connections import Connections
 
 _CACHED_MODELS = 256
 _MAX_HEADERS = 64
+_PROTOCOL_PATH = re.compile(r"/(chat/completions|responses|messages)$")
 _RESERVED_OPTIONS = ("model", "messages", "input", "system", "instructions", "tools", "stream")
 _RESERVED_HEADERS = ("host", "content-length", "content-type", "transfer-encoding", "connection", "accept-encoding")
 _CHAT_OPTIONS = {"response_format", "stop", "seed", "n", "frequency_penalty", "presence_penalty", "logit_bias"}
@@ -44,6 +48,9 @@ class ModelSettings:
         options: Extra fields for the body of each request, such as `temperature`.
         price: What its tokens cost. With the `prices` extra, well-known models have a price and a window already.
         headers: Extra headers for each request, such as `anthropic-beta`. They go only where the key would.
+        max_concurrent: How many requests may run at once, on all nodes together.
+        requests_per_minute: How many may start in a minute, on all nodes together. They are spaced evenly.
+        retry_seconds: How long to keep retrying through an outage, in place of four retries.
     """
 
     model: str
@@ -54,6 +61,9 @@ class ModelSettings:
     options: JsonObject = field(factory=dict)
     price: Price | None = None
     headers: dict[str, str] = field(factory=dict, repr=False)
+    max_concurrent: int | None = None
+    requests_per_minute: float | None = None
+    retry_seconds: float | None = None
 
 
 class AssumedKeys(dict[str, str]):
@@ -130,7 +140,9 @@ class Models:
         if settings.model == "demo":
             from tercet.models.demo import DemoModel
 
-            return DemoModel(name, window, settings.price)
+            demo = DemoModel(name, window, settings.price)
+            demo._pace = _pace("demo", settings)
+            return demo
         endpoint, provider = self._endpoint(name, settings), settings.model.partition("/")[0]
 
         from tercet.models.providers.connections import Connections, is_local
@@ -146,7 +158,9 @@ class Models:
                 is_local=is_local(urlsplit(endpoint.url).hostname or ""),
             )
         self._connections = self._connections or Connections(self._environ)
-        return HttpModel(endpoint, self._connections, window or known_window, settings.price or price)
+        model = HttpModel(endpoint, self._connections, window or known_window, settings.price or price)
+        model._pace = _pace(_line_of(endpoint), settings)
+        return model
 
     def _endpoint(self, name: str, settings: ModelSettings) -> Endpoint:
         prefix, _, model = settings.model.partition("/")
@@ -209,7 +223,29 @@ class Models:
         return urlsplit(provider.base_url)
 
 
+def _pace(line: str, settings: ModelSettings) -> Pace:
+    return Pace(line, settings.max_concurrent, settings.requests_per_minute, settings.retry_seconds)
+
+
+def _line_of(endpoint: Endpoint) -> str:
+    """Another key may have other limits. The name is a hash, because it is stored and an address may hold a secret."""
+    address = _PROTOCOL_PATH.sub("", endpoint.url.partition("?")[0])
+    key_variable = endpoint.key_remedy if endpoint.key else ""
+    return hashlib.sha256(f"{endpoint.model} {address} {key_variable}".encode(errors="replace")).hexdigest()[:24]
+
+
+def _check_pace(name: str, settings: ModelSettings) -> None:
+    if settings.max_concurrent is not None:
+        check_integer(settings.max_concurrent, f"the max_concurrent of model {name!r}", 1)
+    if settings.retry_seconds is not None:
+        check_seconds(settings.retry_seconds, f"the retry_seconds of model {name!r}")
+    rate = settings.requests_per_minute
+    if rate is not None and (type(rate) not in (int, float) or not 0 < rate < 2**31):
+        raise InvalidParams(f"the requests_per_minute of model {name!r} must be a positive number, not {rate!r:.60}")
+
+
 def _check_settings(name: str, settings: ModelSettings) -> None:
+    _check_pace(name, settings)
     for setting in ("context_window", "max_output_tokens"):
         value = getattr(settings, setting)
         if value is not None and (type(value) is not int or not 0 < value < 2**31):
@@ -276,7 +312,7 @@ def _ollama_url(host: str) -> str:
 
 def _path(prefix: str, protocol: str, base: str) -> str:
     """People paste a whole endpoint as the base."""
-    base = re.sub(r"/(chat/completions|responses|messages)$", "", base)
+    base = _PROTOCOL_PATH.sub("", base)
     if prefix == "anthropic":
         return f"{base.removesuffix('/v1')}/v1/messages"
     if prefix == "ollama":

@@ -14,6 +14,7 @@ import trio
 
 from tercet.actors.session.machine.commands import Lack
 from tercet.actors.session.services import Host, Limits, Services
+from tercet.actors.session.slots import Lines
 from tercet.actors.statistics import Statistics
 from tercet.actors.storage import migrations
 from tercet.actors.storage.cache.hot import HotPlane
@@ -60,7 +61,7 @@ class Core:
     ) -> None:
         """Checks all that can be checked before anything is stored.
 
-        A tenant uses its `host`'s secrets, counters, connections to providers and MCP servers.
+        A tenant uses its `host`'s secrets, counters, models' lines, and connections to providers and MCP servers.
         """
         self.settings, self._is_tenant = settings, host is not None
         self._root: Path = host._root if host else settings.data
@@ -84,6 +85,7 @@ class Core:
                 aliases=settings.models,
             )
         )
+        self._lines: Lines = host._lines if host else Lines()
         hooks = []
         if settings.tracer_provider is not None:
             from tercet.agents.tracing import Tracing
@@ -176,6 +178,7 @@ class Core:
             self.statistics,
             host=functools.partial(getattr, self, "host"),
             limits=Limits(**{name: getattr(settings, name) for name in attrs.fields_dict(Limits)}),
+            lines=self._lines,
             executes=settings.executes,
             sources=() if settings.executes == "none" or self._is_tenant else list(sources.values()),
             seed=settings.seed,
@@ -202,7 +205,7 @@ class Core:
         hidden += self.locations.key_variables
         if isinstance(self.settings.database, str):
             hidden.append("PGPASSWORD")
-        self.secrets |= given_to_servers(self.locations.agents.values())
+        self.secrets |= given_to_servers(self.locations.agents.values(), self.settings.models.values())
         return LocalWorkspace(
             directory,
             secrets=lambda: self.secrets,

@@ -158,7 +158,7 @@ async def hurried(sessions, clock, nursery):
 
 async def test_a_retry_is_a_new_step_that_spends_no_allowance_and_resends_no_partial_text(hurried, stage, clock):
     (cut := Hold(tercet.ModelError("connection", "cut"), text="Half")).release()
-    stage.script = [cut, *(tercet.ModelError(kind, "later") for kind in ("rate_limit", "server", "stall")), "Whole"]
+    stage.script = [cut, *(tercet.ModelError(kind, "later") for kind in ("server", "connection", "stall")), "Whole"]
     assert (await ask(hurried)).text == "Whole"
     assert [retry["attempt"] for retry in await data_of(hurried, "retry.scheduled")] == [1, 2, 3, 4]
     assert {(len(request.messages), request.tool_choice) for request in stage.requests} == {(1, "auto")}
@@ -174,15 +174,15 @@ async def test_retries_back_off_and_stop_after_four_and_a_resume_has_four_more(h
 
 
 async def test_retry_after_is_honoured_up_to_a_cap(hurried, stage, clock):
-    stage.script = [tercet.ModelError("rate_limit", "slow down", retry_after_seconds=wait) for wait in (3, 3600)]
+    stage.script = [tercet.ModelError("server", "later", retry_after_seconds=wait) for wait in (3, 3600)]
     before = trio.current_time()
     outcome = await ask(hurried)
     assert trio.current_time() - before >= 3
-    assert (outcome.error.type, "3600" in outcome.error.message, len(stage.requests)) == ("rate_limit", True, 2)
+    assert (outcome.error.type, "3600" in outcome.error.message, len(stage.requests)) == ("server", True, 2)
 
 
 async def test_an_interrupt_ends_the_pause_before_a_retry(session, stage):
-    stage.script = [tercet.ModelError("rate_limit", "slow down", retry_after_seconds=50)]
+    stage.script = [tercet.ModelError("server", "later", retry_after_seconds=50)]
     receipt = await session.prompt("go")
     await until(session, "retry.scheduled")
     assert await session.interrupt()

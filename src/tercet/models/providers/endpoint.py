@@ -24,6 +24,8 @@ _PROVIDERS_BY_DOMAIN = {
     ".perplexity.ai": "perplexity",
     ".x.ai": "xai",
 }
+_is_public = re.compile(r"(anthropic|openai)-(beta|version)|http-referer|x-title|user-agent").fullmatch
+_names_a_secret = re.compile("auth|key|token|secret|cookie").search
 
 
 def provider_at(host: str) -> str | None:
@@ -55,9 +57,9 @@ class Endpoint:
 
     @property
     def secret_headers(self) -> list[str]:
-        """Their values, without a word such as `Bearer`."""
-        named = (value for name, value in self.headers.items() if re.search("auth|key|token|secret|cookie", name))
-        return [value.split()[-1] for value in named]
+        """Their values, without a word such as `Bearer`. Any may be a secret, unless it is known not to be."""
+        values = {name: value.split()[-1] for name, value in self.headers.items() if not _is_public(name)}
+        return [value for name, value in values.items() if len(value) >= 8 or _names_a_secret(name)]
 
     @property
     def mark(self) -> JsonObject:

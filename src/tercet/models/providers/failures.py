@@ -28,6 +28,8 @@ _QUOTA = re.compile(
 )
 # Gemini words its limit per minute as an exceeded quota.
 _PASSING = re.compile(r"per ?minute|retry in \d|retrydelay")
+# It names a short delay for a daily quota too, and for a model that the plan does not include. OpenRouter's are daily.
+_SPENT = re.compile(r'quotaid": ?"\w*perday|\blimit: 0\b|free-models-per-day')
 _STATUS_OF_WORDS = (
     (re.compile(r"rate[_ ]?limit|too[_ ]many[_ ]requests|resource_exhausted|throttl"), 429),
     (re.compile(r"authentication|permission_(error|denied)|invalid_api_key|unauthenticated"), 401),
@@ -83,7 +85,11 @@ def _implied_status(code: Json, words: str) -> int:
 def _kind(status: int, words: str) -> ModelErrorType:
     if _SAFETY_STOP.search(words):
         return "policy"
-    if status == 402 or (_QUOTA.search(words) and not _PASSING.search(words)):
+    if (
+        status == 402
+        or (status == 429 and _SPENT.search(words))
+        or (_QUOTA.search(words) and not _PASSING.search(words))
+    ):
         return "quota"
     if status == 429:
         return "context_overflow" if re.search(r"request too large|tokens must be reduced", words) else "rate_limit"
