@@ -288,6 +288,11 @@ class SessionHub(Hub[Watch | Subscription]):
         if self.relay:
             self.relay.progressed(progress)
 
+    def remove(self, follower: Watch | Subscription) -> None:
+        super().remove(follower)
+        if isinstance(follower, Subscription):
+            follower.on_text = None  # It leads back to the subscription, so only the collector would free the two.
+
     @contextmanager
     def frozen_text(self, session_id: str) -> Iterator[PartialOutput | None]:
         """The text so far of the step that a session is streaming here. No more is shown during the block."""

@@ -1,6 +1,7 @@
 """Text that the tick passes on is the same as text that wakes its reader."""
 
 import itertools
+import json
 
 import httpx2
 import pytest
@@ -62,3 +63,27 @@ async def test_over_the_websocket(loaded):
                 assert each["offset"] == len(text)
                 text += each["text"]
         assert text == "".join(PIECES)
+
+
+async def post(site, text, version=b"HTTP/1.1"):
+    body, stream = json.dumps({"id": "c", "messages": [says(text)]}).encode(), await site.dial()
+    head = site.head("POST /ai-sdk/default", {"Content-Length": len(body)})
+    await stream.send_all(head.replace(b"HTTP/1.1", version) + body)
+    return stream
+
+
+async def test_a_peer_that_stops_reading_a_chat_stream_is_dropped(open_site, stage, monkeypatch, caplog):
+    monkeypatch.setattr("tercet.gateway.server.http.MIN_BYTES_PER_SECOND", 2**40)
+    stage.script = [[tercet.Call("emit", {"text": "\0", "times": 20_000})] * 200]
+    async with open_site([stage.agent()], keepalive_seconds=0.2) as site, await post(site, "go") as stream:
+        await stream.receive_some(1)
+        await site.until_metric("tercet_subscriptions", 0)
+        assert b"[DONE]" not in await site.rest(stream)
+        caplog.clear()  # uvicorn logs a response that is left unfinished.
+
+
+async def test_a_proxy_that_speaks_http_1_0_gets_no_chunks(site, way):
+    async with await post(site, "hi", b"HTTP/1.0") as stream:
+        head, _, body = (await site.rest(stream)).partition(b"\r\n\r\n")
+    assert (b"chunked" in head.lower()) != body.startswith(b"data: ")
+    assert way != "port" or body.endswith(b"\n\ndata: [DONE]\n\n")
