@@ -152,7 +152,9 @@ class DurableRun:
             is_unknown = any(entry.is_in_doubt for entry in journal.entries) or (has_acted and not left.undone)
         elif not ending.is_verdict:
             is_unknown |= any(entry.was_in_doubt and entry.is_in_doubt for entry in journal.entries)
-        is_over = ending.is_verdict or not journal.has_progress or (left.undone and not is_unknown)
+        # A `ToolError` that only puts a step's failure into words leaves the work as unfinished as that failure would.
+        is_finished = ending.is_verdict and not journal.has_failed_midway
+        is_over = is_finished or not journal.has_progress or (left.undone and not is_unknown)
         doubt = f"\n{IN_DOUBT}" if is_unknown and not ending.unknown else ""
         text = with_steps(ending.text + doubt, left.succeeded)
         if is_over:

@@ -105,6 +105,12 @@ class Journal:
         """Whether it holds anything that a repeat should not do or wait for again."""
         return any(entry.start or entry.outcomes or entry.reason == "signal" for entry in self.entries)
 
+    @property
+    def has_failed_midway(self) -> bool:
+        """Whether a step has succeeded, and the body got no further than the error of another."""
+        failed = (entry for entry in self.entries if entry.end and entry.end.error)
+        return bool(self.succeeded) and any(map(self.is_last_failure, failed))
+
     def is_last_failure(self, entry: Entry) -> bool:
         """Whether it gave the body an error, and the body has started nothing since but compensations."""
         has_failed = entry.ended and not entry.has_succeeded and entry.label[0] != "child"

@@ -51,6 +51,27 @@ async def test_a_repeat_takes_over_the_steps_that_succeeded_and_the_keys_of_the_
     assert (bank.asked, bank.done) == (["pay", "mail", "mail"], ["pay", "mail"])
 
 
+@pytest.mark.parametrize("error", [OSError(), tercet.ToolError("The mail is down.")])
+@pytest.mark.parametrize("pays_back", [False, True])
+async def test_a_steps_failure_that_is_worded_for_the_model_does_not_pay_twice(twice, error, pays_back):
+    bank = Bank()
+
+    async def body(context, is_first):
+        await bank.take(context, "pay")
+        try:
+            return await bank.take(context, "mail", error if is_first else None)
+        except Exception as caught:
+            if pays_back:
+                await bank.take(context, "pay back")
+            if isinstance(caught, tercet.ToolError):
+                raise
+            raise tercet.ToolError("The mail is down.") from None
+
+    first, second = await twice(body)
+    assert (first.splitlines()[0], second) == ("The mail is down.", "mail")
+    assert bank.asked == (["pay", "mail", "pay back", "pay", "mail"] if pays_back else ["pay", "mail", "mail"])
+
+
 async def test_each_repeat_of_a_chain_goes_on_from_the_last(reopen, patient):
     bank = Bank()
 
