@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -52,6 +52,17 @@ async def free_code_waits(sessions: LiveSessions) -> None:
                             nursery.start_soon(try_one, (session_id, seq), call_id)
             is_steady = store.placement.is_alone and sessions.mode == "all"
             await trio.sleep(AGAIN_SECONDS if is_steady else SHARED_LOOK_SECONDS)
+
+
+async def free_in(sessions: LiveSessions, session_ids: Collection[str]) -> None:
+    """At once, for a command that would otherwise report a wait which this process is about to end."""
+    after = ("", 0, "")
+    while page := await sessions.services.store.read(listings.code_waits, after):
+        after = page[-1][:3]
+        for _, seq, session_id, call_id in page:
+            if session_id in session_ids:
+                with suppress(TercetError, LookupError):
+                    await _free(sessions, session_id, seq, call_id)
 
 
 async def _despite_faults(work: Callable[[], Awaitable[T]]) -> T:

@@ -45,3 +45,14 @@ def test_it_names_the_calls_and_runs_no_step(cli, server, provider, scripted, ve
         why
     )
     assert ((server.work / "ledger").read_text(), (server.work / "went on").exists()) == ("paid", False)
+
+
+def test_resume_with_the_earlier_code_frees_a_parked_call(cli, server, provider, scripted):
+    (server.work / "app.py").write_text(APP % ("", "pay", "default"))
+    (server.work / "next_app.py").write_text(APP % ("", "refund", "default"))
+    provider.script = [call("refund")]
+    cli("run", "go", "--session", "ses_a", "--app", "app.py:agent", *scripted)
+    cli("signal", "ses_a", "parcel")
+    statuses = [cli("resume", "ses_a", "--app", f"{app}.py:agent", *scripted).status for app in ("next_app", "app")]
+    assert statuses == [3, 0]
+    assert ((server.work / "ledger").read_text(), (server.work / "went on").exists()) == ("paid", True)

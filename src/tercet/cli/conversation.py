@@ -16,6 +16,7 @@ from tercet.schema import events
 from tercet.schema.api import SessionHandle
 from tercet.schema.errors import InvalidParams, NotFound, Unavailable
 from tercet.schema.values import Delta, Event, Progress, Session
+from tercet.supervision import code_waits
 from tercet.tools.tool import ToolSource
 from tercet.workspace.sandbox.settings import summary
 
@@ -149,7 +150,9 @@ async def _check_setup(place: Embedded, session: Session, new_model: str | None)
 async def take_up(place: Place, session_id: str) -> None:
     """A runtime in this process executes only the sessions that it is given, and so must be given the descendants."""
     if isinstance(place, Embedded):
-        place.core.tree.adopt(await place.core.store.read(listings.tree, session_id))
+        tree = await place.core.store.read(listings.tree, session_id)
+        place.core.tree.adopt(tree)
+        await code_waits.free_in(place.core.sessions, set(tree))
         place.core.sessions.wake(session_id)
 
 
