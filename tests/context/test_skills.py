@@ -12,6 +12,7 @@ TYPED = {
     "quoted": f'---\nname: "notes"\ndescription: "{SAID}"  # a comment\n---\n',
     "folded": "---\ndescription: >-\n  Use when: notes are due,\n\n  for C# too.\nname: notes\n---\n",
     "wrapped": "---\nname: notes\ndescription:\n\tUse when: notes are due,\n\tfor C# too.\nlicense: MIT\n---\n",
+    "unindented": "---\ndescription: Use when: notes are due,\nfor C# too.\n# A comment\nname: notes\n---\n",
     "untidy": f"\ufeff\n--- \r\nDescription : {SAID}\r\nmetadata:\r\n  name: other\r\nhint: [a] [b\r\n---\r\n",
 }
 
@@ -53,6 +54,14 @@ async def test_a_faulty_skill_is_logged_and_the_others_stay(told, work, caplog):
         True,
         True,
     )
+
+
+async def test_a_skill_is_kept_from_the_model_however_that_is_spelled(told, work):
+    for number, value in enumerate(["True  # by hand only", "yes", '"true"', "on", "false  # was true", "no"]):
+        front = f"---\nname: s{number}\ndescription: Deploy.\ndisable-model-invocation: {value}\n---\n"
+        put(work.parent / f"skills/{number}/SKILL.md", front)
+    system, _ = await told()
+    assert [number for number in range(6) if f"<name>s{number}</name>" in system] == [4, 5]
 
 
 async def test_a_link_among_a_projects_skills_opens_nothing_outside(told, work):

@@ -17,6 +17,9 @@ MAX_NAME_CHARACTERS = 64
 MAX_DESCRIPTION_CHARACTERS = 1024
 
 _front_matter = re.compile(r"\s*+---++[ \t]*+\n(.*?)\n(?:---++|\.\.\.)[ \t]*+(?:\n|\Z)", re.DOTALL).match
+_is_true = re.compile(r"(?:true|yes|y|on|1)\b", re.IGNORECASE).match
+_NEXT_LINES = r"(?:\n(?!#|[\w-]++[ \t]*+:).*+)*+"
+"""A value goes on, indented or not, up to the next key or comment."""
 _logger = logging.getLogger("tercet.location.context")
 
 
@@ -63,7 +66,7 @@ def _introduced(entries: str) -> str:
 def _entry(file: InstructionFile) -> str | None:
     """The cache also keeps a faulty skill from being logged at every step."""
     front = found[1] if (found := _front_matter(file.text)) else ""
-    if _field(front, "disable-model-invocation").lower() == "true":
+    if _is_true(_field(front, "disable-model-invocation")):
         return None
     if not (description := _field(front, "description")):
         _logger.warning("%s is left out: it must be text that starts with front matter, with a description", file.path)
@@ -81,7 +84,7 @@ def _field(front: str, key: str) -> str:
     """One field, on one line. People type colons and `#` in plain text, so only quotes and blocks are read as YAML."""
     import yaml  # type: ignore[import-untyped]
 
-    found = re.search(rf"^{key}[ \t]*+:(.*+(?:\n(?:[ \t].*+)?+$)*+)", front, re.MULTILINE | re.IGNORECASE)
+    found = re.search(rf"^{key}[ \t]*+:(.*+{_NEXT_LINES})", front, re.MULTILINE | re.IGNORECASE)
     value = found[1].strip() if found else ""
     if value.startswith(("'", '"', ">", "|")):
         try:
