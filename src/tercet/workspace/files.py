@@ -26,7 +26,7 @@ from tercet.schema.messages import Attachment
 from tercet.syncing import sync_directories_above, sync_directory
 from tercet.workspace import undo
 from tercet.workspace.pages import LONE_LINE_CHARACTERS, MAX_LINES, page
-from tercet.workspace.replace import replace, with_line_end
+from tercet.workspace.replace import replace, with_line_ends_of
 from tercet.workspace.text import MAX_BYTES, open_folder, open_regular, open_text, pieces, start_of
 from tercet.workspace.versions import Expected, digest, snapshot
 from tercet.workspace.workspace import Content, WorkspaceError
@@ -67,15 +67,15 @@ def content_of(real: str, with_text: bool) -> Content:
 
 
 def write(real: str, shown: str, content: str, expected: Expected) -> tuple[str, list[FileChange]]:
-    """A text file that is replaced keeps its encoding, and its CRLF line ends if the content has only LF."""
+    """A text file that is replaced keeps its encoding, and its line ends if the content has only LF."""
     if shown.endswith("/"):
         raise WorkspaceError(f"{shown} names a directory: give the path of a file.")
     with _lock_for(real):
         status = _status(real)
         version, earlier = snapshot(real)
-        form, has_crlf = _style_of(real) if status else (Form(), False)
-        if has_crlf and "\r" not in content:
-            content = with_line_end(content, "\r\n")
+        text, form = _text_of(real) if status else ("", Form())
+        if "\r" not in content:
+            content = with_line_ends_of(text, content)
         try:
             data = _encoded(content, form)
             if data != earlier and (objection := expected.objection(version)):
@@ -87,7 +87,7 @@ def write(real: str, shown: str, content: str, expected: Expected) -> tuple[str,
     change = undo.change_of(real, version, earlier, after)
     if status is None:
         return f"Created {shown}.", [change]
-    note = ", keeping its CRLF line ends" if has_crlf and "\r\n" in content else ""
+    note = ", keeping its CRLF line ends" if "\r\n" in text and "\r\n" in content else ""
     # The model knows the whole of what it has written, as if it had read it.
     return f"Replaced {shown}{note}.{_of_links(status)}", [change, FileChange(real, after, after)]
 
@@ -201,14 +201,12 @@ def _status(real: str) -> os.stat_result | None:
         return None
 
 
-def _style_of(real: str) -> tuple[Form, bool]:
-    """How a file spells its text, and whether its lines all end in CRLF."""
+def _text_of(real: str) -> tuple[str, Form]:
     try:
         with open_regular(real) as file:
-            text, form = start_of(file)
+            return start_of(file)
     except NotText:
-        return Form(), False
-    return form, 0 < text.count("\r\n") == text.count("\n")
+        return "", Form()
 
 
 def _lock_for(real: str) -> threading.Lock:

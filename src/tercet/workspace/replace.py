@@ -8,6 +8,7 @@ from tercet.workspace.workspace import WorkspaceError
 
 _MAX_REPLACEMENTS = 100_000
 _MAX_RESULT_CHARACTERS = 64 * 1024 * 1024
+_ODD_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u3000]")
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
@@ -39,12 +40,27 @@ def with_line_end(text: str, line_end: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n", line_end)
 
 
+def with_line_ends_of(earlier: str, text: str) -> str:
+    """`text`, which has only LF, as the next version of `earlier`.
+
+    A spreadsheet ends its rows with CRLF, and the lines within a cell with LF. So a line that stays keeps its own end.
+    """
+    ends = _LINE_END.findall(earlier) if "\r" in earlier else ["\n"]
+    if len(set(ends)) == 1:
+        return text.replace("\n", ends[0])
+    lines, old_lines = text.split("\n"), _LINE_END.split(earlier)
+    usual = ends[0] if ends[0] == ends[-1] else "\n"
+    return _join(lines, old_lines, ends, usual, by_place=len(lines) == len(old_lines))
+
+
 def _find(text: str, old: str, replace_all: bool) -> list[int]:
     first = text.find(old)
     if first < 0:
         hint = "Read the file and copy the text exactly, without line numbers."
         if old.strip() and " ".join(old.split()) in " ".join(text.split()):
             hint = "It is there with other spacing: copy the tabs and spaces exactly."
+            if odd := _ODD_SPACE.search(text):
+                hint += f" The file has U+{ord(odd[0]):04X}, which only looks like a space."
         elif not old.isascii() and unicodedata.normalize("NFC", old) in unicodedata.normalize("NFC", text):
             hint = "It is there, with accents composed in another way: choose text without them."
         raise WorkspaceError(f"old was not found. {hint}")
@@ -67,7 +83,7 @@ def _line_end_near(text: str, position: int) -> tuple[str, int]:
     return _LINE_END.findall(f"\n {text[max(0, last - 1) : last + 1]}")[-1], len(text)
 
 
-def _join(lines: list[str], old_lines: list[str], old_ends: list[str], usual: str) -> str:
+def _join(lines: list[str], old_lines: list[str], old_ends: list[str], usual: str, *, by_place: bool = True) -> str:
     """A line that was there keeps its end. Any other takes that of the line whose place it has, or else `usual`."""
     kept: dict[str, list[str]] = {}
     for line, end in reversed(list(zip(old_lines, old_ends, strict=False))):
@@ -77,5 +93,5 @@ def _join(lines: list[str], old_lines: list[str], old_ends: list[str], usual: st
         if kept.get(line):
             result += [line, kept[line].pop()]
         else:
-            result += [line, old_ends[number] if number < len(old_ends) else usual]
+            result += [line, old_ends[number] if by_place and number < len(old_ends) else usual]
     return "".join([*result, lines[-1]])
