@@ -5,10 +5,13 @@ msgspec does the work. Its hooks add paths, Pydantic's models and the stand-ins 
 
 import contextlib
 import functools
+import itertools
 import json
 import math
 import reprlib
-from collections.abc import Iterator
+from collections import UserString
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import msgspec
@@ -19,6 +22,14 @@ from tercet.schema.json import MAX_DEPTH, Json, check_json, valid_text
 from tercet.schema.stand_ins import Choice, Record, decodable, is_pydantic
 
 T = TypeVar("T")
+
+MAX_ITEMS = 100_000
+"""Of a result that makes its items as they are asked for, and so may never end."""
+
+
+def drained(result: Any) -> Any:
+    """A generator or a cursor as a list. Call it where the function ran, since taking an item runs more of its code."""
+    return _listed(result) if isinstance(result, Iterator) else result
 
 
 def to_json(value: object) -> Json:
@@ -167,10 +178,24 @@ def _encode_other(value: Any) -> object:
         with contextlib.suppress(ValueError):
             return dump(mode="json", by_alias=True)
         return dump(by_alias=True)
-    for method in ("model_dump", "tolist"):
+    for method in ("model_dump", "tolist", "_asdict"):
         if hasattr(value, method) and not isinstance(value, type):
             return getattr(value, method)()
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
+    # A database's row is a sequence that also has the names of its columns.
+    if isinstance(value, Mapping) or (isinstance(value, Sequence) and hasattr(value, "keys")):
+        return dict(value)
+    if isinstance(value, Sequence | Set | ValuesView) and not isinstance(value, str | bytes | UserString):
+        return _listed(value)
     return str(value)
+
+
+def _listed(items: Iterable[object]) -> list[object]:
+    found = list(itertools.islice(items, MAX_ITEMS + 1))
+    if len(found) > MAX_ITEMS:
+        found[-1] = f"[The items after the first {MAX_ITEMS:,} are left out.]"
+    return found
 
 
 def _storable(value: Json, depth: int) -> Json:

@@ -8,6 +8,7 @@ from attrs import evolve, frozen
 
 from tercet.bridge.host import on_host
 from tercet.schema.errors import InvalidParams
+from tercet.schema.typed import drained
 from tercet.tools.output import Output, as_output
 from tercet.tools.parameters import Parameters
 from tercet.tools.threads import tool_threads
@@ -115,10 +116,10 @@ def tool(
             result = await call(**arguments)
         else:
             # Boxed, since Trio refuses a coroutine from a thread, and a plain decorator may hand one on.
-            [result] = await tool_threads.run(lambda: [call(**arguments)], f"the tool {name}")
+            [result] = await tool_threads.run(lambda: [drained(call(**arguments))], f"the tool {name}")
             if inspect.isawaitable(result):
                 result = await on_host(lambda: result)
-        return result if type(result) is str else as_output(result)
+        return result if type(result) is str else as_output(drained(result))
 
     made = FunctionTool(spec=spec, run=run, parse=parameters.parse, function=function, on_host=is_async, **chosen)
     vars(made).update(__wrapped__=function, __name__=name, __doc__=function.__doc__)

@@ -18,7 +18,7 @@ from tercet.schema.arguments import check_value
 from tercet.schema.errors import EffectUnknown
 from tercet.schema.json import Json, copy_json
 from tercet.schema.redaction import Redactor
-from tercet.schema.typed import to_json
+from tercet.schema.typed import drained, to_json
 from tercet.tools import body_tasks, failures
 from tercet.tools.markers import markers_in
 from tercet.tools.threads import tool_threads
@@ -44,8 +44,9 @@ async def run(
             result = function()
         else:
             # Boxed, since Trio refuses a coroutine from a thread, and a lambda may give one.
-            [result] = await run_on(loop, partial(tool_threads.run, lambda: [function()], f"the step {start.name}"))
-        result = await result if inspect.isawaitable(result) else result
+            in_thread = partial(tool_threads.run, lambda: [drained(function())], f"the step {start.name}")
+            [result] = await run_on(loop, in_thread)
+        result = drained(await result if inspect.isawaitable(result) else result)
         has_returned = True
         value = check_value(to_json(result), f"the result of step {start.name!r}, which has run,")
         stored = redactor.json(value)
