@@ -6,19 +6,14 @@ import attrs
 import pytest
 
 import tercet
-from tercet.actors.session.machine.rules import RULES
 from tercet.gateway.server.methods import METHODS
-from tercet.runtime import backend
+from tercet.runtime.handlers import handler_of
 from tercet.schema.verbs import VERBS
 
 
 @pytest.mark.parametrize("name", VERBS)
 def test_what_serves_a_verb_takes_its_parameters(name):
-    command = next((each for each in RULES if each.verb == name), None)
-    taken = (
-        list(attrs.fields_dict(command)) if command else list(inspect.signature(backend._handler(name)).parameters)[1:]
-    )
-    assert [each for each in taken if each != "for_user"] == list(attrs.fields_dict(VERBS[name].params))
+    assert list(inspect.signature(handler_of(name)).parameters)[1:] == list(attrs.fields_dict(VERBS[name].params))
     assert METHODS[name].params is VERBS[name].params and METHODS[name].summary
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Mapping
 from decimal import Decimal
-from typing import ClassVar, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 from attrs import field, frozen
 
@@ -12,7 +12,6 @@ from tercet.actors.session.machine.state import Head, SessionState
 from tercet.schema import events
 from tercet.schema.calls import Ending, JudgedCall, Parking, ToolResult
 from tercet.schema.errors import Conflict
-from tercet.schema.ids import MessageId
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import Failure, ReasoningPart, TextPart, Usage
 from tercet.schema.money import Budget, Quote
@@ -33,8 +32,6 @@ class Outdated(Conflict):
 
 @frozen(slots=False)
 class Command(Request[T]):
-    verb: ClassVar[str | None] = None
-    """The verb that this command serves with no other code. Its fields are then that verb's parameters."""
     session_id: str
     for_user: str | None = field(default=None, kw_only=True)
     """To this user, a session that another owns does not exist."""
@@ -69,11 +66,7 @@ class Admit(Command[Receipt]):
 
 @frozen
 class CancelInput(Command[None]):
-    verb = "input.cancel"
     id: str
-
-    def __attrs_post_init__(self) -> None:
-        MessageId.check(self.id, "id")
 
 
 @frozen
@@ -146,7 +139,6 @@ class CreateSchedule(Command[Schedule]):
 
 @frozen
 class DeleteSchedule(Command[None]):
-    verb = "schedule.delete"
     id: str
 
 

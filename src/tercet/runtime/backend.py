@@ -1,8 +1,5 @@
 """The inside of a runtime, as its own handles and a gateway use it."""
 
-import functools
-import importlib
-import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
@@ -12,58 +9,24 @@ import orjson
 import trio
 from attrs import evolve, frozen
 
-from tercet.actors.request import Request
 from tercet.actors.session.followers import Subscription
-from tercet.actors.session.machine.rules import RULES
 from tercet.actors.storage import keyed_state, queries, tokens
 from tercet.actors.storage.batch import SetState
 from tercet.actors.storage.state import StoredState
 from tercet.bridge.loops import current_loop
 from tercet.runtime import verbs
 from tercet.runtime.core import Core
-from tercet.schema import audience, codec
+from tercet.runtime.handlers import handler_of
+from tercet.schema import audience
 from tercet.schema.arguments import check_flag, check_integer
 from tercet.schema.events import Record
 from tercet.schema.ids import SessionId
-from tercet.schema.json import Json, check_json, copy_json
+from tercet.schema.json import Json
 from tercet.schema.maintenance import Imported
 from tercet.schema.values import ActorStatistics, Delta, Progress, StateEntry, Synced, Update, User
-from tercet.schema.verbs import VERBS, Verb
+from tercet.schema.verbs import Verb
 
 T = TypeVar("T")
-
-
-@functools.cache
-def _handler(name: str) -> Callable[..., Awaitable[Any]]:
-    """The command that names a verb, or else the function that has its name. A module loads when it is first needed."""
-    verb = VERBS[name]
-    if command := next((each for each in RULES if each.verb == verb.name), None):
-        return partial(_write, verb, command)
-    for module in (
-        "verbs",
-        "listing",
-        "stops",
-        "edits",
-        "waiting",
-        "previews",
-        "forks",
-        "reverts",
-        "maintenance",
-        "deploys",
-        "feeds",
-        "erasure",
-    ):
-        served = vars(importlib.import_module(f"tercet.runtime.{module}"))
-        if inspect.isfunction(found := served.get(verb.declaration.__name__)):
-            return found
-    raise LookupError(f"no command in RULES names the verb {verb.name}, and no function serves it")
-
-
-async def _write(verb: Verb, command: Callable[..., Request[Any]], core: Core, **params: object) -> Any:
-    """An embedded caller's arguments get the checks of the wire, or they could go into the log as they are."""
-    for name, value in (given := verb.wire_params(verb.params(**params))).items():
-        check_json(value, name, core.settings.max_json_depth)
-    return await core.store.write(command(**vars(codec.parse(copy_json(given), verb.params))))
 
 
 @frozen
@@ -114,8 +77,8 @@ class Backend:
         if arguments.get("session_id") is not None:
             SessionId.check(params.session_id, "session_id")
             if verb.kind in ("read", "wait"):
-                return self._reading(params.session_id, partial(_handler(verb.name), self._core, **arguments))
-        return _handler(verb.name)(self._core, **arguments)
+                return self._reading(params.session_id, partial(handler_of(verb.name), self._core, **arguments))
+        return handler_of(verb.name)(self._core, **arguments)
 
     def _reading(self, session_id: str, read: Callable[[], Awaitable[T]]) -> Awaitable[T]:
         """For a user the session must be theirs before and after: its id may have passed to another in between."""

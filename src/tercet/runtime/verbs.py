@@ -1,7 +1,4 @@
-"""Serves the verbs of one session, each by the function that has its name. `schema/api.py` declares them.
-
-A verb that is one command needs nothing here: its command names it. The rest read, wait, or ask the Location first.
-"""
+"""Serves the basic verbs of one session. `schema/api.py` declares them, and `handlers.py` binds them."""
 
 from collections.abc import Awaitable, Sequence
 from datetime import datetime
@@ -139,6 +136,10 @@ async def read_records(core: Core, session_id: str, after: int, limit: int) -> t
 async def inputs(core: Core, session_id: str) -> tuple[PendingInput, ...]:
     head = await core.store.head(session_id)
     return await core.store.scan(queries.pending_inputs, session_id) if head.pending_from else ()
+
+
+async def cancel_input(core: Core, session_id: str, id: str) -> None:
+    await core.store.write(commands.CancelInput(session_id, MessageId.check(id, "id")))
 
 
 async def output(core: Core, session_id: str, call_id: str, offset: int, limit: int) -> OutputPage:

@@ -159,6 +159,10 @@ async def schedule(
     return await core.store.write(commands.CreateSchedule(session_id, id, text, cron, timezone, tool, arguments))
 
 
+async def unschedule(core: Core, session_id: str, id: str) -> None:
+    await core.store.write(commands.DeleteSchedule(session_id, check_name(id, "id", MAX_NAME_BYTES)))
+
+
 async def schedules(core: Core, session_id: str) -> tuple[Schedule, ...]:
     return await core.store.scan(queries.schedules, session_id) if (await core.store.head(session_id)).schedules else ()
 

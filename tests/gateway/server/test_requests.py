@@ -154,8 +154,8 @@ async def test_a_fault_in_a_handler_is_an_internal_error_that_tells_nothing(site
         await trio.lowlevel.checkpoint()
         raise ValueError("private")
 
-    served = backend._handler
-    monkeypatch.setattr(backend, "_handler", lambda name: list_sessions if name == "session.list" else served(name))
+    served = backend.handler_of
+    monkeypatch.setattr(backend, "handler_of", lambda name: list_sessions if name == "session.list" else served(name))
     error = await peer.refusal("session.list")
     assert error["code"] == -32603 and "private" not in error["message"] and "private" in caplog.text
     caplog.clear()
