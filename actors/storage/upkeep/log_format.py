@@ -1,6 +1,5 @@
 """A session's log as JSON Lines: what a line must be like to be read back."""
 
-import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -110,14 +109,7 @@ def blaming(number: int) -> Iterator[None]:
 
 
 def _numbered(log: bytes) -> Iterator[tuple[int, bytes]]:
-    """The lines that are not blank, in UTF-8."""
-    encoding = json.detect_encoding(log)
-    if not encoding.startswith("utf-8"):
-        try:
-            log = log.decode(encoding).encode()
-        except UnicodeDecodeError as error:
-            number = log[: error.start].decode(encoding, "replace").count("\n") + 1
-            raise InvalidParams(f"line {number}: this is not valid {encoding.upper()}: export the log again") from None
+    """The lines that are not blank."""
     number, start = 1, 0
     for found in re.finditer(rb"[^\r\n]+", log):
         gap = log[start : found.start()]
@@ -131,7 +123,11 @@ def _read_line(number: int, text: bytes) -> Line:
     try:
         raw = orjson.loads(text)
     except orjson.JSONDecodeError as error:
-        cause = "not valid UTF-8" if "UTF-8" in error.msg else f"not JSON ({error.msg}, at column {error.colno})"
+        cause = (
+            "not valid UTF-8 (save the file as that)"
+            if "UTF-8" in error.msg
+            else f"not JSON ({error.msg}, at column {error.colno})"
+        )
         raise InvalidParams(f"this is {cause}: each line must be one event, as `tercet export` wrote it") from None
     line = codec.parse(raw, _Envelope)
     kind = events.EVENT_TYPES.get((line.type.removeprefix(events.PREFIX), line.version))

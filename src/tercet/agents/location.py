@@ -3,6 +3,7 @@
 import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 
 from attrs import frozen
 
@@ -104,17 +105,12 @@ class Locations:
             if isinstance(model, ProvidedModel) and model.settings.api_key_env
         ]
         self._in_use: weakref.WeakValueDictionary[tuple[str, str | None], Location] = weakref.WeakValueDictionary()
-        self._recent: dict[tuple[str, str | None], Location] = {}
+        self.get = lru_cache(KEPT_LOCATIONS)(self._locate)
 
-    def get(self, directory: str, workspace: str | None) -> Location:
-        key = (directory, workspace)
-        location = self._recent.pop(key, None) or self._in_use.get(key)
-        if location is None:
+    def _locate(self, directory: str, workspace: str | None) -> Location:
+        if (location := self._in_use.get(key := (directory, workspace))) is None:
             files = self._open_workspace(directory, workspace)
             location = self._in_use[key] = Location(self.agents, files, self._outer_hooks, self.redactor)
-        self._recent[key] = location
-        if len(self._recent) > KEPT_LOCATIONS:
-            del self._recent[next(iter(self._recent))]
         return location
 
     def agent(self, name: str | None) -> Agent:
@@ -195,7 +191,7 @@ class Locations:
         for location in list(self._in_use.values()):
             if isinstance(location.files, LocalWorkspace):
                 location.files.close()
-        self._recent.clear()
+        self.get.cache_clear()
 
 
 def with_subagents(agents: Sequence[Agent]) -> dict[str, Agent]:

@@ -35,7 +35,7 @@ WRONG = [
     (LOG[:-20], "line 51: this is not JSON"),
     (b"\r\n\r\n" + LOG.replace(b"\n", b"\r\n") + b"oops", "line 54: this is not JSON"),
     (LOG.replace("Café".encode(), "Café".encode("latin-1")), "line 12: this is not valid UTF-8"),
-    (LOG.decode().encode("utf-16")[:-1], "line 51: this is not valid UTF-16"),
+    (LOG.decode().encode("utf-16"), "line 1: this is not valid UTF-8"),
     (b"[]", "line 1: the value must be an object"),
     (b"{}", "line 1: id is required"),
     (changed(3, extra=1), "line 3: unknown field 'extra'"),

@@ -166,7 +166,7 @@ async def test_a_subscriber_is_told_of_imported_events(place):
 
 async def test_the_way_that_a_file_was_saved_changes_nothing(place):
     text = LOG.decode()
-    spellings = [text.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")]
+    spellings = [text.encode("utf-8-sig")]
     spellings += [LOG.replace(b"\n", end) for end in (b"\r\n", b"\r", b"\r\r\n", b"\n\n \t\n")]
     spellings += [
         b"\n" + LOG.rstrip(),
