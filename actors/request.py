@@ -1,14 +1,11 @@
 """Typed requests, and the replies that their askers wait for."""
 
 import inspect
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import trio
 
 from tercet.schema.errors import Unavailable
-
-if TYPE_CHECKING:
-    from tercet.actors.mailbox import Mailbox
 
 T = TypeVar("T")
 
@@ -55,6 +52,12 @@ class Request(Generic[T]):
             pending._settle(None, error)
 
 
+class _Debtor(Protocol):
+    """The mailbox whose actor owes a reply."""
+
+    def _release(self, reply: "Reply[Any]", /) -> None: ...
+
+
 @protected
 class Reply(Generic[T]):
     """An answer that is still to come, as `Address.ask_nowait` gives it."""
@@ -71,7 +74,7 @@ class Reply(Generic[T]):
         self._value: Any = None
         self._error: Exception | None = None
         self._waiter: trio.lowlevel.Task | None = None
-        self._debtor: Mailbox[Any] | None = None
+        self._debtor: _Debtor | None = None
 
     async def wait(self) -> T:
         """Waits for the answer. Cancelling this does not withdraw the request. One task may wait at a time.

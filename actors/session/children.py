@@ -11,8 +11,8 @@ from tercet.schema.arguments import check_prompt, check_value
 from tercet.schema.calls import Parking, call_text
 from tercet.schema.errors import InvalidParams, LimitExceeded
 from tercet.schema.json import JsonObject
+from tercet.schema.maps import Map
 from tercet.tools.failures import ToolError
-from tercet.tools.maps import Map
 
 MAX_DEPTH = 8
 MAX_ITEMS_BYTES = 256 * 2**20

@@ -18,9 +18,9 @@ from tercet.actors.storage.store import Store
 from tercet.bridge.loops import current_loop
 from tercet.schema import events
 from tercet.schema.calls import Ending, Parking, ToolResult, with_steps
+from tercet.schema.maps import Map
 from tercet.tools.durable import Durable
 from tercet.tools.journal import Entry, Journal
-from tercet.tools.maps import Map
 
 NEAR_EVENTS = 2000
 IN_DOUBT = "Some of its effects may still have happened."

@@ -13,9 +13,9 @@ from tercet.actors.session.machine.state import Head
 from tercet.actors.storage import queries
 from tercet.actors.storage.engines.database import Sql, one
 from tercet.actors.storage.store import Store
+from tercet.schema import maps
 from tercet.schema.errors import LimitExceeded
 from tercet.schema.values import NO_CHILDREN
-from tercet.tools import maps
 
 TRUSTED_SECONDS, REFUSING_SECONDS = 30, 2
 KEPT_COUNTS = 1024

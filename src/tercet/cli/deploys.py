@@ -23,10 +23,10 @@ from tercet.cli.terminal import Writer, counted, one_line
 from tercet.schema import codec, events
 from tercet.schema.calls import Parking
 from tercet.schema.maintenance import Maintenance, StartedCall
+from tercet.schema.maps import Map
 from tercet.schema.redaction import Redactor
 from tercet.tools.durable import Durable
 from tercet.tools.journal import Entry, Journal
-from tercet.tools.maps import Map
 from tercet.tools.tool import Tool, ToolContext, ToolSource
 from tercet.workspace.workspace import UnavailableWorkspace
 

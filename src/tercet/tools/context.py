@@ -11,9 +11,9 @@ from tercet.schema.errors import InvalidParams
 from tercet.schema.host import Deps, HostContext
 from tercet.schema.json import Json, JsonObject
 from tercet.schema.keyed_state import KeyedState
+from tercet.schema.maps import MAX_CONCURRENCY, Map
 from tercet.schema.values import Outcome
 from tercet.tools.durable import Durable
-from tercet.tools.maps import MAX_CONCURRENCY, Map
 from tercet.tools.steps import key_suffix
 from tercet.workspace.sandbox.settings import Sandbox
 from tercet.workspace.workspace import Command, Workspace

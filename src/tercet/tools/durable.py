@@ -18,12 +18,12 @@ from tercet.schema.arguments import MAX_NAME_BYTES, check_flag, check_name, chec
 from tercet.schema.calls import Ending, Parking, ToolResult, park_for_code
 from tercet.schema.errors import Interrupted, InvalidParams, WaitEnded, sole_error
 from tercet.schema.json import Json, copy_json
+from tercet.schema.maps import Map
 from tercet.schema.redaction import Redactor
 from tercet.schema.times import check_seconds
 from tercet.schema.values import Outcome
 from tercet.tools import failures, steps
 from tercet.tools.journal import Entry, Journal, Label, details_of
-from tercet.tools.maps import Map
 from tercet.tools.markers import marker_within
 from tercet.tools.replay import CodeMismatch, Hold, Replay
 from tercet.user_code import holds
