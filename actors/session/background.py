@@ -154,7 +154,18 @@ class Background:
             del self._running[entry.session_id, entry.call_id]
             running.has_ended.set()
 
-    async def _tell(self, entry: background.Entry, output: str, last_words: str) -> None:
+    async def tell_of_lost(self, session_id: str) -> None:
+        """For a process that may be gone before its next sweep. The session hears of them when it next works."""
+        entries, peers = await self._store.read(background.running, not self._store.placement.is_alone)
+        for entry in entries:
+            if entry.session_id == session_id and self._is_lost(entry, peers):
+                await self._tell(entry, await self.output(session_id, entry.call_id) or "", LOST, wakes=False)
+
+    def _is_lost(self, entry: background.Entry, peers: set[str]) -> bool:
+        is_here = (entry.session_id, entry.call_id) in self._running
+        return not is_here and entry.node not in peers - {self._store.placement.node}
+
+    async def _tell(self, entry: background.Entry, output: str, last_words: str, *, wakes: bool = True) -> None:
         """A session that was stopped, or has failed, hears of it when it next works."""
         id, store = entry.session_id, self._store
         if not await store.write(background.Update(id, entry.call_id, output)):
@@ -166,8 +177,8 @@ class Background:
         )
         with contextlib.suppress(Conflict, NotFound):
             head = await store.head(id)
-            is_held = (
-                not head.at_work and (await store.read(queries.latest_outcome, id, head.seq)).status != "completed"
+            is_held = not head.at_work and not (
+                wakes and (await store.read(queries.latest_outcome, id, head.seq)).status == "completed"
             )
             notice_id = f"{MessageId.prefix}ended-{entry.call_id.removeprefix(CallId.prefix)}"
             notice = PromptAdmitted(notice_id, text, "steer", held=is_held, synthetic=True)
@@ -185,8 +196,7 @@ class Background:
                 running.is_saved = True
                 await store.write(background.Update(*key, await self._shown(running.output)))
         for key, entry in listed.items():
-            is_lost = key not in self._running and entry.node not in peers - {store.placement.node}
-            if is_lost and executes(entry.session_id):
+            if self._is_lost(entry, peers) and executes(entry.session_id):
                 try:
                     await self._tell(entry, await self.output(*key) or "", LOST)
                 except Unavailable as error:  # One damaged session must not hold up the others.

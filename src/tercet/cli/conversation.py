@@ -73,6 +73,8 @@ async def open_session(
             await handle.update(agent=None if agent == found.agent else agent, model=model)
         if budget not in (None, found.budget):
             await handle.update(budget=budget)
+        if isinstance(place, Embedded):
+            await place.core.services.background.tell_of_lost(found.id)
     session = await handle.get()
     where = f"{session.workspace}:{session.directory}" if session.workspace else session.directory
     notes.line((one_line(f"{session.id} · {session.model} · {where}", 500), "dim"))
