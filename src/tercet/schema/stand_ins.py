@@ -172,4 +172,5 @@ def _is_choice_of(kind: Any, models: list[Any]) -> bool:
 def _is_constraint(kind: Any) -> bool:
     """Outside a model, msgspec would pass over it."""
     is_pydantics = type(kind).__module__.startswith(("pydantic", "annotated_types"))
-    return not is_pydantic(kind) and (is_pydantics or hasattr(kind, "__pydantic_validator__"))
+    has_hook = hasattr(kind, "__pydantic_validator__") or hasattr(kind, "__get_pydantic_core_schema__")
+    return not is_pydantic(kind) and (is_pydantics or has_hook)

@@ -1,6 +1,7 @@
 """Turns what a model gave as a call's arguments into an object that can be stored."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,6 +15,7 @@ from tercet.tools.tool import ToolError
 MAX_ARGUMENT_CHARACTERS = 8 * 1024 * 1024
 MAX_COERCED_DEPTH = 16
 MAX_CHOICES = 32
+_WITHOUT_SECONDS = re.compile(r"\A((?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d)(?=(?:Z|[+-]\d\d:\d\d)?\Z)")
 _KINDS: dict[type, tuple[str, ...]] = defaultdict(
     lambda: ("other",),
     {str: ("string",), int: ("integer", "number"), float: ("number",), bool: ("boolean",)}
@@ -48,7 +50,10 @@ def coerced(arguments: JsonObject, schema: JsonObject) -> JsonObject:
 def _are_plain_and_right(arguments: JsonObject, properties: Json) -> bool:
     """Most calls have only strings and numbers of the declared types, and need no search of the schema."""
     try:
-        return all(properties[name]["type"] == SCALAR_NAMES[type(value)] for name, value in arguments.items())
+        return all(
+            properties[name]["type"] == SCALAR_NAMES[type(value)] and "format" not in properties[name]
+            for name, value in arguments.items()
+        )
     except (LookupError, TypeError):
         return False
 
@@ -110,6 +115,12 @@ def _coerced(value: Json, schema: Json, lookup: _Choices, depth: int) -> Json:
     if allowed.isdisjoint(_KINDS[type(value)]):
         value = next((each for each in _meanings(value) if not allowed.isdisjoint(_KINDS[type(each)])), value)
     fitting = [choice for choice, kinds in choices if _KINDS[type(value)][0] in kinds]
+    if (
+        isinstance(value, str)
+        and fitting
+        and all(each.get("format") in ("date", "date-time", "time") for each in fitting)
+    ):
+        return _WITHOUT_SECONDS.sub(r"\1:00", value)
     if len(fitting) == 1 and isinstance(value, list):
         return [_coerced(item, fitting[0].get("items"), lookup, depth - 1) for item in value]
     if (
