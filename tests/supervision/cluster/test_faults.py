@@ -11,6 +11,14 @@ from support.waiting import eventually, insist, together
 
 LEASE = 1.5
 LOCK = (b"BEGIN", b"ses_1")
+
+
+@pytest.fixture(autouse=True)
+def one_reading_of_the_clock(monkeypatch):
+    """Another would come between the two markers of `LOCK`."""
+    monkeypatch.setattr("tercet.actors.storage.engines.postgres.CLOCK_SECONDS", 3600)
+
+
 RESULT = (b"tool.succeeded", b"COMMIT")
 
 
@@ -119,7 +127,8 @@ async def test_a_connection_lost_before_the_commit_is_replaced_unnoticed(a):
 
 async def test_a_server_that_never_answers_is_given_up_on(start):
     node = await start(lease_seconds=2)
-    node.proxy.trap("lose_for_ever", b"ses_1")
+    await node.runtime.create_session("ses_0")  # A first write begins with a look at the standby.
+    node.proxy.trap("lose_for_ever", *LOCK)
     with pytest.raises(tercet.Unavailable, match="has not answered for 2 s"):
         await node.runtime.create_session("ses_1")
     assert (await ask(await node.runtime.create_session("ses_1"))).status == "completed"
