@@ -25,6 +25,8 @@ class JsonText(str):
 
 
 def as_output(result: object) -> Output:
+    if type(result) is JsonText:  # A hook has passed it on.
+        return result
     items = result if isinstance(result, list | tuple) else [result]
     if not any(isinstance(item, ImagePart | FilePart) for item in items):
         return _as_text(result) if isinstance(result, str) else JsonText(_as_text(result))

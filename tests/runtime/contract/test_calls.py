@@ -16,10 +16,17 @@ async def measure(text: str) -> dict:
     return {"length": len(text), "text": text}
 
 
+class Passing:
+    async def around_call(self, call, context, proceed):
+        return await proceed()
+
+
 @pytest.fixture
 def agents(stage):
-    agent = stage.agent()
-    return [stage.agent(tools=[*agent.tools, measure])]
+    return [
+        stage.agent(tools=[*stage.agent().tools, measure]),
+        stage.agent(name="hooked", tools=[measure], hooks=[Passing()]),
+    ]
 
 
 async def called(session, tool, **arguments):
@@ -37,6 +44,10 @@ async def test_a_call_gives_its_value_and_the_model_later_reads_it(session, stag
     assert not stage.requests
     await ask(session, "What happened?")
     assert [message.role for message in stage.requests[0].messages] == ["user", "assistant"] * 3 + ["user"]
+
+
+async def test_a_value_keeps_its_type_through_a_hook(sessions):
+    assert (await called(await sessions.create_session(agent="hooked"), measure, text="a")).value["length"] == 1
 
 
 async def test_a_failed_call_does_not_hold_those_behind_it(session, stage):

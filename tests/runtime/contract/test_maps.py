@@ -11,7 +11,8 @@ class Plan:
     """`work` runs `body`, and `double` fails as often as `failures` says of its number."""
 
     def __init__(self):
-        self.body, self.failures, self.doubled, self.runs, self.refunds = None, {}, [], 0, []
+        self.body, self.failures, self.runs = None, {}, 0
+        self.doubled, self.refunds, self.keys = [], [], []
 
     def tools(self):
         async def double(number: int) -> dict:
@@ -29,6 +30,7 @@ class Plan:
         async def refund(context: tercet.ToolContext, amount: int = 5) -> str:
             """Refunds."""
             self.refunds.append(context.metadata)
+            self.keys.append(context.idempotency_key)
             return "refunded"
 
         return [double, tercet.tool(work, durable=True), tercet.tool(refund, background=True)]
@@ -106,7 +108,7 @@ async def test_a_map_that_cannot_run_starts_no_child(sessions, session, plan, ta
 
 
 async def test_a_tree_is_counted_with_all_its_maps(session, plan, monkeypatch):
-    monkeypatch.setattr("tercet.tools.maps.MAX_TREE", 8)
+    monkeypatch.setattr("tercet.schema.maps.MAX_TREE", 8)
     monkeypatch.setattr("tercet.actors.storage.trees.REFUSING_SECONDS", -1)
     outcomes = [await plan.run(session, lambda context: context.map("reader", ["a"] * 4)) for _ in range(2)]
     assert outcomes[0].status == "completed"
@@ -156,6 +158,17 @@ async def test_a_background_call_outlasts_a_stop_and_is_not_started_twice(sessio
     await until(session, "prompt.admitted", synthetic=True)
     await session.wait()
     assert (plan.refunds, stage.prompts[-1][-1].splitlines()[-1]) == ([{"order": 17}], "refunded")
+
+
+async def test_a_background_call_that_is_asked_for_again_after_an_edit_has_its_key(sessions, session, plan, stage):
+    stage.script = [call("refund"), "asked", "heard", call("refund")]
+    for options in ({"id": "msg_first"}, {"replaces": "msg_first"}):
+        receipt = await session.prompt("Refund me", **options)
+        [request] = await requests_of_child(sessions, session)
+        await sessions.reply_permission(request.id, "once")
+        await until(session, "prompt.admitted", after=receipt.admitted_seq, synthetic=True)
+        await session.wait()
+    assert plan.keys == [plan.keys[0]] * 2
 
 
 async def test_the_model_hears_that_a_background_call_was_rejected(sessions, session, plan, stage):
