@@ -1,6 +1,7 @@
 """The simulated agent: a model that answers and fails at random, and tools that write each run into the ledger."""
 
 import itertools
+import random
 from contextlib import contextmanager
 
 import trio
@@ -37,6 +38,8 @@ def make_agents(world):
         effect = Effect.of(name, context)
         world.ledger.contexts.append(context)
         trouble = world.random.choice(TROUBLES) if world.strikes("tool misbehaves") else None
+        is_item = world.has_plans and "-" in context.session_id
+        trouble = tercet.EffectUnknown if is_item and world.chance(0.15) else trouble
         # An interrupt returns once such a tool is abandoned, though it goes on.
         with _at_work(world, None if trouble == "swallow" else context.session_id):
             await world.pause(LONGEST_TOOL_SECONDS / 2)
@@ -49,7 +52,7 @@ def make_agents(world):
                     await trio.sleep(TOOL_TIMEOUT_SECONDS + CLEANUP_SECONDS + 3)
         if isinstance(trouble, type):
             raise trouble("the tool gave up")
-        if world.chance(0.05):
+        if world.chance(0.25 if is_item else 0.05):
             raise ValueError("the tool broke")
         if world.has_history and world.chance(0.15):
             return effect.result + "\n" * 2100
@@ -112,6 +115,26 @@ def make_agents(world):
 
         return tercet.tool(delegate, durable=True)
 
+    def fan_to(child_agent):
+        async def fan(label: int, context: tercet.ToolContext) -> list:
+            """Maps a tool, or an agent, over a few items."""
+            choices = random.Random(f"{world.seed}/{label}")
+            target = choices.choice(["effect", "repeatable", "guarded", "payment", *[child_agent or "effect"] * 2])
+            labels = [10_000 + 10 * label + number for number in range(choices.randint(2, 4))]
+            items = [f"Item {each}" if target == child_agent else {"label": each} for each in labels]
+            window, retries = choices.randint(1, 2), choices.randint(0, 2)
+            return [each.status for each in await context.map(target, items, concurrency=window, retries=retries)]
+
+        return tercet.tool(fan, durable=True)
+
+    async def aside(label: int, context: tercet.ToolContext) -> str:
+        """Runs in the background."""
+        return await act("aside", context)
+
+    def plans_with(child_agent):
+        in_background = tercet.tool(aside, background=True, timeout=TOOL_TIMEOUT_SECONDS)
+        return [fan_to(child_agent), in_background] if world.has_plans else []
+
     async def fatal(label: int, context: tercet.ToolContext) -> str:
         """Ends the process."""
         await _unless_dead(world)
@@ -147,7 +170,7 @@ def make_agents(world):
     }
     chain = {"default": "helper", "helper": "leaf", "leaf": None}
     return tuple(
-        tercet.Agent(name=name, tools=[*tools, journey_with(next), delegate_to(next)], **common)
+        tercet.Agent(name=name, tools=[*tools, journey_with(next), delegate_to(next), *plans_with(next)], **common)
         for name, next in chain.items()
     )
 
@@ -267,8 +290,12 @@ class _Script:
         weights = {"effect": 10, "repeatable": 5, "guarded": 5, "ordered": 3, "unheard_of": 1}
         if world.has_waits:
             weights |= {"journey": 20 if count < 18 else 3, "payment": 8}
+        # Each result of a background call is answered, so a model that always made more would never rest.
+        prompts = [message for message in request.messages if message.role == "user"]
+        if world.has_plans and count < 18 and prompts and not prompts[-1].synthetic:
+            weights |= {"aside": 25 * (not world.budget), "fan": 2 if "-" in request.session_id else 8}
         names = world.random.choices(list(weights), list(weights.values()), k=count)
-        return [Call(name, {"label": next(self._labels)}) for name in names]
+        return [Call(name, {"label": 0 if name == "aside" else next(self._labels)}) for name in names]
 
     def _orders(self, request):
         """It mostly wants what it wanted first, also after an edit and in a new child, until it sees that it has it."""

@@ -59,6 +59,7 @@ class Client:
             self._regenerate: 2 * (world.has_history or bool(world.shop)),
             self._fork: 3 * world.has_history,
             self._search: 2 * world.has_history,
+            self._call_a_tool: 12 * world.has_plans,
         }
         async with trio.open_nursery() as nursery:
             for action in [self._prompt, *world.random.choices(list(weights), list(weights.values()), k=count)]:
@@ -155,9 +156,21 @@ class Client:
         self._sent.append((f"msg_{self.id[4:]}-{next(self._numbers)}", "queue", True, at))
         await self._send(*self._sent[-1], persist)
 
+    async def _call_a_tool(self, persist):
+        world, number = self._world, next(self._numbers)
+        id, tool = f"msg_{self.id[4:]}-{number}", world.random.choice(("effect", "repeatable", "guarded", "fan", "fan"))
+        arguments = {"label": 1000 + world.random.randrange(4)}
+        for _ in range(world.random.choice((1, 1, 2))):
+            self._ledger.receipts.append(
+                await self._call(lambda session: session.call(tool, arguments, id=id), persist)
+            )
+        self._watchers.start_soon(self._wait, id)
+
     async def _schedule(self, persist):
         self._has_schedule, id = True, self._world.random.choice(("often", "also"))
-        await self._call(lambda session: session.schedule("It is time", id=id, cron="* * * * *"), persist)
+        calls = self._world.has_plans and id == "also"
+        what = {"tool": "effect", "arguments": {"label": 999}} if calls else {"text": "It is time"}
+        await self._call(lambda session: session.schedule(id=id, cron="* * * * *", **what), persist)
 
     async def _revert(self, persist):
         async def revert_once_answered(id):

@@ -90,7 +90,8 @@ class Books:
                 return True
             if (parent := self.logs.get(log.session.parent_id)) is None:
                 return False
-            end = next((each for each in earlier if is_final(each) or each.data.get("stopped")), None)
+            told = [each for each in earlier if "retried" not in each.data]
+            end = next((each for each in told if is_final(each) or each.data.get("stopped")), None)
             is_untold = end and not is_final(end) and order.has_succeeded and order.ended_at <= self.at(log, end)
             if is_untold and order.log is not by.log:
                 return True

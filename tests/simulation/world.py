@@ -75,12 +75,14 @@ class World:
             idempotent_tools=frozenset({"repeatable"}),
             sequential_tools=frozenset({"ordered"}),
             guarded_tools=frozenset({"guarded"}),
-            durable_tools=frozenset({"journey", "delegate"}),
+            durable_tools=frozenset({"journey", "delegate", "fan"}),
             paying_tools=frozenset(orders.TOOLS),
         )
         self.has_waits, self.has_timers = self.chance(0.5), self.chance(0.4)
         self.is_typed, self.has_fallback, self.has_hook = self.chance(0.25), self.chance(0.25), self.chance(0.2)
         self.has_history = self.chance(0.4)
+        self.has_plans = seed % 4 == 0
+        """Calls with no model, maps, and calls in the background."""
         self.shop = self.random.sample(list(orders.TOOLS), self.random.choice((0, 0, 1, 2)))
         """The tools that pay."""
         self.has_deploys = any("changing" in name for name in self.shop)

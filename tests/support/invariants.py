@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from attrs import frozen
 
-from support import history_invariants, money_invariants, waiting_invariants
+from support import history_invariants, money_invariants, plan_invariants, waiting_invariants
 from support.ledger import is_doubtful, is_final, kind, of_session, root_of
 
 STEP_ENDS = ("step.ended", "step.failed", "step.interrupted")
@@ -33,7 +33,7 @@ def violations(logs, ledger):
     known = {log.session.id: log for log in logs}
     lost = {receipt.session_id for receipt in ledger.receipts} - known.keys()
     found = [Violation("inputs_are_kept", f"{session_id} is gone") for session_id in sorted(lost)]
-    checks = dict.fromkeys(CHECKS + waiting_invariants.CHECKS, (ledger,))
+    checks = dict.fromkeys(CHECKS + waiting_invariants.CHECKS + plan_invariants.CHECKS, (ledger,))
     checks |= dict.fromkeys(
         TREE_CHECKS + waiting_invariants.TREE_CHECKS + money_invariants.CHECKS + history_invariants.CHECKS,
         (known, ledger),
@@ -233,6 +233,7 @@ def no_stale_write_commits(log, ledger):
     runs = _runs(log, ledger)
     without_effect = ledger.durable_tools | ledger.paying_tools | {"final_answer"}
     unchecked = {event.data["call_id"] for event in log.of("tool.called") if event.data["name"] in without_effect}
+    unchecked |= {event.data["call_id"] for event in log.of("tool.called") if event.data.get("background")}
     for event in log.of("tool.succeeded"):
         if event.data["call_id"] in unchecked | _resolved(log):
             continue
@@ -280,7 +281,8 @@ def stops_are_not_undone(log, ledger):
     for session_id, seq in ledger.interrupts:
         if session_id == log.session.id and not any(stop.data.get("held_through", 0) >= seq for stop in stops):
             yield f"an interrupt after {seq} was acknowledged, and no stop covers it"
-    if sum("resumed" in event.data for event in log.of("status")) > ledger.resumes[log.session.id]:
+    resumes = sum(("resumed" in event.data) - ("retried" in event.data) for event in log.of("status"))
+    if resumes > ledger.resumes[log.session.id]:
         yield "it resumed by itself"
     asked_at = held_through = 0
     for event in log.events:
@@ -336,7 +338,7 @@ def only_crashes_add_continues(log, ledger):
     if len(recoveries) > ledger.crashes:
         yield f"it was recovered {len(recoveries)} times after {ledger.crashes} crashes"
     abandoned = {event.data["message_id"] for event in log.of("step.recovered")}
-    continues = [event for event in log.of("prompt.admitted") if event.data.get("synthetic")]
+    continues = [event for event in log.of("prompt.admitted") if event.data["id"].startswith("msg_continue-")]
     if len(continues) != len(abandoned):
         yield f"it has {len(continues)} continues for {len(abandoned)} abandoned steps"
 
@@ -345,7 +347,7 @@ def steps_stay_in_allowance(log, ledger):
     synthetic = {event.data["id"] for event in log.of("prompt.admitted") if event.data.get("synthetic")}
     steps_with_calls = 0
     for event in log.events:
-        if _asks_anew(event, synthetic):
+        if _asks_anew(event, synthetic) or event.data.get("retried"):
             steps_with_calls = 0
         elif kind(event) == "step.ended" and not (event.data.get("final") or event.data.get("at_limit")):
             steps_with_calls += 1
@@ -415,7 +417,7 @@ def _outcome(log, input_id):
             return "cancelled", None
         promoted = promoted or (kind(event) == "prompt.promoted" and data["id"] == input_id)
         if promoted and (is_final(event) or data.get("stopped")):
-            return data.get("stopped", "completed"), data.get("message_id")
+            return data.get("stopped", "failed" if "error" in data else "completed"), data.get("message_id")
     return None
 
 

@@ -117,7 +117,7 @@ def root_of(log, logs):
 
 
 def is_final(event):
-    return event.data.get("final") or kind(event) == "answer.accepted"
+    return event.data.get("final") or kind(event) in ("answer.accepted", "call.ended")
 
 
 def kind(event):

@@ -161,7 +161,7 @@ def no_child_is_orphaned(log, logs, ledger):
         yield f"its parent started it {len(started)} times, and heard of its end {len(ended)} times"
     elif (log.of("prompt.admitted")[0].data["text"], session.owner) != (started[0]["text"], parent.session.owner):
         yield "it has another task or owner than its parent gave"
-    finals = [event.data["message_id"] for event in log.events if is_final(event)]
+    finals = [event.data["message_id"] for event in log.events if is_final(event) and "retried" not in event.data]
     for data in ended:
         if data["outcome"]["status"] == "completed" and [data["outcome"]["message_id"]] != finals[:1]:
             yield f"its parent was told {data['outcome']}, which is not its first answer"
