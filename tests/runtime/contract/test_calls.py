@@ -25,7 +25,7 @@ class Passing:
 def agents(stage):
     return [
         stage.agent(tools=[*stage.agent().tools, measure]),
-        stage.agent(name="hooked", tools=[measure], hooks=[Passing()]),
+        stage.agent(name="hooked", tools=[measure], hooks=[Passing()], permissions={}),
     ]
 
 
