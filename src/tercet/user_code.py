@@ -11,12 +11,12 @@ import traceback
 import types
 from collections import Counter
 from collections.abc import Awaitable, Callable, Generator
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import trio
 
 from tercet.bridge import host
-from tercet.bridge.loops import Job, Run
+from tercet.bridge.loops import Job
 from tercet.schema.errors import Unavailable
 
 T = TypeVar("T")
@@ -70,7 +70,7 @@ async def run_abandonable(
     """
     if (count := abandoned().get(name, 0)) >= MAX_ABANDONED:
         raise Unavailable(f"{name} was not started: {count} earlier runs of it ignore their cancellation")
-    run = Job(loop, function) if on_host and (loop := host.other_loop()) else _LocalRun(name, function)
+    run = Job(loop, function) if on_host and (loop := host.other_loop()) else _Run(name, function)
     try:
         await run.wait()
     except trio.Cancelled:
@@ -98,17 +98,28 @@ async def _forget_at_its_end(name: str, wait: Callable[[], Awaitable[None]]) -> 
     counts -= Counter([name])
 
 
-class _LocalRun(Run[T]):
+class _Run(Generic[T]):
     """As a `Job`, on this Trio. It is a system task, because no nursery could be left while it runs."""
 
     def __init__(self, name: str, function: Callable[[], Awaitable[T]]) -> None:
         self._scope, self._ended = trio.CancelScope(), trio.Event()
         self.cancel, self.wait = self._scope.cancel, self._ended.wait
+        self._result: tuple[T] | BaseException | None = None
         self._name, self._function = name, function
         trio.lowlevel.spawn_system_task(self._main, name=name, context=contextvars.copy_context())
 
-    def _why_none(self) -> Exception:
-        return RuntimeError(f"{self._name} was cancelled from outside")
+    @property
+    def has_result(self) -> bool:
+        return self._result is not None
+
+    def unwrap(self) -> T:
+        result, self._result = self._result, None
+        if isinstance(result, tuple):
+            return result[0]
+        try:
+            raise result or RuntimeError(f"{self._name} was cancelled from outside")
+        finally:
+            del result  # Its traceback holds this frame.
 
     async def _main(self) -> None:
         try:

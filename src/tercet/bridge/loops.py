@@ -185,29 +185,7 @@ class Flag:
             self._waiters = [other for other in self._waiters if other is not waiter]
 
 
-class Run(Generic[T]):
-    """A function that runs apart from its caller, and what it has returned or raised."""
-
-    _result: tuple[T] | BaseException | None = None
-
-    @property
-    def has_result(self) -> bool:
-        return self._result is not None
-
-    def unwrap(self) -> T:
-        result, self._result = self._result, None
-        if isinstance(result, tuple):
-            return result[0]
-        try:
-            raise result or self._why_none()
-        finally:
-            del result  # Its traceback holds this frame.
-
-    def _why_none(self) -> Exception:
-        return Stopped(ENDED)
-
-
-class Job(Run[T]):
+class Job(Generic[T]):
     """Starts `function` on `loop`, in a copy of the caller's context."""
 
     def __init__(self, loop: Loop, function: Callable[[], Awaitable[T]], ended: Flag | None = None) -> None:
@@ -215,6 +193,7 @@ class Job(Run[T]):
         self.is_cancelled = False
         self._loop, self._function = loop, function
         self._cancel: Callable[[], object] | None = None
+        self._result: tuple[T] | BaseException | None = None
         loop.post(lambda: loop.spawn(self))
 
     async def run(self, cancel: Callable[[], object]) -> None:
@@ -251,6 +230,19 @@ class Job(Run[T]):
         while not self.ended.is_set:
             with contextlib.suppress(sys.modules["asyncio"].CancelledError):
                 await self.ended.wait()
+
+    @property
+    def has_result(self) -> bool:
+        return self._result is not None
+
+    def unwrap(self) -> T:
+        result, self._result = self._result, None
+        if isinstance(result, tuple):
+            return result[0]
+        try:
+            raise result or Stopped(ENDED)
+        finally:
+            del result  # Its traceback holds this frame.
 
     async def wait(self) -> None:
         if not (isinstance(self._loop, AsyncioLoop) and trio.lowlevel.in_trio_task()):
