@@ -16,7 +16,16 @@ from tercet.actors.session.history import History
 from tercet.actors.session.machine.folds.history import leaves_unanswered
 from tercet.models.model import ToolSpec
 from tercet.schema.attachments import PDF, text_in
-from tercet.schema.messages import Attachment, FilePart, ImagePart, Message, TextPart, ToolPart, attachments_of
+from tercet.schema.messages import (
+    Attachment,
+    FilePart,
+    ImagePart,
+    Message,
+    TextPart,
+    ToolPart,
+    attachments_of,
+    is_prompt,
+)
 
 Cause: TypeAlias = Literal["size", "overflow", "demand"]
 """Tercet's own estimate, the provider's refusal, or a caller."""
@@ -123,7 +132,7 @@ class Sizes:
         for index, message in enumerate(messages):
             if message.role == "assistant" and not (message.error or _goes_on(message)):
                 texts = []
-            elif message.role == "user" and not message.synthetic and index < count:
+            elif is_prompt(message) and index < count:
                 texts.append(message.text)
         left, kept = min(self._room(window), max(self.guess, MAX_SUMMARY_TOKENS)) / 4, list[str]()
         for text in reversed(texts):

@@ -17,7 +17,7 @@ from tercet.schema import codec
 from tercet.schema.api import Sessions
 from tercet.schema.calls import FINAL_ANSWER
 from tercet.schema.json import JsonObject
-from tercet.schema.messages import Failure, kind_of_finish
+from tercet.schema.messages import Failure, kind_of_finish, stands
 from tercet.schema.values import Delta, DeltaKind, Event, Outcome, Progress, Reason, Status, Update
 
 UNDONE = "\n\n*(The text above was cut off, and is discarded.)*\n\n"
@@ -172,7 +172,7 @@ class TurnFollower:
         return None
 
     async def _end_step(self, id: str, data: JsonObject) -> None:
-        is_kept = data.get("error", {}).get("type", "interrupted") == "interrupted"
+        is_kept = stands(data.get("error", {}).get("type"))
         parts = data.get("parts", ()) if is_kept else ()
         whole = {kind: "".join(part["text"] for part in parts if part["type"] == kind) for kind in _KINDS}
         # A hook may have changed what was streamed.

@@ -9,7 +9,7 @@ from tercet.cli.terminal import Span, Style, Writer, counted, one_line
 from tercet.schema import codec, events
 from tercet.schema.calls import has_failed
 from tercet.schema.json import Json, JsonObject
-from tercet.schema.messages import Message, ReasoningPart, ToolPart, text_of
+from tercet.schema.messages import Message, ReasoningPart, ToolPart, is_prompt, stands, text_of
 from tercet.schema.values import Delta, Event, PermissionRequest, WaitKind
 
 FAILED_LINES = 6
@@ -158,7 +158,7 @@ class Narrator:
         self._notes.line(("> ", "cyan"), (text.strip().replace("\n", "\n  "), "bold"))
 
     def _show_copy(self, message: Message) -> None:
-        if message.role == "user" and not message.synthetic:
+        if is_prompt(message):
             self._notes.line()
             self._show_prompt(message.id, message.text)
             self._notes.line()
@@ -208,7 +208,7 @@ class Narrator:
                 self._note("yellow", "!", "filtered", "the provider's content filter stopped the answer")
             elif data.final and not text.strip():
                 self._note("yellow", "!", "no answer", "the model ended its turn without any text")
-        elif data.error.type != "interrupted" and self._answers is not None and (shown or text).strip():
+        elif not stands(data.error.type) and self._answers is not None and (shown or text).strip():
             self._note("yellow", "!", "unfinished", "the text above is discarded")
 
     def _result(self, style: Style, mark: str, call_id: str, output: str, last_lines: int = 0) -> None:

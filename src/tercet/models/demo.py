@@ -10,7 +10,7 @@ import trio
 from tercet.models.model import Answer, BuiltInModel, Call, ModelRequest, ToolSpec
 from tercet.models.schemas import referred_to
 from tercet.schema.events import TOOL_INTERRUPTED
-from tercet.schema.messages import Message, TextPart, ToolPart
+from tercet.schema.messages import Message, TextPart, ToolPart, is_prompt
 from tercet.schema.money import Price
 
 _WORD_SECONDS = 0.015
@@ -48,7 +48,7 @@ class DemoModel(BuiltInModel):
 
 def _decide(request: ModelRequest) -> tuple[str, list[Call]]:
     messages = request.messages
-    asked = next((n for n in reversed(range(len(messages))) if _is_prompt(messages[n])), None)
+    asked = next((n for n in reversed(range(len(messages))) if is_prompt(messages[n])), None)
     prompt = "" if asked is None else messages[asked].text
     tools = [tool.name for tool in request.tools] if request.tool_choice == "auto" else []
     last = messages[-1].text if messages and messages[-1].role != "assistant" else ""
@@ -59,10 +59,6 @@ def _decide(request: ModelRequest) -> tuple[str, list[Call]]:
     if calls := _calls(prompt, tools):
         return f"Calling {', '.join(_code(call.name) for call in calls)}.", calls
     return _help(prompt, tools), []
-
-
-def _is_prompt(message: Message) -> bool:
-    return message.role == "user" and not message.synthetic
 
 
 def _calls(prompt: str, tools: list[str]) -> list[Call]:
@@ -131,7 +127,7 @@ def _help(prompt: str, tools: list[str]) -> str:
 
 
 def _digest(messages: Sequence[Message]) -> str:
-    prompts = [_short(message.text, 60) for message in messages if _is_prompt(message)]
+    prompts = [_short(message.text, 60) for message in messages if is_prompt(message)]
     calls = [part for message in messages for part in message.parts if isinstance(part, ToolPart)]
     lines = [f"Summary by the demo model's fixed rules. Prompts: {len(prompts)}. Tool calls: {len(calls)}."]
     if prompts:
