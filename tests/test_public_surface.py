@@ -1,5 +1,6 @@
 """The public surface is pinned. Run this file as a script to rewrite the pin after a deliberate addition."""
 
+import ast
 import importlib
 import inspect
 import re
@@ -77,6 +78,11 @@ def surface():
 
 def test_the_surface_is_the_pinned_one():
     assert list(surface()) == PIN.read_text().splitlines()
+
+
+def test_type_checkers_and_the_reference_see_the_names_that_load():
+    stub = ast.parse(Path(MODULES[0].__file__).with_suffix(".pyi").read_text())
+    assert sorted(ast.literal_eval(stub.body[-1].value)) == MODULES[0].__all__
 
 
 def undocumented(name, value):
