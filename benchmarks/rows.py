@@ -119,6 +119,10 @@ class Bench:
     def frames(self) -> Round:
         return {"tercet": self._probe("frames", frame_bytes=self._sizes.frame_bytes)}
 
+    def neighbours(self) -> Round:
+        shape = {"sessions": self._sizes.many_sessions, "turns": 4 * self._sizes.single_turns}
+        return {"tercet": self._probe("neighbours", **shape)}
+
     def websocket(self) -> Round:
         shape = {"sessions": self._sizes.many_sessions, "turns": self._sizes.many_turns}
         return {"embedded": self._probe("turns", **shape), "remote": self._probe("websocket", **shape)}
@@ -263,6 +267,7 @@ ROWS = {
     "maps": Row(Bench.maps, (DBOS_QUEUE,)),
     "scale": Row(Bench.scale),
     "frames": Row(Bench.frames),
+    "neighbours": Row(Bench.neighbours),
     "websocket": Row(Bench.websocket),
     "asyncio": Row(Bench.asyncio),
     "feed": Row(Bench.feed),

@@ -101,6 +101,14 @@ def _scale(results: Results) -> Iterator[Verdict]:
         yield Verdict(measure, result, f"at most {times(12)}", many <= 12 * few)
 
 
+def _neighbours(results: Results) -> Iterator[Verdict]:
+    figure = partial(results.median, "neighbours", "tercet")
+    alone, beside = figure("alone_seconds"), figure("beside_seconds")
+    noise = f"the other gets {number(figure('noisy_rate'))} jobs/s done"
+    result = f"{times(beside / alone)} ({duration(beside)} against {duration(alone)}); {noise}"
+    yield Verdict("A quiet user's p99 beside a noisy one", result, f"at most {times(3)}", beside <= 3 * alone)
+
+
 def _frames(results: Results) -> Iterator[Verdict]:
     alone, beside, worst = (results.median("frames", "tercet", f"{x}_seconds") for x in ("alone", "beside", "worst"))
     result = f"p99 {duration(beside)} against {duration(alone)}; the worst {duration(worst)}"
@@ -249,6 +257,7 @@ _RULES: dict[str, Callable[[Results], Iterator[Verdict]]] = {
     "maps": _maps,
     "scale": _scale,
     "frames": _frames,
+    "neighbours": _neighbours,
     "websocket": _websocket,
     "asyncio": _asyncio,
     "feed": _feed,

@@ -10,7 +10,20 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 HALVES = (
-    ("single", "many", "growth", "websocket", "streams", "parked", "fork", "search", "served", "steps", "sandbox"),
+    (
+        "single",
+        "many",
+        "growth",
+        "websocket",
+        "streams",
+        "parked",
+        "fork",
+        "search",
+        "served",
+        "steps",
+        "sandbox",
+        "neighbours",
+    ),
     ("asyncio", "owners", "restart", "recovery", "timers", "state", "actors", "scale", "frames", "capacity", "maps"),
 )
 
@@ -42,7 +55,7 @@ def test_every_row_does_its_work_at_a_tiny_size(tmp_path):
     assert list(figures["actors"]) == ["tercet", "channel"]
     text = "".join(tables)
     assert text.count("| not judged") == 8
-    assert text.count("| held") + text.count("| **missed**") == 26
+    assert text.count("| held") + text.count("| **missed**") == 27
     assert not list(tmp_path.glob("bench-*"))
 
 

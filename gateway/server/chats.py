@@ -80,6 +80,8 @@ async def answer_chat(accepted: Accepted, caller: Caller, head: RequestHead, rou
 async def _read_body(accepted: Accepted, caller: Caller, head: RequestHead) -> Json:
     """Under the limits of `/rpc`."""
     data, max_depth = await accepted.exchange.read_body(head), caller.backend.settings.max_json_depth + ENVELOPE_DEPTH
+    if caller.identity.user:
+        await caller.users.admit(caller.identity, caller.backend, len(data))
     caller.identity.check_not_ended()
     try:
         body = await rpc.read_json(data.decode(), max_depth)

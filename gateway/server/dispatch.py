@@ -78,13 +78,15 @@ class Dispatcher:
         while self._requests >= self._settings.max_requests or self._request_bytes > self._settings.max_frame_bytes:
             await self._answered.park()
         await self._room()
+        if (caller := self._context.caller).identity.user:
+            await caller.users.admit(caller.identity, caller.backend, len(message))
         try:
             request = await rpc.read_request(self._text_of(message), self._max_depth)
         except rpc.BadRequest as bad:
             self._send(rpc.write_error(bad.id, bad.error))
             return True
         try:
-            await self._start(_Call(request, len(message), self._context.caller.identity.user))
+            await self._start(_Call(request, len(message), caller.identity.user))
         except Exception as error:
             self._refuse(request.id, request.method, error)
         return request.id is not None

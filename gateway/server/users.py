@@ -12,6 +12,7 @@ import trio
 from attrs import define, field
 
 from tercet.actors.storage import erasure
+from tercet.gateway.server.heavy_users import HeavyUsers
 from tercet.gateway.server.http import Refusal
 from tercet.gateway.server.options import GatewaySettings
 from tercet.runtime.backend import Backend
@@ -49,6 +50,13 @@ class Users:
         """With tenants, `backend` is their host's, so that checking a token opens no tenant."""
         self._backend, self._settings = backend, settings
         self._connected: dict[Identity, trio.CancelScope] = {}
+        self._heavy = HeavyUsers()
+
+    async def admit(self, identity: Identity, backend: Backend, size: int) -> None:
+        """Lets a user's request of `size` bytes in. Only a heavy user's ever waits."""
+        copies = backend.core.store.placement.copies
+        user = (identity.tenant, identity.user and identity.user.id)
+        await self._heavy.admit(user, size, lambda: bool(copies.committing))
 
     async def create_token(self, tenant: str | None, user: User, expires_seconds: float | None) -> str:
         expires_at = None
