@@ -14,15 +14,19 @@ NEWS_SECONDS = 0.6
 FAULTS_THAT_DELAY_NO_NEWS = ("notification", "wake", "stale", "tool")
 
 
+def is_limited(seed):
+    return random.Random(f"{seed} limits").random() < 0.3
+
+
 class Provider:
     """Of one model."""
 
     def __init__(self, world, name):
         self._world, self._random = world, random.Random(f"{world.seed} {name}")
-        is_limited = random.Random(f"{world.seed} limits").random() < 0.3
-        self.max_concurrent = self._random.choice((None, 1, 2)) if is_limited else None
-        self.requests_per_minute = self._random.choice((None, None, 240)) if is_limited else None
-        self._refusal_chance = 0.2 * is_limited
+        has_limits = is_limited(world.seed)
+        self.max_concurrent = self._random.choice((None, 1, 2)) if has_limits else None
+        self.requests_per_minute = self._random.choice((None, None, 240)) if has_limits else None
+        self._refusal_chance = 0.25 * has_limits
         self._closings, self._running = [], Counter()
 
     @contextmanager

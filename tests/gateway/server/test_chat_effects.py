@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import tracemalloc
 
 import httpx2
 import pytest
@@ -256,6 +257,7 @@ async def test_bodies_have_the_limits_of_rpc(web, route):
 async def test_any_body_is_refused_or_answered_to_the_end(web, route):
     chance = random.Random(route)
     odd = [None, True, -1, 2**63, 0.5, "", " ", "\0", "é" * 300, "per_x", "msg_:again-", "tool", "user", [], {}, [{}]]
+    odd += ["a" * 30_000, [{}] * 3000, json.loads("[" * 60 + "]" * 60)]
 
     def mutated(value):
         if chance.random() < 0.03:
@@ -273,6 +275,12 @@ async def test_any_body_is_refused_or_answered_to_the_end(web, route):
     for number in range(150):
         messages = chance.choices([says("a"), says("b"), says("c", f"m{number}"), made, result], k=chance.randrange(4))
         body = mutated({"id": "a", "threadId": "a", "runId": str(number), "messages": messages, **page})
-        response = await web.http.post(f"{route}/default", content=json.dumps(body), headers=USER)
+        tracemalloc.start()
+        try:
+            response = await web.http.post(f"{route}/default", content=json.dumps(body), headers=USER)
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+        assert peak < 2**24, body
         is_whole = any(end in response.text for end in ('"finish"', "RUN_FINISHED"))
         assert response.status_code in (400, 404, 413) or is_whole, (body, response.text)
