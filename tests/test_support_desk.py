@@ -58,15 +58,23 @@ def has(session, type):
     return any(event.type == f"session.{type}" for event in session.events())
 
 
+def queue(url):
+    return httpx2.get(f"{url}/staff/queue", headers=STAFF).json()
+
+
+def hears(session, words):
+    return until(lambda: any(words in each.text for each in session.messages() if each.role == "assistant"))
+
+
 @contextlib.contextmanager
 def in_mid_payment(url, shop):
-    """Gives the session of an approved refund, whose first step waits for the shop's database until the block ends."""
+    """Gives the child session of an approved refund, whose first step waits for the shop's database until the block ends."""
     with customer(url) as client:
-        session = client.create_session("ses_refund")
-        session.prompt('call refund {"order_id": "17"}', id="msg_refund")
-        [request] = until(client.permission_requests)
+        client.create_session("ses_refund").prompt('call refund {"order_id": "17"}')
+        [item] = until(lambda: queue(url))
+        session = client.session(item["session_id"])
         shop.execute("BEGIN IMMEDIATE")
-        approval = httpx2.post(f"{url}/staff/refunds/{request.id}/approve", headers=STAFF)
+        approval = httpx2.post(f"{url}/staff/refunds/{item['id']}/approve", headers=STAFF)
         assert approval.status_code == 204 and until(lambda: has(session, "tool.step_started"))
         yield session
         shop.rollback()
@@ -83,9 +91,9 @@ def test_a_stop_in_mid_refund_leaves_it_paid_and_recorded(desk, shop):
         with in_mid_payment(url, shop) as session:
             stop = thread.submit(client.session(session.id).interrupt)
             until(lambda: has(session, "stop.requested"))
-        session = client.session("ses_refund")
-        assert stop.result() and session.wait("msg_refund").status == "interrupted"
-        assert session.messages()[1].parts[-1].output == "Refunded order 17."
+        session = client.session(session.id)
+        assert stop.result() and session.wait()
+        assert session.messages()[-1].parts[-1].output == "Refunded order 17."
     assert books(shop) == [[("17",)]] * 2
 
 
@@ -99,12 +107,12 @@ def test_a_rolling_deploy_in_mid_refund_pays_once_and_the_new_code_goes_on(tmp_p
         machine(tmp_path, new, DESK_DATABASE=postgres_url, DESK_DATA="b") as (new_url, start_new),
     ):
         old, _ = start_old(), start_new()
-        with in_mid_payment(old_url, shop):
+        with in_mid_payment(old_url, shop) as child:
             old.terminate()
             until(lambda: postgres.execute(f"SELECT 1 FROM lease WHERE drains = {TAKES_NO_WORK}", postgres_url))
         with customer(new_url) as client:
-            session = client.session("ses_refund")
-            assert "Refunded, and mailed." in session.wait("msg_refund").text
+            assert hears(client.session("ses_refund"), "Refunded, and mailed.")
+            session = client.session(child.id)
             steps = [each.data["name"] for each in session.events() if each.type == "session.tool.step_started"]
         assert "Traceback" not in old.communicate(timeout=15)[1]
     assert (steps, books(shop)) == (["pay", "record", "mail"], [[("17",)]] * 2)
@@ -124,7 +132,7 @@ def test_a_refund_a_question_and_a_reminder_wait_through_a_kill_and_happen_once(
         assert "[card number]" in session.wait(session.prompt("It is 4111 1111 1111 1111.").id).text
         sorted_as = staff.post("/triage", json={"text": 'call final_answer {"topic": "refund", "urgent": true}'})
         assert sorted_as.json() == {"topic": "refund", "urgent": True}
-        receipt = session.prompt('call refund {"order_id": "17"}')
+        assert session.wait(session.prompt('call refund {"order_id": "17"}').id).status == "completed"
         [request] = until(one.permission_requests)
         with pytest.raises(tercet.Forbidden):
             one.reply_permission(request.id, "once")
@@ -140,10 +148,10 @@ def test_a_refund_a_question_and_a_reminder_wait_through_a_kill_and_happen_once(
         assert asking.signal("answer", "Blue") and "Blue" in asking.wait(question.id).text
         assert until(lambda: [each.text for each in reminded.messages() if each.scheduled]) == ["Follow up"]
         assert not two.list_sessions() and not two.permission_requests()
-        assert staff.get("/refunds", headers={"Authorization": "Bearer key-of-customer-1"}).status_code == 403
-        assert [each["arguments"] for each in staff.get("/refunds").json()] == [{"order_id": "17"}]
+        assert staff.get("/queue", headers={"Authorization": "Bearer key-of-customer-1"}).status_code == 403
+        assert [each["wait"]["arguments"] for each in until(lambda: queue(url))] == [{"order_id": "17"}]
         assert [staff.post(f"/refunds/{request.id}/approve").status_code for _ in range(2)] == [204, 409]
-        assert "Refunded order 17" in session.wait(receipt.id).text
+        assert hears(session, "Refunded order 17") and queue(url) == []
 
         with session.subscribe():
             process.terminate()

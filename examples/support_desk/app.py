@@ -1,6 +1,9 @@
 """A support desk: each customer sees only their own conversations, and staff approve refunds."""
 
+import asyncio
 import contextlib
+import json
+import logging
 import os
 import re
 from collections.abc import AsyncIterator, Mapping
@@ -21,8 +24,8 @@ async def my_orders(context: tercet.ToolContext[Pool]) -> list[Any]:
     return await context.deps.fetch("SELECT id, item, cents FROM orders WHERE customer = ?", context.owner)
 
 
-# Once staff have approved it and it has started, a customer's Stop does not cut it off between its steps.
-@tercet.tool(durable=True, interruptible=False)
+# The conversation goes on while it waits for staff. Once it has started, no Stop cuts it off between its steps.
+@tercet.tool(background=True, durable=True, interruptible=False)
 async def refund(order_id: str, context: tercet.ToolContext[Pool]) -> str:
     """Refund one of the customer's orders in full."""
     pool = context.deps
@@ -92,23 +95,56 @@ async def staff_only(request: Request) -> None:
         raise HTTPException(403, "This is for staff.")
 
 
+async def fill_queue(runtime: tercet.Runtime, pool: Pool) -> None:
+    """Every replica runs this, and they share the notices. One that comes twice makes one row."""
+    while True:
+        try:
+            async for notice in runtime.feed("staff", hold_seconds=10):
+                wait, outcome = notice.wait, notice.outcome
+                if notice.owner and ((wait and not wait.from_user) or (outcome and outcome.error)):
+                    id = wait.name if wait and wait.kind == "approval" else notice.id
+                    row = (id, notice.owner, json.dumps(tercet.to_json(notice)))
+                    await pool.fetch("INSERT OR IGNORE INTO staff_queue (id, customer, item) VALUES (?, ?, ?)", *row)
+        except Exception:
+            logging.exception("The staff's queue is behind, and will catch up")
+            await asyncio.sleep(1)
+
+
 @contextlib.asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
     async with (
         open_pool("shop.sqlite3") as pool,
         tercet.open_runtime(DATA, [agent, triage], database=DATABASE, deps=pool, redact=without_cards) as runtime,
         gateway.serving(runtime),
+        asyncio.TaskGroup() as tasks,
     ):
-        yield {"runtime": runtime}
+        await runtime.create_feed("staff")
+        filling = tasks.create_task(fill_queue(runtime, pool))
+        yield {"runtime": runtime, "pool": pool}
+        filling.cancel()
 
 
 gateway = tercet.AsgiGateway(authenticate=who_is)
 staff = APIRouter(prefix="/staff", dependencies=[Depends(staff_only)])
 
 
-@staff.get("/refunds")
-async def waiting_refunds(request: Request) -> Any:
-    return tercet.to_json(await request.state.runtime.permission_requests())
+@staff.get("/queue")
+async def queue(request: Request) -> Any:
+    rows = await request.state.pool.fetch("SELECT id, item FROM staff_queue WHERE NOT done ORDER BY rowid LIMIT 100")
+    items = []
+    for id, text in rows:
+        item = json.loads(text) | {"id": id}
+        calls = [wait.call_id for wait in await request.state.runtime.waits(item["session_id"])]
+        if "wait" in item and item["wait"]["call_id"] not in calls:  # It has been answered or withdrawn.
+            await tick_off(request, id)
+        else:
+            items.append(item)
+    return items
+
+
+@staff.delete("/queue/{id}", status_code=204)
+async def tick_off(request: Request, id: str) -> None:
+    await request.state.pool.fetch("UPDATE staff_queue SET done = 1 WHERE id = ?", id)
 
 
 @staff.post("/refunds/{id}/{decision}", status_code=204)

@@ -12,6 +12,7 @@ SCHEMA = """
     CREATE TABLE IF NOT EXISTS orders (id TEXT PRIMARY KEY, customer TEXT, item TEXT, cents INTEGER);
     CREATE TABLE IF NOT EXISTS refunds (key TEXT PRIMARY KEY, order_id TEXT UNIQUE);
     CREATE TABLE IF NOT EXISTS credit_notes (order_id TEXT PRIMARY KEY);
+    CREATE TABLE IF NOT EXISTS staff_queue (id TEXT PRIMARY KEY, customer TEXT, item TEXT, done INTEGER DEFAULT 0);
     INSERT OR IGNORE INTO orders VALUES ('17', 'customer-1', 'kettle', 2500), ('18', 'customer-2', 'lamp', 4000);
 """
 

@@ -178,7 +178,10 @@ async def tour(runtime, stage, name):
     await runtime.import_log(log)
     await session.delete()
     await fork.delete()
+    await runtime.state.list(name, prefix="k")
     await runtime.state.delete(name, "key")
+    for _ in range(3):
+        await runtime.ack_notices("crm", [each.id for each in await runtime.take_notices("crm", limit=5)])
 
 
 def enlarge(place):
@@ -198,7 +201,7 @@ def enlarge(place):
     numbers = f"WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {COPIES})"
     with place.connect() as connection:
         connection.execute("INSERT INTO background VALUES ('ses_model', 'call_over', NULL, 'true', '')")
-        for table in sorted(migrations.TABLES - {"migration", "meta", "lease", "unindexed"}):
+        for table in sorted(migrations.TABLES - {"migration", "meta", "lease", "feed", "unindexed"}):
             rows = connection.execute(f"SELECT * FROM {table}")
             values = ", ".join(copied(table, column[0]) for column in rows.description)
             rows.fetchall()
@@ -212,6 +215,7 @@ async def test_no_statement_does_more_work_in_a_large_store(either, work, tmp_pa
     stage = Stage()
     options = {"database": either.url, "directory": tmp_path, "lease_seconds": 600}
     async with tercet.open_runtime(either.data, [agent_of(stage)], **options) as runtime:
+        await runtime.create_feed("crm")
         await tour(runtime, stage, "small")
         await settle(runtime, stage, "model")
         await trio.to_thread.run_sync(enlarge, either)

@@ -257,3 +257,12 @@ async def test_a_closed_tenant_is_opened_when_its_timer_is_due(open_site, stage,
     async with open_site(HASTY) as site:
         clock.jump(3601)
         await site.eventually(lambda: ["after a restart"] in stage.prompts)
+
+
+async def test_an_erasure_in_a_tenant_reaches_the_tokens_that_its_host_keeps(open_site, tmp_path):
+    async with open_site({}) as site, site.client("/t/red", tenant_token(site.token, "red")) as red:
+        token = await red.create_token("zebra")
+        await site.rpc("red", "session.create", token, title="zebra")
+        assert await red.erase("zebra") == 1
+        assert (await site.rpc("red", "session.list", token))[0] == 401
+        assert [path for path in tmp_path.rglob("*") if path.is_file() and b"zebra" in path.read_bytes()] == []
