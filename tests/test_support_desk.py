@@ -68,7 +68,7 @@ def hears(session, words):
 
 @contextlib.contextmanager
 def in_mid_payment(url, shop):
-    """Gives the child session of an approved refund, whose first step waits for the shop's database until the block ends."""
+    """Gives an approved refund's session, whose first step waits for the shop's database until the block ends."""
     with customer(url) as client:
         client.create_session("ses_refund").prompt('call refund {"order_id": "17"}')
         [item] = until(lambda: queue(url))

@@ -54,6 +54,8 @@ def _decide(request: ModelRequest) -> tuple[str, list[Call]]:
     last = messages[-1].text if messages and messages[-1].role != "assistant" else ""
     if not tools and re.search(r"summar", f"{request.reminder} {last} {'' if request.tools else request.system}", re.I):
         return _digest(messages), []
+    if last.startswith("[The background call ") and messages[-1].synthetic:
+        return "A call in the background has ended:\n\n" + _fenced(last.partition("\n")[2] or "(no output)"), []
     if made := [part for m in messages[asked or 0 :] for part in m.parts if isinstance(part, ToolPart)]:
         return "\n\n".join(_report(call) for call in made[-_MAX_CALLS:]), []
     if calls := _calls(prompt, tools):
