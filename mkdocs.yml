@@ -59,6 +59,7 @@ nav:
       - Users: users.md
       - Tenants: tenants.md
       - Front ends: front-ends.md
+      - Feed: feed.md
       - Deployment: deployment.md
       - Cluster: cluster.md
       - Backups: backups.md
