@@ -1,6 +1,7 @@
 """An event as a row. Its id is left empty if it is the usual one, and its time if `micros` says the same."""
 
 import functools
+import re
 from datetime import UTC, datetime, timedelta
 
 from tercet.actors.storage import blobs
@@ -14,6 +15,7 @@ INSERT = "INSERT INTO event (session_id, seq, id, type, version, time, micros, c
 COLUMNS = "e.seq, e.id, e.type, e.version, e.time, e.micros, e.checksum, e.data"
 """What `read` takes, of the event `e`."""
 _WITH_FILES = (events.PromptAdmitted.tag, events.ToolSucceeded.tag, events.MessageCopied.tag)
+_is_usual_time = re.compile(r"\d{4}-\d\d-\d\dT([01]\d|2[0-3]):\d\d:\d\d\.\d{6}Z", re.ASCII).fullmatch
 _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 
 
@@ -56,5 +58,7 @@ def time_of(micros: int) -> str:
 
 @functools.lru_cache(16)
 def _time_columns(time: str) -> tuple[str, int | None]:
-    micros = (datetime.fromisoformat(time) - _EPOCH) // _MICROSECOND
-    return ("", micros) if time_of(micros) == time else (time, None)
+    """A time is left out if it is as `timestamp` writes it."""
+    if not _is_usual_time(time):
+        return time, None
+    return "", (datetime.fromisoformat(time) - _EPOCH) // _MICROSECOND

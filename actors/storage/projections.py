@@ -177,10 +177,11 @@ def status_column(head: Head) -> str:
 
 def head_row(state: SessionState) -> str:
     """Its fields and its claim's, apart from those that have their defaults or rows of their own."""
-    fields = vars(state)
+    fields, claim = vars(state), vars(state.claim)
     row = dict(compress(fields.items(), map(is_not, fields.values(), _HEAD_DEFAULTS)))
     row.pop("claim", None)
-    return codec.encode(row | codec.fields_of(state.claim))
+    row.update(compress(claim.items(), claim.values()))
+    return codec.encode(row)
 
 
 def _message(session_id: str, message: Message, through_seq: int | None, found: blobs.Blobs) -> tuple[SqlValue, ...]:

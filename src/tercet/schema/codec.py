@@ -4,6 +4,7 @@ A field at its default is left out, unless it is declared with `always`. `parse`
 coerces nothing. `load` and `decode` read what Tercet wrote, and pass over fields that they do not know.
 """
 
+import functools
 import types
 import typing
 from collections.abc import Callable, Iterator
@@ -118,10 +119,7 @@ def _explain(error: BaseException, path: str) -> Iterator[str]:
 
 def fields_of(value: object) -> Any:
     """One level of a value. orjson walks the containers below it, which is much faster than doing so in Python."""
-    kind = type(value)
-    if kind not in _unstructurers:
-        _unstructurers[kind] = _unstructurer(kind)
-    return _unstructurers[kind](value)
+    return _unstructurer(type(value))(value)  # type: ignore[arg-type]
 
 
 def _public_fields(value: object) -> Any:
@@ -130,7 +128,10 @@ def _public_fields(value: object) -> Any:
     return list(value) if isinstance(value, tuple) else fields_of(value)
 
 
+@functools.cache
 def _unstructurer(kind: type) -> Callable[[Any], Any]:
+    if kind is Decimal:
+        return write_amount
     overrides: dict[str, Any] = {
         field.name: override(
             omit=field.metadata.get("transient", False),
@@ -217,7 +218,6 @@ def _strict_converter() -> cattrs.Converter:
     return strict
 
 
-_unstructurers: dict[type, Callable[[Any], Any]] = {Decimal: write_amount}
 _strict = _strict_converter()
 _trusted = cattrs.Converter(detailed_validation=False)
 _trusted.register_structure_hook(Decimal, lambda text, _: Decimal(text))
