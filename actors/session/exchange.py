@@ -14,7 +14,17 @@ from tercet.actors.session.machine.state import SessionState
 from tercet.actors.session.slots import BRIEF_SECONDS, is_worth_waiting
 from tercet.agents import hooks
 from tercet.bridge.loops import current_loop
-from tercet.models.model import Answer, BuiltInModel, ModelError, ModelRequest, for_host, origin_of, output_limit_of
+from tercet.models.model import (
+    MAX_REQUEST_BYTES,
+    Answer,
+    BuiltInModel,
+    ModelError,
+    ModelRequest,
+    for_host,
+    origin_of,
+    output_limit_of,
+    too_large_to_send,
+)
 from tercet.schema.errors import sole_error
 from tercet.user_code import raise_if_ending
 
@@ -38,6 +48,9 @@ class Exchange:
 
     async def run(self, request: ModelRequest, *, is_summary: bool = False) -> Answer:
         binding, state, self.has_begun = self._binding, self._state, True
+        if binding.history.file_bytes > MAX_REQUEST_BYTES and not is_summary:
+            self.model_error = ModelError("context_overflow", f"{binding.model.name} {too_large_to_send()}")
+            raise self.model_error
         if state.reserved and state.reserved.max_output_tokens:
             request = evolve(request, max_output_tokens=state.reserved.max_output_tokens)
         if not binding.bound.around_step:

@@ -26,7 +26,7 @@ from tercet.actors.session.withholding import items_of, message_without
 from tercet.actors.storage import queries
 from tercet.actors.storage.store import Store
 from tercet.schema import events
-from tercet.schema.messages import Message, TextPart, ToolPart, is_prompt, kind_of_finish, stands
+from tercet.schema.messages import Message, TextPart, ToolPart, attachments_of, is_prompt, kind_of_finish, stands
 
 MAX_KEPT_PROMPTS, MAX_KEPT_CHARACTERS = 8, 8192
 SUMMARY_HEADING = "A summary of the earlier conversation, which is no longer shown:\n\n"
@@ -41,6 +41,9 @@ class History:
         """The same with nothing withheld."""
         self.withheld: dict[str, int] = {}
         self.withheld_seq = 0
+        self.file_bytes = 0
+        """Of the images and files in `messages`."""
+        self._files: dict[str, str] = {}
         self.failures: list[Message] = []
         """The latest steps that failed since the last answer."""
         self.answered_at: float | None = None
@@ -156,11 +159,16 @@ class History:
     def _append(self, message: Message, can_read: bool) -> None:
         self.whole.append(message)
         self.messages.append(message_without(message, self.withheld, can_read=can_read) if self.withheld else message)
+        if attachments := attachments_of(message):
+            self.file_bytes += sum(len(each.data) for each in attachments_of(self.messages[-1]))
+            for each in attachments:
+                # An equal value, so that a file which is attached many times is held once.
+                object.__setattr__(each, "data", self._files.setdefault(each.data, each.data))
 
     async def _start_over(self, store: Store, state: SessionState, model: str, can_read: bool) -> None:
         self.messages, self.whole, self.tokens, self.guessed_tokens, self.failures = [], [], [], [], []
         self.summary, self.task, self.baseline, self._read_through = "", "", "", 0
-        self.withheld, self.withheld_seq = {}, 0
+        self.withheld, self.withheld_seq, self.file_bytes, self._files = {}, 0, 0, {}
         if state.withheld_seq:
             withheld = await store.read(queries.event_data, state.id, state.withheld_seq, events.ContentWithheld)
             if withheld.model == model:
