@@ -71,6 +71,8 @@ class Narrator:
                 pass
             case events.RetryScheduled():
                 self._note("yellow", "↻", f"retry {data.attempt} in {data.delay_seconds:.1f} s", data.error.message)
+            case events.StepDelayed(until=str()):
+                self._note("yellow", "…", "waits for the model's rate limit", f"until {data.until}")
             case events.StepRecovered():
                 self._note("yellow", "↻", "recovered after a crash", "")
             case events.ToolRetried():
@@ -240,7 +242,7 @@ def describe_wait(kind: WaitKind, name: str | None, until: str | None) -> str:
         "approval": "needs approval",
         "signal": f"waits for the signal {name!r}",
         "time": "sleeps",
-        "child": f"waits for the agent {name}",
+        "child": f"waits for {name}, in a child",
         "unknown": "has an unknown outcome, which someone must settle",
         "code": "does not fit this version of its code",
     }
