@@ -53,6 +53,17 @@ def test_the_documented_file_gives_its_models_and_agents(load):
     assert [decide(coder, tool) for tool in ("edit", "write", "tracker_find")] == ["allow", "ask", "allow"]
 
 
+def test_a_model_takes_its_limits_and_its_secret_headers_from_the_environment(load):
+    table = '[models.m]\nmodel = "demo"\nmax_concurrent = 4\nrequests_per_minute = 50\nretry_seconds = 600\n'
+    model = load(table + 'headers = { api-key = "${TRACKER_TOKEN}" }').models["m"]
+    assert (model.max_concurrent, model.requests_per_minute, model.retry_seconds) == (4, 50, 600)
+    assert model.headers == {"api-key": "t0ken"} and "t0ken" not in repr(model)
+    with pytest.raises(InvalidParams, match="looks like a secret"):
+        load(table + 'headers = { api-key = "t0ken" }')
+    with pytest.raises(InvalidParams, match="max_concurrent"):
+        load(table.replace("= 4", "= 0"))
+
+
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
     ("mark", "encoding"), [("", "utf-8"), *(("\ufeff", f"utf-{n}") for n in (8, "16-le", "16-be"))]

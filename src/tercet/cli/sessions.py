@@ -173,6 +173,8 @@ def _why(session: Session, requests: Sequence[PermissionRequest], is_unattended:
     if requests:
         others = f", and {counted(len(requests) - 1, 'other call')}" if len(requests) > 1 else ""
         return f"needs approval for {one_line(requests[0].tool, 80)} ({requests[0].id}){others}"
+    if session.rate_limited and not is_unattended:
+        return "waits for its model's rate limit"
     if session.waiting_for:
         return f"waits for {' and '.join(_WAITS[kind] for kind in session.waiting_for)}"
     if session.status == "running" and is_unattended:
