@@ -12,6 +12,7 @@ from tercet.actors.session.drain import Drain
 from tercet.actors.session.history import History
 from tercet.actors.session.machine import commands
 from tercet.actors.session.machine.fold import Change
+from tercet.actors.session.machine.state import NO_USAGE
 from tercet.actors.session.services import Services
 from tercet.actors.statistics import Statistics
 from tercet.actors.storage import queries
@@ -112,8 +113,9 @@ class LiveSessions:
                 history.follow(change)
             for record in records:
                 self._statistics.event_counts[record.tag] += 1
-            for charge in change.charges:
-                self._statistics.count_usage(*charge)
+            for _, _, usage, cost in change.charges:
+                if usage is not NO_USAGE:
+                    self._statistics.count_usage(usage, cost)
         if change.stopped:
             self.fence(state.id, state.claim.epoch)
         placement = self.services.placement
@@ -135,6 +137,7 @@ class LiveSessions:
 
     def missed(self, perhaps_stopped: Collection[str] = ()) -> None:
         self._hub.missed()
+        self.services.placement.account_lines.missed()
         self._perhaps_stopped = {id for id in (*self._perhaps_stopped, *perhaps_stopped) if id in self.drains}
         if self._perhaps_stopped:
             # Where there is no peeking, the hub's actor polls for this.

@@ -34,6 +34,7 @@ from tercet.actors.storage.store import Store
 from tercet.agents.location import Locations
 from tercet.bridge.loops import current_loop
 from tercet.schema.errors import Unavailable
+from tercet.schema.owners import OwnerLimits
 from tercet.supervision.courier import Look, run_courier
 from tercet.supervision.recovery import Sweep, run_recovery
 from tercet.supervision.restarts import RestartPolicy
@@ -61,6 +62,7 @@ class Tree(Supervisor):
         executes: Executes,
         sources: Sequence[ToolSource],
         seed: int | None,
+        owner_limits: OwnerLimits | None,
     ) -> None:
         super().__init__("tercet", strategy="rest_for_one")
         if database.dialect == "postgres":
@@ -73,6 +75,8 @@ class Tree(Supervisor):
         else:
             placement, run_hub = Solo(database, hot), partial(_follow_nobody)
         placement.redact = locations.redactor.event if locations.redactor.function else None
+        placement.agent_budgets = {name: agent.budget for name, agent in locations.agents.items()}
+        placement.has_agent_budgets, placement.owner_limits = any(placement.agent_budgets.values()), owner_limits
         # Writes go to an address, so the sessions can be built on it before the actor that tells them of commits.
         address: Address[Request[Any]] = self.add(
             "storage", lambda mailbox: self._storage.run(mailbox), capacity=STORAGE_CAPACITY
@@ -81,6 +85,7 @@ class Tree(Supervisor):
         slots = StepSlots(limits.max_concurrent_steps, lines)
         jitter = random.Random(seed)
         self.services = Services(store, SessionHub(), locations, host, limits, slots, jitter, placement, current_loop())
+        placement.used_so_far = self.services.hub.used_so_far
         self.sessions = LiveSessions(self.services, counters, executes, self._look_soon)
         self._storage = Storage(placement, self.sessions, counters)
         self.add("hub", partial(run_hub, self.sessions))

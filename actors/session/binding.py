@@ -59,7 +59,7 @@ class Binding:
         pinned, id = self.pinned_model, MessageId.create()
         setup = self.services.locations.offer(agent.name, pinned).setup
         has_other = self.attempts is not None and self.attempts.has_other(self.model)
-        return Plan(agent.name, pinned, self.model.name, agent.max_steps, id, context, agent.budget, setup, has_other)
+        return Plan(agent.name, pinned, self.model.name, agent.max_steps, id, context, setup, has_other)
 
     def system(self) -> str:
         instructions, baseline = self.bound.agent.instructions, self.history.baseline

@@ -12,6 +12,7 @@ Only a crash leaves no charge in the log, and the fold then takes the whole rese
 import math
 from collections.abc import Callable
 from decimal import Decimal
+from functools import partial
 
 from attrs import evolve
 
@@ -32,6 +33,11 @@ class Charge:
     def settle(self, answer: Answer) -> None:
         """Takes the model's own answer, whatever a hook then makes of it."""
         self._answer = answer
+
+    def estimate_now(self) -> None:
+        """After this, `total` only reads."""
+        if self._reserved or getattr(self._model, "price", None):
+            self._estimate_input = partial(int, self._estimate_input())
 
     def total(self, shown_characters: int) -> tuple[Usage | None, Decimal | None]:
         """Without a budget or a price, nothing is estimated."""

@@ -46,7 +46,7 @@ async def describe(
         if len(children) % CHECKED_AT_ONCE == 0:
             await trio.lowlevel.checkpoint()
     data = events.ToolParked(call_id, "child", asked.name, total=len(children), concurrency=asked.concurrency)
-    return Parking(data, tuple(children), parent.agent.budget if parent else None)
+    return Parking(data, tuple(children))
 
 
 async def _checked_arguments(toolbox: Toolbox, tool: str, item: object, which: str) -> JsonObject:

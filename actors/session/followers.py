@@ -9,14 +9,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
 from typing import Protocol, TypeAlias
+from weakref import WeakValueDictionary
 
 import trio
 
 from tercet.actors.hub import Follower, Hub
+from tercet.actors.session.charge import Charge
 from tercet.actors.session.live import LiveStep, LiveText, TextCursor
 from tercet.actors.session.machine.commands import PartialOutput
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.outcome import COMPACTION_ENDS
+from tercet.actors.session.machine.state import Head
 from tercet.actors.session.relayed import RelayedOutput
 from tercet.actors.storage import queries
 from tercet.actors.storage.store import Store
@@ -251,6 +254,8 @@ class SessionHub(Hub[Watch | Subscription]):
         super().__init__()
         self.live: dict[str, LiveStep] = {}
         """The step that each session is streaming in this process."""
+        self.summaries = WeakValueDictionary[tuple[str, int], Charge]()
+        """By session and its count of requests, what a request for a summary has cost."""
         self.relay: Relay | None = None
         self.on_subscribed: Callable[[str], object] = bool
         self._queues: dict[str, QueueWatch] = {}
@@ -292,6 +297,14 @@ class SessionHub(Hub[Watch | Subscription]):
         super().remove(follower)
         if isinstance(follower, Subscription):
             follower.on_text = None  # It leads back to the subscription, so only the collector would free the two.
+
+    def used_so_far(self, state: Head) -> PartialOutput | None:
+        """For a stop that comes with no `frozen_text`. It only reads, so the writer's thread may call it."""
+        if state.summarising:
+            charge = self.summaries.get((state.id, state.requests))
+            return PartialOutput("", (), *charge.total(0)) if charge else None
+        live = self.live.get(state.id)
+        return live.partial() if live and state.parent_id else None
 
     @contextmanager
     def frozen_text(self, session_id: str) -> Iterator[PartialOutput | None]:

@@ -70,6 +70,8 @@ async def take_step(
         await binding.read_history(state)
     state, tools = prepared.state, prepared.tools
     exchange = Exchange(binding, state, live, lambda: binding.sizes(state, tools).total)
+    if state.parent_id:
+        exchange.charge.estimate_now()  # Its parent's stop asks for the charge from another thread.
     charge = live.charge = exchange.charge
     if prepared.error:
         return await FailedStep(binding, prepared, live, exchange, prepared.error, record).report()

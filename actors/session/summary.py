@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeAlias
 
+from attrs import evolve
+
 from tercet.actors.session.binding import Binding
 from tercet.actors.session.compaction import BYTES_PER_TOKEN, MIN_SUMMARY_TOKENS, Cause, Sizes, render, tokens_of
 from tercet.actors.session.exchange import Exchange
@@ -16,6 +18,7 @@ from tercet.schema import events
 from tercet.schema.ids import MessageId
 from tercet.schema.json import valid_text
 from tercet.schema.messages import Failure, Message, TextPart, kind_of_finish
+from tercet.schema.money import Quote
 
 RecordReport: TypeAlias = Callable[[Compacting | Summarise], Awaitable[SessionState]]
 
@@ -53,13 +56,14 @@ async def compact(
     for requests_left in range(MAX_SUMMARY_REQUESTS, 0, -1):
         prompt = draft.prompt(requests_left)
         quote = binding.quote(tokens_of(prompt) + len(INSTRUCTIONS) // BYTES_PER_TOKEN)
-        started = await record(Summarise(binding.bound.agent.budget, quote, before))
+        started = await _start_request(binding, quote, before, record)
         if started.claim.owner is None:
             raise Stale
         if not started.summarising:
             return OverBudget()
         timer, failure = StallTimer(services.limits.stall_timeout_seconds), None
         exchange = Exchange(binding, started, timer, partial(int, quote.input_tokens))
+        services.hub.summaries[state.id, started.requests] = exchange.charge
         try:
             meter = exchange.charge.meter
             request = ModelRequest(
@@ -83,6 +87,18 @@ async def compact(
     failure = failure_of(too_small, services.locations.redactor)
     await record(Compacting(events.CompactionFailed(failure, usage, cost)))
     return too_small
+
+
+async def _start_request(
+    binding: Binding, quote: Quote, after: events.CompactionContinued | None, record: RecordReport
+) -> SessionState:
+    with binding.services.placement.account_lines.place() as place:
+        while True:
+            state = await record(Summarise(evolve(quote, may_wait=place.may_wait), after))
+            if state.crowded_account is None or state.claim.owner is None:
+                return state
+            after = None
+            await place.wait(state.crowded_account)
 
 
 class _Draft:

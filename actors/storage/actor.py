@@ -177,6 +177,8 @@ class Storage:
             self._observer.committed(change, records)
         for session_id in batch.deleted:
             self._observer.deleted(session_id)
+        if batch.freed:
+            self._placement.account_lines.freed(batch.freed)
         if batch.addressed:
             self._observer.sent(batch.addressed)
         if self._wakes_takers:

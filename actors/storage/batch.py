@@ -4,9 +4,9 @@ A rule decides before anything is written, so a refusal needs no savepoint and n
 """
 
 import abc
-from collections.abc import Container, Iterable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Collection, Container, Iterable, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar
 
 from attrs import evolve, frozen
 
@@ -16,7 +16,8 @@ from tercet.actors.session.machine.fold import Admission, Change
 from tercet.actors.session.machine.remembered import recent_model
 from tercet.actors.session.machine.rules import RULES
 from tercet.actors.session.machine.state import SessionState
-from tercet.actors.storage import blobs, keyed_state, offers, queries
+from tercet.actors.storage import blobs, keyed_state, offers, queries, usage
+from tercet.actors.storage.accounts import Accounts
 from tercet.actors.storage.cache.hot import Entry
 from tercet.actors.storage.engines.database import Sql
 from tercet.actors.storage.projections import PROJECTIONS, SESSION_TABLES, Rows
@@ -47,6 +48,9 @@ class Operation(Request[T], abc.ABC):
 
 class Batch:
     refreshes_state = False
+    freed: Collection[str] = ()
+    """The accounts that may have more room than before."""
+    _has_accounts = False
     _foreign_owners: Container[str | None] = ()
 
     def __init__(self, sql: Sql, now: str, placement: "Placement") -> None:
@@ -64,11 +68,18 @@ class Batch:
         self._admissions: dict[str, Admission] = {}
         self._signal_uses: dict[tuple[str, str], tuple[int, str]] = {}
         self._stops: dict[str, sends.StopChild] = {}
+        self.charges: list[usage.Charged] = []
         self.addressed: set[str] = set()
         """The sessions that it has written sends to."""
         self.damaged: dict[str, Damaged] = {}
         self.staged: set[str] = set()
         """Ids that have the first pieces of a session, and so no session."""
+
+    @cached_property
+    def accounts(self) -> Accounts:
+        accounts = Accounts(self.sql, self.now, self._placement, self.states, self.charges)
+        self.freed, self._has_accounts = accounts.freed, True
+        return accounts
 
     def run(self, requests: Sequence[Request[Any]]) -> None:
         self._load(requests)
@@ -81,8 +92,12 @@ class Batch:
             while self._stops:
                 self._stop_children()
         self.heads |= self._rows.write(self.sql, self._placement.lock_blobs)
+        if self.charges:
+            usage.add(self.sql, self.charges, self.now[:10], self._placement.ledger_name)
+        if self._has_accounts:
+            self.accounts.write()
         if not self._placement.is_alone:
-            self._placement.announce(self.sql, self._changed, state_changed=bool(self.entries))
+            self._placement.announce(self.sql, [*self._changed, *self.freed], state_changed=bool(self.entries))
 
     def change(self, session_id: str, *, create: bool = False, for_user: str | None = None) -> Change:
         state = self.states.get(session_id)
@@ -92,7 +107,7 @@ class Batch:
             raise queries.no_session(session_id)
         state = state or SessionState(id=session_id)
         is_claimed_elsewhere = state.claim.owner in self._foreign_owners
-        return Change(
+        change = Change(
             state,
             self.now,
             is_claimed_elsewhere=is_claimed_elsewhere,
@@ -101,6 +116,9 @@ class Batch:
             redact=self._placement.redact,
             find_offers=partial(offers.find, self.sql),
         )
+        if state.budget or state.owned_by or state.parent_id or state.summarising or self._placement.has_agent_budgets:
+            change.accounts = self.accounts
+        return change
 
     def keep(self, change: Change) -> None:
         """Makes a change part of this transaction."""
@@ -108,6 +126,9 @@ class Batch:
         before = self.states.get(state.id)
         records: list[Record] = []
         if change.events or state != before:
+            if change.accounts:
+                self.accounts.follow(change)
+            self.charges += change.charges
             if state.id in self.staged:
                 self.wipe(state.id)
             records, self._changed[state.id] = self._rows.add(change, new=before is None), None
@@ -159,6 +180,7 @@ class Batch:
     def delete(self, session_id: str) -> None:
         self.flush()
         self._tell_relatives(session_id)
+        self.accounts.close(session_id)
         self.wipe(session_id)
         self._signal_uses = {place: use for place, use in self._signal_uses.items() if place[0] != session_id}
         self._admissions = {id: used for id, used in self._admissions.items() if used.session_id != session_id}
@@ -236,11 +258,20 @@ class Batch:
             elif type(request) is commands.Signal and request.data.signal_id:
                 signal_ids.append((request.session_id, request.data.signal_id))
         self.load(session_ids)
+        if not self._placement.is_alone:
+            self._load_accounts(requests)
         if message_ids:
             self._admissions = queries.admissions(self.sql, message_ids)
         for place in signal_ids:
             if use := queries.signal_use(self.sql, *place):
                 self._signal_uses[place] = use
+
+    def _load_accounts(self, requests: Sequence[Request[Any]]) -> None:
+        """All at once, so that two nodes cannot deadlock. It passes over children that are between requests."""
+        asking = {each.session_id for each in requests if _may_need_accounts(each)}
+        self.accounts.load(
+            [each for id, each in self.states.items() if id in asking or each.in_flight or not each.parent_id]
+        )
 
     def load(self, session_ids: Iterable[str]) -> None:
         """Locks those that are not loaded yet."""
@@ -273,8 +304,23 @@ class Batch:
         result = RULES[type(command)](change, command)
         if type(command) in _WITH_TEXT and not self._placement.redact and "redact" in (change.state.setup or ()):
             _refuse_unredacted(command)
+        if change.accounts and change.events and _is_prompt(command):
+            self.accounts.count_prompt(change)
         self.keep(change)
         return result
+
+
+def _may_need_accounts(request: Request[Any]) -> TypeGuard[commands.Command[Any]]:
+    if isinstance(request, commands.Execute):
+        return request.plan is not None or isinstance(request.report, commands.Summarise)
+    return isinstance(request, commands.Command)
+
+
+def _is_prompt(command: commands.Command[Any]) -> bool:
+    """Whether it counts towards its owner's rate."""
+    if isinstance(command, commands.Admit):
+        return not command.data.synthetic
+    return isinstance(command, commands.Revert) and command.cut.data.regenerates
 
 
 def _refuse_unredacted(command: commands.Command[Any]) -> None:

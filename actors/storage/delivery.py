@@ -97,7 +97,7 @@ def _deliver(batch: Batch, row: Row) -> None:
         message = _completed(batch, change, message)
         DELIVERIES[type(message)](change, message)
     except NotFound:
-        if isinstance(message, sends.StopChild):  # It took the place of the start, and the child's share is unspent.
+        if isinstance(message, sends.StopChild):  # It took the place of the start.
             batch.send(sends.lost_child(message.parent_id, session_id, INTERRUPTED))
         return
     except TercetError as error:

@@ -9,7 +9,7 @@ import orjson
 from attrs import frozen
 
 from tercet.actors.session.machine.remembered import GRANTS_NAMESPACE
-from tercet.actors.storage import keyed_state
+from tercet.actors.storage import keyed_state, owners
 from tercet.actors.storage.batch import Batch, Operation
 from tercet.actors.storage.engines.database import Sql, one, select_in
 from tercet.actors.storage.placement import Placement, Scrubbing
@@ -97,13 +97,15 @@ class DeleteOwned(Operation[None]):
 
 @frozen
 class Forget(Operation[bool]):
-    """Deletes the owner's keyed state, keys and all, a page at a time. Answers whether that was the last."""
+    """Deletes the owner's keyed state, keys and all, a page at a time, and their limits. Answers whether it is done."""
 
     owner: str
     grants: Sequence[str]
 
     def run(self, batch: Batch) -> bool:
         sql = batch.sql
+        owners.forget(sql, self.owner)
+        batch.charges[:] = [(None, *each[1:]) if each[0] == self.owner else each for each in batch.charges]
         keyed_state.lock(sql)
         select_in(sql, "DELETE FROM keyed_state WHERE key IN ({keys}) AND namespace = ?", self.grants, GRANTS_NAMESPACE)
         some = "SELECT revision FROM keyed_state WHERE owner = ? LIMIT ?"

@@ -65,6 +65,11 @@ TABLES = frozenset(
         "unindexed",
         "feed",
         "notice",
+        "account",
+        "reservation",
+        "owner_limit",
+        "recent_prompt",
+        "daily_usage",
     }
 )
 """What the migrations add up to."""
@@ -213,6 +218,31 @@ MIGRATIONS: dict[str, tuple[str | Callable[[Sql], None], ...]] = {
         "CREATE INDEX notice_by_turn ON notice (feed, held_until, created_at)",
         "ALTER TABLE keyed_state ADD COLUMN owner {key}",
         "CREATE INDEX keyed_state_by_owner ON keyed_state (owner) WHERE owner IS NOT NULL",
+    ),
+    "20270101050000_accounts": (
+        """CREATE TABLE account (
+            id {key} PRIMARY KEY, session_id {key}, agent TEXT, budget TEXT NOT NULL, spent TEXT NOT NULL,
+            is_shared INTEGER NOT NULL DEFAULT 0
+        ) {clustered}""",
+        "CREATE INDEX account_by_session ON account (session_id)",
+        """CREATE TABLE reservation (
+            account_id {key} NOT NULL, session_id {key} NOT NULL, tokens BIGINT NOT NULL, cost BIGINT NOT NULL,
+            cost_e8 BIGINT NOT NULL, cost_e16 BIGINT NOT NULL, cost_e24 BIGINT NOT NULL,
+            PRIMARY KEY (account_id, session_id)
+        ) {clustered}""",
+        "CREATE INDEX reservation_by_session ON reservation (session_id)",
+        "CREATE TABLE owner_limit (owner {key} PRIMARY KEY, limits TEXT NOT NULL) {clustered}",
+        """CREATE TABLE recent_prompt (
+            owner {key} NOT NULL, time {key} NOT NULL, event_id {key} NOT NULL, PRIMARY KEY (owner, time, event_id)
+        ) {clustered}""",
+        """CREATE TABLE daily_usage (
+            owner {key} NOT NULL, day {key} NOT NULL, model {key} NOT NULL, node {key} NOT NULL, steps BIGINT NOT NULL,
+            input_tokens BIGINT NOT NULL, output_tokens BIGINT NOT NULL, cache_read_tokens BIGINT NOT NULL,
+            cache_write_tokens BIGINT NOT NULL, estimated_tokens BIGINT NOT NULL, cost BIGINT NOT NULL,
+            cost_e8 BIGINT NOT NULL, cost_e16 BIGINT NOT NULL, cost_e24 BIGINT NOT NULL,
+            PRIMARY KEY (owner, day, model, node)
+        ) {clustered}""",
+        "CREATE INDEX daily_usage_by_day ON daily_usage (day, owner, model)",
     ),
 }
 SUPERSEDED = "a newer Tercet has migrated the database, so this node has stopped: upgrade it"

@@ -5,15 +5,17 @@ All that differs between the two is asked of a `Placement`. `Solo` is here; `Clu
 
 import math
 import secrets
-from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from typing import Literal, Protocol, TypeAlias, TypeVar
 
 import trio
 from attrs import define
 
 from tercet.actors.hub import Follower, Hub
+from tercet.actors.session.machine.commands import PartialOutput
 from tercet.actors.session.machine.state import Head
 from tercet.actors.storage import queries
+from tercet.actors.storage.account_lines import AccountLines
 from tercet.actors.storage.cache.copies import Copies
 from tercet.actors.storage.cache.hot import HotPlane
 from tercet.actors.storage.engines.database import (
@@ -29,6 +31,8 @@ from tercet.actors.storage.engines.database import (
 from tercet.actors.storage.search import index
 from tercet.actors.turns import FewPlaces
 from tercet.schema.events import EventData, timestamp
+from tercet.schema.money import Budget
+from tercet.schema.owners import OwnerLimits
 
 T = TypeVar("T")
 Executes: TypeAlias = Literal["all", "own", "none"]
@@ -77,6 +81,15 @@ class Placement:
         """Whether the files may still hold something that has been deleted."""
         self.redact: Callable[[EventData], EventData] | None = None
         """What each new event passes through."""
+        self.agent_budgets: Mapping[str, Budget | None] = {}
+        self.has_agent_budgets = False
+        self.owner_limits: OwnerLimits | None = None
+        """Of each owner who has none of their own."""
+        self.account_lines = AccountLines()
+        self.used_so_far: Callable[[Head], PartialOutput | None] = lambda _: None
+        """What an open request has shown and cost. The writer's thread calls it."""
+        self.ledger_name = ""
+        """Which rows of the usage ledger it adds to."""
         self.unserved: dict[str, float] = {}
         """Sessions that this process cannot execute, and when that was last found."""
         self.has_feeds: bool | None = None
@@ -127,6 +140,9 @@ class Placement:
 
     def lock_blobs(self, sql: Sql, hashes: Sequence[str]) -> None:
         """Keeps another node from deleting a blob that this one is about to use."""
+
+    def lock_accounts(self, sql: Sql, ids: Collection[str]) -> None:
+        """Keeps other nodes from these accounts until the transaction ends."""
 
     def foreign_owners(self, sql: Sql, heads: Iterable[Head]) -> Container[str | None]:
         """Other nodes whose claims on these sessions still hold."""

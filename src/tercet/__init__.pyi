@@ -37,6 +37,7 @@ from .schema.keyed_state import KeyedState
 from .schema.maintenance import Imported
 from .schema.messages import Failure, FilePart, ImagePart, Message, ReasoningPart, TextPart, ToolPart, Usage
 from .schema.money import Budget, Price
+from .schema.owners import DailyUsage, OwnerLimits
 from .schema.values import (
     ActorStatistics,
     Children,
@@ -80,6 +81,7 @@ __all__ = [
     "Conflict",
     "ContextScope",
     "ContextSource",
+    "DailyUsage",
     "Delta",
     "EffectUnknown",
     "Event",
@@ -108,6 +110,7 @@ __all__ = [
     "Notice",
     "Outcome",
     "OutputPage",
+    "OwnerLimits",
     "PendingInput",
     "PermissionRequest",
     "Preview",

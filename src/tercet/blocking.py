@@ -25,6 +25,7 @@ from tercet.schema import api, keyed_state, maintenance
 from tercet.schema.errors import InvalidParams, Unavailable
 from tercet.schema.feed import HOLD_SECONDS, Feeds, Notice
 from tercet.schema.json import Json
+from tercet.schema.owners import Metering
 from tercet.schema.values import ActorStatistics, Delta, Event, Update
 
 __all__ = ["Client", "KeyedState", "Runtime", "SessionHandle", "connect", "open_runtime"]
@@ -159,6 +160,8 @@ class _Sessions(_Blocking):
     grants = _blocking(api.Sessions.grants)
     revoke_grant = _blocking(api.Sessions.revoke_grant)
     erase = _blocking(maintenance.Erasing.erase)
+    set_limits = _blocking(Metering.set_limits)
+    usage = _blocking(Metering.usage)
     create_feed = _blocking(Feeds.create_feed)
     delete_feed = _blocking(Feeds.delete_feed)
     take_notices = _blocking(Feeds.take_notices)

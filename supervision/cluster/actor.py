@@ -98,6 +98,9 @@ class _Cluster:
                     for session_id in session_ids:
                         self._sessions.wake(session_id)
             case [_, *subjects]:
+                self._placement.account_lines.freed(subjects)
+                if lease.EVERYTHING in subjects:
+                    self._placement.account_lines.missed()
                 for subject in subjects:
                     here = subject in self._sessions.drains or subject in services.hub.followers
                     if here or subject in (lease.EVERYTHING, lease.KEYED_STATE):
@@ -117,6 +120,7 @@ class _Cluster:
                 await self._look(None if polling or lease.EVERYTHING in hints else hints)
                 if polling:
                     self._placement.takers.missed()
+                    self._placement.account_lines.missed()
                     self.relay.forget_ended()
                     await self._placement.peers.weigh(self._services.store)
                     self._lines.share_with(self._placement.peers.loads)

@@ -1,5 +1,6 @@
 """The placement of a node that shares PostgreSQL with others."""
 
+import hashlib
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from typing import TypeVar
 
@@ -25,6 +26,9 @@ TOLERATED_RATIO = 1.25
 LEFT_SECONDS, LEFT_ONCE_IN_SECONDS = 2, 30
 
 _BLOB_LOCKS = 0x7465726365740100
+_LOCK_ACCOUNTS = (
+    "SELECT pg_advisory_xact_lock(CAST(payload AS BIGINT)) FROM json_array_elements_text(CAST(? AS json)) payload"
+)
 # Another node may make a feed at any time, and this learns of it with no round trip of its own.
 _LOCK_HEADS = "SELECT id, state, EXISTS (SELECT 1 FROM feed) FROM session WHERE id IN ({keys}) ORDER BY id FOR UPDATE"
 # Each transaction begins with the fence, which locks the table of migrations.
@@ -49,7 +53,7 @@ class Clustered(Placement):
         self.peers = Peers(self.node)
         self._locations = locations
         self._left: dict[str, float] = {}
-        self.now = database.now
+        self.now, self.ledger_name = database.now, self.node
 
     async def stop(self, stamp: str | None) -> None:
         await self.renewal.release()
@@ -74,6 +78,11 @@ class Clustered(Placement):
         # Locks are few, so that a large deletion does not fill the server's table of them.
         for key in sorted({int(hash[:2], 16) for hash in hashes}):
             sql.execute("SELECT pg_advisory_xact_lock(?)", (_BLOB_LOCKS + key,))
+
+    def lock_accounts(self, sql: Sql, ids: Collection[str]) -> None:
+        # An account need have no row yet.
+        keys = {int.from_bytes(hashlib.blake2b(id.encode(), digest_size=8).digest(), signed=True) for id in ids}
+        sql.execute(_LOCK_ACCOUNTS, (str(sorted(keys)),))
 
     def foreign_owners(self, sql: Sql, heads: Iterable[Head]) -> Container[str | None]:
         if all(head.claim.owner in (None, self.node) for head in heads):

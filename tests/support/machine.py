@@ -3,6 +3,7 @@
 import itertools
 
 from tercet.actors.session.machine import commands, offers, outcome
+from tercet.actors.session.machine.budget import Balance
 from tercet.actors.session.machine.fold import Admission, Change
 from tercet.actors.session.machine.rules import RULES
 from tercet.actors.session.machine.state import SessionState
@@ -26,9 +27,16 @@ class Machine:
         self._numbers, self._admissions, self._offers = itertools.count(1), {}, []
         self.apply(commands.Create(ID, events.Created("agent", "model", "/")))
 
+    def balances(self, state):
+        return [Balance(state.log_id, state.budget, state.total_spend)] if state.budget else []
+
+    def used_so_far(self, state):
+        return None
+
     def apply(self, command):
         known = {"admissions": self._admissions, "find_offers": self._find_offers}
         self.change = Change(self.state, self.now, is_claimed_elsewhere=self.is_claimed_elsewhere, **known)
+        self.change.accounts = self
         self.result = RULES[type(command)](self.change, command)
         self.state = self.change.state
         self._admissions |= {data.id: Admission(ID, each.admitted_seq, data) for each, data in self.change.admitted}

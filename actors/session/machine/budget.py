@@ -1,19 +1,22 @@
-"""The rules of a budget. A request reserves the most that it can cost before it is sent, and a child is lent its share.
+"""The rules of a budget. Before a request is sent, it reserves the most that it can cost against each account above it.
 
-What is spent, reserved and lent never adds up to more than the limit. So a tree keeps to its root's budget with no lock
-across sessions, and overshoots only by what a request takes beyond its estimate.
+What is spent and reserved never adds up to more than an account's limit, so an account is overdrawn only by what a
+request takes beyond its estimate. `storage/accounts.py` keeps the accounts.
 """
 
 import decimal
-from collections.abc import Iterator
+from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
-from attrs import asdict
+from attrs import asdict, frozen
 
 from tercet.actors.session.machine.state import NO_SPEND, Head
 from tercet.schema.messages import Failure, Usage
-from tercet.schema.money import EXACT, NOTHING, SMALLEST, Budget, Price, Quote, Reservation, Spend, write_amount
+from tercet.schema.money import EXACT, NOTHING, Budget, Period, Price, Quote, Reservation, Spend, write_amount
+
+if TYPE_CHECKING:
+    from tercet.actors.session.machine.commands import PartialOutput
 
 MIN_OUTPUT_TOKENS = 16
 """The least that every provider takes as a limit."""
@@ -21,23 +24,64 @@ NO_PRICE = (
     "The budget limits cost, and {} has no price: give it one with price=tercet.Price(...). "
     "Tercet's `prices` extra has those of well-known models, hosts and tiers"
 )
+CRASH_WAS_CHARGED = (
+    "A request that a crash cut off was charged all that it had reserved, which a lower max_output_tokens reduces"
+)
 
 
-def left(state: Head, of_agent: Budget | None) -> Budget | None:
-    """What a session may still spend, or `None` for no limit. A child that has answered has given back its share."""
-    own = state.budget or of_agent
-    if own is None and state.share is None:
-        return None
-    used = state.total_spend + state.lent
-    if state.reserved:
-        used += Spend(state.reserved.cost, state.reserved.tokens)
+@frozen
+class Balance:
+    """An account, as one session finds it. `reserved` is what others have reserved. Only an owner's has `per`."""
+
+    account: str
+    limit: Budget
+    spent: Spend
+    reserved: Spend = NO_SPEND
+    per: Period | None = None
+
+
+@frozen
+class Crowded:
+    """The request would have more room once others have settled what they have reserved on this account."""
+
+    account: str
+
+
+class Accounts(Protocol):
+    def balances(self, state: Head) -> Sequence[Balance]:
+        """Of the accounts that limit a session, as its change would leave them."""
+
+    def used_so_far(self, state: Head) -> "PartialOutput | None":
+        """Of its open request, if that is a child's or a summary, and this process is making it."""
+
+
+def grant(balances: Sequence[Balance], quote: Quote, state: Head) -> Reservation | Crowded | Failure:
+    """A request is neither refused nor shortened for what others have only reserved, unless it may not wait."""
+    for balance in balances:
+        if isinstance(refusal := reserve(left([balance]), quote), Failure):
+            return _explained(refusal, balance, state)
+    best = reserve(left(balances), quote)
+    for balance in balances:
+        if not balance.reserved or (now := reserve(left(balances, after=[balance]), quote)) == best:
+            continue
+        if quote.may_wait:
+            return Crowded(balance.account)
+        if isinstance(now, Failure):
+            return Failure(now.type, "The budget is reserved by requests that have not ended: resume the session later")
+    return reserve(left(balances, after=balances), quote)
+
+
+def left(balances: Sequence[Balance], *, after: Sequence[Balance] = ()) -> Budget:
+    """What all of the accounts have room for. For those of `after`, what is reserved counts as spent."""
     rest: dict[str, Any] = {}
     with decimal.localcontext(EXACT):
-        for limit, is_closed in ((own, False), (state.share, state.has_reported)):
-            for name, most in _limits(limit):
-                room = 0 if is_closed else max(most - getattr(used, name), 0)
-                rest[name] = min(room, rest.get(name, room))
-    return Budget(**rest) if rest else None
+        for balance in balances:
+            used = balance.spent + balance.reserved if balance in after else balance.spent
+            for name, most in asdict(balance.limit).items():
+                if most is not None:
+                    room = max(most - getattr(used, name), 0)
+                    rest[name] = min(room, rest.get(name, room))
+    return Budget(**rest)
 
 
 def reserve(rest: Budget, quote: Quote) -> Reservation | Failure:
@@ -71,35 +115,24 @@ def charge_for_stop(state: Head) -> tuple[Usage | None, Decimal | None]:
     return Usage(tokens, estimated_tokens=tokens), state.reserved.input_cost or None
 
 
-def explained(refusal: Failure, rest: Budget, state: Head) -> Failure:
-    if not state.unknown_tokens or rest.steps == 0 or refusal.type != "budget_exhausted":
-        return refusal
-    why = "A request that a crash cut off was charged all that it had reserved, which a lower max_output_tokens reduces"
-    return Failure(refusal.type, f"{refusal.message}. {why}")
-
-
-def share(state: Head, of_agent: Budget | None, call_id: str, children_to_start: int) -> Budget | None:
-    """For a call's next child: an equal part, counting one for each other call that may yet start a child."""
-    if (rest := left(state, of_agent)) is None:
-        return None
-    others = [call for call in state.calls if call.durable and call.id != call_id]
-    takers = children_to_start + sum(not (call.wait and call.wait.kind == "child") for call in others)
-    cost = None if rest.cost is None else EXACT.quantize(EXACT.divide(rest.cost, takers), SMALLEST)
-    return Budget(cost=cost, tokens=rest.tokens and rest.tokens // takers, steps=rest.steps and rest.steps // takers)
-
-
-def amount_of(share: Budget) -> Spend:
-    return Spend(**dict(_limits(share)))
-
-
-def least_of(one: Spend, other: Spend | None) -> Spend:
-    other = other or NO_SPEND
-    return Spend(min(one.cost, other.cost), min(one.tokens, other.tokens), min(one.steps, other.steps))
-
-
-def _limits(budget: Budget | None) -> Iterator[tuple[str, Any]]:
-    return ((name, most) for name, most in (asdict(budget) if budget else {}).items() if most is not None)
-
-
 def _exhausted(why: str) -> Failure:
-    return Failure("budget_exhausted", f"The budget is used up: {why}. Raise it, and resume the session")
+    return Failure("budget_exhausted", why)
+
+
+def _explained(refusal: Failure, balance: Balance, state: Head) -> Failure:
+    if refusal.type != "budget_exhausted":
+        return refusal
+    if balance.per:
+        message = (
+            f"The owner's budget for this {balance.per} is used up: {refusal.message}. "
+            f"Resume the session once it is raised, or the next {balance.per} has begun in UTC"
+        )
+    elif balance.account == state.log_id:
+        message = f"The budget is used up: {refusal.message}. Raise it, and resume the session"
+    else:
+        message = (
+            f"The shared budget is used up: {refusal.message}. "
+            "Raise it in the session that this one comes from, and resume"
+        )
+    is_blamed = state.unknown_tokens and left([balance]).steps != 0
+    return Failure(refusal.type, f"{message}. {CRASH_WAS_CHARGED}" if is_blamed else message)

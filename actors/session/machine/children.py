@@ -55,7 +55,7 @@ def awaiting(state: SessionState, report: sends.ChildReport) -> tuple[OpenCall, 
 
 def reported(change: Change, report: sends.ChildReport) -> None:
     state, outcome = change.state, report.outcome
-    account = (report.spent, report.charge, report.holds) if report.parent_log_id == state.log_id else (None,) * 3
+    account = (report.spent, report.charge) if report.parent_log_id == state.log_id else (None, None)
     background = next((each for each in state.background if each.child_id == report.child_id), None)
     if outcome and (found := awaiting(state, report)):
         call, wait = found
@@ -70,7 +70,7 @@ def reported(change: Change, report: sends.ChildReport) -> None:
         change.emit(events.ChildEnded(background.call_id, report.child_id, outcome, *account))
         change.emit(events.PromptAdmitted(MessageId.create(), _news(background, outcome), "queue", synthetic=True))
         go_on(change)
-    elif any(account) or any(loan.child_id == report.child_id for loan in state.loans):
+    elif any(account):
         change.emit(events.ChildSpent(report.child_id, *account))
 
 

@@ -14,7 +14,7 @@ from tercet.schema.calls import Ending, JudgedCall, Parking, ToolResult
 from tercet.schema.errors import Conflict
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import Failure, ReasoningPart, TextPart, Usage
-from tercet.schema.money import Budget, Quote
+from tercet.schema.money import Quote
 from tercet.schema.values import PermissionReply, Receipt, Schedule
 
 T = TypeVar("T")
@@ -181,7 +181,7 @@ class AwaitAgent(Command[None]):
 class Plan:
     """All that the next step needs, if there is one. It is void if the agent or the pinned model has changed.
 
-    `budget` is the agent's. Under a budget, a plan with no `quote` only promotes inputs, so that they can be counted.
+    Under a budget, a plan with no `quote` only promotes inputs, so that they can be counted.
     With `has_other_model`, a model that is too dear gives way to the next of its `Fallback`.
     """
 
@@ -191,7 +191,6 @@ class Plan:
     max_steps: int
     message_id: str
     context: events.ContextUpdated | None
-    budget: Budget | None = None
     setup: dict[str, str] | None = None
     has_other_model: bool = False
     quote: Quote | None = None
@@ -276,7 +275,6 @@ class CallsEnded:
 class Summarise:
     """Starts a request for a summary, if the budget has room. It ends the one before, so no crash falls between."""
 
-    budget: Budget | None
     quote: Quote
     after: events.CompactionContinued | None
 

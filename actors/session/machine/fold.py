@@ -11,11 +11,11 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from tercet.actors.session.machine import messages, offers, sends
+from tercet.actors.session.machine import budget, messages, offers, sends
 from tercet.actors.session.machine.folds import calls, children, history, inputs
 from tercet.actors.session.machine.outcome import InputState, decided_by, ending
 from tercet.actors.session.machine.remembered import Remembered
-from tercet.actors.session.machine.state import OpenCall, OpenStep, Pending, SessionState, StepNeeds
+from tercet.actors.session.machine.state import NO_USAGE, OpenCall, OpenStep, Pending, SessionState, StepNeeds
 from tercet.schema import events
 from tercet.schema.calls import FileChange
 from tercet.schema.ids import EventId, event_id
@@ -47,6 +47,8 @@ class Change:
     """Why the rules did not start the step that was planned."""
     grant: Remembered | None = None
     model_used: str | None = None
+    accounts: budget.Accounts | None = None
+    """Absent where no account can be above the session."""
     settled: OpenCall | None = None
     """The call that has ended last, as it was then."""
 
@@ -73,7 +75,8 @@ class Change:
         """The marks of the events that end work, as `outcome.py` gives them."""
         self.outcomes: dict[str, Outcome] = {}
         """Of the inputs that were `answering`."""
-        self.charges: list[tuple[Usage, Decimal | None]] = []
+        self.charges: list[tuple[str | None, str, Usage, Decimal | None]] = []
+        """The owner, model, usage and cost of each request that has ended."""
         self.message_ends: dict[int, int] = {}
         """For those that `messages.py` can rebuild from the log, the last event of each."""
         self.admitted: list[tuple[Pending, events.PromptAdmitted]] = []
@@ -151,7 +154,7 @@ def _created(change: Change, state: SessionState, data: events.Created) -> None:
     state.owned_by, state.metadata, state.parent_id = data.owner, data.metadata, data.parent_id
     state.parent_log_id, state.depth, state.by_user = data.parent_log_id, data.depth, data.by_user
     state.root_log_id, state.retries_left = data.root_log_id, data.retries
-    state.budget, state.share, state.forked_from = data.budget, data.share, data.forked_from
+    state.budget, state.accounts, state.forked_from = data.budget, data.accounts, data.forked_from
 
 
 def _updated(change: Change, state: SessionState, data: events.Updated) -> None:
@@ -160,7 +163,7 @@ def _updated(change: Change, state: SessionState, data: events.Updated) -> None:
     state.setup = state.setup if data.setup is None else data.setup
     state.metadata = state.metadata if data.metadata is None else data.metadata
     if data.budget:
-        state.budget, state.share = data.budget, None
+        state.budget, state.accounts = data.budget, ()
     if data.agent and (state.step or state.calls):
         state.step_agent = state.step_agent or state.agent
     state.agent = data.agent or state.agent
@@ -244,7 +247,8 @@ def _call_ended(change: Change, state: SessionState, data: events.CallEnded) -> 
 def _close_step(change: Change, state: SessionState, end: messages.StepEnd) -> Message:
     if state.step is None or state.step.message_id != end.message_id:
         raise LookupError(f"{end.message_id} is not the open step")
-    message = messages.of_step(state.seq, end, state.step.model, _end_request(change, end.usage, end.cost))
+    cost = None if state.direct else _end_request(change, state.step.model, end.usage, end.cost)
+    message = messages.of_step(state.seq, end, state.step.model, cost)
     state.step, state.message_seq = None, state.seq
     change.messages[state.seq], change.message_ends[state.seq] = message, state.seq
     return message
@@ -256,17 +260,18 @@ def _start_request(state: SessionState, reserved: Reservation | None) -> None:
     state.reserved = reserved
 
 
-def _end_request(change: Change, usage: Usage | None, cost: Decimal | None) -> Decimal | None:
+def _end_request(change: Change, model: str, usage: Usage | None, cost: Decimal | None) -> Decimal | None:
     """Returns the cost that it charged."""
     state = change.state
     if usage:
-        change.charges.append((usage, cost))
         state.usage += usage
         if state.parent_log_id:
             state.unreported += usage
     elif state.reserved:
         state.unknown_tokens += state.reserved.tokens
-        cost = state.reserved.cost or None
+        tokens, asked = state.reserved.tokens, state.reserved.input_tokens
+        usage, cost = Usage(asked, tokens - asked, estimated_tokens=tokens), state.reserved.cost or None
+    change.charges.append((state.owned_by, model, usage or NO_USAGE, cost))
     state.reserved = None
     if cost:
         state.cost = EXACT.add(state.cost, cost)
@@ -318,7 +323,7 @@ def _compaction_started(
 ) -> None:
     if state.summarising:
         raise LookupError("a request for a summary is already open")
-    state.summarising = True
+    state.summarising, state.summary_model = True, data.model
     _start_request(state, data.reserved)
 
 
@@ -326,7 +331,7 @@ def _compaction_continued(change: Change, state: SessionState, data: events.Comp
     if not state.summarising:
         raise LookupError("no request for a summary is open")
     state.summarising, state.recoveries = False, data.attempt or state.recoveries
-    _end_request(change, data.usage, data.cost)
+    _end_request(change, state.summary_model or state.model, data.usage, data.cost)
 
 
 def _probe_ended(change: Change, state: SessionState, data: events.ProbeEnded) -> None:
@@ -339,7 +344,7 @@ def _withheld(change: Change, state: SessionState, data: events.ContentWithheld)
 
 def _compaction_over(change: Change, state: SessionState, data: events.EventData) -> None:
     if (usage := getattr(data, "usage", None)) or state.summarising:
-        _end_request(change, usage, getattr(data, "cost", None))
+        _end_request(change, state.summary_model or state.model, usage, getattr(data, "cost", None))
     state.summarising = state.compaction_requested = False
 
 

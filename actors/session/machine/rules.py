@@ -12,7 +12,7 @@ and so fences the drain that it stops. The claim ends in the transaction that le
 The rules of a model's answer are in `answers.py`, and the others in `waiting.py`, `timers.py` and `budget.py`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from attrs import evolve
@@ -44,6 +44,7 @@ from tercet.schema import events, times
 from tercet.schema.calls import Parking, ToolResult
 from tercet.schema.errors import Conflict, Forbidden, InvalidParams, LimitExceeded, NotFound, Unavailable
 from tercet.schema.messages import Failure
+from tercet.schema.money import Quote, Reservation
 from tercet.schema.values import Receipt
 
 MAX_RUNNING_CALLS = 16
@@ -220,6 +221,7 @@ def end_import(change: Change) -> None:
     children.forget_background(change)
     if change.state.at_work or status_of(change.state) in ("running", "waiting"):
         stop(change, None, change.state.seq)
+    change.charges = []  # They were paid for elsewhere.
     change.sends = {place: None for place in change.sends if place[0] == change.state.id}
 
 
@@ -231,6 +233,7 @@ def execute(change: Change, command: commands.Execute) -> Change:
     if claim.last_write == command.write_id and claim.owner in (None, command.owner):
         return change  # A repeat.
     _check_claim(change, command)
+    state.crowded_account = None
     if not isinstance(report, commands.TakeClaim):
         state.claim = Claim(claim.epoch, claim.owner, claim.claimed_seq, command.write_id, claim.stop_seq)
         _record(change, report)
@@ -355,28 +358,46 @@ def _start_step(change: Change, plan: commands.Plan) -> None:
     for pending in inputs:
         change.emit(events.PromptPromoted(pending.id))
     reserved = None
-    if (state.budget or state.share or plan.budget) and (rest := budget.left(state, plan.budget)):
-        granted = budget.reserve(rest, plan.quote) if plan.quote else None
-        if granted is None or (isinstance(granted, Failure) and plan.has_other_model):
-            change.step_needs = "another_model" if granted else "quote"
+    if change.accounts and (balances := change.accounts.balances(state)):
+        if plan.quote is None:
+            change.step_needs = "quote"
             return
-        if isinstance(granted, Failure):
-            stop(change, budget.explained(granted, rest, state), state.claim.claimed_seq)
+        if (reserved := _reserve_step(change, plan, _grant(change, balances, plan.quote))) is None:
             return
-        reserved = granted
     is_last = state.steps + 1 >= plan.max_steps
     change.emit(events.StepStarted(plan.message_id, plan.model, state.claim.epoch, is_last, reserved))
     change.model_used = plan.model
 
 
+def _reserve_step(change: Change, plan: commands.Plan, granted: Reservation | Failure | None) -> Reservation | None:
+    if granted is None:
+        change.step_needs = "quote"
+    elif isinstance(granted, Reservation):
+        return granted
+    elif plan.has_other_model:
+        change.step_needs = "another_model"
+    else:
+        stop(change, granted, change.state.claim.claimed_seq)
+    return None
+
+
 def _start_summary(change: Change, report: commands.Summarise) -> None:
     if report.after:
         change.emit(report.after)
-    rest = budget.left(change.state, report.budget)
-    if isinstance(reserved := budget.reserve(rest, report.quote) if rest else None, Failure):
-        change.emit(events.CompactionFailed(reserved))
-    else:
-        change.emit(events.CompactionStarted(report.quote.model, reserved))
+    if not (balances := change.accounts.balances(change.state) if change.accounts else ()):
+        change.emit(events.CompactionStarted(report.quote.model))
+    elif isinstance(granted := _grant(change, balances, report.quote), Failure):
+        change.emit(events.CompactionFailed(granted))
+    elif granted:
+        change.emit(events.CompactionStarted(report.quote.model, granted))
+
+
+def _grant(change: Change, balances: Sequence[budget.Balance], quote: Quote) -> Reservation | Failure | None:
+    """`None` has the request wait in the line of `crowded_account`."""
+    if isinstance(granted := budget.grant(balances, quote, change.state), budget.Crowded):
+        change.state.crowded_account = granted.account
+        return None
+    return granted
 
 
 RULES: dict[type[commands.Command[Any]], Callable[[Change, Any], object]] = {

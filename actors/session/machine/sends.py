@@ -79,7 +79,6 @@ class ChildReport:
     spent: Usage | None = None
     parent_log_id: str | None = None
     charge: Spend | None = None
-    holds: Spend | None = None
     next_child: events.ChildStarted | None = None
     """The one that takes its place in a window. Delivery reads it from the log."""
 

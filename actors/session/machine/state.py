@@ -146,14 +146,6 @@ class OpenCall:
 
 
 @frozen
-class Loan:
-    """What a child may still spend of its parent's budget."""
-
-    child_id: str
-    amount: Spend
-
-
-@frozen
 class BackgroundCall:
     """One that a child is making."""
 
@@ -276,7 +268,8 @@ class Head(Summary):
     unknown_tokens: int = 0
     """Those reserved by requests whose usage is not known."""
     reserved: Reservation | None = None
-    loans: tuple[Loan, ...] = ()
+    accounts: tuple[str, ...] = ()
+    """Those that a fork draws on, in place of its own."""
 
     # Of a child.
     parent_log_id: str | None = None
@@ -286,9 +279,7 @@ class Head(Summary):
     has_reported: bool = False
     """Its parent has been sent the outcome of its task."""
     unreported: Usage = NO_USAGE
-    share: Budget | None = None
     reported_spend: Spend = NO_SPEND
-    reported_loans: Spend = NO_SPEND
 
     # Where the log has the latest of each.
     message_seq: int = 0
@@ -332,13 +323,13 @@ class Head(Summary):
         return ("time",) if self.retry_at else tuple({call.wait.kind: None for call in self.calls if call.wait})
 
     @property
-    def total_spend(self) -> Spend:
-        tokens = self.usage.input_tokens + self.usage.output_tokens + self.unknown_tokens
-        return Spend(self.cost, tokens, self.requests) + self.children_spend
+    def own_spend(self) -> Spend:
+        return Spend(self.cost, self.usage.input_tokens + self.usage.output_tokens + self.unknown_tokens, self.requests)
 
     @property
-    def lent(self) -> Spend:
-        return sum((loan.amount for loan in self.loans), NO_SPEND)
+    def total_spend(self) -> Spend:
+        """With what its children have reported."""
+        return self.own_spend + self.children_spend
 
     @property
     def settled_seq(self) -> int:
@@ -380,6 +371,10 @@ class SessionState(Head):
     """The latest promoted inputs that have no outcome yet. A state that was read from SQL knows of none."""
     message: Message | None = field(default=None, metadata=TRANSIENT)
     """The message that holds `calls`, or that calls may still be added to."""
+    summary_model: str | None = field(default=None, metadata=TRANSIENT, eq=False)
+    """That of the latest request for a summary. A state that was read from SQL knows of none."""
+    crowded_account: str | None = field(default=None, metadata=TRANSIENT, eq=False)
+    """The one that its latest try at a request found too full for now."""
 
     def copy(self) -> Self:
         twin = object.__new__(type(self))

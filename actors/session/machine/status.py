@@ -1,5 +1,7 @@
 """What every rule shares: a session's status follows from its state, and there is one way to stop and to end a call."""
 
+from decimal import Decimal
+
 from attrs import evolve
 
 from tercet.actors.session.machine import budget, commands, direct, offers
@@ -8,7 +10,7 @@ from tercet.actors.session.machine.folds.calls import stop_children
 from tercet.actors.session.machine.state import Claim, OpenCall, SessionState
 from tercet.schema import events, times
 from tercet.schema.calls import ToolResult, with_steps
-from tercet.schema.messages import Failure, TextPart
+from tercet.schema.messages import Failure, TextPart, Usage
 from tercet.schema.values import Status
 
 INTERRUPTED = Failure("interrupted", "Step interrupted")
@@ -92,7 +94,10 @@ def settle_open_work(change: Change, error: Failure, partial: commands.PartialOu
 def _end_compaction(change: Change, error: Failure) -> None:
     state = change.state
     if state.summarising or state.compaction_requested:
-        charge = budget.charge_for_stop(state) if state.summarising and error is not UNKNOWN else ()
+        charge: tuple[Usage | None, Decimal | None] = None, None
+        if state.summarising and error is not UNKNOWN:
+            used = change.accounts.used_so_far(state) if change.accounts else None
+            charge = (used.usage, used.cost) if used and used.usage else budget.charge_for_stop(state)
         change.emit(events.CompactionFailed(error, *charge))
 
 
@@ -120,6 +125,8 @@ def end_wait(change: Change, call: OpenCall, reason: events.WakeReason) -> None:
 
 
 def interrupt_step(change: Change, message_id: str, error: Failure, partial: commands.PartialOutput | None) -> None:
+    if partial is None and change.accounts:
+        partial = change.accounts.used_so_far(change.state)
     if error is UNKNOWN:
         change.emit(events.StepInterrupted(message_id, error, (TextPart(error.message, "recovery:execution"),)))
     elif partial and partial.message_id == message_id and partial.usage:

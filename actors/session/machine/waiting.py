@@ -5,7 +5,7 @@ A parked call holds no task and no claim. Waking makes it `ready`, and the next 
 
 from attrs import evolve
 
-from tercet.actors.session.machine import budget, commands, offers, remembered, sends
+from tercet.actors.session.machine import commands, offers, remembered, sends
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.state import OpenCall, OpenWait, SessionState
 from tercet.actors.session.machine.status import end_wait, leftover_of, settle, stop_or_ask_owner, update_status
@@ -24,9 +24,8 @@ def park(change: Change, parking: Parking) -> None:
         change.emit(events.ToolPaused(data.call_id))
         return
     change.emit(data if data.seconds is None else evolve(data, until=times.after(change.now, data.seconds)))
-    for number, child in enumerate(parking.children[: data.concurrency]):
-        share = budget.share(state, parking.budget, data.call_id, len(parking.children) - number)
-        change.emit(evolve(child, share=share))
+    for child in parking.children[: data.concurrency]:
+        change.emit(child)
     for child in parking.children[data.concurrency :]:
         change.emit(events.ChildQueued(child.call_id, child.child_id, child.text, child.arguments))
     if data.kind == "signal" and (kept := next((each for each in state.signals if each.name == data.name), None)):

@@ -182,6 +182,7 @@ class Core:
             executes=settings.executes,
             sources=() if settings.executes == "none" or self._is_tenant else list(sources.values()),
             seed=settings.seed,
+            owner_limits=settings.owner_limits,
         )
 
     def _open_workspace(self, directory: str, name: str | None) -> Workspace:

@@ -1,16 +1,17 @@
 """Serves `fork`: it copies a history into a new session, a page at a time."""
 
 import bisect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from attrs import evolve
+from attrs import evolve, frozen
 
 from tercet.actors.session.machine import budget
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.messages import COMPACTION_PART, CONTEXT_PART
 from tercet.actors.session.machine.state import Head
 from tercet.actors.storage import queries, revert_points
+from tercet.actors.storage.batch import Batch, Operation
 from tercet.actors.storage.engines.database import Sql
 from tercet.actors.storage.staging import PIECE_CHARACTERS, Builder, Taken
 from tercet.actors.storage.store import Store
@@ -26,6 +27,22 @@ from tercet.schema.values import Event, Session
 PAGE_MESSAGES = 256
 
 
+@frozen
+class ShareAccounts(Operation[tuple[tuple[str, ...], Budget | None]]):
+    """Answers the accounts that a fork is to draw on, and what is left in them, which limits it in any other store."""
+
+    session_id: str
+
+    def session_ids(self) -> Sequence[str]:
+        return (self.session_id,)
+
+    def run(self, batch: Batch) -> tuple[tuple[str, ...], Budget | None]:
+        source = batch.change(self.session_id).state
+        if not (ids := batch.accounts.share(source)):
+            return (), None
+        return ids, budget.left([each for each in batch.accounts.balances(source) if each.account in ids])
+
+
 async def fork(core: Core, session_id: str, before: str | None, id: str | None) -> Session:
     id = SessionId.create() if id is None else SessionId.check(id, "id")
     if before is not None:
@@ -39,8 +56,9 @@ async def fork(core: Core, session_id: str, before: str | None, id: str | None) 
         source = evolve(source, title=None)
     # Whatever has the message has settled all before it, even if that came after `source` was read.
     copier = _Copier(source, end, Builder(store, id), store.placement.now)
-    agent = core.locations.agents.get(source.agent)
-    copier.start(budget.left(source, agent.budget if agent else None), before, core.store.user is not None)
+    may_draw = source.budget or source.parent_id or store.placement.has_agent_budgets
+    accounts, rest = await store.write(ShareAccounts(source.id)) if may_draw else ((), None)
+    copier.start(accounts, rest, before, core.store.user is not None)
     try:
         while await store.scan(copier.copy_page):
             await copier.builder.write_pieces()
@@ -73,11 +91,11 @@ class _Copier:
         self._after = 0
         self._cut_calls: set[str] | None = None
 
-    def start(self, rest: Budget | None, before: str | None, by_user: bool) -> None:
+    def start(self, accounts: tuple[str, ...], rest: Budget | None, before: str | None, by_user: bool) -> None:
         source, change = self._source, Change(self.builder.state, self._now())
         place = (source.agent, source.model, source.directory, source.model_pinned, source.title, source.workspace)
         created = events.Created(*place, source.owned_by, source.metadata, budget=rest, by_user=by_user)
-        change.emit(evolve(created, forked_from=source.id, forked_before=before, setup=source.setup))
+        change.emit(evolve(created, forked_from=source.id, forked_before=before, setup=source.setup, accounts=accounts))
         self.builder.add(change)
 
     def copy_page(self, sql: Sql) -> bool:

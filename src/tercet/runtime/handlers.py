@@ -15,6 +15,8 @@ HANDLERS = {
     "input.cancel": "verbs:cancel_input",
     "input.list": "verbs:inputs",
     "owner.erase": "erasure:erase",
+    "owner.list": "owners:list_owners",
+    "owner.set_limits": "owners:set_limits",
     "permission.list": "waiting:permission_requests",
     "permission.preview": "previews:preview_permission",
     "permission.reply": "waiting:reply_permission",
@@ -47,6 +49,7 @@ HANDLERS = {
     "store.journal": "deploys:journal",
     "store.prune": "maintenance:prune",
     "store.rebuild": "maintenance:rebuild",
+    "usage.list": "owners:list_usage",
     "wait.list": "waiting:waits",
 }
 """By name, so that a module loads only when one of its verbs is first called."""

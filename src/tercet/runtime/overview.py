@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from tercet.actors.storage import keyed_state, needs, queries, recency
+from tercet.actors.storage import budgets, keyed_state, needs, queries, recency
 from tercet.actors.storage.state import SetOwnedState
 from tercet.runtime.core import Core
 from tercet.runtime.listing import read_cursor
@@ -34,10 +34,9 @@ async def dismiss_need(core: Core, kinds: Collection[NeedKind], session_id: str,
 
 async def overview(core: Core, session_id: str) -> Overview:
     head = await core.store.head(SessionId.check(session_id, "session_id"))
-    agent = core.locations.agents.get(head.agent)
-    budget = head.budget or head.share or (agent.budget if agent else None)
+    budget, spent = await core.store.read(budgets.nearest, head, core.store.placement.agent_budgets)
     is_compacting, is_stopping = head.compaction_requested, bool(head.stopping_through)
-    return Overview(head.view(), head.total_spend, budget, head.unanswered, is_compacting, is_stopping)
+    return Overview(head.view(), spent, budget, head.unanswered, is_compacting, is_stopping)
 
 
 async def history(core: Core, session_id: str, before_seq: int | None, limit: int) -> HistoryPage:

@@ -96,6 +96,7 @@ def open_runtime(
         max_pending_inputs (int): How many prompts may wait in one session. Default: 1,000.
         max_json_depth (int): How deeply a JSON value may nest, from 4 to 200. Default: 64.
         max_concurrent_steps (int): How many requests to models may run at once. Others wait their turn. Default: 1,000.
+        owner_limits (OwnerLimits | None): The limits of each owner to whom `set_limits` has given none. Default: none.
         tracer_provider (TracerProvider | None): An OpenTelemetry provider, which then gets spans for model requests and
             tool calls. Default: none.
         deps (object): Any object, which tools, hooks and context sources get as `context.deps`. Default: `None`.

@@ -17,6 +17,7 @@ from tercet.models.model import Model
 from tercet.models.resolver import ModelSettings
 from tercet.schema.arguments import check_flag, check_integer
 from tercet.schema.errors import InvalidParams
+from tercet.schema.owners import OwnerLimits, check_limits
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
@@ -44,6 +45,7 @@ class Options(TypedDict, total=False):
     deps: object
     redact: Callable[[str], str] | None
     api_key_env: str | None
+    owner_limits: OwnerLimits | None
 
 
 @frozen(kw_only=True)
@@ -69,6 +71,7 @@ class Settings:
     deps: object = field(default=None, repr=False)
     redact: Callable[[str], str] | None = None
     tracer_provider: "TracerProvider | None" = None
+    owner_limits: OwnerLimits | None = None
 
     # Not offered to hosts.
     executes: Executes = "all"
@@ -96,6 +99,7 @@ class Settings:
         check_integer(self.max_pending_inputs, "max_pending_inputs", 1)
         check_integer(self.max_json_depth, "max_json_depth", 4, 200)
         check_integer(self.max_concurrent_steps, "max_concurrent_steps", 1)
+        check_limits(self.owner_limits, "owner_limits")
         check_flag(self.local_workspace, "local_workspace")
         if self.context_window is not None:
             check_integer(self.context_window, "context_window", 1)

@@ -13,7 +13,6 @@ from tercet.schema.events import TOOL_INTERRUPTED, AnswersWith, ChildStarted, Le
 from tercet.schema.ids import CallId
 from tercet.schema.json import Json, JsonObject
 from tercet.schema.messages import Attachment
-from tercet.schema.money import Budget
 
 MAX_NAMED_STEPS = 50
 FAMILY_MARK = "\n\n"
@@ -94,8 +93,6 @@ class Parking:
 
     data: ToolParked
     children: tuple[ChildStarted, ...] = ()
-    budget: Budget | None = None
-    """That of the parent's agent."""
 
 
 Ending: TypeAlias = ToolResult | Parking | ToolPaused

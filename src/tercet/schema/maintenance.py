@@ -12,6 +12,7 @@ from tercet.schema.errors import InvalidParams, LimitExceeded
 from tercet.schema.events import CallPlace, SignalReceived
 from tercet.schema.feed import Feeds
 from tercet.schema.json import JsonObject
+from tercet.schema.owners import Metering
 from tercet.schema.values import Session
 from tercet.schema.verbs import verb
 
@@ -158,7 +159,7 @@ class Erasing(Protocol):
         """
 
 
-class HandlesAndLogs(Handles, Feeds, Erasing):
+class HandlesAndLogs(Handles, Feeds, Erasing, Metering):
     async def export_log(self, session_id: str) -> bytes:
         """Returns the whole logs of a session and its subagents' sessions, for `import_log` to read into another store.
 

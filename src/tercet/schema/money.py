@@ -2,7 +2,7 @@
 
 import decimal
 from decimal import Decimal
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from attrs import field, frozen
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tercet.schema.messages import Usage
 
 Amount: TypeAlias = Decimal | int | float | str
+Period: TypeAlias = Literal["day", "month"]
 
 EXACT = decimal.Context(prec=80, rounding=decimal.ROUND_DOWN)
 """The thread's own context is the host's, and may round."""
@@ -77,7 +78,7 @@ class Price:
 
 @frozen(kw_only=True)
 class Budget:
-    """The most that a session and its subagents may ever use. What is left out is not limited.
+    """The most that a session, its subagents and its forks may ever use. What is left out is not limited.
 
     A request that would not fit is not sent, and the work fails with `budget_exhausted`. Raise the budget, and `resume`
     goes on.
@@ -118,6 +119,9 @@ class Spend:
     def __sub__(self, other: "Spend") -> "Spend":
         return Spend(EXACT.subtract(self.cost, other.cost), self.tokens - other.tokens, self.steps - other.steps)
 
+    def at_least(self, other: "Spend") -> "Spend":
+        return Spend(max(self.cost, other.cost), max(self.tokens, other.tokens), max(self.steps, other.steps))
+
     def __bool__(self) -> bool:
         return bool(self.cost or self.tokens or self.steps)
 
@@ -145,3 +149,5 @@ class Quote:
     input_tokens: int
     output_tokens: int
     price: Price | None
+    may_wait: bool = True
+    """For others to settle what they have reserved."""

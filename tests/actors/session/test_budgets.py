@@ -109,19 +109,19 @@ async def test_a_limit_of_cost_needs_a_price(host, stage):
     assert not stage.requests
 
 
-async def test_children_share_what_is_left_and_give_back_the_rest(host, patient):
+async def test_children_draw_on_one_budget_as_they_need_it(host, patient):
     patient.helper.default = lambda request: "short" if request.messages[0].text == "a" else call("effect", label="on")
     patient.stage.script = [billed(*[call("helper", task=task) for task in "abc"])]
     async with host.open([patient.agent(budget=Budget(steps=10))]) as session:
-        assert (await ask(session)).text == "done"
-        assert [data["share"] for data in await data_of(session, "child.started")] == [{"steps": 3}] * 3
-        assert len(patient.helper.requests) == 7
+        assert ((await ask(session)).error.type, len(patient.helper.requests)) == ("budget_exhausted", 9)
         child = host.runtime.session((await family(host.runtime, session.id))[-1].id)
-        assert (await ask(child)).error.type == "budget_exhausted"
-        assert [(await ask(session)).status for _ in range(2)] == ["completed", "failed"]
+        assert "shared budget" in (await ask(child)).error.message
+        await session.update(budget=Budget(steps=12))
+        patient.helper.default = "short"
+        assert [(await ask(each)).status for each in (child, session, child)] == ["completed", "completed", "failed"]
 
 
-async def test_an_interrupted_tree_gives_back_its_shares_and_is_charged_for_what_it_cut_off(host, patient):
+async def test_an_interrupted_tree_is_charged_for_what_it_cut_off(host, patient):
     patient.helper.price, patient.helper.script = DOLLAR_A_THOUSAND, [billed(call("work")), hold := Hold()]
     patient.helper.max_output_tokens, patient.stage.script = 1000, [billed(call("work"))]
     patient.body = lambda context: context.run_agent("helper", "go deeper")

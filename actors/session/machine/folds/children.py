@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
-from tercet.actors.session.machine import budget, offers, sends
+from tercet.actors.session.machine import offers, sends
 from tercet.actors.session.machine.folds.calls import call_in, count_children, set_call
 from tercet.actors.session.machine.state import (
     NO_USAGE,
     BackgroundCall,
-    Loan,
     OpenCall,
     OpenWait,
     SessionState,
@@ -26,21 +25,18 @@ if TYPE_CHECKING:
 
 
 def report(change: Change, outcome: Outcome | None) -> None:
-    """A child's first outcome is that of its task. What it spends after that still counts towards its ancestors.
-
-    It gives back its share, except what its own children may still spend.
-    """
+    """A child's first outcome is that of its task. What it spends after that still counts towards its ancestors."""
     state = change.state
     owed, spent = None if state.has_reported else outcome, None if state.unreported == NO_USAGE else state.unreported
-    total, lent = state.total_spend, state.lent
+    total = state.total_spend
     if owed and owed.status != "completed":
         change.offers.append(offers.Dropped(range(state.seq), "untold"))
-    if state.parent_id and (owed or spent or (total, lent) != (state.reported_spend, state.reported_loans)):
+    if state.parent_id and (owed or spent or total != state.reported_spend):
         charge = total - state.reported_spend
-        message = sends.ChildReport(state.id, owed, spent, state.parent_log_id, charge or None, lent or None)
+        message = sends.ChildReport(state.id, owed, spent, state.parent_log_id, charge or None)
         change.send(state.parent_id, f"child/{state.id}/{state.seq}", message)
         state.has_reported, state.unreported = state.has_reported or owed is not None, NO_USAGE
-        state.reported_spend, state.reported_loans = total, lent
+        state.reported_spend = total
 
 
 def _started(change: Change, state: SessionState, data: events.ChildStarted) -> None:
@@ -67,12 +63,9 @@ def _started(change: Change, state: SessionState, data: events.ChildStarted) -> 
         parent_log_id=state.log_id,
         root_log_id=state.tree,
         depth=state.depth + 1,
-        share=data.share,
         setup=state.setup,
         retries=data.retries,
     )
-    if data.share and (amount := budget.amount_of(data.share)):
-        state.loans += (Loan(data.child_id, amount),)
     task = (data.text, data.metadata, data.from_user, data.tool, data.arguments)
     start = sends.StartChild(created, *task, prompt_seq=state.metadata_seq if data.background else 0)
     change.sends[data.child_id, sends.FROM_PARENT] = sends.Send(sends.SOON, start)
@@ -115,12 +108,6 @@ def _spent(change: Change, state: SessionState, data: events.ChildEnded | events
             state.unreported += data.spent
     if data.charge:
         state.children_spend += data.charge
-    # Reports that are delivered together come in any order.
-    loans = [
-        evolve(loan, amount=budget.least_of(loan.amount, data.holds)) if loan.child_id == data.child_id else loan
-        for loan in state.loans
-    ]
-    state.loans = tuple([loan for loan in loans if loan.amount])
     if state.parent_log_id and not state.at_work:
         report(change, None)
 

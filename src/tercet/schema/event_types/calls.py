@@ -266,7 +266,7 @@ class ChildQueued(EventData):
 
 @frozen
 class ChildEnded(EventData):
-    """`spent` and `charge` are what the child and its descendants have used. It gives back all but what it `holds`."""
+    """`spent` and `charge` are what the child and its descendants have used. Only release 0.2 wrote `holds`."""
 
     tag = "child.ended"
     call_id: str

@@ -15,8 +15,9 @@ from tercet.schema.values import Delivery, Status
 class Created(EventData):
     """A pinned model was chosen for this session. Any other follows the agent's.
 
-    `parent_log_id` and `root_log_id` are the ids of those sessions' first events, `depth` counts the ancestors, and
-    `share` is what the parent has lent it. With `by_user`, a gateway's user has made it, and not the application.
+    `parent_log_id` and `root_log_id` are the ids of those sessions' first events, and `depth` counts the ancestors.
+    A fork draws on `accounts`. Only release 0.2 wrote `share`, and nothing reads it.
+    With `by_user`, a gateway's user has made it, and not the application.
     `setup` has the options that it does not go on without.
     """
 
@@ -41,6 +42,7 @@ class Created(EventData):
     setup: dict[str, str] | None = None
     retries: int = 0
     """How often a child tries its task again before its parent hears of a failure."""
+    accounts: tuple[str, ...] = ()
 
 
 @frozen

@@ -44,7 +44,7 @@ def test_under_a_budget_a_step_starts_only_with_a_quote_that_fits(tokens, has_ot
     session = Machine()
     session.apply(commands.Update(session.state.id, events.Updated(budget=Budget(tokens=100))))
     assert (action_of(session.start()), session.promoted) == (Action.QUOTE_STEP, ["go"])
-    plan = commands.Plan("agent", None, "model", 5, "msg_1", None, None, None, has_other, Quote("m", tokens, 50, None))
+    plan = commands.Plan("agent", None, "model", 5, "msg_1", None, None, has_other, Quote("m", tokens, 50, None))
     session.apply(commands.Execute(session.state.id, "node", session.state.claim.epoch, 99, None, plan, True))
     assert action_of(session) == action
 

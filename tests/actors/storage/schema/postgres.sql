@@ -87,3 +87,26 @@ CREATE TABLE notice (
 );
 CREATE INDEX notice_by_turn ON notice (feed, held_until, created_at);
 CREATE INDEX keyed_state_by_owner ON keyed_state (owner) WHERE owner IS NOT NULL;
+CREATE TABLE account (
+    id TEXT COLLATE "C" PRIMARY KEY, session_id TEXT COLLATE "C", agent TEXT, budget TEXT NOT NULL, spent TEXT NOT NULL,
+    is_shared INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX account_by_session ON account (session_id);
+CREATE TABLE reservation (
+    account_id TEXT COLLATE "C" NOT NULL, session_id TEXT COLLATE "C" NOT NULL, tokens BIGINT NOT NULL, cost BIGINT NOT NULL,
+    cost_e8 BIGINT NOT NULL, cost_e16 BIGINT NOT NULL, cost_e24 BIGINT NOT NULL,
+    PRIMARY KEY (account_id, session_id)
+);
+CREATE INDEX reservation_by_session ON reservation (session_id);
+CREATE TABLE owner_limit (owner TEXT COLLATE "C" PRIMARY KEY, limits TEXT NOT NULL);
+CREATE TABLE recent_prompt (
+    owner TEXT COLLATE "C" NOT NULL, time TEXT COLLATE "C" NOT NULL, event_id TEXT COLLATE "C" NOT NULL, PRIMARY KEY (owner, time, event_id)
+);
+CREATE TABLE daily_usage (
+    owner TEXT COLLATE "C" NOT NULL, day TEXT COLLATE "C" NOT NULL, model TEXT COLLATE "C" NOT NULL, node TEXT COLLATE "C" NOT NULL, steps BIGINT NOT NULL,
+    input_tokens BIGINT NOT NULL, output_tokens BIGINT NOT NULL, cache_read_tokens BIGINT NOT NULL,
+    cache_write_tokens BIGINT NOT NULL, estimated_tokens BIGINT NOT NULL, cost BIGINT NOT NULL,
+    cost_e8 BIGINT NOT NULL, cost_e16 BIGINT NOT NULL, cost_e24 BIGINT NOT NULL,
+    PRIMARY KEY (owner, day, model, node)
+);
+CREATE INDEX daily_usage_by_day ON daily_usage (day, owner, model);

@@ -86,3 +86,26 @@ CREATE TABLE notice (
 ) WITHOUT ROWID;
 CREATE INDEX notice_by_turn ON notice (feed, held_until, created_at);
 CREATE INDEX keyed_state_by_owner ON keyed_state (owner) WHERE owner IS NOT NULL;
+CREATE TABLE account (
+    id TEXT PRIMARY KEY, session_id TEXT, agent TEXT, budget TEXT NOT NULL, spent TEXT NOT NULL,
+    is_shared INTEGER NOT NULL DEFAULT 0
+) WITHOUT ROWID;
+CREATE INDEX account_by_session ON account (session_id);
+CREATE TABLE reservation (
+    account_id TEXT NOT NULL, session_id TEXT NOT NULL, tokens BIGINT NOT NULL, cost BIGINT NOT NULL,
+    cost_e8 BIGINT NOT NULL, cost_e16 BIGINT NOT NULL, cost_e24 BIGINT NOT NULL,
+    PRIMARY KEY (account_id, session_id)
+) WITHOUT ROWID;
+CREATE INDEX reservation_by_session ON reservation (session_id);
+CREATE TABLE owner_limit (owner TEXT PRIMARY KEY, limits TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE recent_prompt (
+    owner TEXT NOT NULL, time TEXT NOT NULL, event_id TEXT NOT NULL, PRIMARY KEY (owner, time, event_id)
+) WITHOUT ROWID;
+CREATE TABLE daily_usage (
+    owner TEXT NOT NULL, day TEXT NOT NULL, model TEXT NOT NULL, node TEXT NOT NULL, steps BIGINT NOT NULL,
+    input_tokens BIGINT NOT NULL, output_tokens BIGINT NOT NULL, cache_read_tokens BIGINT NOT NULL,
+    cache_write_tokens BIGINT NOT NULL, estimated_tokens BIGINT NOT NULL, cost BIGINT NOT NULL,
+    cost_e8 BIGINT NOT NULL, cost_e16 BIGINT NOT NULL, cost_e24 BIGINT NOT NULL,
+    PRIMARY KEY (owner, day, model, node)
+) WITHOUT ROWID;
+CREATE INDEX daily_usage_by_day ON daily_usage (day, owner, model);
