@@ -11,9 +11,9 @@ import trio
 
 from tercet.actors.session.calls import try_code
 from tercet.actors.session.machine import commands
+from tercet.actors.session.registry import LiveSessions
 from tercet.actors.storage import listings, queries
 from tercet.schema.errors import TercetError, Unavailable
-from tercet.supervision.sessions import LiveSessions
 
 T = TypeVar("T")
 

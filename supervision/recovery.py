@@ -11,9 +11,9 @@ import trio
 from attrs import frozen
 
 from tercet.actors.mailbox import Mailbox
+from tercet.actors.session.registry import LiveSessions
 from tercet.schema.errors import Unavailable
 from tercet.supervision.code_waits import free_code_waits
-from tercet.supervision.sessions import LiveSessions
 
 PAGE = 64
 PAGE_TIMEOUT_SECONDS = 5

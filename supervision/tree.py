@@ -22,7 +22,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 from tercet.actors.mailbox import Address, Mailbox
 from tercet.actors.request import Request
+from tercet.actors.session.actor import SessionMessage
 from tercet.actors.session.followers import SessionHub
+from tercet.actors.session.registry import LiveSessions
 from tercet.actors.session.services import Host, Limits, Services
 from tercet.actors.session.slots import Lines, StepSlots
 from tercet.actors.statistics import Statistics
@@ -36,9 +38,9 @@ from tercet.bridge.loops import current_loop
 from tercet.schema.errors import Unavailable
 from tercet.schema.owners import OwnerLimits
 from tercet.supervision.courier import Look, run_courier
+from tercet.supervision.keyed_supervisor import KeyedSupervisor
 from tercet.supervision.recovery import Sweep, run_recovery
 from tercet.supervision.restarts import RestartPolicy
-from tercet.supervision.sessions import LiveSessions
 from tercet.supervision.supervisor import Supervisor
 from tercet.tools.tool import ToolSource
 
@@ -46,6 +48,25 @@ if TYPE_CHECKING:
     from tercet.actors.storage.engines.postgres import PostgresDatabase
 
 STORAGE_CAPACITY = 65_536
+MAX_LIVE_SESSIONS = 20_000
+
+
+class SessionActors(KeyedSupervisor[str, SessionMessage]):
+    is_free = KeyedSupervisor._is_free
+
+    def __init__(self, sessions: LiveSessions) -> None:
+        super().__init__(
+            "sessions",
+            sessions.run_actor,
+            policy=RestartPolicy(max_restarts=5, within_seconds=60),
+            grace_seconds=sessions.services.limits.grace_seconds,
+            max_children=MAX_LIVE_SESSIONS,
+            on_give_up=sessions.abandon,
+        )
+
+    @property
+    def stopping(self) -> bool:
+        return self._stop_requested
 
 
 class Tree(Supervisor):
@@ -87,13 +108,14 @@ class Tree(Supervisor):
         self.services = Services(store, SessionHub(), locations, host, limits, slots, jitter, placement, current_loop())
         placement.used_so_far = self.services.hub.used_so_far
         self.sessions = LiveSessions(self.services, counters, executes, self._look_soon)
+        self.sessions.actors = self.session_actors = SessionActors(self.sessions)
         self._storage = Storage(placement, self.sessions, counters)
         self.add("hub", partial(run_hub, self.sessions))
         if sources:
             self.nest(_supervise_sources(sources))
         if executes != "none" and any(agent.uses_workspace for agent in locations.agents.values()):
             self.add("commands", partial(self.services.background.run, self.sessions.executes, executes == "all"))
-        self.nest(self.sessions.actors)
+        self.nest(self.session_actors)
         self._courier = self.add("courier", partial(run_courier, store, self.sessions.addressed))
         self._recovery = self.add("recovery", partial(run_recovery, self.sessions), capacity=1, grace_seconds=0)
 

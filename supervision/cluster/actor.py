@@ -18,6 +18,7 @@ from tercet.actors.mailbox import Mailbox
 from tercet.actors.session.followers import Subscription
 from tercet.actors.session.machine import commands
 from tercet.actors.session.machine.state import Head
+from tercet.actors.session.registry import LiveSessions
 from tercet.actors.storage import keyed_state, queries
 from tercet.actors.storage.actor import RefreshState
 from tercet.actors.storage.engines.database import Sql, select_in
@@ -26,7 +27,6 @@ from tercet.schema.errors import Damaged, Unavailable
 from tercet.supervision.cluster.lines import SharedLines
 from tercet.supervision.cluster.placement import Clustered
 from tercet.supervision.cluster.relay import Relay
-from tercet.supervision.sessions import LiveSessions
 
 POLL_SECONDS = 0.5
 MIN_PAUSE_SECONDS = 0.005

@@ -16,11 +16,11 @@ from tercet.actors.session.followers import Subscription
 from tercet.actors.session.live import LiveText, TextCursor
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.progress import MAX_PROGRESS_CHARACTERS
+from tercet.actors.session.registry import LiveSessions
 from tercet.actors.storage.engines.database import Sql
 from tercet.schema.errors import Unavailable
 from tercet.schema.values import Delta, Progress
 from tercet.supervision.cluster.placement import Clustered
-from tercet.supervision.sessions import LiveSessions
 
 PAUSE_SECONDS = 0.02
 UNANSWERED_SECONDS = 5

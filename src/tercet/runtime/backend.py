@@ -147,7 +147,7 @@ class Backend:
     def load(self) -> Load:
         sessions, followers = self._core.sessions, self._core.services.hub.followers.values()
         subscriptions = sum(isinstance(each, Subscription) for group in followers for each in group)
-        live = sessions.actors.statistics().child_count
+        live = self.tree.session_actors.statistics().child_count
         return Load(self.tree.statistics().children, live, len(sessions.drains), subscriptions)
 
 

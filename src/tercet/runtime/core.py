@@ -13,6 +13,7 @@ import attrs
 import trio
 
 from tercet.actors.session.machine.commands import Lack
+from tercet.actors.session.registry import LiveSessions
 from tercet.actors.session.services import Host, Limits, Services
 from tercet.actors.session.slots import Lines
 from tercet.actors.statistics import Statistics
@@ -31,7 +32,6 @@ from tercet.models.resolver import Models
 from tercet.runtime.settings import Settings
 from tercet.schema.errors import InvalidParams, Unavailable
 from tercet.schema.redaction import Redactor
-from tercet.supervision.sessions import LiveSessions
 from tercet.supervision.tree import Tree
 from tercet.tools.tool import ToolSource
 from tercet.user_code import abandoned

@@ -54,7 +54,7 @@ async def test_a_crashed_session_actor_is_recovered_and_disturbs_no_other(host, 
 
 
 async def test_a_session_actor_that_keeps_crashing_is_failed_alone_and_can_be_resumed(host, stage, plant, monkeypatch):
-    monkeypatch.setattr("tercet.supervision.sessions.RestartPolicy", lambda **_: RestartPolicy(first_delay_seconds=0))
+    monkeypatch.setattr("tercet.supervision.tree.RestartPolicy", lambda **_: RestartPolicy(first_delay_seconds=0))
     doomed = {"ses_1"}
     plant(Drain, "run", lambda drain: drain._session_id in doomed)
     async with host.open() as session:

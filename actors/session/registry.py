@@ -4,8 +4,9 @@ import contextlib
 import weakref
 from collections.abc import Callable, Collection
 from functools import partial
+from typing import Protocol, TypeVar
 
-from tercet.actors.request import Reply
+from tercet.actors.request import Reply, Request
 from tercet.actors.session.actor import AwaitCleanup, Fence, Recover, SessionMessage, Wake, run_session
 from tercet.actors.session.claim import Claim
 from tercet.actors.session.drain import Drain
@@ -23,15 +24,35 @@ from tercet.schema.events import Record
 from tercet.schema.json import valid_text
 from tercet.schema.messages import Failure
 from tercet.schema.values import Receipt
-from tercet.supervision.keyed_supervisor import KeyedSupervisor
-from tercet.supervision.restarts import RestartPolicy, TooManyRestarts
 
-MAX_LIVE_SESSIONS = 20_000
+T = TypeVar("T")
+
 WAKE = Wake()
+
+
+class Actors(Protocol):
+    """The supervisor of the sessions' actors, which starts one when a message comes for it."""
+
+    @property
+    def working(self) -> int: ...
+
+    @property
+    def stopping(self) -> bool: ...
+
+    def __contains__(self, key: str) -> bool: ...
+
+    def is_free(self, key: str) -> bool: ...
+
+    def tell_nowait(self, key: str, message: SessionMessage) -> None: ...
+
+    async def ask(self, key: str, request: Request[T]) -> T: ...
 
 
 class LiveSessions:
     """The storage actor's `Observer`. A wake that cannot be delivered is dropped: the sweep backs it."""
+
+    actors: Actors
+    """The tree sets it."""
 
     def __init__(
         self, services: Services, statistics: Statistics, executes: Executes, on_sent: Callable[[], None]
@@ -39,14 +60,7 @@ class LiveSessions:
         self.services, self.mode = services, executes
         self.drains: dict[str, Drain] = {}
         self._histories = weakref.WeakValueDictionary[str, History]()
-        self.actors: KeyedSupervisor[str, SessionMessage] = KeyedSupervisor(
-            "sessions",
-            partial(run_session, services, self.drains, self._histories),
-            policy=RestartPolicy(max_restarts=5, within_seconds=60),
-            grace_seconds=services.limits.grace_seconds,
-            max_children=MAX_LIVE_SESSIONS,
-            on_give_up=self._abandon,
-        )
+        self.run_actor = partial(run_session, services, self.drains, self._histories)
         self._hub, self._statistics = services.hub, statistics
         self._own: set[str] = set()
         self.addressed: set[str] | None = None if executes == "all" else set()
@@ -60,7 +74,7 @@ class LiveSessions:
 
     @property
     def stopping(self) -> bool:
-        return self.actors._stop_requested
+        return self.actors.stopping
 
     def executes(self, session_id: str) -> bool:
         return self.mode == "all" or session_id in self._own
@@ -78,7 +92,7 @@ class LiveSessions:
     def admit(self, store: Store, command: commands.Admit) -> Reply[Receipt]:
         """Queues an admission and, for a session at rest, the early claim behind it."""
         session_id, reply = command.session_id, store.submit(command)
-        is_due = not (command.data.held or command.data.at) and self.mode != "none" and self.actors._is_free(session_id)
+        is_due = not (command.data.held or command.data.at) and self.mode != "none" and self.actors.is_free(session_id)
         if is_due and (state := store.current(session_id)):
             history = self._histories.get(session_id) or self._histories.setdefault(session_id, History())
             if early := Claim.early(self.services, state, history):
@@ -155,7 +169,7 @@ class LiveSessions:
             return False
         return True
 
-    async def _abandon(self, session_id: str, refusal: TooManyRestarts) -> None:
+    async def abandon(self, session_id: str, refusal: Exception) -> None:
         with contextlib.suppress(TercetError):
             error = Failure("internal", valid_text(str(refusal)[:4000]))
             await self.services.store.write(commands.Abandon(session_id, error))
