@@ -118,6 +118,25 @@ def test_a_rolling_deploy_in_mid_refund_pays_once_and_the_new_code_goes_on(tmp_p
     assert (steps, books(shop)) == (["pay", "record", "mail"], [[("17",)]] * 2)
 
 
+def test_a_customers_monthly_cap_holds_on_two_replicas_and_staff_hear_of_it(tmp_path, postgres_url):
+    shared = {"DESK_DATABASE": postgres_url, "DESK_MONTHLY_STEPS": "3"}
+    with (
+        machine(tmp_path, DESK_DATA="a", **shared) as (first_url, start_first),
+        machine(tmp_path, DESK_DATA="b", **shared) as (second_url, start_second),
+    ):
+        start_first(), start_second()
+        with customer(first_url) as first, customer(second_url) as second:
+            sessions = [client.create_session() for client in (first, second) * 4]
+            receipts = [session.prompt("Hello") for session in sessions]
+            outcomes = {each.id: session.wait(each.id) for session, each in zip(sessions, receipts, strict=True)}
+        refused = sorted(id for id, each in outcomes.items() if each.error and each.error.type == "budget_exhausted")
+        assert len(refused) == 5 and until(lambda: len(queue(second_url)) >= 5)
+        assert sorted(each["input_id"] for each in queue(first_url)) == refused
+        with tercet.blocking.connect(f"{second_url}/chat", token="key-of-customer-2") as other:
+            session = other.create_session()
+            assert session.wait(session.prompt("Hello").id).status == "completed"
+
+
 def test_a_refund_a_question_and_a_reminder_wait_through_a_kill_and_happen_once(desk, shop):
     url, start = desk
     process = start()

@@ -73,6 +73,9 @@ def without_cards(text: str) -> str:
 MODEL = os.environ.get("DESK_MODEL", "demo")
 DATA, DATABASE = os.environ.get("DESK_DATA", "data"), os.environ.get("DESK_DATABASE")
 CAP = tercet.Budget(tokens=200_000, steps=40)
+MONTHLY_CAP = tercet.OwnerLimits(
+    budget=tercet.Budget(steps=int(os.environ.get("DESK_MONTHLY_STEPS", "500"))), per="month"
+)
 triage = tercet.Agent(
     name="triage", model=MODEL, instructions="Sort this message.", output=Ticket, max_steps=3, budget=CAP
 )
@@ -114,7 +117,9 @@ async def fill_queue(runtime: tercet.Runtime, pool: Pool) -> None:
 async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
     async with (
         open_pool("shop.sqlite3") as pool,
-        tercet.open_runtime(DATA, [agent, triage], database=DATABASE, deps=pool, redact=without_cards) as runtime,
+        tercet.open_runtime(
+            DATA, [agent, triage], database=DATABASE, deps=pool, redact=without_cards, owner_limits=MONTHLY_CAP
+        ) as runtime,
         gateway.serving(runtime),
         asyncio.TaskGroup() as tasks,
     ):
