@@ -5,13 +5,14 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+import trio
 
 import tercet
 from support.agents import Hold, ask, call, transcript, until
 from support.feed import take_all
 from support.stores import upkeep
 from support.waiting import eventually
-from tercet.actors.storage import erasure, migrations
+from tercet.actors.storage import erasure, migrations, staging
 from tercet.actors.storage.engines import sqlite
 from tercet.gateway.server.users import Users
 
@@ -111,3 +112,29 @@ async def test_an_erased_owners_connections_end_however_they_signed_in(tmp_path,
             await eventually(lambda: len(ended) >= 2)
             await other.create_session()
             assert set(ended) == {"zebra"}
+
+
+async def test_a_map_in_mid_course_and_a_copy_that_was_cut_off_are_erased(tmp_path, patient, monkeypatch):
+    async def never(builder, *_):
+        await builder.write_pieces()
+        cut_off.cancel()
+        await trio.sleep_forever()
+
+    async def body(context):
+        return await context.map(helper, [f"zebra {number}" for number in range(50)], concurrency=2)
+
+    helper = patient.helper.agent(name="reader")
+    patient.helper.default = hold = Hold()
+    async with tercet.open_runtime(tmp_path, [patient.agent(), helper]) as runtime:
+        copied = await runtime.create_session(owner=ZEBRA)
+        for _ in range(4):
+            await ask(copied, "zebra")
+        monkeypatch.setattr(staging, "PIECE_ROWS", 2)
+        monkeypatch.setattr(staging.Builder, "finish", never)
+        with trio.CancelScope() as cut_off:
+            await copied.fork(id="ses_copy")
+        assert await runtime._core.store.scan(erasure.unborn, ZEBRA) == ["ses_copy"]
+        await patient.start(runtime, body, owner=ZEBRA)
+        await hold.reached.wait()
+        await runtime.erase(ZEBRA)
+        assert files_with(tmp_path) == []

@@ -128,3 +128,10 @@ async def test_wrong_arguments_are_named(sessions, monkeypatch):
     monkeypatch.setattr("tercet.actors.storage.feed.taking.MAX_FEEDS", 1)
     with pytest.raises(tercet.LimitExceeded, match="1 feeds"):
         await sessions.create_feed("another")
+
+
+async def test_a_call_with_no_model_is_told_with_its_value(sessions, session):
+    receipt = await session.call("effect", {"label": "x"})
+    [notice] = await sessions.take_notices("crm", wait_seconds=20)
+    assert (notice.input_id, notice.outcome) == (receipt.id, await session.wait(receipt.id))
+    assert notice.outcome.value == "did x"
