@@ -142,9 +142,11 @@ class Storage:
             if not self._failing:
                 logger.error("Refusing writes until the database works again: %s", error)
             self._forget()
-            stops = (commands.Interrupt, commands.AnswerPermission)
-            delivered = [id for request in requests if isinstance(request, Deliver) for id in request.sessions]
-            self._observer.missed(delivered + [each.session_id for each in requests if isinstance(each, stops)])
+            # A stop takes its whole tree with it, so any drain may have been fenced.
+            may_stop = any(
+                isinstance(each, commands.Interrupt | commands.AnswerPermission | Deliver) for each in requests
+            )
+            self._observer.missed(list(self._observer.drains) if may_stop else ())
             for request in requests:
                 if isinstance(error, DiskFull) and not full and freeing.may_free(request):
                     await self._commit([request], again=False, full=error)

@@ -60,15 +60,20 @@ def reported(change: Change, report: sends.ChildReport) -> None:
     if outcome and (found := awaiting(state, report)):
         call, wait = found
         change.emit(events.ChildEnded(call.id, report.child_id, outcome, *account))
-        is_stopped = call.is_stopping or (state.claim.stop_seq and not call.uninterruptible)
-        if report.next_child and not is_stopped:
+        if state.claim.stop_seq and not (call.uninterruptible or call.is_stopping):
+            # The stop has reached the children ahead of the node that has the claim, and the body must meet it here.
+            change.emit(events.ToolStopping(call.id))
+        if report.next_child and not state.call(call.id).is_stopping:
             change.emit(report.next_child)
         elif len(wait.children) == 1:
             change.emit(events.ToolWoken(call.id, "children"))
             go_on(change)
     elif outcome and background:
         change.emit(events.ChildEnded(background.call_id, report.child_id, outcome, *account))
-        change.emit(events.PromptAdmitted(MessageId.create(), _news(background, outcome), "queue", synthetic=True))
+        # Nobody waits for a child that was stopped, so the news must not set it to work again.
+        is_stopped = state.stopping_through or state.claim.stop_seq or (state.unanswered and not state.at_work)
+        news, is_held = _news(background, outcome), bool(state.parent_id and is_stopped)
+        change.emit(events.PromptAdmitted(MessageId.create(), news, "queue", held=is_held, synthetic=True))
         go_on(change)
     elif any(account):
         change.emit(events.ChildSpent(report.child_id, *account))

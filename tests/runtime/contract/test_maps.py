@@ -160,6 +160,18 @@ async def test_a_background_call_outlasts_a_stop_and_is_not_started_twice(sessio
     assert (plan.refunds, stage.prompts[-1][-1].splitlines()[-1]) == ([{"order": 17}], "refunded")
 
 
+async def test_a_background_result_does_not_revive_a_child_that_was_stopped(sessions, session, plan, stage):
+    plan.body, stage.script = lambda context: context.map("default", ["Refund"]), [call("refund"), hold := Hold()]
+    await session.call("work")
+    await hold.reached.wait()
+    await session.interrupt()
+    [request] = await requests_of_child(sessions, session)
+    await sessions.reply_permission(request.id, "once")
+    child = sessions.session((await sessions.list_sessions(parent=session.id))[0].id)
+    await until(child, "prompt.admitted", synthetic=True, held=True)
+    assert (len(plan.refunds), (await child.get()).status) == (1, "idle")
+
+
 async def test_a_background_call_that_is_asked_for_again_after_an_edit_has_its_key(sessions, session, plan, stage):
     stage.script = [call("refund"), "asked", "heard", call("refund")]
     for options in ({"id": "msg_first"}, {"replaces": "msg_first"}):
