@@ -293,7 +293,7 @@ class _Script:
         # Each result of a background call is answered, so a model that always made more would never rest.
         prompts = [message for message in request.messages if message.role == "user"]
         if world.has_plans and count < 18 and prompts and not prompts[-1].synthetic:
-            weights |= {"aside": 25 * (not world.budget), "fan": 2 if "-" in request.session_id else 8}
+            weights |= {"aside": 25, "fan": 2 if "-" in request.session_id else 8}
         names = world.random.choices(list(weights), list(weights.values()), k=count)
         return [Call(name, {"label": 0 if name == "aside" else next(self._labels)}) for name in names]
 
