@@ -13,6 +13,7 @@ from tercet.actors.session.machine.status import INTERRUPTED
 from tercet.actors.storage import queries
 from tercet.actors.storage.batch import Batch, Operation
 from tercet.actors.storage.engines.database import Row, Sql, insert, one, select_in
+from tercet.actors.turns import in_turns
 from tercet.schema import codec, events, times
 from tercet.schema.errors import Damaged, NotFound, TercetError
 
@@ -42,15 +43,33 @@ def due(sql: Sql, now: str, among: Collection[str] | None) -> list[str]:
     lanes = ((sends.AT_ONCE, sends.AT_ONCE, PAGE), (_FIRST_TIME, now, PAGE), (sends.SOON, sends.SOON, STARTS_PAGE))
     if among is None:
         lane = (
-            "SELECT * FROM (SELECT session_id FROM send WHERE due_at BETWEEN ? AND ? ORDER BY due_at LIMIT ?) AS lane"
+            "SELECT * FROM (SELECT due_at, session_id FROM send WHERE due_at BETWEEN ? AND ? ORDER BY due_at LIMIT ?) "
+            "AS lane"
         )
-        rows = sql.execute(" UNION ALL ".join([lane] * len(lanes)), [value for each in lanes for value in each])
-        return list({session_id: None for (session_id,) in rows})
+        rows = list(sql.execute(" UNION ALL ".join([lane] * len(lanes)), [value for each in lanes for value in each]))
+        found: list[str] = []
+        for first, last, most in lanes:
+            page = [session_id for due_at, session_id in rows if first <= due_at <= last]
+            found += page if len(page) < most else _fair_page(sql, first, last, most)
+        return list(dict.fromkeys(found))
     if len(among) > PAGE:
         pages = [list(islice(_in_order(sql, among, first, last), most)) for first, last, most in lanes]
         return list({session_id: None for page in pages for _, session_id in page})
     statement = "SELECT session_id FROM send WHERE session_id IN ({keys}) AND due_at <= ?"
     return list({session_id: None for (session_id,) in select_in(sql, statement, list(among), now)})
+
+
+def _fair_page(sql: Sql, first: str, last: str, most: int) -> list[str]:
+    """Of a lane that has a backlog. Owners take turns among its oldest and its newest sends.
+
+    So a send that falls due behind another owner's thousands is in the next page. A child that is yet to start has no
+    owner, and takes turns with its siblings, whose ids differ only in a number.
+    """
+    end = "SELECT due_at, session_id FROM send WHERE due_at BETWEEN ? AND ? ORDER BY due_at {} LIMIT ?"
+    owned = f"SELECT session_id, owned_by FROM ({end}) AS lane LEFT JOIN session ON id = session_id ORDER BY due_at"
+    rows = [row for order in ("ASC", "DESC") for row in sql.execute(owned.format(order), (first, last, 2 * most))]
+    owners = {session_id: owner or session_id.rpartition("-")[0] for session_id, owner in rows}
+    return in_turns(owners, owners.__getitem__)[:most]
 
 
 def _in_order(sql: Sql, among: Collection[str], first: str, last: str) -> Iterator[Row]:

@@ -1,9 +1,15 @@
 """Owners take turns."""
 
+import sqlite3
+from contextlib import closing
+
+import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
 
 from tercet.actors.session.machine.commands import Update
+from tercet.actors.session.machine.sends import SOON
+from tercet.actors.storage import delivery
 from tercet.actors.storage.actor import MAX_BATCH
 from tercet.actors.turns import Turns, in_turns
 from tercet.schema import events
@@ -40,3 +46,17 @@ async def test_a_write_passes_another_owners_backlog(host):
         await store.write(Update(quiet.id, events.Updated(title="mine")))
         assert store.current(noisy.id).seq <= 3 * MAX_BATCH
         assert [(await reply.wait()).seq for reply in backlog] == list(range(2, len(backlog) + 2))
+
+
+@pytest.mark.parametrize("is_start", [False, True])
+def test_a_send_passes_another_owners_backlog(is_start):
+    """A child that is yet to start has no session."""
+    ids = [*(f"ses_noisy-{number}" for number in range(5000)), "ses_quiet-0"]
+    sends = [(id, SOON if is_start else f"2027-01-01T00:00:00.{number:06}Z") for number, id in enumerate(ids)]
+    with closing(sqlite3.connect(":memory:")) as sql:
+        sql.executescript("CREATE TABLE send (session_id, due_at); CREATE TABLE session (id PRIMARY KEY, owned_by);")
+        sql.execute("CREATE INDEX send_by_time ON send (due_at)")
+        sql.executemany("INSERT INTO send VALUES (?, ?)", sends)
+        sql.executemany("INSERT INTO session VALUES (?, ?)", [] if is_start else [(id, id[4:9]) for id in ids])
+        page = delivery.due(sql, "2027-01-02", None)
+    assert page[:3] == ["ses_noisy-0", "ses_quiet-0", "ses_noisy-1"] and len(page) <= delivery.PAGE
