@@ -13,6 +13,7 @@ from tercet.actors.session.exchange import Exchange
 from tercet.actors.session.live import StallTimer, failure_of
 from tercet.actors.session.machine.commands import Compacting, Stale, Summarise
 from tercet.actors.session.machine.state import SessionState
+from tercet.actors.session.slots import is_worth_waiting
 from tercet.models.model import Answer, ModelError, ModelRequest, window_of
 from tercet.schema import events
 from tercet.schema.ids import MessageId
@@ -72,7 +73,10 @@ async def compact(
             draft.take(_text_of(await exchange.run(request, is_summary=True), name, state.id))
         except Exception as error:
             failure = failure_of(error, services.locations.redactor)
-            if failure.type != "context_overflow" or not draft.halve():
+            # A step waits out a rate limit itself. With no step, the next request waits for the line to open.
+            is_limited = error is exchange.model_error and isinstance(error, ModelError) and is_worth_waiting(error)
+            waits = is_limited and cause == "demand" and requests_left > 1
+            if not (waits or (failure.type == "context_overflow" and draft.halve())):
                 logger.warning("%s: compaction failed (%s)", state.id, failure.type, extra={"session_id": state.id})
                 await record(Compacting(events.CompactionFailed(failure, *exchange.charge.total(0))))
                 return error

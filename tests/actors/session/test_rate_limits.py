@@ -146,6 +146,14 @@ async def test_owners_take_turns(host, stage, limit):
     assert order.index("quiet") <= 3
 
 
+async def test_a_compaction_on_demand_waits_out_a_refusal(host, stage):
+    async with host.open() as session:
+        for _ in range(4):
+            await ask(session, 2000 * "word ")
+        stage.script = [refusal(0.1), "A summary."]
+        assert (await session.compact()).text == "A summary."
+
+
 async def test_a_shutdown_does_not_wait_for_the_line(host, stage):
     agents = [stage.agent(model=scripted(lambda request: "done", requests_per_minute=0.01))]
     async with host.open(agents, grace_seconds=600) as session:
