@@ -55,7 +55,9 @@ def _check_paths(source: Path, target: Path) -> None:
 def _copy(source: Path, draft: str) -> None:
     address = f"{source.as_uri()}?mode=ro"
     with (
-        contextlib.closing(sqlite3.connect(address, BUSY_TIMEOUT_SECONDS, isolation_level=None, uri=True)) as store,
+        contextlib.closing(
+            sqlite3.connect(address, timeout=BUSY_TIMEOUT_SECONDS, isolation_level=None, uri=True)
+        ) as store,
         contextlib.closing(sqlite3.connect(draft, isolation_level=None)) as copy,
     ):
         # Without a snapshot, each commit to the store would start the copy over.

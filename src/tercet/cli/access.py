@@ -257,7 +257,7 @@ def _trust(address: Address) -> "ssl.SSLContext | None":
 
 
 def _read_only(data: Path) -> contextlib.closing[sqlite3.Connection]:
-    return contextlib.closing(sqlite3.connect(f"{(data / FILE_NAME).as_uri()}?mode=ro", 1, uri=True))
+    return contextlib.closing(sqlite3.connect(f"{(data / FILE_NAME).as_uri()}?mode=ro", timeout=1, uri=True))
 
 
 def _read_address(data: Path) -> Address | None:

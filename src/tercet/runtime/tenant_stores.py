@@ -48,7 +48,7 @@ def next_work(directory: Path) -> str | None:
     # A store that was closed has no log, and reading it in the usual way would leave one behind.
     mode = "mode=ro" if os.path.exists(sibling(path, "-wal")) else "immutable=1"
     try:
-        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?{mode}", 1, uri=True)) as store:
+        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?{mode}", timeout=1, uri=True)) as store:
             if queries.running(store, ("", ""), 1, None):
                 return AT_ONCE
             has_sends = store.execute("SELECT 1 FROM sqlite_master WHERE name = 'send'").fetchall()

@@ -1,3 +1,4 @@
+import contextlib
 import socket
 import ssl
 import subprocess
@@ -130,7 +131,9 @@ async def test_the_gateway_restarts_with_storage_on_the_same_port(site, monkeypa
 
     async with site.client() as client:
         monkeypatch.setattr(hub, "committed", crash_once)
-        session = await client.create_session()
+        with contextlib.suppress(tercet.Unavailable):
+            await client.create_session("ses_1")
+        session = await client.create_session("ses_1")
         assert (await session.wait((await session.prompt("after")).id)).text == "after"
         assert (await client.statistics()).children[-1].restarts == 1
     caplog.clear()

@@ -97,7 +97,7 @@ def _spawn(sink: int, command: str, directory: str, env: dict[str, str]) -> int:
     shell = shutil.which("bash", path=env.get("PATH")) or "/bin/sh"
     streams = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0), *((os.POSIX_SPAWN_DUP2, sink, n) for n in (1, 2))]
     usual = (signal.SIGPIPE, signal.SIGXFSZ)
-    return os.posix_spawn(shell, [shell, "-c", command], env, file_actions=streams, setsid=True, setsigdef=usual)
+    return os.posix_spawn(shell, [shell, "-c", command], env, file_actions=streams, setpgroup=0, setsigdef=usual)
 
 
 if __name__ == "__main__":

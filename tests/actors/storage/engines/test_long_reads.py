@@ -52,7 +52,7 @@ async def test_cancelling_a_long_read_ends_its_query(either, work):
 async def test_a_long_read_has_one_snapshot_and_raises_its_own_error(either):
     def count_twice(sql):
         before = list(sql.execute("SELECT count(*) FROM keyed_state", ()))
-        either.query("INSERT INTO keyed_state VALUES ('a', 'b', 1, 99, '1')")
+        either.query("INSERT INTO keyed_state VALUES ('a', 'b', 1, 99, '1', NULL)")
         raise LookupError(before == list(sql.execute("SELECT count(*) FROM keyed_state", ())))
 
     async with either.open() as runtime:
