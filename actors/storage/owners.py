@@ -8,7 +8,7 @@ from tercet.actors.session.machine.state import NO_SPEND
 from tercet.actors.storage import usage
 from tercet.actors.storage.engines.database import Sql, or_update, select_in
 from tercet.schema import codec, times
-from tercet.schema.errors import LimitExceeded
+from tercet.schema.errors import RateExceeded
 from tercet.schema.money import Spend
 from tercet.schema.owners import OwnerAccount, OwnerLimits
 
@@ -44,16 +44,22 @@ def spent(sql: Sql, limits: Mapping[str, OwnerLimits | None], now: str) -> dict[
 
 
 def count_prompt(sql: Sql, owner: str, most: int, event_id: str, now: str) -> None:
-    """Raises `LimitExceeded` if the last minute has had `most` already."""
+    """Raises `RateExceeded` if the last minute has had `most` already."""
     since = times.after(now, -60)
     statement = "SELECT count(*), min(time) FROM recent_prompt WHERE owner = ? AND time > ?"
     [(count, oldest)] = sql.execute(statement, (owner, since))
     if count >= most:
-        remedy = f"try again in {math.ceil(times.seconds_until(oldest, since))} s" if most else "ask for a higher limit"
-        raise LimitExceeded(f"too many prompts: the limit is {most:,} a minute, so {remedy}")
+        raise _too_many(most, math.ceil(times.seconds_until(oldest, since)) if most else 60)
     sql.execute("DELETE FROM recent_prompt WHERE owner = ? AND time <= ?", (owner, since))
     statement = "INSERT INTO recent_prompt (owner, time, event_id) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
     sql.execute(statement, (owner, now, event_id))
+
+
+def _too_many(most: int, seconds: int) -> RateExceeded:
+    remedy = f"try again in {seconds} s" if most else "ask for a higher one"
+    error = RateExceeded(f"too many prompts: the limit is {most:,} a minute, so {remedy}")
+    error.seconds = seconds
+    return error
 
 
 def names_after(sql: Sql, after: str, limit: int) -> list[str]:

@@ -15,7 +15,7 @@ from tercet.gateway.front_ends.following import Renderer, TurnEnd, TurnFollower
 from tercet.gateway.front_ends.turns import Turn, find_turn, message_at
 from tercet.schema.api import SessionHandle, Sessions
 from tercet.schema.attachments import attachment, check_files, check_images
-from tercet.schema.errors import Conflict, InvalidParams, LimitExceeded, NotFound
+from tercet.schema.errors import Conflict, InvalidParams, LimitExceeded, NotFound, RateExceeded
 from tercet.schema.ids import IdType, MessageId, SessionId
 from tercet.schema.json import Json, JsonObject
 from tercet.schema.messages import Attachment, FilePart, ImagePart, Message
@@ -161,6 +161,8 @@ class Chat:
         with suppress(Conflict):
             try:
                 await self._prompt(read(), id, resume=False)
+            except RateExceeded:
+                raise
             except (InvalidParams, LimitExceeded) as error:
                 await self.session.prompt(f"(A message of mine was refused here: {error})", id=id, resume=False)
 

@@ -17,7 +17,7 @@ from tercet.gateway.server.access import Caller
 from tercet.gateway.server.http import Refusal, RequestHead, Response
 from tercet.gateway.server.listener import Accepted
 from tercet.schema.api import Handles
-from tercet.schema.errors import InvalidParams, LimitExceeded, TercetError, sole_error
+from tercet.schema.errors import InvalidParams, LimitExceeded, RateExceeded, TercetError, sole_error
 from tercet.schema.json import Json, JsonObject, check_json
 
 KEEPALIVE_SECONDS = 15
@@ -71,6 +71,8 @@ async def answer_chat(accepted: Accepted, caller: Caller, head: RequestHead, rou
                 raise Refusal(
                     404 if rest else 405, f"this takes POST /{name}/AGENT{others} and POST …/ID/stop", {"Allow": "POST"}
                 )
+    except RateExceeded as error:
+        raise Refusal(429, str(error), {"Retry-After": str(error.seconds)}) from None
     except TercetError as error:
         raise Refusal(_STATUSES.get(error.type, 400), caller.message_of(error)) from None
     await _send_events(accepted, caller, protocol, stream)

@@ -34,11 +34,13 @@ def load_settings(options: Options, executes: Literal["all", "own", "none"]) -> 
         tools_may_follow.reset(token)
     model: str | Fallback | None = options.model
     models: dict[str, ModelSettings] = {}
+    owner_limits = None
     if options.config is not None:
         from tercet.cli.config import load_config
 
         config = load_config(options.config, app=agents)
         agents, model, models = config.agents, model or config.model, dict(config.models)
+        owner_limits = config.owner_limits
     agents = agents or (Agent(tools=builtin_tools),)
     if options.sandbox:
         agents = tuple(each if each.sandbox else evolve(each, sandbox=Sandbox()) for each in agents)
@@ -64,6 +66,7 @@ def load_settings(options: Options, executes: Literal["all", "own", "none"]) -> 
         max_pending_inputs=options.max_pending_inputs,
         max_json_depth=options.max_json_depth,
         max_concurrent_steps=options.max_concurrent_steps,
+        owner_limits=owner_limits,
         executes=executes,
         configuration=_files_of(options),
         sources=_sources_of(options),

@@ -27,6 +27,7 @@ from tercet.schema import codec
 from tercet.schema.decoding import NotText, decode
 from tercet.schema.errors import InvalidParams, TercetError
 from tercet.schema.money import Budget
+from tercet.schema.owners import OwnerLimits
 from tercet.tools.builtin import builtin_tools
 from tercet.tools.delegation import Delegation, delegate_of, delegating_tool
 from tercet.tools.mcp.server import McpServer
@@ -49,6 +50,7 @@ class Config:
     agents: tuple[Agent, ...]
     model: str | Fallback | None
     models: Mapping[str, ModelSettings]
+    owner_limits: OwnerLimits | None = None
 
 
 @frozen
@@ -90,6 +92,7 @@ class _File:
     mcp: dict[str, Any] = field(factory=dict)
     fallback: tuple[str, ...] = ()
     budget: Budget | None = None
+    owner_limits: dict[str, Any] | None = None
     sandbox: dict[str, Any] | None = None
     skills: tuple[str, ...] = ()
 
@@ -126,7 +129,9 @@ def load_config(path: str | os.PathLike[str], app: Sequence[Agent] = ()) -> Conf
         if file.budget:
             agents = [each if each.budget else attrs.evolve(each, budget=file.budget) for each in agents]
         sandbox, sources = _sandbox(file.sandbox, "sandbox"), _skills(file.skills, folder, "skills")
-        return Config(tuple(_equipped(each, sandbox, sources) for each in agents), model, MappingProxyType(models))
+        limits = None if file.owner_limits is None else _table(file.owner_limits, OwnerLimits, "owner_limits")
+        equipped = tuple(_equipped(each, sandbox, sources) for each in agents)
+        return Config(equipped, model, MappingProxyType(models), limits)
 
 
 @contextmanager

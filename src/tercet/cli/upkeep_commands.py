@@ -89,4 +89,20 @@ def import_log(file: str, as_json: bool, **shared: Any) -> None:
     run_on_trio(import_log(read_options(shared), file, as_json))
 
 
-COMMANDS = (check, rebuild, backup, prune, export, import_log)
+@click.command()
+@flags.option("--owner", "NAME", "Only this owner's.", envvar=None)
+@flags.option("--since", "DAY", "The first day, in UTC, such as 2026-01-01.", envvar=None)
+@flags.option("--until", "DAY", "The last day, which is included.", envvar=None)
+@flags.switch("--csv", "Print CSV.", "as_csv")
+@flags.as_json()
+@flags.store_or_server
+def usage(owner: str | None, since: str | None, until: str | None, as_csv: bool, as_json: bool, **shared: Any) -> None:
+    """Print tokens and cost, by day, owner and model."""
+    from tercet.cli.usage import show
+
+    if as_csv and as_json:
+        raise click.UsageError("give --csv or --json, not both")
+    run_on_trio(show(read_options(shared), owner, since, until, as_csv, as_json))
+
+
+COMMANDS = (usage, check, rebuild, backup, prune, export, import_log)

@@ -217,7 +217,7 @@ class SessionHandle(Protocol):
     async def fork(self, *, before: str | None = None, id: str | None = None) -> "SessionHandle":
         """Copies the conversation into a new, idle session.
 
-        The copy has this session's owner and metadata, and what is left of its budget. Pending prompts, unfinished
+        The copy has this session's owner and metadata, and draws on the same budget. Pending prompts, unfinished
         calls and schedules stay behind.
 
         Args:

@@ -43,6 +43,12 @@ class LimitExceeded(TercetError):
     type = "limit_exceeded"
 
 
+class RateExceeded(LimitExceeded):
+    """An owner has sent too many prompts. The same one may be taken after `seconds`."""
+
+    seconds = 60
+
+
 class Unavailable(TercetError):
     """Tercet cannot do this now. Nothing was acknowledged, and the same request may work later."""
 
