@@ -143,6 +143,9 @@ class Bench:
     def owners(self) -> Round:
         return {name: self._probe("owners", stage="measure", **store) for name, store in self._owned_stores.items()}
 
+    def caps(self) -> Round:
+        return {name: self._probe("caps", stage="measure", **store) for name, store in self._capped_stores.items()}
+
     def restart(self) -> Round:
         return {
             name: self._probe("restart", stage="start", directory=directory, sessions=sessions, dies=True)
@@ -209,6 +212,14 @@ class Bench:
         return stores
 
     @cached_property
+    def _capped_stores(self) -> dict[str, dict[str, object]]:
+        sizes = {"few": max(10, self._sizes.idle_sessions // 100), "many": self._sizes.idle_sessions}
+        stores = {name: {"directory": self._launcher.new_directory(), "owners": size} for name, size in sizes.items()}
+        for store in stores.values():
+            self._probe("caps", stage="build", timeout_seconds=BUILD_TIMEOUT_SECONDS, **store)
+        return stores
+
+    @cached_property
     def _parked_stores(self) -> dict[str, dict[str, object]]:
         return {"empty": self._park(0), "full": self._park(self._sizes.idle_sessions)}
 
@@ -272,6 +283,7 @@ ROWS = {
     "asyncio": Row(Bench.asyncio),
     "feed": Row(Bench.feed),
     "owners": Row(Bench.owners),
+    "caps": Row(Bench.caps),
     "restart": Row(Bench.restart),
     "recovery": Row(Bench.recovery),
     "parked": Row(Bench.parked),

@@ -137,6 +137,14 @@ def _owners(results: Results) -> Iterator[Verdict]:
     yield Verdict(measure, result, f"at most {times(1.3)}", many <= 1.3 * few)
 
 
+def _caps(results: Results) -> Iterator[Verdict]:
+    many, few = (results.median("caps", subject, "seconds") for subject in ("many", "few"))
+    owners = results.sizes.idle_sessions
+    measure = f"A capped owner's turn among {owners:,} owners, against {owners // 100:,}"
+    result = f"{times(many / few)} ({duration(many)} against {duration(few)})"
+    yield Verdict(measure, result, f"at most {times(1.3)}", many <= 1.3 * few)
+
+
 def _sandbox(results: Results) -> Iterator[Verdict]:
     cold, inside, outside = (results.median("sandbox", "tercet", f"{x}_seconds") for x in ("cold", "inside", "outside"))
     result = f"{duration(inside)} against {duration(outside)} outside; the first {duration(cold)}"
@@ -262,6 +270,7 @@ _RULES: dict[str, Callable[[Results], Iterator[Verdict]]] = {
     "asyncio": _asyncio,
     "feed": _feed,
     "owners": _owners,
+    "caps": _caps,
     "restart": _restart,
     "recovery": _recovery,
     "parked": _parked,

@@ -24,7 +24,20 @@ HALVES = (
         "sandbox",
         "neighbours",
     ),
-    ("asyncio", "owners", "restart", "recovery", "timers", "state", "actors", "scale", "frames", "capacity", "maps"),
+    (
+        "asyncio",
+        "owners",
+        "caps",
+        "restart",
+        "recovery",
+        "timers",
+        "state",
+        "actors",
+        "scale",
+        "frames",
+        "capacity",
+        "maps",
+    ),
 )
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")

@@ -24,9 +24,15 @@ class Balancer:
     def session(self, id):
         return _Session(self, id)
 
-    async def create_session(self, id):
-        await insist(lambda: self.pick().create_session(id))
+    async def create_session(self, id, owner):
+        await insist(lambda: self.pick().create_session(id, owner=owner))
         return self.session(id)
+
+    async def set_limits(self, owner, limits):
+        await insist(lambda: self.pick().set_limits(owner, limits))
+
+    async def usage(self, owner):
+        return await insist(lambda: self.pick().usage(owner=owner))
 
     async def reply_permission(self, *arguments, **keywords):
         await self.pick().reply_permission(*arguments, **keywords)

@@ -81,6 +81,7 @@ def journey_with(child_agent):
 
 
 async def answer(request):
+    note(request=request.session_id)
     if holds_unsettled_call(request):
         note(unsettled=request.session_id)
     request.live.text("Thinking. ")

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import random
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import trio
 
 import tercet
 from crashes import app
-from support.invariants import violations
+from support.invariants import Violation, violations
 from support.journeys import Sight, StepRun
 from support.ledger import Effect, Ledger, read_log
 from support.waiting import insist
@@ -19,6 +20,8 @@ from support.waiting import insist
 SERVER_OPTIONS = ("--app", "crashes.app:agent")
 SERVER_ENVIRONMENT = {"PYTHONPATH": str(Path(__file__).parent.parent)}
 PROMPTS_PER_SESSION = 6
+CAP = tercet.Budget(steps=12)
+"""Of each owner. Every fourth session has one, and shares it with two others."""
 
 
 class Load:
@@ -32,17 +35,21 @@ class Load:
         self.session_ids = []
         self.stopping = False
         """Set this, and each user returns once its session is at rest."""
-        self._numbers = itertools.count(1)
+        self._numbers, self._owners_at_cap = itertools.count(1), 0
 
     async def use(self, client):
         """One user, who holds conversation after conversation."""
         while not self.stopping:
-            session = await client.create_session(f"ses_load-{next(self._numbers)}")
+            number = next(self._numbers)
+            if owner := None if number % 4 else f"owner-{number // 12}":
+                await client.set_limits(owner, tercet.OwnerLimits(budget=CAP))
+            session = await client.create_session(f"ses_load-{number}", owner=owner)
             self.session_ids.append(session.id)
             await self._converse(client, session)
 
     async def judge(self, client, working_directory):
         """Returns the logs and the violations. Call it once, after the users have returned."""
+        requests = Counter()
         for line in (working_directory / app.LEDGER_FILE).read_text().splitlines():
             match json.loads(line):
                 case {"effect": fields}:
@@ -51,6 +58,8 @@ class Load:
                     self.ledger.steps.append(StepRun(**fields))
                 case {"sight": fields}:
                     self.ledger.sights.append(Sight(**fields))
+                case {"request": session_id}:
+                    requests[session_id] += 1
                 case {"unsettled": session_id}:
                     self.ledger.unsettled_requests.append(session_id)
         logs = [await read_log(client.session(id)) for id in self.session_ids]
@@ -62,11 +71,25 @@ class Load:
         events, late = {log.session.id: log.events for log in logs}, ("session.signal.received", "session.child.spent")
         for id, seen in self.ledger.subscriptions:
             seen += [event for event in events[id][len(seen) :] if event.type in late]
-        return logs, violations(logs, self.ledger)
+        return logs, violations(logs, self.ledger) + await self._check_caps(client, logs, requests)
+
+    async def _check_caps(self, client, logs, requests):
+        """A step that was cut off may have reached no model. A month may also end during the run."""
+        found = []
+        for owner in {log.session.owner for log in logs} - {None}:
+            owned, rows = [log for log in logs if log.session.owner == owner], await client.usage(owner=owner)
+            served, recorded = sum(requests[log.session.id] for log in owned), sum(row.steps for row in rows)
+            started = sum(len(log.of("step.started")) for log in owned)
+            if not served <= started == recorded <= CAP.steps * len({row.day[:7] for row in rows}):
+                detail = f"{owner} was served {served} requests, started {started}, and has {recorded} in its usage"
+                found.append(Violation("owners_caps_hold", detail))
+            self._owners_at_cap += recorded >= CAP.steps
+        return found
 
     def count_waits(self, logs):
         tags = {"tool.step_started": "durable steps", "tool.parked": "parked calls", "child.started": "children"}
-        return {name: sum(len(log.of(tag)) for log in logs) for tag, name in tags.items()}
+        counts = {name: sum(len(log.of(tag)) for log in logs) for tag, name in tags.items()}
+        return counts | {"owners who reached their cap": self._owners_at_cap}
 
     async def _converse(self, client, session):
         seen = []

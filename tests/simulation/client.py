@@ -32,6 +32,10 @@ class Client:
 
     async def create(self):
         world = self._world
+        if world.budget and world.has_owner_cap:
+            self._owner = "one"
+            self._ledger.caps["one"] = world.budget
+            await world.call(lambda runtime: runtime.set_limits("one", tercet.OwnerLimits(budget=world.budget)))
         options = {
             "owner": self._owner,
             "metadata": {"a": 0},

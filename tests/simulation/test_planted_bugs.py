@@ -23,6 +23,8 @@ from tercet.actors.session.machine import (
 from tercet.actors.session.machine.folds import calls, inputs
 from tercet.actors.session.machine.state import SessionState
 from tercet.actors.storage import offers, queries, staging
+from tercet.actors.storage import usage as daily_usage
+from tercet.actors.storage.budgets import Budgets
 from tercet.actors.storage.feed import notices, taking
 from tercet.actors.storage.search import index
 from tercet.agents import toolbox
@@ -305,12 +307,21 @@ def the_output_is_not_limited(patch):
     wrap(patch, budget, "reserve", reserve)
 
 
-def each_child_gets_all_that_is_left(patch):
-    patch.setattr(budget, "share", lambda state, of_agent, *_: budget.left(evolve(state, loans=()), of_agent))
+def a_child_draws_on_no_budget(patch):
+    patch.setattr(Budgets, "_lineage", lambda self, state: [state])
+
+
+def an_owners_usage_is_not_counted(patch):
+    patch.setattr(daily_usage, "spent_since", lambda sql, owners, day: {})
 
 
 def a_lost_request_is_free(patch):
-    wrap(patch, fold, "_end_request", lambda original, change, usage, cost: original(change, usage or Usage(), cost))
+    wrap(
+        patch,
+        fold,
+        "_end_request",
+        lambda original, change, model, usage, cost: original(change, model, usage or Usage(), cost),
+    )
 
 
 def an_answer_stands_beside_a_failure(patch):
@@ -465,7 +476,8 @@ def a_notice_does_not_wait_its_turn(patch):
         (a_deletion_leaves_the_children, "no_child_is_orphaned"),
         (a_childs_usage_is_lost, "usage_follows_the_tree"),
         (the_output_is_not_limited, "budgets_hold"),
-        (each_child_gets_all_that_is_left, "budgets_hold"),
+        (a_child_draws_on_no_budget, "budgets_hold"),
+        (an_owners_usage_is_not_counted, "owners_caps_hold"),
         (a_lost_request_is_free, "cost_covers_the_bill"),
         (an_answer_stands_beside_a_failure, "typed_answers_are_sound"),
         (a_revert_leaves_the_cached_history, "requests_match_history"),

@@ -99,6 +99,8 @@ class World:
             # Otherwise most such runs would end before any call is repeated.
             self.budget, self.is_typed, self.ledger.max_steps = None, False, 6
         self.agents_have_budget = self.chance(0.3)
+        self.has_owner_cap = seed % 3 == 0
+        """If there is a budget, one owner has all the clients' sessions, and that budget for them all."""
         self.token_ratio = self.random.choice((0.7, 1, 1.5))
         """Of the provider's count to one that takes four bytes for a token."""
         self.reservations = {}

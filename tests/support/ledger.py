@@ -85,6 +85,8 @@ class Ledger:
     """The call that a signal was sent to, by the signal's id."""
     bills: list[Bill] = field(factory=list)
     budgets: dict[str, tercet.Budget] = field(factory=dict)
+    caps: dict[str, tercet.Budget] = field(factory=dict)
+    """By owner."""
     """The highest that each session was given."""
     model_requests: Counter = field(factory=Counter)
     """Steps and summaries, by session."""

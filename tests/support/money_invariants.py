@@ -18,10 +18,19 @@ ENDS = (
 
 
 def budgets_hold(log, logs, ledger):
-    """What the provider billed for a tree passes its root's budget only by the errors of estimates."""
-    if (budget := ledger.budgets.get(log.session.id)) is None:
-        return
-    bills = [bill for each in _tree(log, logs) for bill in _bills(each, ledger)]
+    """What the provider billed for a tree and its forks passes its budget only by the errors of estimates."""
+    if budget := ledger.budgets.get(log.session.id):
+        yield from _excess("its tree", _tree(log, logs, with_forks=True), budget, ledger)
+
+
+def owners_caps_hold(log, logs, ledger):
+    owned = [each for each in logs.values() if each.session.owner == log.session.owner]
+    if (cap := ledger.caps.get(log.session.owner)) and log is owned[0]:
+        yield from _excess("its owner", owned, cap, ledger)
+
+
+def _excess(who, logs, budget, ledger):
+    bills = [bill for each in logs for bill in _bills(each, ledger)]
     billed = {
         "cost": sum(bill.cost - bill.cost_of_error for bill in bills),
         "tokens": sum(bill.tokens - bill.error for bill in bills),
@@ -29,7 +38,7 @@ def budgets_hold(log, logs, ledger):
     }
     for name, amount in billed.items():
         if (limit := getattr(budget, name)) is not None and amount > limit:
-            yield f"its tree was billed {amount} in {name}, beyond the errors of estimates, and its limit is {limit}"
+            yield f"{who} was billed {amount} in {name}, beyond the errors of estimates, and its limit is {limit}"
 
 
 def cost_covers_the_bill(log, logs, ledger):
@@ -100,9 +109,12 @@ def _bills(log, ledger):
         yield bill
 
 
-def _tree(log, logs):
-    children = [each for each in logs.values() if each.session.parent_id == log.session.id]
-    return [log, *(below for child in children for below in _tree(child, logs))]
+def _tree(log, logs, with_forks=False):
+    def source(session):
+        return session.parent_id or (with_forks and session.forked_from)
+
+    children = [each for each in logs.values() if source(each.session) == log.session.id]
+    return [log, *(below for child in children for below in _tree(child, logs, with_forks))]
 
 
-CHECKS = (budgets_hold, cost_covers_the_bill, typed_answers_are_sound)
+CHECKS = (budgets_hold, owners_caps_hold, cost_covers_the_bill, typed_answers_are_sound)
