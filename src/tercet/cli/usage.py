@@ -71,7 +71,7 @@ def _write_table(out: Writer, rows: Sequence[DailyUsage]) -> None:
     def figures(steps: int, usage: Usage, cost: Decimal) -> tuple[str, ...]:
         return f"{steps:,}", f"{usage.input_tokens:,}", f"{usage.output_tokens:,}", write_amount(cost)
 
-    lines = [("DAY", "OWNER", "MODEL", "STEPS", "INPUT", "OUTPUT", "COST")]
+    lines: list[tuple[str, ...]] = [("DAY", "OWNER", "MODEL", "STEPS", "INPUT", "OUTPUT", "COST")]
     steps, usage, cost = 0, Usage(), NOTHING
     for row in rows:
         names = one_line(row.owner or "-", 256), one_line(row.model, 256)

@@ -194,7 +194,7 @@ def enlarge(place):
             return """replace(state, '"' || id || '"', '"' || id || '-' || i || '"')"""
         if column == "created_at":
             return "CAST(1000 + i / 4 AS TEXT) || substr(created_at, 5)"
-        if column in NAMES:
+        if column in NAMES or (column == "owner" and table in ("daily_usage", "owner_limit", "recent_prompt")):
             return f"{column} || '-' || i"
         return {"checksum": "CAST(NULL AS BIGINT)"}.get(column, column)
 
