@@ -1,7 +1,7 @@
 """The session actor: it coordinates one session's drain, and never waits on I/O itself."""
 
 from collections.abc import MutableMapping
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import trio
 from attrs import frozen
@@ -9,7 +9,6 @@ from attrs import frozen
 from tercet.actors.mailbox import Mailbox
 from tercet.actors.request import Request, protected
 from tercet.actors.session.claim import Claim
-from tercet.actors.session.coordinator import Coordinator
 from tercet.actors.session.drain import Drain
 from tercet.actors.session.history import History
 from tercet.actors.session.services import Services
@@ -38,6 +37,46 @@ class AwaitCleanup(Request[None]):
 
 
 SessionMessage: TypeAlias = Wake | Claim | Recover | Fence | AwaitCleanup
+
+
+class Coordinator:
+    """When a session's one drain starts and stops. It is a pure state machine.
+
+    | State    | wake                       | interrupt                     | drain ends                 |
+    |----------|----------------------------|-------------------------------|----------------------------|
+    | idle     | start                      | nothing                       |                            |
+    | running  | coalesce into a follow-up  | drop the pending wake, cancel | follow-up if a wake came   |
+    | stopping | run after clean-up         | drop the pending wake         | successor if a wake came   |
+
+    A resume is a durable command followed by a wake, and those who join wait on the log. So joining holds no place
+    here, and works through approvals, restarts and other nodes.
+    """
+
+    def __init__(self) -> None:
+        self.phase: Literal["idle", "running", "stopping"] = "idle"
+        self._woken = False
+
+    def wake(self) -> bool:
+        """Returns whether to start a drain."""
+        if self.phase != "idle":
+            self._woken = True
+            return False
+        self.phase = "running"
+        return True
+
+    def interrupt(self) -> bool:
+        """Returns whether to cancel the drain."""
+        self._woken = False
+        if self.phase != "running":
+            return False
+        self.phase = "stopping"
+        return True
+
+    def drain_ended(self) -> bool:
+        """Returns whether to start another."""
+        self.phase = "running" if self._woken else "idle"
+        self._woken = False
+        return self.phase == "running"
 
 
 @trio.lowlevel.enable_ki_protection

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tercet.actors.session.coordinator import Coordinator
+from tercet.actors.session.actor import Coordinator
 
 
 @pytest.mark.parametrize(
