@@ -40,7 +40,7 @@ def no_background_call_is_like_another(patch):
     [
         (a_failed_call_is_left_to_the_model, "a_call_asks_no_model", 60),
         (a_window_does_not_slide, "a_map_keeps_its_window", 40),
-        (an_unknown_call_is_retried, "retries_are_bounded_and_safe", 52),
+        (an_unknown_call_is_retried, "retries_are_bounded_and_safe", 252),
         (no_background_call_is_like_another, "a_background_call_runs_once_and_is_told", 72),
     ],
 )
