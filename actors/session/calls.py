@@ -21,7 +21,7 @@ from tercet.agents.toolbox import Toolbox
 from tercet.schema import events
 from tercet.schema.calls import CUT_OFF, Ending, FileChange, Parking, ToolResult
 from tercet.schema.json import copy_json
-from tercet.schema.values import Progress
+from tercet.schema.updates import Progress
 from tercet.user_code import is_cancelled
 from tercet.workspace import undo
 

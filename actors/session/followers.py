@@ -27,7 +27,8 @@ from tercet.bridge.tick import Tick
 from tercet.schema import events
 from tercet.schema.errors import TercetError
 from tercet.schema.events import Record
-from tercet.schema.values import Delta, Outcome, Progress, Synced
+from tercet.schema.updates import Delta, Progress, Synced
+from tercet.schema.values import Outcome
 
 Notice: TypeAlias = Record | Delta | Progress | Synced
 

@@ -12,7 +12,7 @@ from tercet.schema.errors import sole_error
 from tercet.schema.json import valid_text
 from tercet.schema.messages import Failure, ReasoningPart, TextPart
 from tercet.schema.redaction import Redactor
-from tercet.schema.values import Delta, DeltaKind
+from tercet.schema.updates import Delta, DeltaKind
 from tercet.user_code import raise_if_ending
 
 MAX_LIVE_CHARACTERS = 2**22

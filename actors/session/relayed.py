@@ -11,7 +11,7 @@ import orjson
 from tercet.actors.session.live import LiveText
 from tercet.schema import events
 from tercet.schema.events import Record
-from tercet.schema.values import Delta, Progress
+from tercet.schema.updates import Delta, Progress
 
 MAX_PROGRESS_PIECES = 256
 _CALL_ENDS = (events.ToolSucceeded.tag, events.ToolFailed.tag)

@@ -13,9 +13,10 @@ from tercet.actors.session.machine.remembered import GRANTS_NAMESPACE
 from tercet.actors.storage import keyed_state
 from tercet.actors.storage.batch import Batch, Operation
 from tercet.actors.storage.engines.database import Sql
+from tercet.schema.approvals import Grant
 from tercet.schema.calls import FAMILY_MARK
 from tercet.schema.errors import NotFound
-from tercet.schema.values import Grant, Listing
+from tercet.schema.values import Listing
 
 PREFIX = "grt_"
 ROWS_AT_ONCE = 64

@@ -14,7 +14,8 @@ from tercet.gateway.protocol import rpc
 from tercet.schema import codec
 from tercet.schema.errors import NotFound, TercetError, Unavailable
 from tercet.schema.json import JsonObject
-from tercet.schema.values import Delta, Event, Progress, Update
+from tercet.schema.updates import Delta, Progress, Update
+from tercet.schema.values import Event
 
 BUFFERED_BYTES = 2**20
 

@@ -17,7 +17,7 @@ from tercet.schema.arguments import check_flag, check_integer, check_metadata
 from tercet.schema.errors import Unavailable
 from tercet.schema.json import Json, JsonObject, check_json
 from tercet.schema.maintenance import Imported, check_log_size
-from tercet.schema.values import Update
+from tercet.schema.updates import Update
 from tercet.schema.verbs import Verb
 
 PIECE_BYTES = 2**18

@@ -17,12 +17,14 @@ from tercet.gateway.front_ends.pauses import Blocked, Pause, all_waits, is_quest
 from tercet.gateway.front_ends.turns import Turn, latest_turn, shown_messages
 from tercet.schema import codec
 from tercet.schema.api import Sessions
+from tercet.schema.approvals import Preview
 from tercet.schema.attachments import attachment
 from tercet.schema.calls import has_failed
 from tercet.schema.errors import Conflict, InvalidParams, NotFound, Unavailable
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import Attachment, FilePart, ImagePart, Part, ToolPart
-from tercet.schema.values import DeltaKind, Event, Outcome, PermissionRequest, Preview, Wait
+from tercet.schema.updates import DeltaKind
+from tercet.schema.values import Event, Outcome, PermissionRequest, Wait
 
 Call: TypeAlias = Callable[[str, JsonObject], Awaitable[Any]]
 

@@ -19,7 +19,8 @@ from tercet.schema.attachments import attachment
 from tercet.schema.errors import InvalidParams, LimitExceeded
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import Attachment, FilePart, Message, ToolPart
-from tercet.schema.values import DeltaKind, Event, Outcome
+from tercet.schema.updates import DeltaKind
+from tercet.schema.values import Event, Outcome
 
 MAX_ANSWERS = 1000
 HEADERS: dict[str, str] = {}

@@ -21,7 +21,8 @@ from tercet.schema.errors import InvalidParams, NotFound
 from tercet.schema.ids import CallId, PermissionId
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import Attachment, FilePart, ImagePart, Message, ToolPart
-from tercet.schema.values import DeltaKind, Event
+from tercet.schema.updates import DeltaKind
+from tercet.schema.values import Event
 
 HEADERS = {"x-vercel-ai-ui-message-stream": "v1"}
 LAST_LINE = b"data: [DONE]\n\n"

@@ -7,9 +7,10 @@ from attrs import Factory, define
 
 from tercet.gateway.front_ends.pauses import all_waits
 from tercet.gateway.front_ends.turns import Turn, latest_turn
-from tercet.schema.api import SessionHandle, Sessions
+from tercet.schema.api import Sessions
 from tercet.schema.errors import Conflict, Forbidden
 from tercet.schema.json import Json, JsonObject
+from tercet.schema.session_handle import SessionHandle
 from tercet.schema.values import Wait
 
 DENIED = "The user declined this."

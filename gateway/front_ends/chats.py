@@ -13,13 +13,14 @@ from attrs import frozen
 from tercet.gateway.front_ends.answers import Answers, decline_requests
 from tercet.gateway.front_ends.following import Renderer, TurnEnd, TurnFollower
 from tercet.gateway.front_ends.turns import Turn, find_turn, message_at
-from tercet.schema.api import SessionHandle, Sessions
+from tercet.schema.api import Sessions
 from tercet.schema.attachments import attachment, check_files, check_images
 from tercet.schema.errors import Conflict, InvalidParams, LimitExceeded, NotFound, RateExceeded
 from tercet.schema.ids import IdType, MessageId, SessionId
 from tercet.schema.json import Json, JsonObject
 from tercet.schema.messages import Attachment, FilePart, ImagePart, Message
 from tercet.schema.redaction import Redactor
+from tercet.schema.session_handle import SessionHandle
 from tercet.schema.values import PendingInput, Receipt, Session, User
 
 T = TypeVar("T")

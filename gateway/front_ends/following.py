@@ -18,7 +18,8 @@ from tercet.schema.api import Sessions
 from tercet.schema.calls import FINAL_ANSWER
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import Failure, kind_of_finish, stands
-from tercet.schema.values import Delta, DeltaKind, Event, Outcome, Progress, Reason, Status, Update
+from tercet.schema.updates import Delta, DeltaKind, Progress, Update
+from tercet.schema.values import Event, Outcome, Reason, Status
 
 UNDONE = "\n\n*(The text above was cut off, and is discarded.)*\n\n"
 """For a front end that cannot take text back."""

@@ -5,9 +5,9 @@ from contextlib import aclosing
 
 from attrs import Factory, define, evolve, frozen
 
-from tercet.schema.api import SessionHandle
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import Message, is_shown
+from tercet.schema.session_handle import SessionHandle
 
 FIRST_PAGE_EVENTS = 16
 PAGE_EVENTS = 256

@@ -16,7 +16,8 @@ from tercet.gateway.protocol.shapes import Ended
 from tercet.gateway.server.table import Method
 from tercet.schema import codec
 from tercet.schema.json import SCALAR_NAMES, JsonObject
-from tercet.schema.values import Delta, Event, Progress, Synced
+from tercet.schema.updates import Delta, Progress, Synced
+from tercet.schema.values import Event
 
 _NOTIFICATIONS = {"event": Event, "delta": Delta, "progress": Progress, "synced": Synced, "ended": Ended}
 

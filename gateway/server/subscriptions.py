@@ -15,7 +15,7 @@ from tercet.schema.arguments import check_name
 from tercet.schema.errors import LimitExceeded, TercetError
 from tercet.schema.events import Record
 from tercet.schema.messages import Failure
-from tercet.schema.values import Delta, Progress, Synced
+from tercet.schema.updates import Delta, Progress, Synced
 
 MAX_NAME_BYTES = 128
 CONCURRENT_PAGES = 4

@@ -18,7 +18,8 @@ from .models.model import Answer, Call, Model, ModelError, ModelRequest
 from .models.provided import model
 from .models.resolver import ModelSettings
 from .runtime.runtime import Runtime, open_runtime, run_runtime
-from .schema.api import SessionHandle, Sessions
+from .schema.api import Sessions
+from .schema.approvals import Grant, Preview
 from .schema.codec import to_json
 from .schema.errors import (
     Conflict,
@@ -33,32 +34,28 @@ from .schema.errors import (
     WaitEnded,
 )
 from .schema.feed import Notice
+from .schema.history import Match, Restoration, Skipped
 from .schema.keyed_state import KeyedState
 from .schema.maintenance import Imported
 from .schema.messages import Failure, FilePart, ImagePart, Message, ReasoningPart, TextPart, ToolPart, Usage
 from .schema.money import Budget, Price
 from .schema.owners import DailyUsage, OwnerLimits
+from .schema.session_handle import SessionHandle
+from .schema.updates import Delta, Progress
 from .schema.values import (
     ActorStatistics,
     Children,
-    Delta,
     Event,
     EventPage,
-    Grant,
-    Match,
     MessagePage,
     Outcome,
     OutputPage,
     PendingInput,
     PermissionRequest,
-    Preview,
-    Progress,
     Receipt,
-    Restoration,
     Schedule,
     Session,
     SessionPage,
-    Skipped,
     StateEntry,
     User,
     Wait,

@@ -21,12 +21,13 @@ import tercet
 from tercet.bridge.host import asyncio_thread
 from tercet.bridge.loops import ENDED, FORKED, current_loop
 from tercet.runtime.settings import Options
-from tercet.schema import api, keyed_state, maintenance
+from tercet.schema import api, keyed_state, maintenance, session_handle
 from tercet.schema.errors import InvalidParams, Unavailable
 from tercet.schema.feed import HOLD_SECONDS, Feeds, Notice
 from tercet.schema.json import Json
 from tercet.schema.owners import Metering
-from tercet.schema.values import ActorStatistics, Delta, Event, Update
+from tercet.schema.updates import Delta, Update
+from tercet.schema.values import ActorStatistics, Event
 
 __all__ = ["Client", "KeyedState", "Runtime", "SessionHandle", "connect", "open_runtime"]
 
@@ -65,28 +66,28 @@ def _giving_handle(method: Callable[Concatenate[Any, P], Any]) -> Callable[Conca
 class SessionHandle(_Blocking):
     """One conversation with an agent. It has the methods of `tercet.SessionHandle`, called without `await`."""
 
-    get = _blocking(api.SessionHandle.get)
-    update = _blocking(api.SessionHandle.update)
-    delete = _blocking(api.SessionHandle.delete)
-    prompt = _blocking(api.SessionHandle.prompt)
-    call = _blocking(api.SessionHandle.call)
-    wait = _blocking(api.SessionHandle.wait)
-    resume = _blocking(api.SessionHandle.resume)
-    interrupt = _blocking(api.SessionHandle.interrupt)
-    compact = _blocking(api.SessionHandle.compact)
-    revert = _blocking(api.SessionHandle.revert)
-    regenerate = _blocking(api.SessionHandle.regenerate)
-    fork = _giving_handle(api.SessionHandle.fork)
-    messages = _blocking(api.SessionHandle.messages)
-    events = _blocking(api.SessionHandle.events)
-    inputs = _blocking(api.SessionHandle.inputs)
-    cancel_input = _blocking(api.SessionHandle.cancel_input)
-    output = _blocking(api.SessionHandle.output)
-    signal = _blocking(api.SessionHandle.signal)
-    resolve_call = _blocking(api.SessionHandle.resolve_call)
-    schedule = _blocking(api.SessionHandle.schedule)
-    schedules = _blocking(api.SessionHandle.schedules)
-    unschedule = _blocking(api.SessionHandle.unschedule)
+    get = _blocking(session_handle.SessionHandle.get)
+    update = _blocking(session_handle.SessionHandle.update)
+    delete = _blocking(session_handle.SessionHandle.delete)
+    prompt = _blocking(session_handle.SessionHandle.prompt)
+    call = _blocking(session_handle.SessionHandle.call)
+    wait = _blocking(session_handle.SessionHandle.wait)
+    resume = _blocking(session_handle.SessionHandle.resume)
+    interrupt = _blocking(session_handle.SessionHandle.interrupt)
+    compact = _blocking(session_handle.SessionHandle.compact)
+    revert = _blocking(session_handle.SessionHandle.revert)
+    regenerate = _blocking(session_handle.SessionHandle.regenerate)
+    fork = _giving_handle(session_handle.SessionHandle.fork)
+    messages = _blocking(session_handle.SessionHandle.messages)
+    events = _blocking(session_handle.SessionHandle.events)
+    inputs = _blocking(session_handle.SessionHandle.inputs)
+    cancel_input = _blocking(session_handle.SessionHandle.cancel_input)
+    output = _blocking(session_handle.SessionHandle.output)
+    signal = _blocking(session_handle.SessionHandle.signal)
+    resolve_call = _blocking(session_handle.SessionHandle.resolve_call)
+    schedule = _blocking(session_handle.SessionHandle.schedule)
+    schedules = _blocking(session_handle.SessionHandle.schedules)
+    unschedule = _blocking(session_handle.SessionHandle.unschedule)
 
     @property
     def id(self) -> str:

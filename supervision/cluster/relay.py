@@ -19,7 +19,7 @@ from tercet.actors.session.progress import MAX_PROGRESS_CHARACTERS
 from tercet.actors.session.registry import LiveSessions
 from tercet.actors.storage.engines.database import Sql
 from tercet.schema.errors import Unavailable
-from tercet.schema.values import Delta, Progress
+from tercet.schema.updates import Delta, Progress
 from tercet.supervision.cluster.placement import Clustered
 
 PAUSE_SECONDS = 0.02

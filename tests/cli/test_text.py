@@ -9,7 +9,8 @@ from hypothesis.strategies import characters, text
 from tercet.cli.narrator import Narrator, exact_arguments
 from tercet.cli.prose import Prose
 from tercet.cli.terminal import Writer, harmless, harmless_json
-from tercet.schema.values import Delta, Event
+from tercet.schema.updates import Delta
+from tercet.schema.values import Event
 
 BIDI = "\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 hostile = text(characters(categories=["Cc", "Cf", "Zl", "Ll"]) | characters(max_codepoint=127))

@@ -10,7 +10,8 @@ from tercet.actors.storage.engines.database import Dialect, Row, Sql, SqlValue, 
 from tercet.actors.storage.pages import Sized, listing
 from tercet.actors.storage.search import index, words
 from tercet.schema import events
-from tercet.schema.values import Listing, Match
+from tercet.schema.history import Match
+from tercet.schema.values import Listing
 
 BEHIND_AT_ONCE = 128
 

@@ -14,7 +14,7 @@ from tercet.bridge import host
 from tercet.bridge.blocks import Block
 from tercet.bridge.loops import Loop, current_loop, run_on
 from tercet.schema.errors import Unavailable
-from tercet.schema.values import Update
+from tercet.schema.updates import Update
 from tercet.schema.verbs import Transport
 
 T = TypeVar("T")

@@ -10,9 +10,10 @@ from attrs import evolve, frozen
 from tercet.cli.narrator import describe_wait, exact_arguments, show_request, spelled_out
 from tercet.cli.terminal import Style, Writer, one_line
 from tercet.schema.api import Sessions
+from tercet.schema.approvals import Preview
 from tercet.schema.errors import Conflict, InvalidParams
 from tercet.schema.json import Json
-from tercet.schema.values import PermissionRequest, Preview, Wait
+from tercet.schema.values import PermissionRequest, Wait
 
 _LINE_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
 

@@ -28,11 +28,12 @@ from tercet.cli.screen import Key, Screen
 from tercet.cli.terminal import FRAME_SECONDS, Span, Writer, counted, one_line, spinner
 from tercet.gateway.front_ends.turns import transcript
 from tercet.schema import events
-from tercet.schema.api import SessionHandle
 from tercet.schema.errors import InvalidParams, TercetError
 from tercet.schema.ids import SessionId
 from tercet.schema.money import write_amount
-from tercet.schema.values import Delivery, Delta, Event, PendingInput, Progress, Session
+from tercet.schema.session_handle import SessionHandle
+from tercet.schema.updates import Delta, Progress
+from tercet.schema.values import Delivery, Event, PendingInput, Session
 from tercet.tools.terminal import as_shown
 
 SHOWN_INPUTS = 3

@@ -13,9 +13,10 @@ from tercet.cli.narrator import data_of
 from tercet.cli.options import DEMO_NOTICE, Options
 from tercet.cli.terminal import Writer, one_line
 from tercet.schema import events
-from tercet.schema.api import SessionHandle
 from tercet.schema.errors import InvalidParams, NotFound, Unavailable
-from tercet.schema.values import Delta, Event, Progress, Session
+from tercet.schema.session_handle import SessionHandle
+from tercet.schema.updates import Delta, Progress
+from tercet.schema.values import Event, Session
 from tercet.supervision import code_waits
 from tercet.tools.tool import ToolSource
 from tercet.workspace.sandbox.settings import summary

@@ -19,9 +19,10 @@ from tercet.cli.demo_app import LEDGER
 from tercet.cli.narrator import data_of
 from tercet.cli.terminal import Span, Writer, counted, one_line
 from tercet.schema import events
-from tercet.schema.api import SessionHandle, Sessions
+from tercet.schema.api import Sessions
 from tercet.schema.errors import Unavailable
 from tercet.schema.messages import text_of
+from tercet.schema.session_handle import SessionHandle
 from tercet.schema.values import Event, Outcome
 
 SESSION_ID = "ses_order-17"

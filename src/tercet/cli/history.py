@@ -7,8 +7,8 @@ from tercet.cli.options import Options
 from tercet.cli.terminal import Writer, one_line
 from tercet.schema import codec
 from tercet.schema.errors import Conflict
+from tercet.schema.history import Restoration
 from tercet.schema.ids import SessionId
-from tercet.schema.values import Restoration
 
 
 async def fork(options: Options, session_id: str, before: str | None, id: str | None) -> None:

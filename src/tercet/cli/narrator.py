@@ -10,7 +10,8 @@ from tercet.schema import codec, events
 from tercet.schema.calls import has_failed
 from tercet.schema.json import Json, JsonObject
 from tercet.schema.messages import Message, ReasoningPart, ToolPart, is_prompt, stands, text_of
-from tercet.schema.values import Delta, Event, PermissionRequest, WaitKind
+from tercet.schema.updates import Delta
+from tercet.schema.values import Event, PermissionRequest, WaitKind
 
 FAILED_LINES = 6
 _REPLIES = {"once": "approved{}", "always": "approved{}, from now on"}

@@ -32,13 +32,14 @@ from tercet.cli.terminal import FRAME_SECONDS, Writer, one_line, spinner
 from tercet.cli.waiting import show_waits
 from tercet.gateway.front_ends.pauses import all_waits
 from tercet.schema import codec
-from tercet.schema.api import SessionHandle
 from tercet.schema.errors import Conflict, InvalidParams, LimitExceeded
 from tercet.schema.ids import MessageId, SessionId
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import FilePart, ImagePart
+from tercet.schema.session_handle import SessionHandle
 from tercet.schema.times import seconds_until
-from tercet.schema.values import Delta, Event, Outcome, PermissionRequest, Session, Wait
+from tercet.schema.updates import Delta
+from tercet.schema.values import Event, Outcome, PermissionRequest, Session, Wait
 
 NEEDS_ANSWER = 3
 TIMEOUT_PATIENCE_SECONDS = 60

@@ -15,12 +15,13 @@ from tercet.cli.progress import Progress
 from tercet.cli.terminal import Span, Style, Writer, counted, one_line
 from tercet.cli.waiting import read_json, say_how_to_go_on, show_waits
 from tercet.schema import codec
-from tercet.schema.api import SessionHandle, Sessions
+from tercet.schema.api import Sessions
 from tercet.schema.arguments import MAX_PAGE
 from tercet.schema.errors import InvalidParams
 from tercet.schema.ids import PermissionId, SessionId
 from tercet.schema.messages import Message
 from tercet.schema.money import write_amount
+from tercet.schema.session_handle import SessionHandle
 from tercet.schema.values import Event, PermissionReply, PermissionRequest, Session, Status
 
 _STATUS_STYLES: dict[str, Style] = {"idle": "dim", "running": "cyan", "waiting": "yellow", "failed": "red"}

@@ -23,7 +23,8 @@ from tercet.schema.events import Record
 from tercet.schema.ids import SessionId
 from tercet.schema.json import Json
 from tercet.schema.maintenance import Imported
-from tercet.schema.values import ActorStatistics, Delta, Progress, StateEntry, Synced, Update, User
+from tercet.schema.updates import Delta, Progress, Synced, Update
+from tercet.schema.values import ActorStatistics, StateEntry, User
 from tercet.schema.verbs import Verb
 
 T = TypeVar("T")

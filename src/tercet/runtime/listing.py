@@ -26,10 +26,11 @@ from tercet.schema.arguments import (
     check_workspace_name,
 )
 from tercet.schema.errors import InvalidParams, NotFound
+from tercet.schema.history import Match
 from tercet.schema.ids import SessionId
 from tercet.schema.json import JsonObject, check_text, valid_text
 from tercet.schema.money import Budget, check_budget
-from tercet.schema.values import Listing, Match, Session, SessionPage, Status
+from tercet.schema.values import Listing, Session, SessionPage, Status
 
 MAX_SEARCH_BYTES = 2**16
 MAX_SEARCH_WORDS = 200

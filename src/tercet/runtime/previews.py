@@ -14,10 +14,10 @@ from tercet.actors.session.machine.state import SessionState
 from tercet.actors.session.machine.waiting import awaiting_approval
 from tercet.actors.storage import listings, queries
 from tercet.runtime.core import Core
+from tercet.schema.approvals import Preview
 from tercet.schema.calls import ABSENT
 from tercet.schema.errors import TercetError
 from tercet.schema.ids import PermissionId
-from tercet.schema.values import Preview
 from tercet.tools.builtin import builtin_tools, loss_to_redaction
 from tercet.tools.families import families_of
 from tercet.workspace.replace import replace

@@ -15,8 +15,8 @@ from tercet.schema import events
 from tercet.schema.arguments import check_flag
 from tercet.schema.calls import FileChange
 from tercet.schema.errors import Conflict, EffectUnknown, Unavailable
+from tercet.schema.history import Restoration, Skipped
 from tercet.schema.ids import MessageId
-from tercet.schema.values import Restoration, Skipped
 from tercet.workspace.workspace import Workspace, WorkspaceError
 
 ATTEMPTS = 5

@@ -1,4 +1,4 @@
-"""Serves the basic verbs of one session. `schema/api.py` declares them, and `handlers.py` binds them."""
+"""Serves the basic verbs of one session. `schema/session_handle.py` declares them, and `handlers.py` binds them."""
 
 from collections.abc import Awaitable, Sequence
 from datetime import datetime

@@ -16,6 +16,7 @@ from tercet.runtime import previews
 from tercet.runtime.core import Core
 from tercet.runtime.listing import chosen_owner, read_cursor
 from tercet.runtime.verbs import storable_prompt
+from tercet.schema.approvals import Grant
 from tercet.schema.arguments import (
     MAX_NAME_BYTES,
     MAX_PAGE,
@@ -32,7 +33,7 @@ from tercet.schema.events import PromptAdmitted, SignalReceived
 from tercet.schema.ids import CallId, MessageId, PermissionId
 from tercet.schema.json import Json, JsonObject, check_text
 from tercet.schema.times import read_time
-from tercet.schema.values import Grant, Listing, PermissionReply, PermissionRequest, Receipt, Schedule, Wait, WaitKind
+from tercet.schema.values import Listing, PermissionReply, PermissionRequest, Receipt, Schedule, Wait, WaitKind
 from tercet.tools import output as tool_output
 from tercet.tools.failures import ToolError
 from tercet.tools.markers import markers_in

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 import attrs
 
-from tercet.schema import codec, events, messages, money, values
+from tercet.schema import approvals, codec, events, history, messages, money, updates, values
 from tercet.schema.errors import EffectUnknown, TercetError, Unavailable, WaitEnded
 from tercet.schema.events import Record
 from tercet.schema.messages import Failure, Message, TextPart
@@ -43,18 +43,18 @@ _FIELDS: dict[type, str] = {
     values.PendingInput: "id text delivery held cut at",
     values.PermissionRequest: "id session_id call_id tool arguments repeats once_only owner asked_at until",
     values.Wait: "session_id call_id tool arguments kind name request until from_user",
-    values.Grant: "id tool resource location owner family",
-    values.Preview: "covers family path replaces old new diff problem",
-    values.Restoration: "restored skipped",
-    values.Skipped: "reason path call_id tool",
-    values.Match: "session_id snippet message_id title",
+    approvals.Grant: "id tool resource location owner family",
+    approvals.Preview: "covers family path replaces old new diff problem",
+    history.Restoration: "restored skipped",
+    history.Skipped: "reason path call_id tool",
+    history.Match: "session_id snippet message_id title",
     values.OutputPage: "text offset length more",
     values.SessionPage: "sessions cursor",
     values.MessagePage: "messages more",
     values.EventPage: "events more",
-    values.Delta: "session_id message_id kind offset text",
-    values.Progress: "session_id call_id text",
-    values.Synced: "session_id seq",
+    updates.Delta: "session_id message_id kind offset text",
+    updates.Progress: "session_id call_id text",
+    updates.Synced: "session_id seq",
     messages.Message: "id seq role parts synthetic finish error usage model metadata scheduled cost files created_at",
     messages.TextPart: "text id type",
     messages.ReasoningPart: "text type",
@@ -121,7 +121,7 @@ SHOWN = {kind: frozenset(names.split()) for kind, names in _FIELDS.items()}
 """By class, the fields that a user sees."""
 
 
-_SHOWN_WHOLE = {kind for kind in (values.Delta, values.Progress) if len(SHOWN[kind]) == len(attrs.fields(kind))}
+_SHOWN_WHOLE = {kind for kind in (updates.Delta, updates.Progress) if len(SHOWN[kind]) == len(attrs.fields(kind))}
 """They come with every tick, and hold only text and numbers."""
 
 

@@ -18,7 +18,6 @@ Status: TypeAlias = Literal["idle", "running", "waiting", "failed"]
 Delivery: TypeAlias = Literal["steer", "queue"]
 PermissionReply: TypeAlias = Literal["once", "always", "reject"]
 Reason: TypeAlias = Literal["answer", "length", "content_filter", "step_limit"]
-DeltaKind: TypeAlias = Literal["text", "reasoning"]
 WaitKind: TypeAlias = Literal["approval", "signal", "time", "child", "unknown", "code"]
 
 
@@ -276,99 +275,6 @@ class Schedule:
 
 
 @frozen
-class Grant:
-    """What a reply of `always` has allowed.
-
-    Attributes:
-        id: The grant's id, which `revoke_grant` takes.
-        tool: The tool that it is for.
-        resource: A path, a command, or `*` for any call.
-        location: The directory in which it holds, or `workspace:directory` for a remote one.
-        owner: The owner in whose sessions it holds, or `None` for sessions that have none.
-        family: Whether `resource` is a pattern of commands.
-    """
-
-    id: str
-    tool: str
-    resource: str
-    location: str
-    owner: str | None = None
-    family: bool = False
-
-
-@frozen
-class Preview:
-    """What to show beside a request for approval.
-
-    Attributes:
-        covers: The paths or commands that a reply of `always` would allow.
-        family: The patterns of commands that it would allow with `family=True`.
-        path: The file that `write` or `edit` would change.
-        replaces: Whether `write` would replace a file that may exist.
-        old: The text that would go. It is absent if the file is too long to show, or may not be read.
-        new: The text that would take its place.
-        diff: A unified diff from `old` to `new`.
-        problem: Why the call would fail if it were approved now.
-    """
-
-    covers: tuple[str, ...] = ()
-    family: tuple[str, ...] = ()
-    path: str | None = None
-    replaces: bool = False
-    old: str | None = None
-    new: str | None = None
-    diff: str | None = None
-    problem: str | None = None
-
-
-@frozen
-class Skipped:
-    """A file that a revert left as it is, or a call whose effects it cannot undo.
-
-    Attributes:
-        reason: Why, for people.
-        path: The file.
-        call_id: The call.
-        tool: The name of that call's tool.
-    """
-
-    reason: str
-    path: str | None = None
-    call_id: str | None = None
-    tool: str | None = None
-
-
-@frozen
-class Restoration:
-    """What a revert did to files.
-
-    Attributes:
-        restored: The paths that are now as they were before.
-        skipped: What was not undone.
-    """
-
-    restored: tuple[str, ...] = field(default=(), metadata=ALWAYS)
-    skipped: tuple[Skipped, ...] = field(default=(), metadata=ALWAYS)
-
-
-@frozen
-class Match:
-    """A prompt, an answer or a title in which a search found all of its words.
-
-    Attributes:
-        session_id: The session that has it.
-        snippet: One line of the text, from a little before the first word found.
-        message_id: The message, or `None` if the match is in the title.
-        title: The session's title.
-    """
-
-    session_id: str
-    snippet: str
-    message_id: str | None = None
-    title: str | None = None
-
-
-@frozen
 class Event:
     """One entry of a session's log, which records all that has happened in the session.
 
@@ -387,51 +293,6 @@ class Event:
     type: str
     time: str
     data: JsonObject
-
-
-@frozen
-class Delta:
-    """A piece of the text that the model is writing. It is not stored: an event later has the whole.
-
-    Attributes:
-        session_id: The session.
-        message_id: The message that is being written.
-        kind: `text` or `reasoning`.
-        offset: How many code points of this kind came before it in the message.
-        text: The new text.
-    """
-
-    session_id: str
-    message_id: str
-    kind: DeltaKind
-    offset: int
-    text: str
-
-
-@frozen
-class Progress:
-    """Live output of a tool call. It is not stored, and a subscriber that falls behind misses some.
-
-    Attributes:
-        session_id: The session.
-        call_id: The call.
-        text: The new output.
-    """
-
-    session_id: str
-    call_id: str
-    text: str
-
-
-Update: TypeAlias = Event | Delta | Progress
-
-
-@frozen
-class Synced:
-    """A subscription has caught up with the log."""
-
-    session_id: str
-    seq: int
 
 
 @frozen(kw_only=True)

@@ -21,7 +21,8 @@ from tercet.schema.errors import InvalidParams
 from tercet.schema.ids import IdType
 from tercet.schema.json import Json, JsonObject
 from tercet.schema.money import write_amount
-from tercet.schema.values import Listing, Receipt, Session, Update
+from tercet.schema.updates import Update
+from tercet.schema.values import Listing, Receipt, Session
 
 if TYPE_CHECKING:
     from tercet.schema.maintenance import Imported

@@ -11,10 +11,10 @@ from attrs import frozen
 from tercet.agents.agent import Agent
 from tercet.models.model import Model
 from tercet.runtime.runtime import open_runtime
-from tercet.schema.api import SessionHandle
 from tercet.schema.errors import InvalidParams
 from tercet.schema.messages import Usage
 from tercet.schema.money import Budget
+from tercet.schema.session_handle import SessionHandle
 from tercet.testing.fake_provider import CACHED_TOKENS, INPUT_TOKENS, OUTPUT_TOKENS, Protocol, Scene, open_provider
 from tercet.tools.tool import ToolContext
 

@@ -12,7 +12,8 @@ from tercet.runtime.runtime import Runtime, backend_of
 from tercet.schema.errors import Conflict, NotFound
 from tercet.schema.json import Json
 from tercet.schema.keyed_state import KeyedState
-from tercet.schema.values import ActorStatistics, Event, Update
+from tercet.schema.updates import Update
+from tercet.schema.values import ActorStatistics, Event
 from tercet.schema.verbs import Transport, Verb
 from tercet.testing.host import CrashingHost
 
