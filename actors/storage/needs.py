@@ -1,14 +1,16 @@
 """What needs a person, across sessions, as one list: the calls that wait, then spent budgets, then cut-off calls.
 
 The last two hold nothing up, so they can be dismissed. That is noted in private keyed state, under the need's id.
+Each dismissal removes the notes of needs that have ended, so they never pile up.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from attrs import frozen
 
-from tercet.actors.storage import listings, log, queries
-from tercet.actors.storage.engines.database import Sql, SqlValue
+from tercet.actors.storage import keyed_state, listings, log, queries
+from tercet.actors.storage.batch import Batch, Operation
+from tercet.actors.storage.engines.database import Sql, SqlValue, select_in
 from tercet.actors.storage.keyed_state import PRIVATE_NAMESPACE
 from tercet.actors.storage.pages import listing, sized
 from tercet.schema import events
@@ -17,6 +19,7 @@ from tercet.schema.values import Session, Wait
 
 DISMISSED = "dismissed/"
 DISMISSIBLE: tuple[NeedKind, ...] = ("budget", "cut_off")
+PRUNED_AT_ONCE = 500
 
 # Each gives a need's place in the order, its id, kind, session and call, and the event that tells of it.
 # A signal that shows nothing and is not for a user is a program's to send.
@@ -68,6 +71,35 @@ def page(sql: Sql, wanted: Wanted, after: str, limit: int) -> NeedPage:
 def is_listed(sql: Sql, wanted: Wanted, id: str) -> bool:
     source, values = _source(wanted)
     return bool(list(sql.execute(f"SELECT 1 FROM {source} AND n.id = ?", (*values, id))))
+
+
+def stale_dismissals(sql: Sql, now: str) -> list[str]:
+    """The keys of some whose need has ended. Such a need never comes back under its id."""
+    standing = f"WITH n (place, id, kind, session_id, call_id, seq) AS ({_BUDGETS} UNION ALL {_CUT_OFF})"
+    statement = (
+        f"{standing} SELECT key FROM keyed_state WHERE namespace = ? AND key > ? AND key < ? "
+        "AND key NOT IN (SELECT ? || id FROM n) LIMIT ?"
+    )
+    keys = (PRIVATE_NAMESPACE, DISMISSED, f"{DISMISSED}~")
+    return [key for (key,) in sql.execute(statement, (_IS_SPENT, now, _IS_STOP, *keys, DISMISSED, PRUNED_AT_ONCE))]
+
+
+@frozen
+class Dismiss(Operation[None]):
+    """Notes one dismissal, and removes the `stale` ones. Nothing reads their versions, so no row has to stay."""
+
+    id: str
+    owner: str | None
+    stale: Sequence[str]
+
+    def run(self, batch: Batch) -> None:
+        sql, key = batch.sql, DISMISSED + self.id
+        batch.entries.append(keyed_state.put(sql, PRIVATE_NAMESPACE, key, "true", None)[1])
+        if self.owner is not None:
+            keyed_state.set_owner(sql, PRIVATE_NAMESPACE, key, self.owner)
+        stale = [each for each in self.stale if each != key]
+        select_in(sql, "DELETE FROM keyed_state WHERE key IN ({keys}) AND namespace = ?", stale, PRIVATE_NAMESPACE)
+        batch.entries.extend((keyed_state.hot_key(PRIVATE_NAMESPACE, each), None) for each in stale)
 
 
 def _source(wanted: Wanted) -> tuple[str, list[SqlValue]]:

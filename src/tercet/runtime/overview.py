@@ -2,8 +2,7 @@
 
 from collections.abc import Collection
 
-from tercet.actors.storage import budgets, keyed_state, needs, queries, recency
-from tercet.actors.storage.state import SetOwnedState
+from tercet.actors.storage import budgets, needs, queries, recency
 from tercet.runtime.core import Core
 from tercet.runtime.listing import read_cursor
 from tercet.schema.arguments import MAX_PAGE, MAX_SEQ, check_choice, check_integer, check_name
@@ -25,11 +24,9 @@ async def list_needs(
 async def dismiss_need(core: Core, kinds: Collection[NeedKind], session_id: str, id: str) -> None:
     wanted = await _wanted(core, [kind for kind in kinds if kind in needs.DISMISSIBLE], session_id)
     if await core.store.scan(needs.is_listed, wanted, check_name(id, "id", MAX_PLACE_BYTES)):
-        place, owner = (
-            (keyed_state.PRIVATE_NAMESPACE, needs.DISMISSED + id),
-            (await core.store.head(session_id)).owned_by,
-        )
-        await core.services.store.write(SetOwnedState(*place, "true", None, owner))
+        owner = (await core.store.head(session_id)).owned_by
+        stale = await core.store.scan(needs.stale_dismissals, wanted.now)
+        await core.services.store.write(needs.Dismiss(id, owner, stale))
 
 
 async def overview(core: Core, session_id: str) -> Overview:
