@@ -12,20 +12,40 @@ _UPDATED_AT: dict[Dialect, str] = {
     "postgres": """substr(state, strpos(state, '"updated_at":"') + 14, 27) COLLATE "C" """,
 }
 
+_OF_MAPS = (events.ChildStarted, events.ChildQueued, events.ChildEnded)
+_MAP_TAGS = frozenset(kind.tag for kind in _OF_MAPS)
+LONGEST_RUN = 64
+
 
 def history(sql: Sql, session_id: str, before_seq: int, limit: int) -> tuple[list[Record], list[Record]]:
-    """The events before one, newest first, and the admissions that they promote. It passes over what was reverted."""
-    found, admissions, size = list[Record](), list[Record](), 0
+    """The events before one, newest first, and the admissions that they promote.
+
+    It passes over what was reverted, and over the middle of a long run of children's events.
+    """
+    found, admissions, size, run = list[Record](), list[Record](), 0, 0
     rows = log.rows(sql, session_id, range(before_seq), newest_first=True)
     while len(found) < limit and size <= PAGE_BYTES and (row := next(rows, None)):
         found.append(record := event_rows.read(sql, session_id, row))
         size += len(record.data)
-        if record.tag == events.PromptPromoted.tag:
+        run = run + 1 if record.tag in _MAP_TAGS else 0
+        if run == LONGEST_RUN:
+            rows = log.rows(sql, session_id, _up_to_start_of_run(sql, record), newest_first=True)
+        elif record.tag == events.PromptPromoted.tag:
             admissions.append(_admission(sql, record))
             size += len(admissions[-1].data)
         elif record.tag == events.Reverted.tag:
             rows = log.rows(sql, session_id, range(continues_before(record)), newest_first=True)
     return found, admissions
+
+
+def _up_to_start_of_run(sql: Sql, record: Record) -> range:
+    """The run's first event stays, as it may start the subagent of another call."""
+    statement = (
+        f"SELECT seq FROM event WHERE session_id = ? AND seq < ? AND NOT ({log.is_one_of(_OF_MAPS)}) "
+        "ORDER BY seq DESC LIMIT 1"
+    )
+    [(before_run,)] = sql.execute(statement, (record.session_id, record.seq))
+    return range(min(before_run + 2, record.seq))
 
 
 def continues_before(record: Record) -> int:

@@ -6,6 +6,7 @@ const ADDRESS = /^#\/(ses_[\w.:-]{1,120})(?:\/([^/]+))?$/;
 
 export const sessionLink = (id, messageId) => `#/${id ?? ""}${messageId ? `/${messageId}` : ""}`;
 export const isNeedsPage = () => location.hash === "#/needs";
+export const isUsagePage = () => location.hash === "#/usage";
 export const addressedSession = () => ADDRESS.exec(location.hash)?.[1] ?? null;
 export const addressedMessage = () => ADDRESS.exec(location.hash)?.[2] ?? null;
 

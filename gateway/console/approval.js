@@ -7,10 +7,18 @@ import { argumentList, diffView, inOrder, pieces } from "./text.js";
 
 const REFRESH_MS = 2000;
 
+const NO_SANDBOX = "It would run unconfined: it could read and change all that Tercet can, and reach the network.";
+const RUNS_ON = "It would run in the background, for up to 24 hours. Stopping the session does not end it.";
+
+export const leavesSandbox = (tool, { outside }) =>
+  tool === "shell" && typeof outside === "string" && /\S/.test(outside);
+
 export function approvalCard({ approval }, connection) {
   const { id, tool, arguments: values, resources, repeats, until, once_only: onceOnly } = approval;
   const card = new Card(connection, id, `Approve ${tool}`);
   const reply = (reply, more) => card.answer("answer", "permission.reply", { id, reply, ...more });
+  const isOutside = leavesSandbox(tool, values);
+  const words = `Allow {} to run${isOutside ? " outside the sandbox" : ""}?`;
   let described;
 
   function allow() {
@@ -82,7 +90,7 @@ export function approvalCard({ approval }, connection) {
     spellcheck: false,
   });
   const warning = h("p.error", { role: "alert", hidden: true });
-  const shown = h("div.shown", null, argumentList(values));
+  const shown = h("div.shown", null, argumentList(values, isOutside ? { outside: "The model's reason" } : {}));
   const once = h("button.primary", { onclick: allow });
   const edit = h("button.quiet", { onclick: toggleEditor });
   const always = h("span.group", null, !onceOnly && h("button", { onclick: () => reply("always") }, "Always allow"));
@@ -93,7 +101,9 @@ export function approvalCard({ approval }, connection) {
   if (resources) describe({ covers: resources });
   if (connection.mayApprove) refresh();
   return card.fill(
-    { symbol: "shield", words: "Allow {} to run?", tool, control: edit, until },
+    { symbol: "shield", words, tool, control: edit, until },
+    isOutside && h("p.warning", null, NO_SANDBOX),
+    tool === "shell" && values.background === true && h("p.hint", null, RUNS_ON),
     repeats && h("p.hint", null, "It repeats a call that may have taken effect, under the same idempotency key."),
     warning,
     shown,

@@ -6,7 +6,7 @@ import { attempt, confirmed } from "./notices.js";
 
 const LIMITS = ["cost", "tokens", "steps"];
 
-const written = (name, value) => (name === "cost" ? amount : number)(value ?? 0);
+export const written = (name, value) => (name === "cost" ? amount : number)(value ?? 0);
 
 /** Returns a function that shows an overview's meters in `parent`. */
 export function budgetMeters(parent) {
@@ -27,12 +27,19 @@ function meterView() {
 export async function changeBudget(connection, session_id) {
   const overview = await attempt("read the budget", connection.call("session.overview", { session_id }));
   if (!overview) return false;
-  for (const name of LIMITS) {
-    byId(`budget-${name}`).value = overview.budget?.[name] ?? "";
-    setText(byId(`spent-${name}`), `${written(name, overview.spent[name])} used`);
-  }
+  fillBudget("budget", overview.budget);
+  for (const name of LIMITS) setText(byId(`spent-${name}`), `${written(name, overview.spent[name])} used`);
   if (!(await confirmed(byId("budget-dialog")))) return false;
-  const given = LIMITS.map((name) => [name, byId(`budget-${name}`).value]).filter(([, value]) => value);
-  const budget = Object.fromEntries(given.map(([name, value]) => [name, name === "cost" ? value : +value]));
+  const budget = typedBudget("budget");
   return Boolean(await attempt("change the budget", connection.call("session.update", { session_id, budget })));
+}
+
+/** `form` starts the ids of a dialog's fields. */
+export function fillBudget(form, budget) {
+  for (const name of LIMITS) byId(`${form}-${name}`).value = budget?.[name] ?? "";
+}
+
+export function typedBudget(form) {
+  const given = LIMITS.map((name) => [name, byId(`${form}-${name}`).value]).filter(([, value]) => value);
+  return Object.fromEntries(given.map(([name, value]) => [name, name === "cost" ? value : +value]));
 }

@@ -3,6 +3,11 @@
 /** What the model is told of corrected arguments. In the source it is no part of the call's output. */
 const CORRECTION = /\n\[Whoever approved this call changed its arguments to: [^\n]*\]$/;
 
+/** What stands for an input that made a call. A copy of it does not name the tool otherwise. */
+const DIRECT_CALL = /^\[The application calls the tool ([\w.-]+)\.\]$/;
+
+export const toolCalledBy = (text) => DIRECT_CALL.exec(text)?.[1];
+
 const event = (tag, data, time) => ({ type: `session.${tag}`, data, time });
 
 export function eventsOfCopy({ message, asides = [] }, time) {
@@ -14,7 +19,7 @@ function ofPrompt({ id, parts, files, synthetic, created_at }, time) {
   const text = parts.map((part) => part.text ?? "").join("");
   const images = parts.filter((part) => part.type === "image");
   return [
-    event("prompt.admitted", { id, text, images, files, synthetic }, created_at ?? time),
+    event("prompt.admitted", { id, text, images, files, synthetic, tool: toolCalledBy(text) }, created_at ?? time),
     event("prompt.promoted", { id }),
   ];
 }

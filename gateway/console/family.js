@@ -16,7 +16,7 @@ export function familyView(connection, titles, needs) {
     const asked = session;
     if (!asked || byId("inspector").hidden) return;
     const budget = { left: MAX_SESSIONS };
-    const children = await childrenOf(asked.id, budget);
+    const children = await childrenOf(asked.overview.session, budget);
     if (asked !== session) return;
     show(children);
     byId("family-cut").hidden = budget.left > 0;
@@ -25,9 +25,11 @@ export function familyView(connection, titles, needs) {
 
   async function childrenOf(parent, budget) {
     if (budget.left <= 0) return [];
-    const { sessions } = await connection.call("session.list", { parent, limit: budget.left });
+    const { sessions } = await connection.call("session.list", { parent: parent.id, limit: budget.left });
     budget.left -= sessions.length;
-    for (const child of sessions.reverse()) child.children = await childrenOf(child.id, budget);
+    // Release 0.2 did not count children, so no count means none only below a session that has one.
+    for (const child of sessions.reverse())
+      child.below = parent.children && !child.children ? [] : await childrenOf(child, budget);
     return sessions;
   }
 
@@ -40,9 +42,9 @@ export function familyView(connection, titles, needs) {
     const showBelow = list(below);
     const update = (child) => {
       setOriented(name, (name.title = `${child.agent}: ${titles.of(child)}`));
-      setText(state, statusName(child.status, needs.includes(id)));
-      state.dataset.status = child.status;
-      showBelow(child.children);
+      setText(state, statusName(child.status, needs.includes(id), child.rate_limited));
+      state.dataset.status = child.rate_limited ? "waiting" : child.status;
+      showBelow(child.below);
     };
     return { node: h("li", null, h("div.actor", null, name, state), below), update };
   }

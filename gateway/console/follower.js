@@ -47,7 +47,7 @@ export class Follower extends EventTarget {
   readEarlier() {
     const { session } = this;
     const read = async () => {
-      session.prepend((await session.backlog.read()).items);
+      session.prepend(await session.backlog.read());
       this.#change();
     };
     if (this.#reading?.session !== session) {

@@ -3,10 +3,13 @@
 const numbers = new Intl.NumberFormat("en");
 const days = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
 const moments = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+const clockTimes = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 
 const STATUS_NAMES = { idle: "Idle", running: "Running", waiting: "Waiting", failed: "Failed" };
 
-export const statusName = (status, asks) => (asks ? "Needs you" : STATUS_NAMES[status]);
+export const statusName = (status, asks, isRateLimited) =>
+  asks ? "Needs you" : isRateLimited ? "Rate limited" : STATUS_NAMES[status];
+export const clockTime = (time) => clockTimes.format(new Date(time));
 export const amount = (value) => String(Number(Number(value).toPrecision(6)));
 
 export const number = (value) => numbers.format(value);

@@ -2,7 +2,7 @@
 
 import { setOriented } from "./direction.js";
 import { byId, setText } from "./dom.js";
-import { excerpt, number, statusName } from "./format.js";
+import { clockTime, excerpt, number, statusName } from "./format.js";
 
 const LINK_STATES = {
   connecting: ["idle", "Connecting", ""],
@@ -19,11 +19,18 @@ export function paintHeader(session, title, needed, doesSubagentAsk) {
   const asks = Boolean(session?.asking.length || doesSubagentAsk);
   const doing = session?.stopping ? "Stopping" : session?.compacting && "Compacting";
   setOriented(byId("title"), (byId("title").title = title));
-  setText(byId("status"), (!asks && doing) || (statusName(session?.status, asks) ?? ""));
+  setText(byId("status"), (!asks && doing) || (statusName(session?.status, asks, session?.isRateLimited) ?? ""));
   byId("status").hidden = !session;
-  byId("status").dataset.status = asks ? "waiting" : (session?.status ?? "");
+  byId("status").dataset.status = asks || session?.isRateLimited ? "waiting" : (session?.status ?? "");
   byId("sidebar-toggle").classList.toggle("marked", needed > 0);
   document.title = `${needed ? `(${number(needed)}) Needs you · ` : ""}${session ? `${excerpt(title, 60)} · ` : ""}Tercet`;
+}
+
+export function paintRateLimit(session) {
+  const until = session?.history.delayedUntil;
+  const when = until ? `It tries again at ${clockTime(until)}.` : "It goes on when its turn comes.";
+  byId("rate-limit").hidden = !session?.isRateLimited;
+  setText(byId("rate-limit-text"), `This session waits for its model's rate limit. ${when}`);
 }
 
 export function paintLink({ state, server, mayApprove }) {

@@ -4,6 +4,7 @@
 
 import { eventsOfCopy } from "./copies.js";
 import { count, duration } from "./format.js";
+import { endingIn, startsInBackground } from "./jobs.js";
 
 const PREFIX = "session.";
 const LIVE_CHARACTERS = 20_000;
@@ -21,13 +22,17 @@ export class History {
   admitted = new Map();
   /** Calls that have not settled, by id. */
   calls = new Map();
+  /** How calls and commands in the background have ended, by the id of the call that started each. */
+  endings = new Map();
   /** The latest step, open or not. */
   step = null;
+  /** When the next request may start, if it has been put off. */
+  delayedUntil;
   seq = 0;
 
   apply(event) {
     this.seq = event.seq;
-    FOLDS[tagOf(event)]?.(this, event.data ?? {}, event.time);
+    FOLDS[tagOf(event)]?.(this, event.data ?? {}, event.time, event);
   }
 
   /** Live output is not stored. Its end is kept for as long as the page is. */
@@ -70,12 +75,16 @@ const FOLDS = {
     mark(history, "stop", "Stopping", { note: "A call must end, undo its steps or be settled first." });
   },
   "prompt.admitted"(history, data, time) {
-    history.admitted.set(data.id, { ...data, time });
+    const ending = endingIn(data);
+    history.admitted.set(data.id, { ...data, time, ending });
+    if (ending) history.endings.set(ending.callId, ending);
   },
   "prompt.promoted"(history, { id }) {
     const prompt = history.admitted.get(id);
     history.admitted.delete(id);
-    if (prompt.synthetic) mark(history, "play", "Tercet asked the model to continue", { id, detail: prompt.text });
+    if (prompt.tool) markDirectCall(history, prompt);
+    else if (prompt.ending) mark(history, "lines", prompt.ending.title, { id, detail: prompt.text });
+    else if (prompt.synthetic) mark(history, "play", "Tercet asked the model to continue", { id, detail: prompt.text });
     else add(history, { ...prompt, type: "prompt" });
   },
   "prompt.cancelled"(history, { id }) {
@@ -107,8 +116,17 @@ const FOLDS = {
   "recovery.exhausted"(history, { attempts }) {
     mark(history, "again", `Recovery stopped after ${count(attempts, "attempt")}`);
   },
-  "retry.scheduled"(history, { attempt, delay_seconds, error }) {
+  "retry.scheduled"(history, { attempt, delay_seconds, error, until, limited_seconds }) {
+    history.delayedUntil = until;
+    if (limited_seconds !== undefined) return markRateLimit(history, error.message);
     mark(history, "clock", `Retry ${attempt} after ${duration(delay_seconds)}`, { tone: "warn", note: error.message });
+  },
+  "step.delayed"(history, { until }) {
+    history.delayedUntil = until;
+    markRateLimit(history);
+  },
+  "retry.due"(history) {
+    history.delayedUntil = undefined;
   },
   "tool.called"(history, data) {
     const call = { type: "tool", id: data.call_id, name: data.name, arguments: data.arguments, status: "pending" };
@@ -120,9 +138,11 @@ const FOLDS = {
   },
   "tool.succeeded"(history, { call_id, output, cut, files }, time) {
     const status = FAILED_COMMAND.test(output.slice(-40)) ? "failed" : "succeeded";
-    settle(history, call_id, { status, output, cut, files, live: null, hasOutput: true, endedAt: time });
+    const inBackground = startsInBackground(history.calls.get(call_id), output);
+    settle(history, call_id, { status, output, cut, files, inBackground, live: null, hasOutput: true, endedAt: time });
   },
-  "tool.failed"(history, { call_id, error, detail, cut, unknown }) {
+  "tool.failed"(history, { call_id, error, detail, cut, unknown }, _, event) {
+    reachMap(history, call_id, event);
     const rejected = history.calls.get(call_id)?.reply === "reject";
     const ended = error.startsWith(INTERRUPTED) ? "interrupted" : "failed";
     settle(history, call_id, {
@@ -148,7 +168,7 @@ const FOLDS = {
     const entry = changeCall(history, call_id).entries?.findLast((each) => each.index === index);
     Object.assign(entry ?? {}, { status: unknown ? "unknown" : error ? "failed" : "succeeded", note: error?.message });
   },
-  "tool.parked"(history, wait) {
+  "tool.parked"(history, wait, _, event) {
     const titles = {
       time: "Sleeps",
       signal: `Waits for “${wait.name}”`,
@@ -157,10 +177,14 @@ const FOLDS = {
       code: "Waits for code that fits",
     };
     const title = titles[wait.kind] ?? "Waits";
-    addEntry(history, wait.call_id, { title, until: wait.until, status: "waiting", children: [] });
+    // A copy's items are counted in the log that it was copied from.
+    const place = { sessionId: event.session_id, after: event.sourceSeq ?? event.seq };
+    const items = wait.total > 1 ? { map: { ...wait, ...place, through: place.after } } : { children: [] };
+    addEntry(history, wait.call_id, { title, until: wait.until, status: "waiting", ...items });
     changeCall(history, wait.call_id, { status: "waiting", wait: { ...wait, seq: history.seq } });
   },
-  "tool.woken"(history, { call_id, reason }) {
+  "tool.woken"(history, { call_id, reason }, _, event) {
+    reachMap(history, call_id, event);
     const wasForSignal = history.calls.get(call_id)?.wait?.kind === "signal";
     const notes = { time: wasForSignal && "timed out", prompt: "ended by a prompt", accepted: "new code accepted" };
     const { entries } = changeCall(history, call_id, { status: "running", wait: null });
@@ -170,8 +194,12 @@ const FOLDS = {
       until: null,
     });
   },
-  "child.started"(history, { call_id, child_id, text }) {
-    changeCall(history, call_id).entries?.at(-1).children?.push({ id: child_id, text });
+  "child.started"(history, { call_id, child_id, text, background }) {
+    if (background) changeCall(history, call_id, { childId: child_id });
+    else changeCall(history, call_id).entries?.at(-1).children?.push({ id: child_id, text });
+  },
+  "child.ended"(history, { call_id }, _, event) {
+    reachMap(history, call_id, event);
   },
   "permission.asked"(history, request) {
     changeCall(history, request.call_id, { status: "asking", request });
@@ -197,7 +225,7 @@ const FOLDS = {
   "message.copied"(history, copy, time) {
     const { role, parts } = copy.message;
     if (role === "system") mark(history, "lines", "System message", { detail: parts[0].text });
-    for (const event of eventsOfCopy(copy, time)) history.apply({ ...event, seq: history.seq });
+    for (const event of eventsOfCopy(copy, time)) history.apply({ ...event, sourceSeq: event.seq, seq: history.seq });
   },
   "output.copied"(history, { call_id }) {
     Object.assign(history.step?.parts.find((part) => part.id === call_id) ?? {}, { cut: true });
@@ -220,6 +248,25 @@ function add(history, item) {
 
 function mark(history, icon, title, more) {
   add(history, { type: "marker", icon, title, ...more });
+}
+
+function markDirectCall(history, { id, synthetic, schedule_id }) {
+  const title = synthetic ? "Tried again" : `Called by ${schedule_id ? "a schedule" : "the application"}`;
+  mark(history, synthetic ? "again" : "play", title, { id, note: "No model was asked." });
+}
+
+/** Refusals in a row make one mark. Each leaves a step with nothing in it. */
+function markRateLimit(history, words) {
+  const last = history.items.findLast((item) => item.type !== "step" || item.parts.length);
+  if (last?.isRateLimit && (last.note || !words)) return;
+  if (last?.isRateLimit) history.items.splice(history.items.lastIndexOf(last), 1);
+  mark(history, "clock", "Held back by the model's rate limit", { note: words, isRateLimit: true });
+}
+
+/** The fold does not count a map's items, since it is not given them all. It notes how far they are to be counted. */
+function reachMap(history, callId, { sourceSeq, seq, session_id }) {
+  const { map, status } = history.calls.get(callId)?.entries?.at(-1) ?? {};
+  if (map && status === "waiting" && map.sessionId === session_id) map.through = sourceSeq ?? seq;
 }
 
 /** The stored parts take over the streamed ones' objects, so that the page keeps their nodes. */

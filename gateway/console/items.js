@@ -39,7 +39,7 @@ function stepView(step, context) {
 
   function update() {
     if (settled) return;
-    settled = step !== context.session.history.step;
+    settled = step !== context.session.history.step && !step.parts.some((part) => part.inBackground);
     node.classList.toggle("open", step.open);
     node.classList.toggle("partial", Boolean(step.error));
     node.ariaBusy = step.open;

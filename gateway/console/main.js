@@ -1,6 +1,7 @@
 // Puts the console together. Every change of state asks for one paint, and a paint reads the state afresh.
 
-import { addressedMessage, addressedSession, isNeedsPage, sessionLink } from "./address.js";
+import { addressedMessage, addressedSession, isNeedsPage, isUsagePage, sessionLink } from "./address.js";
+import { Background } from "./background.js";
 import { Composer } from "./composer.js";
 import { Connection } from "./connection.js";
 import { detailsView } from "./details.js";
@@ -8,7 +9,7 @@ import { byId, paced } from "./dom.js";
 import { familyView } from "./family.js";
 import { Follower } from "./follower.js";
 import { excerpt } from "./format.js";
-import { paintHeader, paintLink, paintPlaceholder, paintWelcome } from "./frame.js";
+import { paintHeader, paintLink, paintPlaceholder, paintRateLimit, paintWelcome } from "./frame.js";
 import { newId } from "./ids.js";
 import { inboxView } from "./inbox.js";
 import { needsPage } from "./needs-page.js";
@@ -23,6 +24,7 @@ import { signIn } from "./signin.js";
 import { TITLE_CHARACTERS, Titles } from "./titles.js";
 import { Transcript } from "./transcript.js";
 import { showTree } from "./tree.js";
+import { usagePage } from "./usage-page.js";
 
 const connection = new Connection();
 const repaint = paced(paint);
@@ -36,14 +38,19 @@ const nearNeeds = new Needs(connection, null);
 const sidebar = new Sidebar(connection, outbox, titles, needs);
 const composer = new Composer(connection, send);
 const actions = redoActions(connection, outbox, composer, open);
-const transcript = new Transcript(connection, follower, actions);
+const background = new Background(connection, follower, nearNeeds);
+const transcript = new Transcript({ connection, actions, background }, follower);
 const showNeeds = needsPage(needs, context);
+const showUsage = usagePage(connection, repaint);
 const showNearNeeds = needCards(byId("related"), context);
 const showInbox = inboxView(context, composer, actions);
 const showDetails = detailsView(connection, actions);
 const showSchedules = schedulesView(connection, follower);
 const showFamily = familyView(connection, titles, nearNeeds);
 let shownAddress;
+
+/** The name of the page that is shown in a session's place, if one is. */
+const pageName = () => (isNeedsPage() ? "Needs you" : isUsagePage() ? "Usage" : null);
 
 function paint() {
   if (byId("app").hidden) return;
@@ -55,17 +62,20 @@ function paint() {
   const near = nearNeeds.list?.filter((need) => need.session.id !== id || ["budget", "cut_off"].includes(need.kind));
   paintHeader(
     session,
-    isNeedsPage() ? "Needs you" : title,
+    pageName() ?? title,
     needs.count,
     near?.some((need) => need.session.id !== id),
   );
   paintLink(connection);
-  const isBlank = session ? !session.items.length && session.backlog.isEmpty : !id && !isNeedsPage();
+  paintRateLimit(session);
+  background.render(session);
+  const isBlank = session ? !session.items.length && session.backlog.isEmpty : !id && !pageName();
   paintWelcome(isBlank, session?.overview.session.model, connection.server);
   paintPlaceholder(follower, unsent.length > 0);
   showNeeds();
+  showUsage();
   showNearNeeds(near, id);
-  byId("composer").hidden = isNeedsPage();
+  byId("composer").hidden = Boolean(pageName());
   composer.render(session);
   showInbox(session, unsent);
   for (const show of [showDetails, showSchedules, showFamily]) show(session);
@@ -124,14 +134,14 @@ connection.whenOpen(() => {
   composer.offerAgents(connection.server.agents);
 });
 connection.addEventListener("state", repaint);
-for (const source of [outbox, follower, needs, nearNeeds, titles]) source.addEventListener("change", repaint);
+for (const source of [outbox, follower, needs, nearNeeds, titles, background]) source.addEventListener("change", repaint);
 outbox.addEventListener("admitted", () => {
   if (!follower.session) follower.follow(follower.id);
   sidebar.refresh();
 });
 follower.addEventListener("news", ({ detail }) => report(detail));
 addEventListener("answer", refreshNeeds);
-byId("skip").onclick = () => (isNeedsPage() ? byId("scroller") : composer).focus();
+byId("skip").onclick = () => (pageName() ? byId("scroller") : composer).focus();
 byId("new-session").addEventListener("click", () => requestAnimationFrame(() => composer.focus()));
 for (const button of document.querySelectorAll("[data-prompt]"))
   button.onclick = () => composer.insert(button.dataset.prompt);

@@ -3,8 +3,8 @@
 from typing import get_args
 
 from tercet.gateway.server.table import Context, Table
-from tercet.runtime import overview
-from tercet.schema.overview import HistoryPage, NeedKind, NeedPage, Overview
+from tercet.runtime import overview, progress
+from tercet.schema.overview import BackgroundJobs, HistoryPage, MapTally, NeedKind, NeedPage, Overview
 from tercet.schema.values import SessionPage, Status
 
 CONSOLE_METHODS = Table()
@@ -34,8 +34,23 @@ async def describe_session(context: Context, session_id: str) -> Overview:
 async def read_history(
     context: Context, session_id: str, before_seq: int | None = None, limit: int = 100
 ) -> HistoryPage:
-    """The last events before a sequence number, or of the log. It leaves out those that a revert took back."""
+    """The last events before a sequence number, or of the log. It leaves out those that a revert took back.
+
+    Of a long run of a map's `child` events it gives only the ends, since `session.tally` counts them.
+    """
     return await overview.history(context.caller.backend.core, session_id, before_seq, limit)
+
+
+@CONSOLE_METHODS.method("session.tally", "read")
+async def tally_map(context: Context, session_id: str, call_id: str, after: int, through: int) -> MapTally:
+    """Counts the items of a call's map that ended between two events. Ask again after the `through` that it gives."""
+    return await progress.tally(context.caller.backend.core, session_id, call_id, after, through)
+
+
+@CONSOLE_METHODS.method("session.background", "read")
+async def list_background(context: Context, session_id: str) -> BackgroundJobs:
+    """The calls and commands that a session has under way in the background."""
+    return await progress.background(context.caller.backend.core, session_id)
 
 
 @CONSOLE_METHODS.method("session.recent", "read")

@@ -12,6 +12,8 @@ export class Session {
     const { session, unanswered, compacting, stopping } = overview;
     Object.assign(this, { id: session.id, seq: session.seq, status: session.status });
     Object.assign(this, { overview, unanswered, compacting, stopping, history, backlog });
+    /** Whether a rate limit holds its next request back. */
+    this.isRateLimited = Boolean(session.rate_limited);
     /** Admitted and not yet promoted, by id. */
     this.inputs = new Map(inputs.map((input) => [input.id, { ...input, seq: 0 }]));
   }
@@ -38,7 +40,9 @@ export class Session {
     FOLDS[tagOf(event)]?.(this, event.data ?? {});
   }
 
-  prepend(items) {
+  /** `earlier` is the fold of the stretch before. */
+  prepend({ items, endings }) {
+    this.history.endings = new Map([...endings, ...this.history.endings]);
     this.history.items = [...items, ...this.items];
     this.prepended += items.length;
   }
@@ -49,6 +53,7 @@ const set = (changes) => (session) => Object.assign(session, changes);
 const FOLDS = {
   status(session, { status, stopped, held_through = 0, resumed }) {
     session.status = status;
+    if (!session.busy) session.isRateLimited = false;
     if (!stopped && !resumed) return;
     session.stopping = false;
     for (const input of session.inputs.values()) {
@@ -68,6 +73,11 @@ const FOLDS = {
   },
   "prompt.cancelled"(session, { id }) {
     session.inputs.delete(id);
+  },
+  "step.started": set({ isRateLimited: false }),
+  "step.delayed": set({ isRateLimited: true }),
+  "retry.scheduled"(session, { limited_seconds }) {
+    session.isRateLimited ||= limited_seconds !== undefined;
   },
   "step.ended"(session, { final }) {
     if (final) session.unanswered = false;

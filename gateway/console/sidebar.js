@@ -120,14 +120,14 @@ export class Sidebar {
     const link = h("a", { href: linkOf(first) }, name, snippet, h("span.meta", null, state, time));
     const node = h("li", null, link);
     const update = (row) => {
-      const { id, status, updated_at, parent_id } = row.session;
+      const { id, status, updated_at, parent_id, rate_limited } = row.session;
       const isNeeding = this.#needs.includes(id);
       setOriented(name, (link.title = `${parent_id ? "↳ " : ""}${this.#titles.of(row.session)}`));
       setOriented(snippet, row.snippet ?? "");
       snippet.hidden = !row.snippet;
-      setText(state, statusName(status, isNeeding) ?? "Unsent");
+      setText(state, statusName(status, isNeeding, rate_limited) ?? "Unsent");
       setText(time, updated_at ? ago(updated_at) : "");
-      state.dataset.status = isNeeding ? "waiting" : (status ?? "idle");
+      state.dataset.status = isNeeding || rate_limited ? "waiting" : (status ?? "idle");
       const isCurrent = row.messageId ? location.hash === linkOf(row) : id === this.#currentId;
       link.ariaCurrent = isCurrent ? "page" : null;
       node.inert = Boolean(row.isGone);

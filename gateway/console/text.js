@@ -120,15 +120,16 @@ function typeName(value) {
   return Array.isArray(value) ? "array" : typeof value;
 }
 
-/** Every argument, whole. A long value scrolls, so its label says how much there is. */
-export function argumentList(values) {
+/** Every argument, whole. A long value scrolls, so its label says how much there is. `labels` explain some names. */
+export function argumentList(values, labels = {}) {
   const rows = Object.entries(values).map(([name, value]) => {
     const isText = typeof value === "string" && value !== "";
     const text = isText ? value : JSON.stringify(value, null, 2);
     const isProse = isText && RTL_WORD.test(text) && !isExact(name);
     const lines = text.split("\n").length;
     const size = [lines > 1 && count(lines, "line"), text.length > 200 && count([...text].length, "character")];
-    const note = [!isText && typeName(value), ...size].filter(Boolean).join(" · ");
+    const label = Object.hasOwn(labels, name) && labels[name];
+    const note = [label, !isText && typeName(value), ...size].filter(Boolean).join(" · ");
     return h(
       "div",
       null,

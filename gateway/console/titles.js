@@ -1,5 +1,6 @@
 // What to call a session: its title, or else the start of its first prompt.
 
+import { toolCalledBy } from "./copies.js";
 import { excerpt } from "./format.js";
 
 export const TITLE_CHARACTERS = 200;
@@ -34,7 +35,8 @@ export class Titles extends EventTarget {
     try {
       const { messages } = await this.#connection.call("session.messages", { session_id: id, limit: 2 });
       const text = messages.find((message) => message.role === "user")?.parts.find((part) => part.text)?.text;
-      if (text) this.#known.set(id, { text: excerpt(text, TITLE_CHARACTERS) });
+      const tool = text && toolCalledBy(text);
+      if (text) this.#known.set(id, { text: tool ? `Call of ${tool}` : excerpt(text, TITLE_CHARACTERS) });
       this.dispatchEvent(new Event("change"));
     } catch (error) {
       if (error.transient) this.#known.delete(id);

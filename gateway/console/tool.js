@@ -1,9 +1,11 @@
 // A tool call: one line that opens on its arguments and output. Below it are its steps, its live output and any card.
 
 import { sessionLink } from "./address.js";
+import { leavesSandbox } from "./approval.js";
 import { cardFor, needsPerson } from "./cards.js";
-import { h, icon, setChildren, setText } from "./dom.js";
+import { h, icon, keyed, setChildren, setText } from "./dom.js";
 import { duration, excerpt, moment, number } from "./format.js";
+import { mapView } from "./map.js";
 import { attempt } from "./notices.js";
 import { argumentList, asShown, attachmentViews, inOrder, isExact, longText, pieces, visible } from "./text.js";
 
@@ -19,15 +21,20 @@ const STATES = {
   rejected: ["cross", "Rejected"],
   interrupted: ["stop", "Interrupted"],
   unknown: ["alert", "Outcome unknown"],
+  background: ["spinner", "In the background"],
+  asking: ["shield", "Needs you"],
+  ended: ["stop", "No longer running"],
 };
 const REPLIES = { once: "Allowed once", always: "Allowed from now on" };
 
-export function toolView(call, { connection, session }) {
+export function toolView(call, { connection, session, background }) {
   const node = h("div.call");
   const summary = h("summary");
   const body = h("div.body");
   const details = h("details.tool", { ontoggle: fill }, summary, body);
   const live = h("pre.live", { ariaLabel: "Live output" });
+  const entries = h("ol.entries");
+  const showEntries = keyed(entries, (entry) => (entry.map ? mapView(entry, call, connection) : entryView(entry)));
   let shown = null;
   let filled;
   let asked;
@@ -53,24 +60,27 @@ export function toolView(call, { connection, session }) {
   }
 
   function update() {
-    live.hidden = !call.live;
+    const job = call.inBackground ? background.stateOf(call.id) : undefined;
+    const [status, output] = [job?.status ?? call.status, job?.tail ?? call.live];
+    live.hidden = !output;
     setText(
       live,
-      asShown(call.live ?? "")
+      asShown(output ?? "")
         .trimEnd()
         .split("\n")
         .slice(-LIVE_LINES)
         .join("\n"),
     );
-    if (shown === call.version) return;
-    shown = call.version;
-    node.dataset.status = call.status;
+    showEntries(call.entries?.slice(-SHOWN_ENTRIES) ?? []);
+    if (shown === `${call.version} ${status}`) return;
+    shown = `${call.version} ${status}`;
+    node.dataset.status = status;
     const hadFocus = node.contains(document.activeElement);
     updateCard();
     if (call.request) return setChildren(node, [card.node]);
-    const [symbol, state] = STATES[call.isStopping && call.status === "running" ? "stopping" : call.status];
+    const [symbol, state] = STATES[call.isStopping && status === "running" ? "stopping" : status];
     const label = call.edited ? `Edited · ${state}` : state;
-    const seconds = (Date.parse(call.endedAt) - Date.parse(call.startedAt)) / 1000;
+    const seconds = job ? NaN : (Date.parse(call.endedAt) - Date.parse(call.startedAt)) / 1000;
     summary.replaceChildren(
       icon(symbol),
       h("strong", null, visible(call.name)),
@@ -78,8 +88,7 @@ export function toolView(call, { connection, session }) {
       h("span.outcome", null, Number.isNaN(seconds) ? label : `${label} in ${duration(seconds)}`),
       icon("chevron"),
     );
-    const entries = call.entries && h("ol.entries", null, call.entries.slice(-SHOWN_ENTRIES).map(entryView));
-    setChildren(node, [details, entries, live, card?.node].filter(Boolean));
+    setChildren(node, [details, remarks(call, job), call.entries && entries, live, card?.node].filter(Boolean));
     if (hadFocus && !node.contains(document.activeElement)) summary.focus({ preventScroll: true });
     fill();
   }
@@ -87,12 +96,38 @@ export function toolView(call, { connection, session }) {
   return { node, update };
 }
 
-function entryView({ title, status, note, until, children = [] }) {
+/** Where a call ran, if that is not the usual place. */
+function remarks(call, job) {
+  const link = call.childId && h("a", { href: sessionLink(call.childId) }, "Open its session");
+  const words = [
+    (call.startedAt || call.hasOutput) && leavesSandbox(call.name, call.arguments) && "Run with no sandbox.",
+    job && "Started in the background.",
+    job?.lastWords,
+  ].filter(Boolean);
+  return words.length > 0 && h("p.hint.remarks", null, `${words.join(" ")} `, link);
+}
+
+function entryView(entry) {
+  const node = h("li");
+  let shown;
+
+  function update() {
+    const state = `${entry.status} ${entry.children?.length}`;
+    if (state === shown) return;
+    shown = state;
+    node.title = STATES[entry.status][1];
+    node.replaceChildren(...entryContent(entry));
+  }
+
+  return { node, update };
+}
+
+function entryContent({ title, status, note, until, children = [] }) {
   const links = children
     .slice(0, SHOWN_ENTRIES)
     .map(({ id, text }) => h("a", { href: sessionLink(id), dir: "auto" }, excerpt(text, 80)));
   const words = [title, until && `until ${moment(until)}`, note && `(${excerpt(note, 200)})`].filter(Boolean).join(" ");
-  return h("li", { title: STATES[status][1] }, icon(STATES[status][0]), h("span", null, words, links));
+  return [icon(STATES[status][0]), h("span", null, words, links)];
 }
 
 function needOf({ id, name: tool, arguments: values, request, wait }, session_id) {

@@ -26,8 +26,9 @@ export class Transcript {
   /** The id of the message to go to, once the session is there. */
   #sought = null;
 
-  constructor(connection, follower, actions) {
-    this.#context = { connection, actions };
+  /** `context` is what the items' views need. */
+  constructor(context, follower) {
+    this.#context = context;
     this.#follower = follower;
     this.#scroller.addEventListener("scroll", () => this.#scrolled(), { passive: true });
     // What the reader has just opened must not be scrolled away.

@@ -7,7 +7,7 @@ import re
 from collections.abc import Container
 
 from tercet.gateway.protocol import shapes
-from tercet.schema import audience, overview
+from tercet.schema import audience, overview, owners
 from tercet.schema.errors import Forbidden
 from tercet.schema.json import JsonObject
 from tercet.schema.money import Spend
@@ -45,8 +45,12 @@ METHODS: dict[str, set[str]] = {
     "session.signal": {"session_id", "name", "value", "id", "call_id"},
     "session.overview": {"session_id"},
     "session.history": {"session_id", "before_seq", "limit"},
+    "session.tally": {"session_id", "call_id", "after", "through"},
+    "session.background": {"session_id"},
     "session.recent": {"status", "cursor", "limit"},
     "need.list": {"session_id", "cursor", "limit"},
+    "usage.list": {"since", "until", "cursor", "limit"},
+    "owner.list": set(),
     "server.info": set(),
     "rpc.cancel": {"id"},
     "rpc.discover": set(),
@@ -63,10 +67,17 @@ _RESULTS: dict[type, str] = {
     shapes.ServerInfo: "version agents model tenant user budgets",
     User: "id may_approve",
     Spend: "cost tokens steps",
+    owners.DailyUsage: "owner day model steps usage cost",
+    owners.OwnerLimits: "budget per prompts_per_minute",
+    owners.OwnerAccount: "owner limits is_default since spent",
     overview.Need: "id kind session root approval wait",
     overview.NeedPage: "needs count cursor",
     overview.Overview: "session spent budget unanswered compacting stopping",
     overview.HistoryPage: "events admissions before_seq",
+    overview.MapTally: "through completed failed spent failures",
+    overview.FailedItem: "session_id error",
+    overview.BackgroundJobs: "jobs",
+    overview.BackgroundJob: "call_id tool child_id command tail",
 }
 """What a user sees of the results that only a gateway gives."""
 audience.SHOWN.update({kind: frozenset(names.split()) for kind, names in _RESULTS.items()})

@@ -8,6 +8,7 @@ from trio_websocket import open_websocket_url
 
 import tercet
 from support.agents import Hold, Stage, ask, call, until
+from tercet.actors.storage import progress, recency
 
 
 @tercet.tool(durable=True)
@@ -144,3 +145,52 @@ async def test_a_fork_keeps_how_the_work_went_and_shows_a_user_no_more_of_it(ope
         )
         assert "out of order" in json.dumps(whole) and "out of order" not in json.dumps(theirs)
         assert '"stopped": "interrupted"' in json.dumps(theirs)
+
+
+async def test_dismissals_of_needs_that_have_ended_are_removed(open_world):
+    def notes(sql):
+        return list(sql.execute("SELECT key FROM keyed_state WHERE key LIKE ?", ("dismissed/%",)))
+
+    async with open_world(Stage().agent()) as (runtime, gateway):
+        for name in ("kept", "a", "b", "c"):
+            await ask(session := await runtime.create_session(f"ses_{name}", budget=tercet.Budget(steps=0)))
+            [need] = (await rpc(gateway, "need.list"))["needs"]
+            await rpc(gateway, "need.dismiss", session_id=session.id, id=need["id"])
+            if name != "kept":
+                await session.delete()
+        assert len(await runtime._core.store.scan(notes)) == 2
+        assert (await rpc(gateway, "need.list"))["count"] == 0
+
+
+async def test_a_map_is_counted_in_stretches_for_its_owner_and_history_passes_over_it(open_world, monkeypatch):
+    monkeypatch.setattr(progress, "TALLIED_EVENTS", 20)
+    monkeypatch.setattr(recency, "LONGEST_RUN", 4)
+
+    async def even(number: int) -> int:
+        if number % 2:
+            raise tercet.ToolError(f"{number} is odd")
+        return number
+
+    @tercet.tool(durable=True)
+    async def plan(context: tercet.ToolContext) -> int:
+        return len(await context.map(even, [{"number": number} for number in range(15)], concurrency=1))
+
+    async with open_world(Stage().agent(tools=[plan, even], permissions={})) as (runtime, gateway):
+        session = await runtime.create_session("ses_a", owner="ann")
+        await session.wait((await session.call(plan, {})).id)
+        ann, bob = [await rpc(gateway, "token.create", user=user) for user in ("ann", "bob")]
+        events = (await rpc(gateway, "session.history", session_id="ses_a", **ann))["events"]
+        assert sum(event["type"].startswith("session.child.") for event in events) == 5
+        [parked] = [event for event in events if event["type"] == "session.tool.parked"]
+        asked = {"session_id": "ses_a", "call_id": parked["data"]["call_id"], "through": events[-1]["seq"]}
+        after, tallies = parked["seq"], []
+        while after < asked["through"]:
+            tallies.append(await rpc(gateway, "session.tally", after=after, **asked, **ann))
+            after = tallies[-1]["through"]
+        failures = [each["error"]["message"] for tally in tallies for each in tally.get("failures", ())]
+        assert len(tallies) > 1
+        assert sum(tally["completed"] for tally in tallies) == 8
+        assert failures == [f"{number} is odd" for number in range(1, 15, 2)]
+        assert await rpc(gateway, "session.background", session_id="ses_a", **ann) == {"jobs": []}
+        for method, params in ("session.tally", {"after": 0, **asked}), ("session.background", {"session_id": "ses_a"}):
+            assert (await rpc(gateway, method, **params, **bob))["error"]["data"]["type"] == "not_found"

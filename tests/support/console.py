@@ -1,6 +1,7 @@
 """The console as a user meets it, with real keys and clicks, beside a back door to its server."""
 
 import json
+import os
 import urllib.request
 
 from playwright.sync_api import expect
@@ -8,6 +9,8 @@ from playwright.sync_api import expect
 SCRIPTED = "openai/scripted"
 TYPED_CHARACTERS = 6
 SCREENS = {"desktop": {"width": 1280, "height": 720}, "phone": {"width": 360, "height": 720}}
+FITS = """() => [document.documentElement, ...document.querySelectorAll("#scroller, dialog[open]")]
+    .every((node) => node.scrollWidth <= node.clientWidth)"""
 LOSE_PROMPTS = """() => {
     const send = WebSocket.prototype.send;
     WebSocket.prototype.send = function (frame) { frame.includes("session.prompt") || send.call(this, frame) };
@@ -68,6 +71,14 @@ class Console:
     def reload(self):
         self.page.reload()
         expect(self.page.locator("#link")).to_have_text("Connected")
+
+    def look(self, name):
+        """Asserts that nothing is wider than the page. With `TERCET_TEST_SCREENSHOTS`, saves it light and dark."""
+        assert self.page.evaluate(FITS)
+        if folder := os.environ.get("TERCET_TEST_SCREENSHOTS"):
+            for scheme in ("dark", "light"):
+                self.page.emulate_media(color_scheme=scheme)
+                self.page.screenshot(path=f"{folder}/{name}-{self.page.viewport_size['width']}-{scheme}.png")
 
     def lose_prompts(self):
         """Until a reload, none reaches the server."""

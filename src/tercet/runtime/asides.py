@@ -1,6 +1,6 @@
 """What a log tells of a message beyond the message itself, which a fork keeps so that it reads as its source does."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 
 from attrs import evolve
@@ -12,6 +12,8 @@ from tercet.schema.values import Event
 
 MAX_ASIDES = 256
 """Of one message. The latest are kept."""
+MAX_CHILDREN = 64
+"""Of one message. The starts of a large map's items must not crowd out the start of the map."""
 _STARTS_MESSAGE = (
     events.PromptPromoted.tag,
     events.StepEnded.tag,
@@ -23,6 +25,7 @@ _STARTS_MESSAGE = (
 _ASIDES = (
     events.StopRequested.tag,
     events.RetryScheduled.tag,
+    events.StepDelayed.tag,
     events.StepRecovered.tag,
     events.RecoveryExhausted.tag,
     events.PermissionReplied.tag,
@@ -48,9 +51,14 @@ def asides_of(sql: Sql, session_id: str, seqs: Sequence[int]) -> dict[int, tuple
         f"WHERE session_id = ? AND seq >= ? AND seq < ? AND (type IN {_STARTS_MESSAGE} OR {_IS_TOLD}) ORDER BY seq"
     )
     places, copies, message = defaultdict[int, deque[int]](lambda: deque(maxlen=MAX_ASIDES)), [], 0
+    children = Counter[int]()
     for seq, tag, tells_more in sql.execute(statement, (*_TELLS_MORE, session_id, seqs[0], end, *_IS_MARKED)):
         if tag in _STARTS_MESSAGE:
             message = seq
+        elif tag == events.ChildStarted.tag:
+            children[message] += 1
+            if children[message] > MAX_CHILDREN:
+                continue
         if tag == events.MessageCopied.tag and tells_more:
             copies.append(seq)
         elif tag not in _STARTS_MESSAGE or (tag == events.StepEnded.tag and tells_more):

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 from attrs import field, frozen
 
 from tercet.schema.codec import ALWAYS
+from tercet.schema.messages import Failure
 from tercet.schema.money import Budget, Spend
 from tercet.schema.values import Event, PermissionRequest, Session, Wait
 
@@ -58,3 +59,38 @@ class HistoryPage:
     events: tuple[Event, ...]
     admissions: tuple[Event, ...] = ()
     before_seq: int | None = None
+
+
+@frozen
+class FailedItem:
+    """An item of a map that did not complete. `session_id` is its child's."""
+
+    session_id: str
+    error: Failure
+
+
+@frozen
+class MapTally:
+    """The items of a map that ended in a stretch of its log, up to the event `through`, and the first failures."""
+
+    through: int
+    completed: int
+    failed: int
+    spent: Spend = field(metadata=ALWAYS)
+    failures: tuple[FailedItem, ...] = ()
+
+
+@frozen
+class BackgroundJob:
+    """A call has the child that makes it. A command has the start of its text, and the `tail` of its output."""
+
+    call_id: str
+    tool: str
+    child_id: str | None = None
+    command: str | None = None
+    tail: str | None = None
+
+
+@frozen
+class BackgroundJobs:
+    jobs: tuple[BackgroundJob, ...]

@@ -38,8 +38,30 @@ async def transfer(context: tercet.ToolContext) -> str:
 def pay(cents: int) -> str:
     raise TimeoutError("the bank is silent")
 
+@tercet.tool(durable=True)
+async def check(word: str, context: tercet.ToolContext) -> str:
+    if word == "held":
+        await context.wait_for("go")
+    if not word.isalpha():
+        raise tercet.ToolError(f"{word} is no word")
+    return word
+
+@tercet.tool(durable=True)
+async def check_all(words: list[str], context: tercet.ToolContext) -> int:
+    return len(await context.map(check, [{"word": word} for word in words], concurrency=4))
+
+@tercet.tool(durable=True)
+async def ask_all(tasks: list[str], context: tercet.ToolContext) -> int:
+    return len(await context.map(helper, tasks))
+
+@tercet.tool(background=True)
+def refund(cents: int) -> str:
+    return "refunded"
+
 helper = tercet.Agent(name="helper", tools=tercet.builtin_tools)
-agent = tercet.Agent(model="demo", tools=[*tercet.builtin_tools, order, ask, ship, transfer, pay, helper.as_tool()])
+confined = tercet.Agent(name="confined", tools=tercet.builtin_tools, sandbox=tercet.Sandbox())
+tools = [order, ask, ship, transfer, pay, check, check_all, ask_all, refund, helper.as_tool(), confined.as_tool()]
+agent = tercet.Agent(model="demo", tools=[*tercet.builtin_tools, *tools], permissions={"refund": "ask"})
 """
 
 
