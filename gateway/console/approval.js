@@ -51,7 +51,7 @@ export function approvalCard({ approval }, connection) {
     const exactly = covers.includes("*") ? ["every call of this tool"] : ["exactly ", ...listed(covers)];
     scope.replaceChildren("Always allow covers ", ...exactly, " in this directory, for this owner.");
     if (family.length) scope.append(" A * stands for any arguments.");
-    if (family.length && always.children.length < 2) {
+    if (family.length && !onceOnly && always.children.length < 2) {
       const onclick = () => reply("always", { family: true });
       always.append(h("button", { onclick }, h("span", null, "Always ", listed(family))));
     }

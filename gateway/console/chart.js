@@ -89,7 +89,7 @@ function seriesOf(days, points, noun) {
 /** To a figure whose half is round too. */
 function roundedUp(value) {
   const power = 10 ** Math.floor(Math.log10(value));
-  return power * ([2, 4, 6, 8].find((factor) => factor * power >= value) ?? 10);
+  return power * ([1, 2, 4, 6, 8].find((factor) => factor * power >= value && factor * power !== 1) ?? 10);
 }
 
 function segment(order, share) {

@@ -28,6 +28,7 @@ export class History {
   step = null;
   /** When the next request may start, if it has been put off. */
   delayedUntil;
+  isChild = false;
   seq = 0;
 
   apply(event) {
@@ -56,6 +57,7 @@ export class History {
 
 const FOLDS = {
   created(history, { parent_id, forked_from }) {
+    history.isChild = Boolean(parent_id);
     if (parent_id) mark(history, "lines", "A subagent's task, from", { link: parent_id });
     if (forked_from) mark(history, "lines", "Forked from", { link: forked_from });
   },
@@ -251,16 +253,17 @@ function mark(history, icon, title, more) {
 }
 
 function markDirectCall(history, { id, synthetic, schedule_id }) {
-  const title = synthetic ? "Tried again" : `Called by ${schedule_id ? "a schedule" : "the application"}`;
+  const caller = schedule_id ? "a schedule" : history.isChild ? "its parent" : "the application";
+  const title = synthetic ? "Tried again" : `Called by ${caller}`;
   mark(history, synthetic ? "again" : "play", title, { id, note: "No model was asked." });
 }
 
 /** Refusals in a row make one mark. Each leaves a step with nothing in it. */
 function markRateLimit(history, words) {
   const last = history.items.findLast((item) => item.type !== "step" || item.parts.length);
-  if (last?.isRateLimit && (last.note || !words)) return;
+  if (last?.isRateLimit && (last.detail || !words)) return;
   if (last?.isRateLimit) history.items.splice(history.items.lastIndexOf(last), 1);
-  mark(history, "clock", "Held back by the model's rate limit", { note: words, isRateLimit: true });
+  mark(history, "clock", "Held back by the model's rate limit", { detail: words, isRateLimit: true });
 }
 
 /** The fold does not count a map's items, since it is not given them all. It notes how far they are to be counted. */

@@ -180,7 +180,8 @@ async def test_a_map_is_counted_in_stretches_for_its_owner_and_history_passes_ov
         await session.wait((await session.call(plan, {})).id)
         ann, bob = [await rpc(gateway, "token.create", user=user) for user in ("ann", "bob")]
         events = (await rpc(gateway, "session.history", session_id="ses_a", **ann))["events"]
-        assert sum(event["type"].startswith("session.child.") for event in events) == 5
+        # The status that follows the start of the map parts its 44 events into two runs.
+        assert sum(event["type"].startswith("session.child.") for event in events) == 2 * (4 + 1)
         [parked] = [event for event in events if event["type"] == "session.tool.parked"]
         asked = {"session_id": "ses_a", "call_id": parked["data"]["call_id"], "through": events[-1]["seq"]}
         after, tallies = parked["seq"], []

@@ -62,7 +62,7 @@ def test_a_background_call_is_under_way_until_its_approval_is_given(console):
         expect(row.locator(".outcome")).to_have_text("Done")
         expect(console.transcript).to_contain_text("The background call of refund has succeeded")
     row.get_by_role("link", name="Open its session").click()
-    expect(console.transcript).to_contain_text("No model was asked.")
+    expect(console.transcript).to_contain_text("Called by its parent No model was asked.")
 
 
 def test_a_background_command_shows_its_output_and_how_it_ended(console, tmp_path):
@@ -119,7 +119,8 @@ def test_a_command_that_asks_to_leave_the_sandbox_gives_its_reason(console):
     console.open(id)
     expect(console.cards).to_contain_text("Allow shell to run outside the sandbox?")
     expect(console.cards.locator("dl > div", has_text="The model's reason").locator("dd")).to_have_text(reason)
-    expect(console.button("Always allow")).to_have_count(0)
+    console.point_at(console.button("Allow once"))
+    expect(console.cards.locator(".actions button")).to_have_text(["Allow once", "Reject"])
     console.look("outside")
     console.button("Allow once").click()
     expect(console.page.locator(".call")).to_contain_text("Run with no sandbox.")
