@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[1]
 PATTERNS = ("*.md", "docs/**/*.md", "contributing/*.md", "benchmarks/*.md", "examples/*.md", "examples/*/*.md")
 PAGES = sorted(page for pattern in PATTERNS for page in ROOT.glob(pattern))
 FENCE = re.compile(r"^(`{3,})(\w*)\n(.*?)^\1$", re.M | re.S)
+SURFACE = (ROOT / "tests/public_surface.txt").read_text()
 MAX_PAGES, MAX_WORDS = 32, 34_000
 # Importing the runtime costs several times what an example does, so each is forked from a process that has done it.
 FORKER = """
@@ -122,3 +123,42 @@ def test_the_readme_the_index_and_the_site_list_every_page():
 def test_the_manual_stays_short():
     assert len(list(ROOT.glob("docs/*.md"))) <= MAX_PAGES
     assert sum(len(page.read_text().split()) for page in ROOT.glob("docs/**/*.md")) <= MAX_WORDS
+
+
+def row(text, name):
+    rows = [line for line in text.splitlines() if line.startswith("|")]
+    return " ".join(line for line in rows if re.search(rf"`{re.escape(name)}[` ]", line.split("|")[1]))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "pages"),
+    [
+        (r"^method (\S+)\((.*)\)", ("docs/protocol.md", "contributing/stored-format.md")),
+        (r"^event session\.(\S+) \d+ \((.*)\)", ("docs/events.md",)),
+        (r"^command (\S+)()", ("docs/command-line.md",)),
+    ],
+    ids=("methods", "events", "commands"),
+)
+def test_the_reference_has_a_row_with_every_field_of_the_public_surface(pattern, pages):
+    text = "\n".join((ROOT / page).read_text() for page in pages)
+    said_once_for_a_table = {"session_id", "call_id", "cursor", "limit"}
+    found = re.findall(pattern, SURFACE, re.M)
+    assert found
+    assert [name for name, _ in found if not row(text, name)] == []
+    fields = [(name, field) for name, listed in found for field in re.findall(r"\w+", listed)]
+    named = {(name, field) for name, _ in found for field in re.findall(r"`(\w+)\??`", row(text, name))}
+    assert [each for each in fields if each not in named and each[1] not in said_once_for_a_table] == []
+
+
+@pytest.mark.parametrize("function", ["class tercet.Agent", "tercet.open_runtime"])
+def test_every_option_is_in_the_page_on_configuration(function):
+    options = re.findall(r"(\w+)=", re.search(rf"^{function}\(.*", SURFACE, re.M)[0])
+    text = (ROOT / "docs/configuration.md").read_text()
+    assert [option for option in options if option != "agents" and not row(text, option)] == []
+
+
+def test_the_readmes_figures_are_those_of_the_page_on_performance():
+    table = [line for line in (ROOT / "README.md").read_text().split("## ")[1].splitlines() if line.startswith("|")]
+    figures = {cell.strip() for line in table for cell in line.split("|")[2:] if re.fullmatch(r" [\d.,]+ ", cell)}
+    assert figures
+    assert figures <= set(re.findall(r"\d[\d.,]*", (ROOT / "docs/performance.md").read_text()))

@@ -2,7 +2,7 @@
 
 The theory is write-ahead. `step.started` and `tool.started` are committed before anything is sent or run, so after a
 crash, work without such an event is proven unstarted and simply runs, and work with one but no outcome is ambiguous
-and is settled as unknown. `docs/architecture.md` draws the states of a session, an input and a call.
+and is settled as unknown. `contributing/architecture.md` draws the states of sessions, inputs and calls.
 
 Status follows from the rest of the state (`status.py`), and `running` is the durable form of a wake: any session with
 that status and no live drain needs one. A drain takes the claim with its first write, which raises the epoch and
