@@ -189,10 +189,13 @@ class Drain:
         if claim.step_needs == "another_model" and binding.attempts:
             binding.attempts.rule_out(binding.model)
             binding = claim.bind()
+        if not await self._await_slot():
+            return
+        # Before it takes a place in an account's line, since a summary would wait behind that place.
+        prepared = await prepare(binding, claim.state, claim.commit)
+        quote = binding.quote(binding.sizes(prepared.state, prepared.tools).total + REMINDER_TOKENS)
         with self._services.placement.account_lines.place() as place:
             while await self._await_slot():
-                prepared = await prepare(binding, claim.state, claim.commit)
-                quote = binding.quote(binding.sizes(prepared.state, prepared.tools).total + REMINDER_TOKENS)
                 plan = evolve(binding.plan(None), quote=evolve(quote, may_wait=place.may_wait))
                 if (state := await claim.commit(None, plan)).step:
                     self._prepared = prepared
