@@ -41,6 +41,7 @@ class History:
         """The same with nothing withheld."""
         self.withheld: dict[str, int] = {}
         self.withheld_seq = 0
+        self._withheld_elsewhere: dict[str, int] = {}
         self.file_bytes = 0
         """Of the images and files in `messages`."""
         self._files: dict[str, str] = {}
@@ -143,7 +144,9 @@ class History:
         return max([answer, *(seq for seq in refusals if seq < prompt)])
 
     def items(self) -> tuple[Item, ...]:
-        return items_of(self.whole, self.accepted_seq, self.task_seq)
+        """What was withheld from another model is new: the request that was accepted did not hold it."""
+        items = items_of(self.whole, self.accepted_seq, self.task_seq)
+        return tuple([evolve(item, is_new=True) if item.name in self._withheld_elsewhere else item for item in items])
 
     def has_shown(self, text: str) -> bool:
         """Whether a result that the model still sees has this text."""
@@ -169,10 +172,13 @@ class History:
         self.messages, self.whole, self.tokens, self.guessed_tokens, self.failures = [], [], [], [], []
         self.summary, self.task, self.baseline, self._read_through = "", "", "", 0
         self.withheld, self.withheld_seq, self.file_bytes, self._files = {}, 0, 0, {}
+        self._withheld_elsewhere = {}
         if state.withheld_seq:
             withheld = await store.read(queries.event_data, state.id, state.withheld_seq, events.ContentWithheld)
             if withheld.model == model:
                 self.withheld, self.withheld_seq = withheld.pieces, state.withheld_seq
+            else:
+                self._withheld_elsewhere = withheld.pieces
         if state.baseline_seq:
             context = await store.read(queries.event_data, state.id, state.baseline_seq, events.ContextUpdated)
             self.baseline = context.baseline or ""

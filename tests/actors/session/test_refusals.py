@@ -75,6 +75,15 @@ async def test_a_wrong_setting_costs_none_of_the_history(host, budget):
     assert all(each in shown(model.requests[-1]) for each in ("one one", "two", "zebrazebra"))
 
 
+async def test_what_one_model_refused_is_the_first_suspect_when_another_refuses(host):
+    first, second = (Picky(lambda request: "zebrazebra" in shown(request)) for _ in range(2))
+    first.script, second.name = [call("emit", text="zebra", times=2)], "second"
+    async with host.open([first.agent()]) as session:
+        assert (await ask(session)).status == "completed"
+    async with host.open([second.agent()]) as session:
+        assert ((await ask(session)).status, second.count) == ("completed", 2)
+
+
 async def test_a_safety_stop_is_not_retried_remedied_or_passed_to_another_model(host, stage):
     model = Picky(lambda request: "zebrazebra" in shown(request), "policy")
     model.script = [call("emit", text="zebra", times=2)]
