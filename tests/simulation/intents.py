@@ -179,12 +179,21 @@ def no_stop_reaches_an_uninterruptible_call(books):
 
 
 def only_changed_code_parks(books):
-    """And the model is not told of it."""
+    """And the model is not told of it. A repeat also parks, for a person, at a refund whose outcome is unknown."""
+    after_doubt = {
+        repeat.id
+        for order in books.orders
+        if order.of("tool.stopping") and order.of("tool.step_started", name="refund")
+        if not order.has_finished("refund")
+        for repeat in books.holders[order.key]
+        if repeat.called_at > order.called_at
+    }
     for log in books.logs.values():
         tools = {event.data["call_id"]: event.data["name"] for event in log.of("tool.called")}
         for event in log.of("tool.parked"):
             may_differ = books.world.has_deploys and "changing" in tools[event.data["call_id"]]
-            if event.data["kind"] == "code" and not may_differ:
+            is_in_doubt = event.data["call_id"] in after_doubt and "'refund'" in str(event.data.get("request"))
+            if event.data["kind"] == "code" and not (may_differ or is_in_doubt):
                 yield f"{log.session.id}: unchanged code was parked at {event.seq}: {event.data['request']}"
     for order in books.orders:
         if order.of("tool.started") and order.end and "no longer" in order.end.data.get("error", ""):

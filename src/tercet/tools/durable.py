@@ -320,7 +320,7 @@ class Durable:
     def _note_error(self, error: BaseException) -> None:
         causes = failures.causes(error)
         self.failed_steps = tuple([id for each in causes if (id := failures.step_of(each))])
-        self.is_undone |= not self.is_stopping and any(each is self._handled_by_last_step for each in causes)
+        self.is_undone |= self._stopped_tasks is None and any(each is self._handled_by_last_step for each in causes)
         if self.is_closed or self.failed_steps or holds(error, (Interrupted, failures.ToolError)):
             return
         if left_out := self._replay.left_out():

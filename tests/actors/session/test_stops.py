@@ -78,6 +78,28 @@ async def test_a_stop_that_comes_between_a_failure_and_its_handler_lets_it_compe
 
 
 @on_both_loops
+async def test_a_stop_that_comes_after_a_handlers_last_step_knows_that_the_work_is_undone(reopen, patient):
+    bank, handled = Bank(), []
+
+    async def body(context):
+        await bank.take(context, "pay")
+        try:
+            await bank.take(context, "ship", OSError())
+        except OSError:
+            await bank.take(context, "refund")
+            handled.append(True)
+            await pause(600 * (len(handled) == 1))
+            raise
+
+    async with reopen() as runtime:
+        session = await patient.start(runtime, body)
+        await eventually(lambda: handled)
+        await session.interrupt()
+        [failed] = await data_of(session, "tool.failed")
+    assert (bank.asked, failed.get("undone"), failed.get("unknown")) == (["pay", "ship", "refund"], True, None)
+
+
+@on_both_loops
 async def test_a_crash_while_it_compensates_repeats_no_step(reopen, patient):
     bank = Bank()
 
