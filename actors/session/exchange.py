@@ -92,6 +92,9 @@ class Exchange:
         model, line, slots = self._binding.model, self._binding.line, self._binding.services.slots
         if not slots.take_nowait(self._state.id, line):
             await self._await_slot()
+        if self._timer.thawed is not None:
+            await self._timer.thawed.wait()
+            await trio.lowlevel.checkpoint()  # If the stop was committed, its fence gets here first.
         self.charge.may_be_billed = True
         try:
             answer = await self._timer.stream(

@@ -22,6 +22,9 @@ THINKING_FACTOR = 15
 class StallTimer:
     """A `LiveOutput` that shows nothing, and fails a request whose model makes no progress."""
 
+    thawed: trio.Event | None = None
+    """While a stop that carries its charge so far is on its way to the store. No request is sent meanwhile."""
+
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._scope: trio.CancelScope | None = None
@@ -122,10 +125,13 @@ class LiveStep(StallTimer, LiveText):
 
     def freeze(self) -> PartialOutput:
         """The text so far. No more is shown until `thaw`, so that what an interrupt keeps is all that was seen."""
-        self._withheld = self._withheld or []
+        self._withheld, self.thawed = self._withheld or [], self.thawed or trio.Event()
         return self.partial()
 
     def thaw(self) -> None:
+        if self.thawed is not None:
+            self.thawed.set()
+            self.thawed = None
         withheld, self._withheld = self._withheld or [], None
         for kind, text in withheld:
             self._show(kind, text)

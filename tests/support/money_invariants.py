@@ -30,6 +30,10 @@ def owners_caps_hold(log, logs, ledger):
 
 
 def _excess(who, logs, budget, ledger):
+    for log in logs:
+        for event in log.of("step.started", "compaction.started"):
+            if "reserved" not in event.data and not event.data.get("direct"):
+                yield f"in {who}, the request of {log.session.id} at {event.seq} reserved nothing"
     bills = [bill for each in logs for bill in _bills(each, ledger)]
     billed = {
         "cost": sum(bill.cost - bill.cost_of_error for bill in bills),
