@@ -121,11 +121,10 @@ class Accounts:
             owners.count_prompt(self._sql, owner, limits.prompts_per_minute, change.events[-1][1], self._now)
 
     def set_limits(self, owner: str, limits: OwnerLimits | None) -> None:
-        self._lock([id := owners.account_of(owner)])
         owners.set_limits(self._sql, owner, limits)
         self._limits.pop(owner, None)
         self._owners_spent.pop(owner, None)
-        self.freed.add(id)
+        self.freed.add(owners.account_of(owner))
 
     def share(self, state: Head) -> tuple[str, ...]:
         """Opens the sessions' accounts that it draws on, for a fork to draw on too."""

@@ -268,10 +268,20 @@ class Batch:
 
     def _load_accounts(self, requests: Sequence[Request[Any]]) -> None:
         """All at once, so that two nodes cannot deadlock. It passes over children that are between requests."""
+        stopped = [each.session_id for each in requests if isinstance(each, commands.Interrupt)]
+        seen = set(stopped)
+        # A stop goes on to lock its tree, and whoever has locked a child may be waiting for the same account.
+        while stopped := [id for parent in stopped for id in self._awaited_children(parent) if id not in seen]:
+            self.load(stopped)
+            seen.update(stopped)
         asking = {each.session_id for each in requests if _may_need_accounts(each)}
         self.accounts.load(
             [each for id, each in self.states.items() if id in asking or each.in_flight or not each.parent_id]
         )
+
+    def _awaited_children(self, session_id: str) -> list[str]:
+        state = self.states.get(session_id)
+        return [id for _, wait in state.parked() for id in wait.children] if state else []
 
     def load(self, session_ids: Iterable[str]) -> None:
         """Locks those that are not loaded yet."""

@@ -7,9 +7,11 @@ import trio
 
 import tercet
 from support.agents import Hold, Stage, ask, call
+from support.depot import Depot
 from support.stores import problems
 from tercet import Budget, OwnerLimits, Price, Usage
 from tercet.actors.storage import account_lines
+from tercet.schema import codec
 from tercet.schema.money import Spend
 from tercet.schema.owners import Owners
 
@@ -175,3 +177,39 @@ async def test_the_ledger_is_exact_and_leaves_out_what_is_imported(start, model)
         await runtime.import_log(log)
         await runtime.erase("ada")
         assert [(row.owner, row.steps, row.cost) for row in await runtime.usage()] == [(None, 3, cost)]
+
+
+async def test_a_tree_that_was_lent_shares_draws_on_one_account(either, clock):
+    clock.set("2027-01-01T09:00:00Z")
+    sample = either.load(f"compact_rows/{either.dialect}.sql", "compact_rows/rows.sql")
+    async with Depot().open(sample) as runtime:
+        await (parent := runtime.session("ses_parent")).wait("msg_parent")
+        [child] = await runtime.list_sessions(parent=parent.id)
+        assert (await ask(runtime.session(child.id))).text == "done"
+        cost = (await parent.get()).cost + (await runtime.session(child.id).get()).cost
+        [(spent,)] = sample.query("SELECT spent FROM account WHERE session_id = 'ses_parent'")
+        assert (codec.decode(spent, Spend).cost, await problems(runtime)) == (cost, [])
+
+
+async def test_a_stop_reaches_a_budgeted_map_on_two_nodes(start, model, either):
+    if not either.url:
+        pytest.skip("SQLite has one node")
+
+    @tercet.tool(durable=True)
+    async def read_all(context: tercet.ToolContext) -> int:
+        """Read."""
+        return len(await context.map("default", ["go"] * 500, concurrency=24))
+
+    agents = [tercet.Agent(model=model, tools=[read_all])]
+    async with start(agents) as first, start(agents, node="second") as second:
+        session = await first.create_session(budget=Budget(cost=20))
+        await session.call(read_all)
+        while len(model.requests) < 30:
+            await trio.sleep(0.01)
+        assert await second.session(session.id).interrupt()
+        with trio.fail_after(30):
+            while either.query("SELECT 1 FROM reservation") or (
+                await first.list_sessions(parent=session.id, status="running")
+            ):
+                await trio.sleep(0.05)
+        assert len(model.requests) <= sum(row.steps for row in await first.usage()) < 500
