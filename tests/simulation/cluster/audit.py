@@ -52,6 +52,8 @@ class Audit:
             self._check_results(node, id, records)
             if owner not in (None, node) and new_owner == node:
                 self._check_takeover(node, id, owner, records)
+            if owner not in (None, node, new_owner):  # A takeover may release the claim in the same commit.
+                self._count_lost_lease(owner)
         self._check_deliveries(node)
         refusals = [refusal for _, refusal in getattr(result, "results", ()) if isinstance(refusal, Stale)]
         world.tallies.update(["stale writes and claims refused"] * len(refusals))
@@ -78,7 +80,6 @@ class Audit:
         has_rested = any(record.tag == "session.status" for record in records)
         if self._connection.execute(live, (owner,)).fetchall() and not has_rested:
             self._world.violate("live_leases_hold", f"{node} took {session_id} from {owner}, whose lease holds")
-        self._count_lost_lease(owner)
 
     def _count_lost_lease(self, owner):
         """One that the database's clock has ended early. A node counts for itself those that it did not renew."""
