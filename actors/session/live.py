@@ -125,7 +125,9 @@ class LiveStep(StallTimer, LiveText):
 
     def freeze(self) -> PartialOutput:
         """The text so far. No more is shown until `thaw`, so that what an interrupt keeps is all that was seen."""
-        self._withheld, self.thawed = self._withheld or [], self.thawed or trio.Event()
+        self._withheld = self._withheld or []
+        if self.thawed is None:
+            self.thawed = trio.Event()
         return self.partial()
 
     def thaw(self) -> None:

@@ -34,6 +34,15 @@ def booking(bank, where, *undoing):
     return body
 
 
+async def test_two_stops_at_once_both_return(host, stage):
+    stage.script = [hold := Hold(text="Half")]
+    async with host.open([stage.agent()]) as session:
+        receipt = await session.prompt("go")
+        await hold.reached.wait()
+        await gather(session.interrupt, session.interrupt)
+        assert (await session.wait(receipt.id)).status == "interrupted"
+
+
 async def reach(session, bank, where):
     await eventually(lambda: "pay" in bank.asked) if where == "step" else await until(session, "tool.parked")
 
