@@ -177,7 +177,9 @@ class Claim:
                 await trio.sleep(pause)
                 pause = min(2 * pause, MAX_WRITE_PAUSE_SECONDS)
         state, self.state, self.step_needs = change.state, change.state, change.step_needs
-        if not (state.step or state.compaction_requested or state.summarising or change.step_needs == "quote"):
+        needs_slot = state.step or state.compaction_requested or state.summarising or change.step_needs == "quote"
+        # The request whose reservation it waits for may need this very slot.
+        if not needs_slot or state.crowded_account:
             self._services.slots.release(state.id)
 
     def _find_agent(self) -> str | None:
