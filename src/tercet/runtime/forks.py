@@ -116,6 +116,8 @@ class _Copier:
             if change.outputs and sum(map(len, change.outputs.values())) > PIECE_CHARACTERS:
                 more = True
                 break
+        if not more and self._source.withheld_seq:
+            change.emit(queries.event_data(sql, id, self._source.withheld_seq, events.ContentWithheld))
         self.builder.add(change)
         return more
 

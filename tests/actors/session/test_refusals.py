@@ -84,6 +84,14 @@ async def test_what_one_model_refused_is_the_first_suspect_when_another_refuses(
         assert ((await ask(session)).status, second.count) == ("completed", 2)
 
 
+async def test_a_fork_withholds_what_its_source_did(host):
+    model = Picky(lambda request: "zebrazebra" in shown(request))
+    model.script = [call("emit", text="zebra", times=2)]
+    async with host.open([model.agent()]) as session:
+        await ask(session)
+        assert ((await ask(await session.fork())).status, model.count) == ("completed", 4)
+
+
 async def test_a_safety_stop_is_not_retried_remedied_or_passed_to_another_model(host, stage):
     model = Picky(lambda request: "zebrazebra" in shown(request), "policy")
     model.script = [call("emit", text="zebra", times=2)]
