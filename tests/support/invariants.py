@@ -347,7 +347,7 @@ def steps_stay_in_allowance(log, ledger):
     synthetic = {event.data["id"] for event in log.of("prompt.admitted") if event.data.get("synthetic")}
     steps_with_calls = 0
     for event in log.events:
-        if _asks_anew(event, synthetic) or event.data.get("retried"):
+        if _asks_anew(event, synthetic) or event.data.get("retried") or event.data.get("direct"):
             steps_with_calls = 0
         elif kind(event) == "step.ended" and not (event.data.get("final") or event.data.get("at_limit")):
             steps_with_calls += 1
