@@ -1,4 +1,4 @@
-// The live supervision tree.
+// The live supervision tree. It is one tab stop, and the arrow keys move within it.
 
 import { sessionLink } from "./address.js";
 import { byId, h, keyed, setText } from "./dom.js";
@@ -11,9 +11,25 @@ const STATES = { running: "up", starting: "waiting", restarting: "waiting", stop
 /** Returns a function that refreshes it now. */
 export function showTree(connection) {
   const show = actorList(byId("tree"));
+  byId("tree").onkeydown = (event) => {
+    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    if (!step) return;
+    event.preventDefault();
+    links()[links().indexOf(event.target) + step]?.focus();
+    keepOneStop();
+  };
   return poll(connection, REFRESH_MS, async () => {
-    if (byId("tree").offsetParent) show([await connection.call("server.actors")]);
+    if (!byId("tree").offsetParent) return;
+    show([await connection.call("server.actors")]);
+    keepOneStop();
   });
+}
+
+const links = () => [...byId("tree").querySelectorAll("a")];
+
+function keepOneStop() {
+  const stop = links().find((link) => link === document.activeElement) ?? links()[0];
+  for (const link of links()) link.tabIndex = link === stop ? 0 : -1;
 }
 
 const actorList = (list) => keyed(list, actorView, (actor) => actor.name);
