@@ -8,6 +8,7 @@ import pytest
 
 from support.process import Server
 from support.provider import Provider
+from tercet.cli.conversation import title_for
 
 
 def run(cli, *options):
@@ -63,3 +64,9 @@ def test_the_token_goes_to_no_log_and_metrics_have_one_of_their_own(cli, tmp_pat
 @pytest.mark.parametrize("arguments", [(), ("--metrics",)])
 def test_there_is_no_token_before_a_server_has_run(cli, arguments):
     assert "no server has run" in cli("token", *arguments).refusal
+
+
+@pytest.mark.parametrize("secret", ["sk-" + "a1" * 20, "4242 4242 4242 4242 4242"])
+def test_a_title_holds_no_first_half_of_a_value(secret):
+    words = "Please try the order once more, and pay it with"
+    assert title_for(f"{words} {secret}") == f"{words}…"

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Callable
 
 import trio
@@ -87,7 +88,8 @@ async def open_session(
 
 
 def title_for(prompt: str) -> str:
-    return one_line(prompt.strip(), TITLE_CHARACTERS)
+    """A word or a number is never cut in two, because a server's `redact` would not know its first half."""
+    return re.sub(r"[\d ]*[!-~]*…$", "…", one_line(prompt.strip(), TITLE_CHARACTERS))
 
 
 def _directory(place: Place, options: Options) -> str | None:
