@@ -52,10 +52,11 @@ async def stop_for_good(core: Core, session_id: str) -> None:
         await core.store.head(session_id)
     await check_calls(core, session_id)
     await interrupt(core, session_id, False)
-    await check_calls(core, session_id)
+    await check_calls(core, session_id, is_stopped=True)
 
 
-async def check_calls(core: Core, session_id: str) -> None:
+async def check_calls(core: Core, session_id: str, *, is_stopped: bool = False) -> None:
+    """A call that is still stopping after the stop may yet need a person."""
     for head in await core.store.scan(listings.at_work_in_tree, session_id):
         for call in head.calls:
             if call.needs_person and call.wait and (call.wait.kind == "unknown" or call.has_journal):
@@ -64,6 +65,8 @@ async def check_calls(core: Core, session_id: str) -> None:
                 why = "cannot be interrupted: wait for it to end"
             elif call.is_stopping and not _is_executed(core):
                 why = "has been stopped, and may have steps to undo: start a process that has its agent"
+            elif call.is_stopping and is_stopped and not head.lacks_agent:
+                why = "has been stopped, and is undoing its steps: wait for it to end"
             else:
                 continue
             raise Conflict(f"the call {call.id} of {head.id} {why}, and then try again")

@@ -187,6 +187,15 @@ async def test_a_body_that_swallows_the_stop_takes_no_further_step(reopen, patie
 
 
 @on_both_loops
+async def test_a_session_is_not_deleted_while_its_call_still_compensates(reopen, patient, monkeypatch):
+    monkeypatch.setattr("tercet.runtime.stops.CLEANUP_TIMEOUT_SECONDS", 0.05)
+    async with reopen() as runtime:
+        session = await patient.start(runtime, booking(bank := Bank(), "wait", ["free", "hang"]))
+        await reach(session, bank, "wait")
+        with pytest.raises(tercet.Conflict, match="is undoing its steps"):
+            await session.delete()
+
+
 async def test_compensation_has_a_limit(reopen, patient, monkeypatch):
     monkeypatch.setattr(calls, "COMPENSATION_SECONDS", 0.2)
     async with reopen() as runtime:
