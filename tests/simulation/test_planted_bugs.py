@@ -330,7 +330,12 @@ def an_answer_stands_beside_a_failure(patch):
 
 
 def a_revert_leaves_the_cached_history(patch):
-    patch.setattr(history, "_epoch_of", lambda state: (state.log_id, state.compaction_seq, state.baseline_seq))
+    def refresh(original, self, store, state, *rest):
+        state = state.copy()
+        state.revert_seq = 0
+        return original(self, store, state, *rest)
+
+    wrap(patch, history.History, "refresh", refresh)
 
 
 def a_fork_loses_a_piece(patch):
