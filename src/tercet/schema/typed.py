@@ -11,6 +11,7 @@ import math
 import reprlib
 from collections import UserString
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
+from decimal import Decimal
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -84,29 +85,39 @@ def decode_other(kind: Any, value: Json) -> object:
     return kind(value)
 
 
-def unknown_names(value: Json, kind: kinds.Type, path: str = "") -> Iterator[str]:
-    """The paths of what decoding `value` would drop without a word."""
+def overlooked(value: Json, kind: kinds.Type, path: str = "") -> Iterator[str]:
+    """What is wrong in `value` though msgspec takes it: a field that it drops, or a `Decimal` that is no number."""
     match kind, value:
+        case kinds.DecimalType(), str() if _is_not_finite(value):
+            yield f"Expected a finite number, got {value!r:.40}" + (f" - at `{path.lstrip('.')}`" if path else "")
         case kinds.Metadata(type=inner), _:
-            yield from unknown_names(value, inner, path)
+            yield from overlooked(value, inner, path)
         case kinds.UnionType(types=choices), _:
             for choice in choices:
-                yield from unknown_names(value, choice, path)
-        case kinds.DictType(value_type=inner), dict():
+                yield from overlooked(value, choice, path)
+        case kinds.DictType(key_type=key, value_type=inner), dict():
             for name, item in value.items():
-                yield from unknown_names(item, inner, f"{path}.{name}")
+                yield from overlooked(name, key, path)
+                yield from overlooked(item, inner, f"{path}.{name}")
         case kinds.StructType(tag_field=str(tag_field), tag=tag), dict() if value.get(tag_field, tag) != tag:
             pass
         case (kinds.DataclassType() | kinds.TypedDictType() | kinds.StructType()) as record, dict():
             fields = {field.encode_name: field.type for field in record.fields}
             for name, item in value.items():
                 if name in fields:
-                    yield from unknown_names(item, fields[name], f"{path}.{name}")
+                    yield from overlooked(item, fields[name], f"{path}.{name}")
                 elif name != getattr(kind, "tag_field", None):
-                    yield f"{path}.{name}".removeprefix(".")
+                    yield "Object contains unknown field `" + f"{path}.{name}`".removeprefix(".")
         case _, list():
             for index, (item, inner) in enumerate(zip(value, _item_types(kind, len(value)), strict=False)):
-                yield from unknown_names(item, inner, f"{path}[{index}]")
+                yield from overlooked(item, inner, f"{path}[{index}]")
+
+
+def _is_not_finite(text: str) -> bool:
+    try:
+        return not Decimal(text).is_finite()
+    except ArithmeticError:  # msgspec refuses this by itself.
+        return False
 
 
 def _item_types(kind: kinds.Type, count: int) -> tuple[kinds.Type, ...]:
@@ -125,8 +136,8 @@ def _decode(data: bytes, kind: Any) -> Any:
 
 
 def _decode_exactly(value: Json, kind: Any) -> Any:
-    if (unknown := next(unknown_names(value, _type_info(kind)), None)) is not None:
-        raise ValueError(f"Object contains unknown field `{unknown}`")
+    if (problem := next(overlooked(value, _type_info(kind)), None)) is not None:
+        raise ValueError(problem)
     try:
         return _decode(msgspec.json.encode(value), kind)
     except msgspec.ValidationError as error:

@@ -7,6 +7,7 @@ import sys
 import types
 import typing
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 import docstring_parser
@@ -15,9 +16,9 @@ import msgspec
 from tercet.models.model import ToolSpec
 from tercet.schema.errors import InvalidParams, TercetError
 from tercet.schema.json import JsonObject, check_json, valid_text
-from tercet.schema.stand_ins import decodable
+from tercet.schema.stand_ins import decodable, types_in
 from tercet.schema.type_schemas import schema_of
-from tercet.schema.typed import decode_other, unknown_names
+from tercet.schema.typed import decode_other, overlooked
 from tercet.tools.tool import Scope, ToolContext, ToolError
 
 
@@ -47,7 +48,8 @@ class Parameters:
         notes = {each.arg_name: each.description for each in documented.params}
         description = valid_text((documented.description or "").strip())
         self.spec = ToolSpec(name, description, _schema_of(struct, fields, notes))
-        self._nested = msgspec.inspect.type_info(struct) if "$defs" in self.spec.parameters else None
+        needs_second_look = "$defs" in self.spec.parameters or any(each is Decimal for each in types_in(struct))
+        self._kind = msgspec.inspect.type_info(struct) if needs_second_look else None
 
     def parse(self, arguments: JsonObject) -> dict[str, Any]:
         """The keyword arguments that a call gives. They share nothing with `arguments`, so a tool may change them."""
@@ -55,8 +57,8 @@ class Parameters:
             parsed = self._decode(msgspec.json.encode(arguments))
         except msgspec.ValidationError as error:
             raise self._invalid(str(error).replace("`$.", "`")) from None
-        if self._nested is not None and (unknown := next(unknown_names(arguments, self._nested), None)):
-            raise self._invalid(f"Object contains unknown field `{unknown}`")
+        if self._kind is not None and (problem := next(overlooked(arguments, self._kind), None)):
+            raise self._invalid(problem)
         return {name: value for name in self._names if (value := getattr(parsed, name)) is not msgspec.UNSET}
 
     def complete(self, parsed: dict[str, Any], context: ToolContext, scope: Scope) -> dict[str, Any]:
