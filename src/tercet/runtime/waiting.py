@@ -118,6 +118,7 @@ async def resolve_call(
     if not retry:
         field, text = ("output", output) if error is None else ("error", error)
         text = check_text(text, field, tool_output.MAX_STORED_BYTES)
+        text = tool_output.as_reported(text) if error is None else text
         result = tool_output.result(text, call_id, core.redactor, readable=False, failed=error is not None)
     try:
         await core.store.write(commands.ResolveCall(session_id, call_id, result))

@@ -355,7 +355,8 @@ class SessionHandle(Protocol):
 
         Args:
             call_id: The call, as `waits` lists it.
-            output: It succeeded, and the model is told this.
+            output: It succeeded, and the model is told this. It is also the `value` of a call made with `call`:
+                as JSON data if it reads as JSON, and otherwise as text.
             error: It failed, and the model is told this.
             retry: Runs it again, with the same idempotency key.
 

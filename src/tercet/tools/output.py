@@ -2,10 +2,12 @@
 
 from typing import TypeAlias
 
+import orjson
+
 from tercet.schema import attachments
 from tercet.schema.calls import ToolResult
 from tercet.schema.errors import LimitExceeded, TercetError
-from tercet.schema.json import valid_text
+from tercet.schema.json import MAX_DEPTH, check_json, valid_text
 from tercet.schema.messages import Attachment, FilePart, ImagePart
 from tercet.schema.redaction import Redactor
 from tercet.schema.typed import to_json_text
@@ -31,6 +33,17 @@ def as_output(result: object) -> Output:
     if not any(isinstance(item, ImagePart | FilePart) for item in items):
         return _as_text(result) if isinstance(result, str) else JsonText(_as_text(result))
     return [item if isinstance(item, ImagePart | FilePart) else _as_text(item) for item in items]
+
+
+def as_reported(text: str) -> str:
+    """What a person says that a tool returned, which is JSON if it reads as that."""
+    try:
+        check_json(value := orjson.loads(text), "output", MAX_DEPTH // 2)
+    except (ValueError, TercetError):
+        return text
+    # A long reference, or an amount such as 1.10, would not be the same as a number.
+    is_altered = isinstance(value, int | float) and orjson.dumps(value).decode() != text.strip()
+    return text if is_altered else JsonText(text)
 
 
 def result(
