@@ -90,10 +90,8 @@ def admit(change: Change, command: commands.Admit) -> Receipt:
     if earlier is not None:
         first = earlier.data
         if earlier.session_id != state.id or first is None or first != evolve(data, held=first.held):
-            raise Conflict(
-                f"id {data.id} is already used with another session, prompt, file, delivery, metadata or time: "
-                "choose a new id"
-            )
+            what = "tool, set of arguments" if data.tool else "prompt, file, delivery, metadata"
+            raise Conflict(f"id {data.id} is already used with another session, {what} or time: choose a new id")
         return Receipt(data.id, state.id, data.delivery, earlier.seq, True)
     if len(state.pending) + len(state.later) >= command.max_pending:
         raise LimitExceeded(f"{state.id} has {command.max_pending:,} pending inputs: wait for them, or cancel some")
