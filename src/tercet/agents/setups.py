@@ -10,6 +10,7 @@ from typing import Protocol, TypeAlias
 from attrs import frozen
 
 from tercet.models.model import Answer, BuiltInModel, Model, ModelError, ModelRequest
+from tercet.schema.money import Price
 
 Setup: TypeAlias = dict[str, str]
 
@@ -78,6 +79,7 @@ class NoModel(BuiltInModel):
     """Stands in where neither an agent nor its runtime names a model, so that a session can still choose its own."""
 
     name, context_window = "none", None
+    price = Price(0, 0)  # Or a budget would ask for a price, when what is missing is a model.
 
     async def stream(self, request: ModelRequest) -> Answer:
         raise ModelError(
