@@ -196,6 +196,7 @@ async def test_a_session_is_not_deleted_while_its_call_still_compensates(reopen,
             await session.delete()
 
 
+@on_both_loops
 async def test_compensation_has_a_limit(reopen, patient, monkeypatch):
     monkeypatch.setattr(calls, "COMPENSATION_SECONDS", 0.2)
     async with reopen() as runtime:
