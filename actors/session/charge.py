@@ -39,13 +39,13 @@ class Charge:
         if self._reserved or getattr(self._model, "price", None):
             self._estimate_input = partial(int, self._estimate_input())
 
-    def total(self, shown_characters: int) -> tuple[Usage | None, Decimal | None]:
+    def total(self, shown_characters: int, may_yet_leave: bool = False) -> tuple[Usage | None, Decimal | None]:
         """Without a budget or a price, nothing is estimated."""
         if self._answer and self._answer.usage is not None:
             usage = _sane(self._answer.usage)
             return usage, self._cost(usage, NO_USAGE)
         reported = self.meter.usage and _sane(self.meter.usage)
-        if not (reported or self.may_be_billed):
+        if not (reported or self.may_be_billed or may_yet_leave):
             return NO_USAGE if self._reserved else None, None
         if not (self._reserved or getattr(self._model, "price", None)):
             return reported, self._cost(reported, NO_USAGE) if reported else None

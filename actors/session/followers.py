@@ -300,12 +300,15 @@ class SessionHub(Hub[Watch | Subscription]):
             follower.on_text = None  # It leads back to the subscription, so only the collector would free the two.
 
     def used_so_far(self, state: Head) -> PartialOutput | None:
-        """For a stop that comes with no `frozen_text`. It only reads, so the writer's thread may call it."""
+        """For a stop that comes with no `frozen_text`. It only reads, so the writer's thread may call it.
+
+        Nothing holds the request back, so it counts as sent: it may leave while the stop is being committed.
+        """
         if state.summarising:
             charge = self.summaries.get((state.id, state.requests))
-            return PartialOutput("", (), *charge.total(0)) if charge else None
+            return PartialOutput("", (), *charge.total(0, may_yet_leave=True)) if charge else None
         live = self.live.get(state.id)
-        return live.partial() if live and state.parent_id else None
+        return live.partial(may_yet_leave=True) if live and state.parent_id else None
 
     @contextmanager
     def frozen_text(self, session_id: str) -> Iterator[PartialOutput | None]:

@@ -118,9 +118,11 @@ class LiveStep(StallTimer, LiveText):
     def reasoning(self, text: str) -> None:
         self._add("reasoning", text)
 
-    def partial(self) -> PartialOutput:
+    def partial(self, may_yet_leave: bool = False) -> PartialOutput:
         parts = (ReasoningPart("".join(self.chunks["reasoning"])), TextPart("".join(self.chunks["text"])))
-        usage, cost = self.charge.total(MAX_LIVE_CHARACTERS - self._room) if self.charge else (None, None)
+        usage, cost = (
+            self.charge.total(MAX_LIVE_CHARACTERS - self._room, may_yet_leave) if self.charge else (None, None)
+        )
         return PartialOutput(self.message_id, tuple([part for part in parts if part.text]), usage, cost)
 
     def freeze(self) -> PartialOutput:
