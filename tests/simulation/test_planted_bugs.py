@@ -352,7 +352,10 @@ def a_refusal_is_not_looked_into(patch):
 
 
 def a_revert_stays_in_the_index(patch):
-    patch.setattr(index, "FOLLOWED", index.FOLLOWED - {"reverted"})
+    def edits(original, stretch, event):
+        return () if isinstance(event.data, events.Reverted) else original(stretch, event)
+
+    wrap(patch, index, "_edits", edits)
 
 
 def an_unfinished_call_offers_nothing(patch):
