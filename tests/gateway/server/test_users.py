@@ -62,7 +62,7 @@ async def test_no_method_shows_or_changes_what_is_anothers(site, stage):
     ids = {"permission.reply": request.id, "input.cancel": "msg_held", "session.create": "ses_one", "rpc.cancel": 1}
     ids |= {"grant.revoke": grant.id, "session.fork": "ses_new", "permission.preview": request.id}
     values = {"text": "hi", "call_id": cut, "reply": "once", "input_id": "msg_one", "title": "mine"}
-    values |= {"name": "go", "output": "paid", "before": "msg_one"}
+    values |= {"name": "go", "output": "paid", "before": "msg_one", "after": 0, "through": 9}
     harmless = {
         "session.search",
         "session.list",
@@ -83,7 +83,9 @@ async def test_no_method_shows_or_changes_what_is_anothers(site, stage):
                 reply = await two.reply(await two.send(name, **{each: given[each] for each in names if each in given}))
                 assert "secret" not in json.dumps(reply), name
                 kind = reply.get("error", {}).get("data", {}).get("type")
-                if name in harmless:
+                if name in ("usage.list", "owner.list"):
+                    assert '"one"' not in json.dumps(reply["result"]), name
+                elif name in harmless:
                     assert "result" in reply, name
                 elif name not in rights.APPROVING:
                     assert kind == "forbidden", name
