@@ -68,7 +68,7 @@ def test_every_row_does_its_work_at_a_tiny_size(tmp_path):
     assert list(figures["actors"]) == ["tercet", "channel"]
     text = "".join(tables)
     assert text.count("| not judged") == 8
-    assert text.count("| held") + text.count("| **missed**") == 27
+    assert text.count("| held") + text.count("| **missed**") == 28
     assert not list(tmp_path.glob("bench-*"))
 
 
