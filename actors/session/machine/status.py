@@ -40,7 +40,8 @@ def interrupt(change: Change, held_through: int, partial: commands.PartialOutput
         stop(change, None, held_through, partial)
         return
     state.claim = evolve(state.claim, stop_seq=0)
-    if not state.stopping_through or any(each.queued_seq > state.stopping_through for each in state.pending):
+    has_newer_inputs = change.inputs or any(each.queued_seq > state.stopping_through for each in state.pending)
+    if not state.stopping_through or has_newer_inputs:
         change.emit(events.StopRequested(held_through))
     _end_compaction(change, INTERRUPTED)
     for call in state.calls:
