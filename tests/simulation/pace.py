@@ -7,10 +7,11 @@ from contextlib import contextmanager
 import trio
 
 import tercet
+from tercet.supervision.cluster import actor
 
 LONGEST_CLOSING_SECONDS = 4
-NEWS_SECONDS = 0.6
-"""Within this, every node has heard of a refusal."""
+NEWS_SECONDS = 0.1
+"""Within this and one poll, every node has heard of a refusal. Some runs poll more slowly than the product does."""
 FAULTS_THAT_DELAY_NO_NEWS = ("notification", "wake", "stale", "tool")
 
 
@@ -55,5 +56,5 @@ class Provider:
         for refused, since, until in self._closings:
             if refused is process and since < now < until - 0.01:
                 world.violate("a_closed_line_sends_nothing", f"{session_id} asked {until - now:.2f} s early")
-            elif has_news and since + NEWS_SECONDS < now < until - 0.01:
+            elif has_news and since + actor.POLL_SECONDS + NEWS_SECONDS < now < until - 0.01:
                 world.violate("a_line_closes_on_every_node", f"{session_id} asked {until - now:.2f} s early")
