@@ -79,7 +79,8 @@ class Reader:
         for log in logs:
             notices = [each for each in by_session[log.session.id] if each.wait or each.outcome.status != "held"]
             got = [(each.wait.call_id, each.wait.kind) if each.wait else told([each])[0] for each in notices]
-            if Counter(got) != Counter(due := list(_due(log))):
+            due = list(_due(log))
+            if Counter(got) - Counter(due) or Counter(due) - Counter(got) - Counter(_never_open(log)):
                 found.append(Violation("the_feed_tells_all", f"{log.session.id}: it told {got}, and not {due}"))
         outcomes = {each.input_id: each.outcome for each in self.dealt_with.values() if each.outcome}
         roots = {log.session.id for log in logs if log.session.parent_id is None}
@@ -88,6 +89,14 @@ class Reader:
                 detail = f"{input_id} ended in {waited_for}, and it told {outcomes.get(input_id)}"
                 found.append(Violation("the_feed_agrees_with_wait", detail))
         return found
+
+
+def _never_open(log):
+    """The approvals that a stop withdrew in the commit that asked for them. Nobody could have answered those."""
+    asked_at = {event.data["id"]: event.time for event in log.of("permission.asked")}
+    for event in log.of("permission.replied"):
+        if event.data["reply"] == "withdrawn" and event.time == asked_at[event.data["id"]]:
+            yield event.data["call_id"], "approval"
 
 
 def _due(log):
