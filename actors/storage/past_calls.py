@@ -16,6 +16,7 @@ _CALL_EVENTS = (
     events.PermissionReplied,
     events.ToolStarted,
     events.ToolStepStarted,
+    events.ToolParked,
     events.ToolSucceeded,
     events.ToolFailed,
     events.ChildStarted,
@@ -37,6 +38,8 @@ class PastCall:
     end: Literal["succeeded", "unknown", "partial", "failed"] | None = None
     has_steps: bool = False
     is_undone: bool = False
+    has_parked_undone: bool = False
+    """A person may yet settle it as a success, and that does not redo its steps."""
 
     @property
     def may_stand(self) -> bool:
@@ -77,11 +80,13 @@ def started(sql: Sql, session_id: str, seqs: range) -> list[PastCall]:
             case events.ToolStarted() if call:
                 call.end = "unknown"
             case events.ToolStepStarted() if call:
-                call.has_steps = True
+                call.has_steps, call.has_parked_undone = True, False
+            case events.ToolParked() if call:
+                call.has_parked_undone = data.left is not None and data.left.undone
             case events.ChildStarted() if call:
                 call.children.append(data.child_id)
             case events.ToolSucceeded() if call:
-                call.end = "succeeded"
+                call.end, call.is_undone = "succeeded", call.has_parked_undone
             case events.ToolFailed() if call and call.end and not data.unknown:
                 call.end = "partial" if call.has_steps or call.children else "failed"
                 call.is_undone = data.undone

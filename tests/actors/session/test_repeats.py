@@ -262,6 +262,26 @@ async def test_an_edit_does_not_offer_the_key_of_a_payment_that_was_refunded(reo
     assert bank.done == ["pay", "ship", "refund", "pay", "ship"]
 
 
+async def test_an_edit_does_not_offer_a_refunded_key_although_a_person_called_the_call_a_success(reopen, patient):
+    bank = Bank()
+
+    async def body(context):
+        await bank.take(context, "pay")
+        try:
+            await bank.take(context, "ship", None if "ship" in bank.asked else TimeoutError())
+        except TimeoutError:
+            await bank.take(context, "refund")
+            raise
+
+    async with reopen() as runtime:
+        session = await patient.start(runtime, body, "both")
+        await session.resolve_call((await until(session, "tool.parked")).data["call_id"], output="It went through")
+        await session.wait("msg_go")
+        patient.stage.script = [call("both")]
+        await ask(session, replaces="msg_go")
+    assert bank.done == ["pay", "ship", "refund", "pay", "ship"]
+
+
 async def test_an_edit_offers_the_keys_of_the_attempt_that_stands(reopen, patient):
     bank = Bank()
 
