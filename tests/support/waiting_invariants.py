@@ -89,7 +89,7 @@ def every_wait_ends(log, ledger):
 
 
 def nothing_is_early(log, ledger):
-    due, retries_due = {}, {event.seq for event in log.of("retry.due")}
+    due, retries_due = {}, {event.time for event in log.of("retry.due")}
     for event in log.events:
         data = event.data
         key = data.get("call_id") or data.get("id") or "retry"
@@ -106,7 +106,7 @@ def nothing_is_early(log, ledger):
                     yield f"the request that was rejected at {event.seq} had until {due[data['id']]}"
             case "status" if data.get("stopped"):
                 due.pop("retry", None)
-            case "prompt.cancelled" | "updated" if event.seq + 1 in retries_due:
+            case "prompt.cancelled" | "updated" if event.time in retries_due:
                 due.pop("retry", None)  # The step is no longer wanted, or is for another model.
             case "step.started" | "prompt.promoted" if due.get(key):
                 yield f"the event at {event.seq} did not wait until {due[key]}"
