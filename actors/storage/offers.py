@@ -9,11 +9,12 @@ from tercet.actors.session.machine import offers
 from tercet.actors.session.machine.offers import Dropped, Offer, Spent
 from tercet.actors.session.machine.state import Head
 from tercet.actors.storage import log, past_calls, queries
-from tercet.actors.storage.engines.database import Sql, insert, select_in
+from tercet.actors.storage.engines.database import Sql, insert, or_update, select_in
 from tercet.schema import events, times
 from tercet.schema.errors import UNREADABLE, Damaged
 
 _COLUMNS = "fingerprint, key, session_id, call_id, seq, cause, until"
+_OR_REPLACE = or_update("tree, key, fingerprint", "session_id, call_id, seq, cause, until")
 
 
 def find(sql: Sql, tree: str, fingerprints: Sequence[str]) -> list[Offer]:
@@ -58,10 +59,8 @@ def _add(sql: Sql, tree: str, made: Sequence[Offer], *, replaces: bool) -> None:
         )
         for each in made
     }
-    update = ", ".join(f"{name} = excluded.{name}" for name in ("session_id", "call_id", "seq", "cause", "until"))
-    action = f"UPDATE SET {update}" if replaces else "NOTHING"
-    statement = f"INSERT INTO offer (tree, {_COLUMNS})"
-    insert(sql, statement, list(rows.values()), f"ON CONFLICT (tree, key, fingerprint) DO {action}")
+    tail = _OR_REPLACE if replaces else "ON CONFLICT (tree, key, fingerprint) DO NOTHING"
+    insert(sql, f"INSERT INTO offer (tree, {_COLUMNS})", list(rows.values()), tail)
 
 
 def _of_dropped(sql: Sql, session_id: str, seqs: range, cause: offers.Cause, until: str) -> Iterator[Offer]:
