@@ -244,17 +244,22 @@ async def test_a_revert_offers_what_the_children_did(reopen, patient):
     assert (second.idempotency_key, second.repeats) == (first.idempotency_key, first.call_id)
 
 
-async def test_an_edit_does_not_offer_the_key_of_a_payment_that_was_refunded(reopen, patient):
-    bank = Bank()
+def refunding(bank, error):
+    """A body whose first shipment raises `error`, and which then refunds its payment."""
 
     async def body(context):
         await bank.take(context, "pay")
         try:
-            await bank.take(context, "ship", None if "ship" in bank.asked else OSError())
-        except OSError:
+            await bank.take(context, "ship", None if "ship" in bank.asked else error())
+        except error:
             await bank.take(context, "refund")
             raise
 
+    return body
+
+
+async def test_an_edit_does_not_offer_the_key_of_a_payment_that_was_refunded(reopen, patient):
+    body = refunding(bank := Bank(), OSError)
     async with reopen() as runtime:
         await (session := await patient.start(runtime, body)).wait("msg_go")
         patient.stage.script = [call("work")]
@@ -263,16 +268,7 @@ async def test_an_edit_does_not_offer_the_key_of_a_payment_that_was_refunded(reo
 
 
 async def test_an_edit_does_not_offer_a_refunded_key_although_a_person_called_the_call_a_success(reopen, patient):
-    bank = Bank()
-
-    async def body(context):
-        await bank.take(context, "pay")
-        try:
-            await bank.take(context, "ship", None if "ship" in bank.asked else TimeoutError())
-        except TimeoutError:
-            await bank.take(context, "refund")
-            raise
-
+    body = refunding(bank := Bank(), TimeoutError)
     async with reopen() as runtime:
         session = await patient.start(runtime, body, "both")
         await session.resolve_call((await until(session, "tool.parked")).data["call_id"], output="It went through")
@@ -283,16 +279,7 @@ async def test_an_edit_does_not_offer_a_refunded_key_although_a_person_called_th
 
 
 async def test_an_edit_offers_the_keys_of_the_attempt_that_stands(reopen, patient):
-    bank = Bank()
-
-    async def body(context):
-        await bank.take(context, "pay")
-        try:
-            await bank.take(context, "ship", None if "ship" in bank.asked else TimeoutError())
-        except TimeoutError:
-            await bank.take(context, "refund")
-            raise
-
+    body = refunding(bank := Bank(), TimeoutError)
     async with reopen() as runtime:
         await (session := await patient.start(runtime, body)).wait("msg_go")
         for options in ({"id": "msg_2"}, {"id": "msg_3", "replaces": "msg_2"}, {"replaces": "msg_3"}):
