@@ -24,18 +24,24 @@ def find(sql: Sql, tree: str, fingerprints: Sequence[str]) -> list[Offer]:
     found = []
     for same, key, session_id, call_id, seq, cause, until in rows:
         place = events.CallPlace(session_id, call_id, seq)
-        found.append(
-            Offer(same, key, place, cause, until, cause in ("reverted", "untold") and _has_attempts(sql, place))
-        )
+        steps = {"unfinished": place, "unknown": None}
+        found.append(Offer(same, key, place, cause, until, steps[cause] if cause in steps else _attempts(sql, place)))
     return sorted(found, key=lambda offer: (offer.until, offer.place.seq, offer.key))
 
 
-def _has_attempts(sql: Sql, place: events.CallPlace) -> bool:
+def _attempts(sql: Sql, place: events.CallPlace) -> events.CallPlace | None:
+    """If a call went on from an earlier attempt, only the log says which keys its steps had."""
     with suppress(Damaged):
-        own, _ = queries.call_events(sql, place.session_id, place.call_id, place.seq)
-        was_retried = any(isinstance(data, events.ToolWoken) and data.reason == "retry" for _, data in own)
-        return was_retried or queries.continued_call(sql, place) is not None
-    return False
+        earlier, was_retried = queries.continued_call(sql, place), False
+        news = (events.ToolWoken, events.ToolSucceeded, events.ToolFailed)
+        for _, _, _, data in log.read(sql, place.session_id, range(place.seq, log.END), news):
+            if data.call_id != place.call_id:
+                continue
+            if not isinstance(data, events.ToolWoken):
+                return place if earlier or was_retried else None
+            was_retried |= data.reason == "retry"
+        return earlier  # It is still at work, in a child of the session that was reverted.
+    return None
 
 
 def write(sql: Sql, head: Head, news: Sequence[Offer | Spent | Dropped], now: str) -> None:

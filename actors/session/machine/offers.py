@@ -39,12 +39,8 @@ class Offer:
     place: events.CallPlace
     cause: Cause
     until: str
-    has_attempts: bool = False
-    """Its call went on from an earlier attempt. Only the log then says which keys its steps had."""
-
-    @property
-    def steps(self) -> events.CallPlace | None:
-        return self.place if self.cause == "unfinished" or self.has_attempts else None
+    steps: events.CallPlace | None = None
+    """The call whose journal the repeat takes over. That call has ended."""
 
 
 @frozen
