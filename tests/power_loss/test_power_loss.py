@@ -17,7 +17,7 @@ pytestmark = [
 
 NO_SYNC = """
 from tercet.actors.storage.engines import sqlite
-sqlite._WRITER_PRAGMAS = [each.replace("synchronous = FULL", "synchronous = OFF") for each in sqlite._WRITER_PRAGMAS]
+sqlite._PRAGMAS = [each.replace("synchronous = FULL", "synchronous = OFF") for each in sqlite._PRAGMAS]
 """
 EVERY_CALL = """
 import mmap, os

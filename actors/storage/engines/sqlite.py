@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
-import sqlite_anyio
 import trio
 
 from tercet.actors.storage import migrations
@@ -41,7 +40,7 @@ DAMAGE_REMEDY = "restore it from a backup, or move it away to start empty"
 _ROLLBACK, _WAL = b"\x01", b"\x02"
 # A quota or a limit on the size of files shows as a failed write.
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE)
-_WRITER_PRAGMAS = (
+_PRAGMAS = (
     "journal_mode = WAL",
     "synchronous = FULL",
     "fullfsync = ON",
@@ -73,7 +72,6 @@ class SqliteDatabase:
         self._sync_what_was_left()
         self._reserve = Reserve.of(path.resolve().parent)
         self._writer, self._reader = self._connect("rw"), self._connect("ro")
-        self._connection = sqlite_anyio.Connection(self._writer)
         self._files = OpenFiles()
         self._reading = threading.Lock()
         self._scans = trio.CapacityLimiter(SCANS)
@@ -83,8 +81,7 @@ class SqliteDatabase:
         path, database = directory / FILE_NAME, None
         try:
             database = await in_thread(lambda: cls(path))
-            for pragma in _WRITER_PRAGMAS:
-                await (await database._connection.execute(f"PRAGMA {pragma}")).close()
+            await in_thread(partial(database._writer.executescript, "".join(f"PRAGMA {each};" for each in _PRAGMAS)))
             database._files.watch(path)
             if doubles_locks:
                 database._files.lock(path)
@@ -168,6 +165,8 @@ class SqliteDatabase:
 
     async def scan(self, work: Callable[[Sql], T]) -> T:
         """All of `work` runs inside one statement. So it takes one hop, and an interrupt also stops its next query."""
+        import sqlite_anyio  # With anyio it takes a tenth of a start, and a short run may make no long read.
+
         result: Future[T] = Future()
 
         def run() -> None:
@@ -214,7 +213,8 @@ class SqliteDatabase:
             self._reader.close()
         self._files.unlock()
         try:
-            await self._connection.close()
+            with trio.CancelScope(shield=True):
+                await in_thread(self._writer.close)
         finally:
             self._files.close()
             del self._reserve
