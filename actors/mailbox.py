@@ -133,7 +133,8 @@ class Mailbox(Generic[M]):
         return self._receiver is not None and not self._busy and not self._owed
 
     async def _wait(self) -> bool:
-        self.ready()
+        if self._on_ready is not None:
+            self.ready()
         if self._queue or self._closed:
             await trio.lowlevel.checkpoint()
         # Another of the actor's tasks may take the message first, and that must not read as a request to stop.

@@ -67,7 +67,7 @@ class Reply(Generic[T]):
     def __init__(self, request: Request[T]) -> None:
         if not isinstance(request, Request):
             raise TypeError(f"only an instance of a Request class can be asked, not {request!r:.60}: use tell")
-        if reply_to(request):
+        if hasattr(request, "_reply") and reply_to(request):
             raise RuntimeError(f"this {type(request).__name__} is still waiting for its answer: make a new one")
         object.__setattr__(request, "_reply", self)
         self._settled = False

@@ -69,6 +69,9 @@ class Background:
         self._nursery: trio.Nursery | None = None
         self._has_work = trio.Event()
 
+    def for_call(self, state: SessionState, call_id: str) -> "CallCommands":
+        return CallCommands(self, state, call_id)
+
     async def run(self, executes: Callable[[str], bool], executes_all: bool, mailbox: Mailbox[Any]) -> None:
         """Stopping it kills the commands. The next start finds them lost."""
 

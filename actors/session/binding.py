@@ -6,7 +6,6 @@ from typing import Any
 from attrs import evolve, frozen
 
 from tercet.actors.session import compaction
-from tercet.actors.session.background import CallCommands
 from tercet.actors.session.files import SessionFiles
 from tercet.actors.session.history import History
 from tercet.actors.session.machine.commands import Plan
@@ -151,7 +150,7 @@ async def context_of(
         repeats=call.repeats,
         _stored_output=lambda call_id: services.store.scan(queries.any_output, state.id, call_id),
         _files=SessionFiles(services.store, state, call.id),
-        _commands=CallCommands(services.background, state, call.id),
+        _commands=lambda: services.background.for_call(state, call.id),
         _has_shown=history.has_shown,
         _durable=durable,
         _show=show,

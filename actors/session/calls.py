@@ -3,10 +3,11 @@
 import logging
 import threading
 from collections.abc import Iterable
+from contextlib import nullcontext
 from functools import partial
 
 import trio
-from attrs import define, evolve, field
+from attrs import define, evolve
 
 from tercet.actors.request import protected
 from tercet.actors.session.binding import context_of, latest_prompt, toolbox_of
@@ -39,12 +40,14 @@ class _Launched:
     run: DurableRun | None = None
     output: LiveOutput | None = None
     has_ended: bool = False
-    scope: trio.CancelScope = field(factory=trio.CancelScope)
+    scope: trio.CancelScope | None = None
+    """Absent where a stop would end all calls of the step, and so cancels the drain itself."""
 
     def cancel(self) -> None:
         if self.run:
             self.run.durable.close()
-        self.scope.cancel()
+        if self.scope:
+            self.scope.cancel()
 
     async def cancel_after(self, seconds: float) -> None:
         await trio.sleep(seconds)
@@ -70,6 +73,8 @@ class Calls:
                     launched.cancel()
             elif call.status == "running":
                 launched = self._launched[call.id] = _Launched(call)
+                if state.stopping_through or any(each.may_outlast_a_stop for each in state.calls):
+                    launched.scope = trio.CancelScope()
                 toolbox = await toolbox_of(self._services, self._history, bound, state)
                 # A call that has steps or waits in the log keeps its journal, whatever its tool has become.
                 if call.has_journal or toolbox.is_durable(state.part(call.id).name):
@@ -103,7 +108,7 @@ class Calls:
         call, run = launched.call, launched.run
         ending: Ending = CUT_OFF
         try:
-            with launched.scope:
+            with launched.scope or nullcontext():
                 if not call.is_stopping or call.has_journal:
                     ending = await self._run_tool(toolbox, state, launched)
             if run:

@@ -25,7 +25,6 @@ from tercet.schema.errors import Damaged, InvalidParams, Unavailable
 from tercet.schema.messages import Failure
 
 MAX_WRITE_PAUSE_SECONDS = 1
-MAX_UNSERVED = 10_000
 logger = logging.getLogger("tercet.session")
 
 
@@ -202,5 +201,3 @@ def leave(services: Services, session_id: str, why: str) -> None:
     if session_id not in unserved:
         logger.warning("%s: left as it is, because %s", session_id, why, extra={"session_id": session_id})
     unserved[session_id] = trio.current_time()
-    if len(unserved) > MAX_UNSERVED:
-        del unserved[next(iter(unserved))]

@@ -84,7 +84,7 @@ class History:
                 self._new[promoted_seq] = user_message(promoted_seq, kept)
             elif promoted_seq:
                 is_whole = False
-        if not is_whole or change.reverted or change.copied:
+        if not is_whole or (change.has_extras and (change.extras.reverted or change.extras.copied)):
             self._new, self._admitted, self._all_new_after = {}, {}, state.seq
 
     async def refresh(self, store: Store, state: SessionState, model: str, can_read: bool) -> None:

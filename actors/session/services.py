@@ -2,10 +2,11 @@
 
 import random
 from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from attrs import Factory, frozen
 
-from tercet.actors.session.background import Background
 from tercet.actors.session.followers import SessionHub
 from tercet.actors.session.slots import StepSlots
 from tercet.actors.storage.placement import Placement
@@ -15,6 +16,9 @@ from tercet.agents.location import Locations
 from tercet.bridge.loops import Loop
 from tercet.schema.api import Sessions
 from tercet.schema.keyed_state import KeyedState
+
+if TYPE_CHECKING:
+    from tercet.actors.session.background import Background
 
 
 @frozen
@@ -49,4 +53,10 @@ class Services:
     loop: Loop
     """The runtime's own."""
     trees: Trees = Factory(lambda self: Trees(self.store), takes_self=True)
-    background: Background = Factory(lambda self: Background(self.store, self.locations.redactor), takes_self=True)
+
+    @cached_property
+    def background(self) -> "Background":
+        """It brings the shell and the sandbox, which only built-in tools use."""
+        from tercet.actors.session.background import Background
+
+        return Background(self.store, self.locations.redactor)

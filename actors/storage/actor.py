@@ -20,7 +20,6 @@ from tercet.actors.storage import freeing
 from tercet.actors.storage.batch import Batch, Operation
 from tercet.actors.storage.delivery import Deliver
 from tercet.actors.storage.engines.database import DatabaseUnavailable, DiskFull, Sql, in_thread
-from tercet.actors.storage.feed import taking
 from tercet.actors.storage.placement import Placement, Workload
 from tercet.actors.turns import in_turns
 from tercet.schema.events import Record
@@ -55,7 +54,7 @@ class Storage:
     def __init__(self, placement: Placement, observer: Observer, statistics: Statistics) -> None:
         self._placement, self._copies = placement, placement.copies
         self._observer, self._statistics = observer, statistics
-        self._failing = self._wakes_takers = False
+        self._failing = False
 
     async def run(self, mailbox: Mailbox[Request[Any]]) -> None:
         def is_committing() -> bool:
@@ -125,13 +124,7 @@ class Storage:
         self, requests: Sequence[Request[Any]], *, again: bool = True, full: DiskFull | None = None
     ) -> None:
         def work(sql: Sql) -> Batch:
-            placement = self._placement
-            if placement.has_feeds is None:
-                placement.has_feeds = taking.exist(sql)
-            batch = Batch(sql, placement.now(), placement)
-            batch.run(requests)
-            if placement.has_feeds is not False:
-                self._wakes_takers = taking.finish(batch, requests, placement)
+            (batch := Batch(sql, self._placement)).run(requests)
             if full and not freeing.has_freed(requests[0], batch):
                 raise DatabaseUnavailable(str(full))
             return batch
@@ -183,8 +176,7 @@ class Storage:
             self._placement.account_lines.freed(batch.freed)
         if batch.addressed:
             self._observer.sent(batch.addressed)
-        if self._wakes_takers:
-            self._wakes_takers = False
+        if batch.wakes_takers:
             self._placement.takers.missed()
 
     def _forget(self) -> None:

@@ -4,7 +4,7 @@ A rule decides before anything is written, so a refusal needs no savepoint and n
 """
 
 import abc
-from collections.abc import Collection, Container, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar
 
@@ -12,7 +12,7 @@ from attrs import evolve, frozen
 
 from tercet.actors.request import Request
 from tercet.actors.session.machine import children, commands, sends
-from tercet.actors.session.machine.fold import Admission, Change
+from tercet.actors.session.machine.fold import Admission, Change, Known
 from tercet.actors.session.machine.remembered import recent_model
 from tercet.actors.session.machine.rules import RULES
 from tercet.actors.session.machine.state import SessionState
@@ -20,6 +20,8 @@ from tercet.actors.storage import blobs, keyed_state, offers, queries, usage
 from tercet.actors.storage.accounts import Accounts
 from tercet.actors.storage.cache.hot import Entry
 from tercet.actors.storage.engines.database import Sql
+from tercet.actors.storage.feed import notices
+from tercet.actors.storage.leases import lease
 from tercet.actors.storage.projections import PROJECTIONS, SESSION_TABLES, Rows
 from tercet.actors.storage.search import index
 from tercet.schema.errors import Damaged, TercetError, Unavailable
@@ -47,14 +49,14 @@ class Operation(Request[T], abc.ABC):
 
 
 class Batch:
-    refreshes_state = False
+    refreshes_state = wakes_takers = False
     freed: Collection[str] = ()
     """The accounts that may have more room than before."""
     _has_accounts = False
     _foreign_owners: Container[str | None] = ()
 
-    def __init__(self, sql: Sql, now: str, placement: "Placement") -> None:
-        self.sql, self.now, self.dialect = sql, now, placement.database.dialect
+    def __init__(self, sql: Sql, placement: "Placement") -> None:
+        self.sql, self.now, self.dialect = sql, placement.now(), placement.database.dialect
         self.states: dict[str, SessionState] = {}
         self.committed: list[tuple[Change, list[Record]]] = []
         self.deleted: list[str] = []
@@ -63,10 +65,9 @@ class Batch:
         self.entries: list[Entry] = []
         self.results: list[tuple[Any, Exception | None]] = []
         self.last_model = placement.copies.last_model
-        self._placement, self._rows = placement, Rows()
+        self.placement, self._rows = placement, Rows()
         self._changed: dict[str, None] = {}
-        self._admissions: dict[str, Admission] = {}
-        self._signal_uses: dict[tuple[str, str], tuple[int, str]] = {}
+        self._known = Known(placement.redact, partial(offers.find, sql))
         self._stops: dict[str, sends.StopChild] = {}
         self.charges: list[usage.Charged] = []
         self.addressed: set[str] = set()
@@ -77,11 +78,13 @@ class Batch:
 
     @cached_property
     def accounts(self) -> Accounts:
-        accounts = Accounts(self.sql, self.now, self._placement, self.states, self.charges)
+        accounts = Accounts(self.sql, self.now, self.placement, self.states, self.charges)
         self.freed, self._has_accounts = accounts.freed, True
         return accounts
 
     def run(self, requests: Sequence[Request[Any]]) -> None:
+        if self.placement.has_feeds is None:
+            self.placement.has_feeds = notices.are_wanted(self.sql)
         self._load(requests)
         for request in requests:
             try:
@@ -91,13 +94,16 @@ class Batch:
                 self.results.append((None, refusal))
             while self._stops:
                 self._stop_children()
-        self.heads |= self._rows.write(self.sql, self._placement.lock_blobs)
+        self.heads |= self._rows.write(self.sql, self.placement.lock_blobs)
         if self.charges:
-            usage.add(self.sql, self.charges, self.now[:10], self._placement.ledger_name)
+            usage.add(self.sql, self.charges, self.now[:10], self.placement.ledger_name)
         if self._has_accounts:
             self.accounts.write()
-        if not self._placement.is_alone:
-            self._placement.announce(self.sql, [*self._changed, *self.freed], state_changed=bool(self.entries))
+        if self.placement.has_feeds is not False:
+            self.wakes_takers |= notices.write(self.sql, self._news())
+        if not self.placement.is_alone:
+            news = [*self._changed, *self.freed, *[lease.NOTICES] * self.wakes_takers]
+            self.placement.announce(self.sql, news, state_changed=bool(self.entries))
 
     def change(self, session_id: str, *, create: bool = False, for_user: str | None = None) -> Change:
         state = self.states.get(session_id)
@@ -106,17 +112,9 @@ class Batch:
         if not create and (state is None or for_user not in (None, state.owned_by)):
             raise queries.no_session(session_id)
         state = state or SessionState(id=session_id)
-        is_claimed_elsewhere = state.claim.owner in self._foreign_owners
-        change = Change(
-            state,
-            self.now,
-            is_claimed_elsewhere=is_claimed_elsewhere,
-            admissions=self._admissions,
-            signal_uses=self._signal_uses,
-            redact=self._placement.redact,
-            find_offers=partial(offers.find, self.sql),
-        )
-        if state.budget or state.owned_by or state.parent_id or state.summarising or self._placement.has_agent_budgets:
+        change = Change(state, self.now, self._known)
+        change.is_claimed_elsewhere = state.claim.owner in self._foreign_owners
+        if state.budget or state.owned_by or state.parent_id or state.summarising or self.placement.has_agent_budgets:
             change.accounts = self.accounts
         return change
 
@@ -134,19 +132,20 @@ class Batch:
             records, self._changed[state.id] = self._rows.add(change, new=before is None), None
             self.states[state.id] = state
         self.committed.append((change, records))
-        if change.offers:
-            self.flush()
-            offers.write(self.sql, state, change.offers, self.now)
-        if change.sends:
-            self.send(change.sends)
-        for seq, signal_id, _, fingerprint in change.signals:
-            if signal_id:
-                self._signal_uses[state.id, signal_id] = (seq, fingerprint)
+        admissions = self._known.admissions
         for pending, prompt in change.admitted:
-            self._admissions[pending.id] = Admission(state.id, pending.admitted_seq, prompt)
+            admissions[pending.id] = Admission(state.id, pending.admitted_seq, prompt)
         for pending, input_state, _ in change.inputs:
-            if input_state == "cancelled" and (earlier := self._admissions.get(pending.id)):
-                self._admissions[pending.id] = evolve(earlier, cancelled=True)
+            if input_state == "cancelled" and (earlier := admissions.get(pending.id)):
+                admissions[pending.id] = evolve(earlier, cancelled=True)
+        if change.has_extras:
+            if change.extras.offers:
+                self.flush()
+                offers.write(self.sql, state, change.extras.offers, self.now)
+            self.send(change.extras.sends)
+            for seq, signal_id, _, fingerprint in change.extras.signals:
+                if signal_id:
+                    self._known.signal_uses[state.id, signal_id] = (seq, fingerprint)
         if change.grant:
             self.entries += keyed_state.remember(self.sql, change.grant)
         if change.model_used and change.model_used != self.last_model:
@@ -167,8 +166,8 @@ class Batch:
         state = change.state
         self._clear(state.id, PROJECTIONS)
         # What it sent to others has been delivered, or still has its row.
-        change.sends = {place: send for place, send in change.sends.items() if place[0] == state.id}
-        self.send(change.sends)
+        change.extras.sends = {place: send for place, send in change.extras.sends.items() if place[0] == state.id}
+        self.send(change.extras.sends)
         self._rows.add(change, new=True)
         self._changed[state.id] = None
         self._rows.events.clear()
@@ -182,18 +181,19 @@ class Batch:
         self._tell_relatives(session_id)
         self.accounts.close(session_id)
         self.wipe(session_id)
-        self._signal_uses = {place: use for place, use in self._signal_uses.items() if place[0] != session_id}
-        self._admissions = {id: used for id, used in self._admissions.items() if used.session_id != session_id}
+        known = self._known
+        known.signal_uses = {place: use for place, use in known.signal_uses.items() if place[0] != session_id}
+        known.admissions = {id: used for id, used in known.admissions.items() if used.session_id != session_id}
         self._changed[session_id] = None
         self.deleted.append(session_id)
         self.note_deletion()
 
     def note_deletion(self) -> None:
-        self._placement.note_deletion(self.sql)
+        self.placement.note_deletion(self.sql)
 
     def wipe(self, session_id: str) -> None:
         self.flush()
-        blobs.release(self.sql, session_id, self._placement.lock_blobs)
+        blobs.release(self.sql, session_id, self.placement.lock_blobs)
         index.forget(self.sql, self.dialect, session_id)
         self._clear(session_id, (*SESSION_TABLES, "send"))
         self.staged.discard(session_id)
@@ -201,18 +201,25 @@ class Batch:
     def write(self, rows: Rows, whole: SessionState | None = None) -> None:
         """Rows that were made outside the writer. With `whole`, they are the last of that new session."""
         self.flush()
-        self.heads |= rows.write(self.sql, self._placement.lock_blobs)
+        self.heads |= rows.write(self.sql, self.placement.lock_blobs)
         if whole is not None:
             self.staged.discard(whole.id)
             self.states[whole.id], self._changed[whole.id] = whole, None
             self.committed.append((Change(whole, self.now), []))
 
     def lock(self, session_ids: Sequence[str]) -> None:
-        self._placement.lock_heads(self.sql, session_ids)
+        self.placement.lock_heads(self.sql, session_ids)
 
     def flush(self) -> None:
-        self.heads |= self._rows.write(self.sql, self._placement.lock_blobs)
+        self.heads |= self._rows.write(self.sql, self.placement.lock_blobs)
         self._rows = Rows()
+
+    def _news(self) -> Iterator[Change]:
+        """An import or a rebuild folds events of another time, which are no news."""
+        for change, _ in self.committed:
+            kept = self.states.get(change.state.id)
+            if change.now is self.now and kept and kept.log_id == change.state.log_id:
+                yield change
 
     def _stop_children(self) -> None:
         """A stop goes down its tree in its own transaction. For a child that is yet to start, the send remains."""
@@ -221,7 +228,7 @@ class Batch:
         for id, message in stops.items():
             if id in self.states:
                 children.stop(change := self.change(id), message)
-                change.sends[id, sends.FROM_PARENT] = None
+                change.extras.sends[id, sends.FROM_PARENT] = None
                 self.keep(change)
 
     def _tell_relatives(self, session_id: str) -> None:
@@ -251,6 +258,8 @@ class Batch:
                 session_ids.append(request.session_id)
             elif isinstance(request, Operation):
                 session_ids += request.session_ids()
+            if type(request) is commands.Execute:
+                continue
             if type(request) is commands.Admit and request.chosen:
                 message_ids.append(request.data.id)
             elif type(request) is commands.CancelInput:
@@ -258,13 +267,13 @@ class Batch:
             elif type(request) is commands.Signal and request.data.signal_id:
                 signal_ids.append((request.session_id, request.data.signal_id))
         self.load(session_ids)
-        if not self._placement.is_alone:
+        if not self.placement.is_alone:
             self._load_accounts(requests)
         if message_ids:
-            self._admissions = queries.admissions(self.sql, message_ids)
+            self._known.admissions = queries.admissions(self.sql, message_ids)
         for place in signal_ids:
             if use := queries.signal_use(self.sql, *place):
-                self._signal_uses[place] = use
+                self._known.signal_uses[place] = use
 
     def _load_accounts(self, requests: Sequence[Request[Any]]) -> None:
         """All at once, so that two nodes cannot deadlock. It passes over children that are between requests."""
@@ -285,7 +294,7 @@ class Batch:
 
     def load(self, session_ids: Iterable[str]) -> None:
         """Locks those that are not loaded yet."""
-        placement, copies, unknown = self._placement, self._placement.copies, dict[str, None]()
+        placement, copies, unknown = self.placement, self.placement.copies, dict[str, None]()
         for id in session_ids:
             if id not in self.states and id not in self._changed:
                 if id in copies.current:
@@ -312,7 +321,7 @@ class Batch:
     def _decide(self, command: Any) -> object:
         change = self.change(command.session_id, create=type(command) is commands.Create, for_user=command.for_user)
         result = RULES[type(command)](change, command)
-        if type(command) in _WITH_TEXT and not self._placement.redact and "redact" in (change.state.setup or ()):
+        if type(command) in _WITH_TEXT and not self.placement.redact and "redact" in (change.state.setup or ()):
             _refuse_unredacted(command)
         if change.accounts and change.events and _is_prompt(command):
             self.accounts.count_prompt(change)

@@ -12,7 +12,7 @@ from tercet.actors.session.machine.remembered import GRANTS_NAMESPACE
 from tercet.actors.storage import keyed_state, owners
 from tercet.actors.storage.batch import Batch, Operation
 from tercet.actors.storage.engines.database import Sql, one, select_in
-from tercet.actors.storage.placement import Placement, Scrubbing
+from tercet.actors.storage.placement import Scrubbing
 from tercet.actors.storage.search import index
 from tercet.schema import times
 from tercet.schema.errors import UNREADABLE
@@ -120,14 +120,13 @@ class Forget(Operation[bool]):
 class Scrub(Operation[None]):
     """Has all that was deleted cleared out of this node's files before the next batch, and out of others' caches."""
 
-    placement: Placement
     scrubbing: Scrubbing
 
     def run(self, batch: Batch) -> None:
         if batch.dialect == "sqlite":
             index.compact(batch.sql)
         _outdate_copies(batch)
-        self.placement.scrubbings.append(self.scrubbing)
+        batch.placement.scrubbings.append(self.scrubbing)
 
 
 @frozen

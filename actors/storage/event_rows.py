@@ -4,9 +4,11 @@ import functools
 import re
 from datetime import UTC, datetime, timedelta
 
+from tercet.actors.session.machine.fold import Change
+from tercet.actors.session.machine.outcome import NO_ENDING
 from tercet.actors.storage import blobs
 from tercet.actors.storage.engines.database import Row, Sql, SqlValue
-from tercet.schema import events
+from tercet.schema import codec, events
 from tercet.schema.errors import Damaged
 from tercet.schema.events import Record, timestamp
 from tercet.schema.ids import event_id
@@ -19,13 +21,18 @@ _is_usual_time = re.compile(r"\d{4}-\d\d-\d\dT([01]\d|2[0-3]):\d\d:\d\d\.\d{6}Z"
 _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 
 
-def row_of(record: Record, ending: int, found: blobs.Blobs) -> tuple[SqlValue, ...]:
-    """The values for `INSERT`. The event's files are moved to `found`."""
-    session_id, seq, id, tag, version, time, data = record
-    if tag in _WITH_FILES and '"media_type"' in data:
-        data = blobs.take_out(data, found)
-    id = "" if id == event_id(session_id, seq, time) else id
-    return session_id, seq, id, tag, version, *_time_columns(time), record.checksum(), ending, data
+def add(change: Change, rows: list[tuple[SqlValue, ...]], found: blobs.Blobs) -> list[Record]:
+    """Encodes its events, and appends their values for `INSERT` to `rows`. Their files are moved to `found`."""
+    session_id, records = change.state.id, []
+    for seq, id, time, data in change.events:
+        tag, version, text = data.tag, data.version, codec.encode(data)
+        records.append(record := Record(session_id, seq, id, tag, version, time, text))
+        if tag in _WITH_FILES and '"media_type"' in text:
+            text = blobs.take_out(text, found)
+        unusual_id = id if change.has_given_ids and id != event_id(session_id, seq, time) else ""
+        ending, (odd_time, micros) = change.endings.get(seq, NO_ENDING), _time_columns(time)
+        rows.append((session_id, seq, unusual_id, tag, version, odd_time, micros, record.checksum(), ending, text))
+    return records
 
 
 def read(sql: Sql, session_id: str, row: Row) -> Record:

@@ -35,7 +35,7 @@ def _attempts(sql: Sql, place: events.CallPlace) -> events.CallPlace | None:
         earlier, was_retried = queries.continued_call(sql, place), False
         news = (events.ToolWoken, events.ToolSucceeded, events.ToolFailed)
         for _, _, _, data in log.read(sql, place.session_id, range(place.seq, log.END), news):
-            if data.call_id != place.call_id:
+            if not isinstance(data, news) or data.call_id != place.call_id:
                 continue
             if not isinstance(data, events.ToolWoken):
                 return place if earlier or was_retried else None

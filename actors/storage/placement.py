@@ -10,6 +10,7 @@ from typing import Literal, Protocol, TypeAlias, TypeVar
 
 import trio
 from attrs import define
+from cachetools import FIFOCache
 
 from tercet.actors.hub import Follower, Hub
 from tercet.actors.session.machine.commands import PartialOutput
@@ -34,6 +35,7 @@ from tercet.schema.events import EventData, timestamp
 from tercet.schema.money import Budget
 from tercet.schema.owners import OwnerLimits
 
+MAX_UNSERVED = 10_000
 T = TypeVar("T")
 Executes: TypeAlias = Literal["all", "own", "none"]
 """Every session with work, only those that this runtime's callers wake, or none."""
@@ -90,7 +92,7 @@ class Placement:
         """What an open request has shown and cost. The writer's thread calls it."""
         self.ledger_name = ""
         """Which rows of the usage ledger it adds to."""
-        self.unserved: dict[str, float] = {}
+        self.unserved = FIFOCache[str, float](MAX_UNSERVED)
         """Sessions that this process cannot execute, and when that was last found."""
         self.has_feeds: bool | None = None
         """It spares a store with none all work for them. `None` has the next transaction look."""

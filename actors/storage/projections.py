@@ -3,14 +3,13 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import compress
-from operator import is_not, itemgetter
+from operator import attrgetter, is_not, itemgetter
 from typing import Any
 
 import attrs
 import orjson
 
-from tercet.actors.session.machine.fold import Change
-from tercet.actors.session.machine.outcome import NO_ENDING
+from tercet.actors.session.machine.fold import Change, Extras
 from tercet.actors.session.machine.sends import Sends
 from tercet.actors.session.machine.state import Head, Pending, SessionState
 from tercet.actors.storage import blobs, event_rows, file_changes
@@ -34,6 +33,7 @@ _UNINDEXED = "INSERT INTO unindexed (session_id, after_seq)"
 _OR_UPDATE_SESSION = or_update("id", "status, seq, owner, state")
 _OR_UPDATE_INPUT = or_update("session_id, admitted_seq", "state, promoted_seq, due_seq")
 _OR_UPDATE_MESSAGE = or_update("session_id, seq", "through_seq, model, cost, data")
+_tag_of = attrgetter("tag")
 _HEAD_DEFAULTS = [field.default for field in attrs.fields(Head)]
 """A head's fields come first in a state, so pairing its values with these leaves out the rest."""
 
@@ -52,20 +52,17 @@ class Rows:
         self.sends: Sends = {}
         self.blobs: dict[str, blobs.Blobs] = {}
         self.unindexed: dict[str, int] = {}
-        self._rare: list[Change] = []
-        """Those with rows that most turns have none of, which are written as they come."""
+        self._extras: list[tuple[str, Extras]] = []
 
     def add(self, change: Change, *, new: bool) -> list[Record]:
-        state, found, records = change.state, blobs.Blobs(), []
+        state, found = change.state, blobs.Blobs()
         id = state.id
         self.sessions[id] = state
         if new:
             self.new_sessions.add(id)
-        for seq, event_id, time, data in change.events:
-            records.append(record := Record(id, seq, event_id, data.tag, data.version, time, codec.encode(data)))
-            self.events.append(event_rows.row_of(record, change.endings.get(seq, NO_ENDING), found))
-            if data.tag in FOLLOWED:
-                self.unindexed.setdefault(id, seq - 1)
+        records = event_rows.add(change, self.events, found)
+        if not FOLLOWED.isdisjoint(map(_tag_of, records)):
+            self.unindexed.setdefault(id, records[0].seq - 1)
         for seq, message in change.messages.items():
             self.messages[id, seq] = _message(id, message, change.message_ends.get(seq), found)
         for pending, _ in change.admitted:
@@ -78,21 +75,19 @@ class Rows:
                 self.messages[id, promoted_seq] = (id, promoted_seq, None, pending.admitted_seq, None, None, None, None)
         if found:
             self.blobs.setdefault(id, {}).update(found)
-        self.sends |= change.sends
-        if change.copied or change.reverted or change.outputs:
-            self._add_history(change)
-        if change.waits or change.signals or change.consumed or change.reverted or change.file_changes:
-            self._rare.append(change)
+        if change.has_extras:
+            self._add_extras(id, change.extras)
         return records
 
-    def _add_history(self, change: Change) -> None:
-        id = change.state.id
-        for seq, message_id in change.copied:
+    def _add_extras(self, id: str, extras: Extras) -> None:
+        self.sends |= extras.sends
+        self._extras.append((id, extras))
+        for seq, message_id in extras.copied:
             self.messages[id, seq] = (id, seq, message_id, seq, None, None, None, None)
-        for seqs in change.reverted:
+        for seqs in extras.reverted:
             for seq in seqs:
                 self.messages.pop((id, seq), None)
-        for call_id, whole in change.outputs.items():
+        for call_id, whole in extras.outputs.items():
             # As JSON, because PostgreSQL's text cannot hold NUL.
             self.outputs.append((id, call_id, orjson.dumps(whole).decode()))
 
@@ -109,8 +104,9 @@ class Rows:
             insert(sql, _SESSION, sorted(new))
         insert(sql, _SESSION, known, _OR_UPDATE_SESSION)
         insert(sql, event_rows.INSERT, self.events)
-        if self.new_inputs or self.inputs:
+        if self.new_inputs:
             insert(sql, _INPUT, sorted(self.new_inputs.values(), key=itemgetter(2)))
+        if self.inputs:
             insert(sql, _INPUT, [*self.inputs.values()], _OR_UPDATE_INPUT)
         insert(sql, _MESSAGE, [*self.messages.values()], _OR_UPDATE_MESSAGE)
         if self.unindexed:
@@ -119,8 +115,8 @@ class Rows:
             sql.execute("INSERT INTO tool_output (session_id, call_id, output) VALUES (?, ?, ?)", output)
         if self.blobs:
             blobs.write(sql, self.blobs, lock_blobs)
-        if self._rare:
-            _write_rare(sql, self._rare)
+        if self._extras:
+            _write_extras(sql, self._extras)
         if self.sends:
             encoded = {
                 place: (send.due_at, type(send.message).__name__, codec.encode(send.message)) if send else None
@@ -130,27 +126,27 @@ class Rows:
         return heads
 
 
-def _write_rare(sql: Sql, changes: Sequence[Change]) -> None:
+def _write_extras(sql: Sql, changes: Sequence[tuple[str, Extras]]) -> None:
     waits: dict[tuple[str, str], Row | None] = {}
-    for change in changes:
-        id, by_call = change.state.id, defaultdict[tuple[int, str], list[FileChange]](list)
-        asked = [(permission_id, id, seq, time) for seq, permission_id, time in change.asked]
+    for id, extras in changes:
+        by_call = defaultdict[tuple[int, str], list[FileChange]](list)
+        asked = [(permission_id, id, seq, time) for seq, permission_id, time in extras.asked]
         insert(sql, "INSERT INTO permission (id, session_id, seq, asked_at)", asked)
-        for permission_id, reply in change.replied:
+        for permission_id, reply in extras.replied:
             sql.execute("UPDATE permission SET reply = ? WHERE id = ?", (reply, permission_id))
-        signals = [(id, *signal, 1) for signal in change.signals]
+        signals = [(id, *signal, 1) for signal in extras.signals]
         insert(sql, "INSERT INTO signal (session_id, seq, id, name, fingerprint, kept)", signals)
-        for seq in change.consumed:
+        for seq in extras.consumed:
             sql.execute("UPDATE signal SET kept = 0 WHERE session_id = ? AND seq = ?", (id, seq))
-        for seqs in change.reverted:
+        for seqs in extras.reverted:
             sql.execute(
                 "DELETE FROM message WHERE session_id = ? AND seq >= ? AND seq < ?", (id, seqs.start, seqs.stop)
             )
-        for seq, call_id, file_change in change.file_changes:
+        for seq, call_id, file_change in extras.file_changes:
             by_call[seq, call_id].append(file_change)
         for (seq, call_id), of_call in by_call.items():
             file_changes.add(sql, id, seq, call_id, of_call)
-        waits |= {(id, call_id): wait for call_id, wait in change.waits.items()}
+        waits |= {(id, call_id): wait for call_id, wait in extras.waits.items()}
     _put(sql, "wait", "call_id", ("seq", "since", "kind"), waits)
 
 

@@ -7,6 +7,7 @@ that is old, or before it refuses. Several nodes can together pass the limit by 
 from functools import partial
 
 import trio
+from cachetools import LRUCache
 
 from tercet.actors.session.machine import sends
 from tercet.actors.session.machine.state import Head
@@ -29,7 +30,7 @@ _TREE = (
 class Trees:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._sizes: dict[str, tuple[int, float]] = {}
+        self._sizes = LRUCache[str, tuple[int, float]](KEPT_COUNTS)
         """By tree: its size, and when it was counted."""
 
     async def make_room(self, head: Head, children: int) -> None:
@@ -43,8 +44,6 @@ class Trees:
             size, counted_at = counted + max(self._sizes.pop(head.tree, (size, now))[0] - size, 0), now
         fits = size + children <= maps.MAX_TREE
         self._sizes[head.tree] = size + children * fits, counted_at
-        if len(self._sizes) > KEPT_COUNTS:
-            del self._sizes[next(iter(self._sizes))]
         if not fits:
             raise LimitExceeded(
                 f"a tree holds {maps.MAX_TREE:,} sessions, and this one has {size:,}, so {children:,} more are "

@@ -4,9 +4,6 @@ It lets go of the gateway's side when the buffer is full, just as when the link 
 the buffer, it subscribes again from the cursor, under a new name, so that nothing stale is taken for news.
 """
 
-from collections import deque
-from typing import Self
-
 import trio
 
 from tercet.gateway.client.connection import Connection, CutOff, PendingCall
@@ -23,7 +20,7 @@ BUFFERED_BYTES = 2**20
 class RemoteSubscription:
     def __init__(self, connection: Connection, session_id: str, after: int, progress: bool) -> None:
         self._connection, self._session_id, self._cursor = connection, session_id, after
-        self._buffer: deque[tuple[Update, int]] = deque()
+        self._buffer: list[Update] = []
         self._buffered_bytes, self._options = 0, {"progress": True} if progress else {}
         self._news = trio.lowlevel.ParkingLot()
         self._name: str | None = None
@@ -34,10 +31,7 @@ class RemoteSubscription:
         self._streaming_id = ""
         self._streamed: dict[str, int] = {}
 
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Update:
+    async def receive(self) -> list[Update]:
         if self._buffer:
             await trio.lowlevel.checkpoint()
         while not self._buffer:
@@ -45,9 +39,8 @@ class RemoteSubscription:
                 await trio.lowlevel.checkpoint()
                 raise self._ended
             await (self.attach() if self._name is None or self._subscribing else self._news.park())
-        item, size = self._buffer.popleft()
-        self._buffered_bytes -= size
-        return item
+        taken, self._buffer, self._buffered_bytes = self._buffer, [], 0
+        return taken
 
     async def attach(self) -> None:
         """Subscribes from the cursor. Cancelling this leaves the request under way, for the next call to join."""
@@ -107,7 +100,7 @@ class RemoteSubscription:
         self._news.unpark_all()
 
     def _keep(self, item: Update, size: int) -> None:
-        self._buffer.append((item, size))
+        self._buffer.append(item)
         self._buffered_bytes += size
         self._news.unpark_all()
         if self._buffered_bytes > BUFFERED_BYTES:

@@ -9,6 +9,7 @@ from typing import Any
 
 import trio
 
+from tercet.bridge.proxies import Updates
 from tercet.gateway.client.connection import Connection
 from tercet.gateway.client.subscription import RemoteSubscription
 from tercet.gateway.protocol.shapes import Received
@@ -37,7 +38,7 @@ class RemoteTransport:
         )
         try:
             await subscription.attach()
-            yield subscription
+            yield Updates(subscription.receive)
         finally:
             subscription.end(Unavailable("the subscription is closed"))
 

@@ -3,7 +3,6 @@
 Such code may raise anything, as a wrapped SDK does with asyncio's `CancelledError`, and may swallow its cancellation.
 """
 
-import contextvars
 import logging
 import math
 import signal
@@ -11,12 +10,12 @@ import traceback
 import types
 from collections import Counter
 from collections.abc import Awaitable, Callable, Generator
-from typing import Any, Generic, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import trio
 
-from tercet.bridge import host
-from tercet.bridge.loops import Job
+from tercet.bridge.loops import Flag, Job, current_loop, other_loop
 from tercet.schema.errors import Unavailable
 
 T = TypeVar("T")
@@ -70,11 +69,13 @@ async def run_abandonable(
     """
     if (count := abandoned().get(name, 0)) >= MAX_ABANDONED:
         raise Unavailable(f"{name} was not started: {count} earlier runs of it ignore their cancellation")
-    run = Job(loop, function) if on_host and (loop := host.other_loop()) else _Run(name, function)
+    loop, stop = other_loop() if on_host else None, Flag()
+    run = Job(loop, function) if loop else Job(current_loop(), partial(_paced, function, stop))
     try:
         await run.wait()
     except trio.Cancelled:
         run.cancel()
+        stop.set()
         with trio.move_on_after(CLEANUP_SECONDS, shield=True) as patience:
             await run.wait()
         if patience.cancelled_caught:
@@ -98,49 +99,18 @@ async def _forget_at_its_end(name: str, wait: Callable[[], Awaitable[None]]) -> 
     counts -= Counter([name])
 
 
-class _Run(Generic[T]):
-    """As a `Job`, on this Trio. It is a system task, because no nursery could be left while it runs."""
-
-    def __init__(self, name: str, function: Callable[[], Awaitable[T]]) -> None:
-        self._scope, self._ended = trio.CancelScope(), trio.Event()
-        self.cancel, self.wait = self._scope.cancel, self._ended.wait
-        self._result: tuple[T] | BaseException | None = None
-        self._name, self._function = name, function
-        trio.lowlevel.spawn_system_task(self._main, name=name, context=contextvars.copy_context())
-
-    @property
-    def has_result(self) -> bool:
-        return self._result is not None
-
-    def unwrap(self) -> T:
-        result, self._result = self._result, None
-        if isinstance(result, tuple):
-            return result[0]
+@types.coroutine
+def _paced(function: Callable[[], Awaitable[T]], stop: Flag) -> Generator[Any, Any, T]:
+    """Code that swallows its cancellation in a loop never waits again, and would take a whole core."""
+    code, sent, resumptions = _interruptibly(function), None, 0
+    while True:
         try:
-            raise result or RuntimeError(f"{self._name} was cancelled from outside")
-        finally:
-            del result  # Its traceback holds this frame.
-
-    async def _main(self) -> None:
-        try:
-            with self._scope:
-                self._result = (await self._paced(_interruptibly(self._function).__await__()),)
-        except BaseException as error:
-            self._result = error
-        self._ended.set()
-
-    @types.coroutine
-    def _paced(self, code: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
-        """Code that swallows its cancellation in a loop never waits again, and would take a whole core."""
-        sent, resumptions = None, 0
-        while True:
-            try:
-                request = code.send(sent)
-            except StopIteration as end:
-                return end.value  # type: ignore[no-any-return]
-            sent = yield request
-            if self._scope.cancel_called and (resumptions := resumptions + 1) > FREE_RESUMPTIONS:
-                yield from _rest().__await__()
+            request = code.send(sent)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        sent = yield request
+        if stop.is_set and (resumptions := resumptions + 1) > FREE_RESUMPTIONS:
+            yield from _rest().__await__()
 
 
 @trio.lowlevel.disable_ki_protection

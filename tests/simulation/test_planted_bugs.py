@@ -222,7 +222,7 @@ def a_waiter_is_told_what_the_log_does_not_say(patch):
 def a_projection_is_not_written(patch):
     def answer(original, change, command):
         state = original(change, command)
-        change.replied.clear()
+        change.extras.replied.clear()
         return state
 
     wrap_rule(patch, commands.AnswerPermission, answer)
@@ -268,7 +268,7 @@ def a_signal_is_not_used_up(patch):
         kept = state.signals, state.signals_from
         original(change, state, data)
         state.signals, state.signals_from = kept
-        change.consumed.clear()
+        change.extras.consumed.clear()
 
     patch.setitem(fold._FOLDS, events.ToolWoken, partial(woken, calls.FOLDS[events.ToolWoken]))
 

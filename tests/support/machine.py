@@ -4,7 +4,7 @@ import itertools
 
 from tercet.actors.session.machine import commands, offers, outcome
 from tercet.actors.session.machine.budget import Balance
-from tercet.actors.session.machine.fold import Admission, Change
+from tercet.actors.session.machine.fold import Admission, Change, Known
 from tercet.actors.session.machine.rules import RULES
 from tercet.actors.session.machine.state import SessionState
 from tercet.schema import events
@@ -34,13 +34,12 @@ class Machine:
         return None
 
     def apply(self, command):
-        known = {"admissions": self._admissions, "find_offers": self._find_offers}
-        self.change = Change(self.state, self.now, is_claimed_elsewhere=self.is_claimed_elsewhere, **known)
-        self.change.accounts = self
+        self.change = Change(self.state, self.now, Known(None, self._find_offers, self._admissions))
+        self.change.accounts, self.change.is_claimed_elsewhere = self, self.is_claimed_elsewhere
         self.result = RULES[type(command)](self.change, command)
         self.state = self.change.state
         self._admissions |= {data.id: Admission(ID, each.admitted_seq, data) for each, data in self.change.admitted}
-        for news in self.change.offers:
+        for news in self.change.extras.offers:
             if isinstance(news, offers.Offer):
                 self._offers.append(news)
             elif isinstance(news, offers.Spent):

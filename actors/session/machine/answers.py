@@ -145,4 +145,4 @@ def _record_call(change: Change, call: JudgedCall, position: int) -> None:
         asked = events.PermissionAsked(request_id, id, name, arguments, call.resources, repeats, call.once_only, until)
         change.emit(asked)
         if call.shown:
-            change.file_changes.append((change.state.seq, id, call.shown))
+            change.extras.file_changes.append((change.state.seq, id, call.shown))

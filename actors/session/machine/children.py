@@ -34,7 +34,7 @@ def start(change: Change, message: sends.StartChild) -> None:
     state, created = change.state, message.created
     if state.seq:
         error = Failure("conflict", f"another session has the id {state.id}")
-        change.sends |= sends.lost_child(created.parent_id or "", state.id, error)
+        change.extras.sends |= sends.lost_child(created.parent_id or "", state.id, error)
         return
     change.emit(created)
     task = events.PromptAdmitted(MessageId.create(), message.text, "queue", metadata=message.metadata)

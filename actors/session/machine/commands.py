@@ -30,19 +30,19 @@ class Outdated(Conflict):
     """A command was worked out from a state that has changed since."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False)
 class Command(Request[T]):
     session_id: str
     for_user: str | None = field(default=None, kw_only=True)
     """To this user, a session that another owns does not exist."""
 
 
-@frozen
+@frozen(eq=False)
 class Create(Command[SessionState]):
     data: events.Created
 
 
-@frozen
+@frozen(eq=False)
 class Update(Command[SessionState]):
     """`data.model` applies to a pinned session only if it pins too. A user can leave only `users_agents`."""
 
@@ -51,7 +51,7 @@ class Update(Command[SessionState]):
     renew_setup: Callable[[Head], dict[str, str]] | None = None
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False)
 class Admit(Command[Receipt]):
     """`chosen` says that the caller chose the id, so that it may be in use."""
 
@@ -64,17 +64,17 @@ class Admit(Command[Receipt]):
     """Why its call cannot be made. An exact retry is still answered, as the code may have changed since the first."""
 
 
-@frozen
+@frozen(eq=False)
 class CancelInput(Command[None]):
     id: str
 
 
-@frozen
+@frozen(eq=False)
 class Resume(Command[SessionState]):
     lack: Lack | None = None
 
 
-@frozen
+@frozen(eq=False)
 class PartialOutput:
     """What an open step has shown, and what it is charged if it ends now."""
 
@@ -84,7 +84,7 @@ class PartialOutput:
     cost: Decimal | None = None
 
 
-@frozen
+@frozen(eq=False)
 class Interrupt(Command[SessionState | None]):
     """Answers `None` if there was no work. With `relayed`, it only carries out another node's request."""
 
@@ -93,7 +93,7 @@ class Interrupt(Command[SessionState | None]):
     relayed: bool = False
 
 
-@frozen
+@frozen(eq=False)
 class AnswerPermission(Command[SessionState]):
     id: str
     answer: PermissionReply
@@ -105,13 +105,13 @@ class AnswerPermission(Command[SessionState]):
     fingerprint: str | None = None
 
 
-@frozen
+@frozen(eq=False)
 class Signal(Command[bool]):
     data: events.SignalReceived
     call_id: str | None = None
 
 
-@frozen
+@frozen(eq=False)
 class ResolveCall(Command[None]):
     """With no `result`, the call runs again."""
 
@@ -119,7 +119,7 @@ class ResolveCall(Command[None]):
     result: ToolResult | None
 
 
-@frozen
+@frozen(eq=False)
 class CodeFits(Command[None]):
     """This process has code that fits the call which was parked at `seq`."""
 
@@ -127,7 +127,7 @@ class CodeFits(Command[None]):
     seq: int
 
 
-@frozen
+@frozen(eq=False)
 class CreateSchedule(Command[Schedule]):
     id: str
     text: str
@@ -137,24 +137,24 @@ class CreateSchedule(Command[Schedule]):
     arguments: JsonObject | None = None
 
 
-@frozen
+@frozen(eq=False)
 class DeleteSchedule(Command[None]):
     id: str
 
 
-@frozen
+@frozen(eq=False)
 class Abandon(Command[None]):
     """Fails a session whose actor keeps crashing."""
 
     error: Failure
 
 
-@frozen
+@frozen(eq=False)
 class RequestCompaction(Command[SessionState]):
     lack: Lack | None = None
 
 
-@frozen
+@frozen(eq=False)
 class Cut:
     """A revert, as it was worked out from the log up to `seq`. It is `Outdated` if the log has grown since."""
 
@@ -163,13 +163,13 @@ class Cut:
     seq: int
 
 
-@frozen
+@frozen(eq=False)
 class Revert(Command[SessionState]):
     cut: Cut
     lack: Lack | None = None
 
 
-@frozen
+@frozen(eq=False)
 class AwaitAgent(Command[None]):
     """Says that this process lacks the agent that the session had at `seq`, or an option that it ran with."""
 
@@ -177,7 +177,7 @@ class AwaitAgent(Command[None]):
     lack: str
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False)
 class Plan:
     """All that the next step needs, if there is one. It is void if the agent or the pinned model has changed.
 
@@ -196,7 +196,7 @@ class Plan:
     quote: Quote | None = None
 
 
-@frozen
+@frozen(eq=False)
 class TakeClaim:
     """`rerunnable` are the started calls whose tools are still declared idempotent."""
 
@@ -205,7 +205,7 @@ class TakeClaim:
     rerunnable: frozenset[str] = frozenset()
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False)
 class ModelAnswered:
     message_id: str
     parts: tuple[TextPart | ReasoningPart | JudgedCall, ...]
@@ -216,7 +216,7 @@ class ModelAnswered:
     wants_value: bool = False
 
 
-@frozen
+@frozen(eq=False)
 class CallJudged:
     """The call that an input asks for. It is void if that input is no longer next, or the agent has changed."""
 
@@ -227,7 +227,7 @@ class CallJudged:
     setup: dict[str, str]
 
 
-@frozen
+@frozen(eq=False)
 class ModelFailed:
     """With no `retry_seconds`, the drain fails. A wait that the provider `asked` for outlasts a restart."""
 
@@ -237,7 +237,7 @@ class ModelFailed:
     limited_seconds: float | None = None
 
 
-@frozen
+@frozen(eq=False)
 class Delayed:
     """The line of the model that it was bound to is closed for `seconds`, or with none, slow."""
 
@@ -247,7 +247,7 @@ class Delayed:
     limited_seconds: float
 
 
-@frozen
+@frozen(eq=False)
 class TakeSignal:
     """A wait that a kept signal may end at once, so that the body need not be unwound and replayed."""
 
@@ -264,14 +264,14 @@ def is_overtaken(news: StepNews, state: SessionState) -> bool:
     return is_start and any(call.id == news.call_id and call.is_stopping for call in state.calls)
 
 
-@frozen
+@frozen(eq=False)
 class CallsEnded:
     results: Mapping[str, Ending]
     """By call id."""
     steps: tuple[StepNews, ...] = ()
 
 
-@frozen
+@frozen(eq=False)
 class Summarise:
     """Starts a request for a summary, if the budget has room. It ends the one before, so no crash falls between."""
 
@@ -279,7 +279,7 @@ class Summarise:
     after: events.CompactionContinued | None
 
 
-@frozen
+@frozen(eq=False)
 class Compacting:
     """The next event of a compaction, or a change of what is withheld.
 
@@ -290,7 +290,7 @@ class Compacting:
     context: events.ContextUpdated | None = None
 
 
-@frozen
+@frozen(eq=False)
 class CannotStart:
     """The drain cannot start a step."""
 
@@ -311,7 +311,7 @@ Report: TypeAlias = (
 )
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False)
 class Execute(Command[Change]):
     """A drain's write: it records `report`, then starts whatever comes next, unless `proceed` is false.
 

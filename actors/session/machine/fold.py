@@ -5,11 +5,12 @@ does not fit the state raises `LookupError`, which only a foreign or damaged log
 children and history are in `folds/`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
-from attrs import evolve, frozen
+from attrs import Factory, define, evolve, frozen
 
 from tercet.actors.session.machine import budget, messages, offers, sends
 from tercet.actors.session.machine.folds import calls, children, history, inputs
@@ -34,13 +35,47 @@ class Admission:
     cancelled: bool = False
 
 
+@define
+class Known:
+    """What the rules must know of the store, beyond the session's state."""
+
+    redact: Callable[[events.EventData], events.EventData] | None = None
+    find_offers: offers.Finder = lambda tree, fingerprints: ()
+    admissions: dict[str, Admission] = Factory(dict)
+    signal_uses: dict[tuple[str, str], tuple[int, str]] = Factory(dict)
+    """By session and id, the sequence number and the fingerprint of an earlier signal."""
+
+
+class Extras:
+    """The rows that most changes have none of."""
+
+    def __init__(self) -> None:
+        self.asked: list[tuple[int, str, str]] = []
+        self.replied: list[tuple[str, str]] = []
+        self.waits: dict[str, tuple[int, str, str] | None] = {}
+        """By call: the sequence number, time and kind of the wait that it has begun, or `None` at its end."""
+        self.signals: list[tuple[int, str | None, str, str]] = []
+        """The sequence number, id, name and fingerprint of each signal that came."""
+        self.consumed: list[int] = []
+        self.copied: list[tuple[int, str]] = []
+        self.reverted: list[range] = []
+        self.sends: sends.Sends = {}
+        self.offers: list[offers.Offer | offers.Spent | offers.Dropped] = []
+        self.outputs: dict[str, str] = {}
+        """The whole of each call's output that was cut. No event holds these, or the next."""
+        self.file_changes: list[tuple[int, str, FileChange]] = []
+        """With the sequence number of the call's end, and its id."""
+
+
 class Change:
     """One command's events, and the rows that they change. It works on a copy, so a refusal leaves no trace.
 
     Once it is committed, it is the answer to the drain and the news for all who follow the session.
     """
 
-    wake = False
+    wake = has_extras = has_given_ids = False
+    is_claimed_elsewhere = False
+    """Another node holds the claim, and its lease has not expired."""
     stopped = False
     """Whatever ran under an earlier epoch is to be cancelled."""
     step_needs: StepNeeds | None = None
@@ -52,23 +87,8 @@ class Change:
     settled: OpenCall | None = None
     """The call that has ended last, as it was then."""
 
-    def __init__(
-        self,
-        state: SessionState,
-        now: str,
-        *,
-        is_claimed_elsewhere: bool = False,
-        admissions: Mapping[str, Admission] = {},
-        signal_uses: Mapping[tuple[str, str], tuple[int, str]] = {},
-        redact: Callable[[events.EventData], events.EventData] | None = None,
-        find_offers: offers.Finder = offers.find_none,
-    ) -> None:
-        self.state, self.now, self.admissions = state.copy(), now, admissions
-        self._redact, self.signal_uses = redact, signal_uses
-        """By session and id, the sequence number and the fingerprint of an earlier signal."""
-        self.find_offers = find_offers
-        self.is_claimed_elsewhere = is_claimed_elsewhere
-        """Another node holds the claim, and its lease has not expired."""
+    def __init__(self, state: SessionState, now: str, known: Known | None = None) -> None:
+        self.state, self.now, self.known = state.copy(), now, known or Known()
         self.events: list[tuple[int, str, str, events.EventData]] = []
         self.messages: dict[int, Message] = {}
         self.endings: dict[int, int] = {}
@@ -82,35 +102,25 @@ class Change:
         self.admitted: list[tuple[Pending, events.PromptAdmitted]] = []
         self.inputs: list[tuple[Pending, InputState, int | None]] = []
         """Each later change of an input's state, with the sequence number of a promotion."""
-        self.asked: list[tuple[int, str, str]] = []
-        self.replied: list[tuple[str, str]] = []
-        self.waits: dict[str, tuple[int, str, str] | None] = {}
-        """By call: the sequence number, time and kind of the wait that it has begun, or `None` at its end."""
-        self.signals: list[tuple[int, str | None, str, str]] = []
-        """The sequence number, id, name and fingerprint of each signal that came."""
-        self.consumed: list[int] = []
-        self.copied: list[tuple[int, str]] = []
-        self.reverted: list[range] = []
-        self.sends: sends.Sends = {}
-        self.offers: list[offers.Offer | offers.Spent | offers.Dropped] = []
 
-        # What the rules add, which no event holds.
-        self.outputs: dict[str, str] = {}
-        """The whole of each call's output that was cut."""
-        self.file_changes: list[tuple[int, str, FileChange]] = []
-        """With the sequence number of the call's end, and its id."""
+    @cached_property
+    def extras(self) -> Extras:
+        self.has_extras = True
+        return Extras()
 
     def emit(self, data: events.EventData, id: str | None = None) -> None:
         state = self.state
-        if state.seq == 0 and type(data) is not events.Created:
-            raise LookupError("a log starts with session.created")
-        if self._redact:
-            data = self._redact(data)
-        state.seq += 1
-        state.updated_at = self.now
-        # The first id tells this log from any other that has had the session's id, so it is random.
-        id = id or (event_id(state.id, state.seq, self.now) if state.seq > 1 else EventId.create())
-        self.events.append((state.seq, id, self.now, data))
+        if self.known.redact:
+            data = self.known.redact(data)
+        seq = state.seq = state.seq + 1
+        now = state.updated_at = self.now
+        if seq == 1:
+            if type(data) is not events.Created:
+                raise LookupError("a log starts with session.created")
+            id = id or EventId.create()  # It tells this log from any other that has had the session's id.
+        if id:
+            self.has_given_ids = True
+        self.events.append((seq, id or event_id(state.id, seq, now), now, data))
         _FOLDS[type(data)](self, state, data)
         if state.message and not state.calls and not data.tag.startswith(("step.ended", "tool.")):
             state.message = None
@@ -135,14 +145,14 @@ class Change:
             self.messages[seq], self.message_ends[seq] = message, seq
 
     def send(self, session_id: str, key: str, message: sends.Message) -> None:
-        self.sends[session_id, key] = sends.Send(sends.AT_ONCE, message)
+        self.extras.sends[session_id, key] = sends.Send(sends.AT_ONCE, message)
 
     def set_timer(self, key: str, due_at: str, message: sends.Message) -> None:
         """A send to the session itself."""
-        self.sends[self.state.id, key] = sends.Send(due_at, message)
+        self.extras.sends[self.state.id, key] = sends.Send(due_at, message)
 
     def clear_timer(self, key: str) -> None:
-        self.sends[self.state.id, key] = None
+        self.extras.sends[self.state.id, key] = None
 
 
 def _created(change: Change, state: SessionState, data: events.Created) -> None:

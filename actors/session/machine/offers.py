@@ -60,10 +60,6 @@ Finder: TypeAlias = Callable[[str, Sequence[str]], Sequence[Offer]]
 """Gives a tree's offers that have one of some fingerprints, oldest first."""
 
 
-def find_none(tree: str, fingerprints: Sequence[str]) -> Sequence[Offer]:
-    return ()
-
-
 def find(
     change: Change, name: str, arguments: JsonObject, without_defaults: str | None, instead_of: OpenCall | None = None
 ) -> Offer | None:
@@ -71,7 +67,7 @@ def find(
     state = change.state
     wanted = [fingerprint(name, arguments), *filter(None, [without_defaults])]
     taken = {call.idempotency_key for call in state.calls if call is not instead_of}
-    for offer in change.find_offers(state.tree, wanted):
+    for offer in change.known.find_offers(state.tree, wanted):
         is_known_here = offer.cause == "untold" and offer.place.session_id == state.id
         if offer.until > change.now and offer.key not in taken and not is_known_here:
             return offer

@@ -83,7 +83,7 @@ def update(change: Change, command: commands.Update) -> SessionState:
 
 def admit(change: Change, command: commands.Admit) -> Receipt:
     state, data = change.state, command.data
-    earlier = change.admissions.get(data.id)
+    earlier = change.known.admissions.get(data.id)
     change.wake = not data.held
     if state.step is not None and state.step.message_id == data.id:
         earlier = Admission(state.id, state.step.started_seq, None)
@@ -114,7 +114,7 @@ def admit(change: Change, command: commands.Admit) -> Receipt:
 
 
 def cancel_input(change: Change, command: commands.CancelInput) -> None:
-    earlier = change.admissions.get(command.id)
+    earlier = change.known.admissions.get(command.id)
     if any(pending.id == command.id for pending in change.state.pending + change.state.later):
         change.emit(events.PromptCancelled(command.id))
         if not has_step_to_take(change.state):
@@ -220,7 +220,7 @@ def end_import(change: Change) -> None:
     if change.state.at_work or status_of(change.state) in ("running", "waiting"):
         stop(change, None, change.state.seq)
     change.charges = []  # They were paid for elsewhere.
-    change.sends = {place: None for place in change.sends if place[0] == change.state.id}
+    change.extras.sends = {place: None for place in change.extras.sends if place[0] == change.state.id}
 
 
 # The drain's writes

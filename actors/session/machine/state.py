@@ -136,6 +136,10 @@ class OpenCall:
         return self.has_acted or self.status == "running" or (self.has_run and self.repeats is not None)
 
     @property
+    def may_outlast_a_stop(self) -> bool:
+        return self.uninterruptible or self.durable or self.asks_if_unknown
+
+    @property
     def has_journal(self) -> bool:
         return bool(self.entries or self.continues)
 
@@ -167,7 +171,7 @@ class Claim:
     """Set when another node asks the owner to interrupt: the sequence number at that moment."""
 
 
-@define(slots=False, kw_only=True)
+@define(slots=False, kw_only=True, repr=False)
 class Summary:
     id: str
     title: str | None = None
@@ -217,7 +221,7 @@ class Summary:
         return Session(owner=fields.pop("owned_by"), waiting_for=self.waiting_for, **fields)
 
 
-@define(slots=False, kw_only=True)
+@define(slots=False, kw_only=True, repr=False)
 class Head(Summary):
     log_id: str = ""
     """The id of the first event. It tells this session from an earlier one that had the same id."""

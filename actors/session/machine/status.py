@@ -177,13 +177,13 @@ def settle(change: Change, call_id: str, result: ToolResult) -> None:
         change.emit(events.ToolParked(call_id, "unknown", request=result.detail or result.text, left=result.left))
         return
     if result.whole is not None:
-        change.outputs[call_id] = result.whole
+        change.extras.outputs[call_id] = result.whole
     if result.failed:
         fail_call(change, call_id, result)
     else:
         change.emit(events.ToolSucceeded(call_id, result.text, result.whole is not None, result.files))
     if result.changes:
-        change.file_changes += [(change.state.seq, call_id, each) for each in result.changes]
+        change.extras.file_changes += [(change.state.seq, call_id, each) for each in result.changes]
     if change.state.direct and not result.failed:
         direct.complete(change, call_id, result)
 

@@ -112,7 +112,7 @@ def code_fits(change: Change, command: commands.CodeFits) -> None:
 
 def signal(change: Change, command: commands.Signal) -> bool:
     state, data = change.state, command.data
-    if data.signal_id and (earlier := change.signal_uses.get((state.id, data.signal_id))):
+    if data.signal_id and (earlier := change.known.signal_uses.get((state.id, data.signal_id))):
         if earlier[1] != fingerprint(data.name, data.value):
             raise Conflict(f"id {data.signal_id!r} is already used with another name or value: choose a new id")
         return all(kept.seq != earlier[0] for kept in state.signals)

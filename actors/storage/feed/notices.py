@@ -39,11 +39,15 @@ class Content:
     wait: Wait | None = None
 
 
+def are_wanted(sql: Sql) -> bool:
+    return bool(list(sql.execute("SELECT 1 FROM feed LIMIT 1", ())))
+
+
 def write(sql: Sql, changes: Iterable[Change]) -> bool:
     """Call it once the changes' events are written. It waits for no answer, and says whether there may be notices."""
     answered, whole = list[Row](), list[Row]()
     for change in changes:
-        if not (change.endings or change.inputs or change.waits):
+        if not (change.endings or change.inputs or change.has_extras):
             continue
         state, contents = change.state, list(_waits(change))
         decided = []
@@ -81,7 +85,7 @@ def _unpromoted(change: Change) -> Iterator[tuple[int, int, Content]]:
 def _waits(change: Change) -> Iterator[tuple[int, int, Content]]:
     """A signal that shows nothing and is not for a user is a program's to send."""
     state = change.state
-    for call_id, begun in change.waits.items():
+    for call_id, begun in change.extras.waits.items():
         if begun is None or (wait := (call := state.call(call_id)).wait) is None:
             continue
         seq = begun[0]

@@ -8,19 +8,15 @@ acknowledgements take turns between nodes. Writers of notices wait for neither.
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 from attrs import frozen
 
-from tercet.actors.request import Request
 from tercet.actors.session.machine import outcome
 from tercet.actors.storage import event_rows, keyed_state, log
 from tercet.actors.storage.batch import Batch, Operation
 from tercet.actors.storage.engines.database import Row, Sql, one
 from tercet.actors.storage.feed import notices
-from tercet.actors.storage.leases import lease
 from tercet.actors.storage.pages import PAGE_BYTES
-from tercet.actors.storage.placement import Placement
 from tercet.schema import codec, events, times
 from tercet.schema.errors import UNREADABLE, Damaged, InvalidParams, LimitExceeded, NotFound
 from tercet.schema.feed import Notice
@@ -60,7 +56,6 @@ class Depth:
 
 @frozen
 class CreateFeed(Operation[None]):
-    placement: Placement
     name: str
 
     def run(self, batch: Batch) -> None:
@@ -73,18 +68,18 @@ class CreateFeed(Operation[None]):
         # Another node may have written some while an earlier feed of this name was being deleted.
         batch.sql.execute("DELETE FROM notice WHERE feed = ?", (self.name,))
         batch.sql.execute("INSERT INTO feed (name) VALUES (?)", (self.name,))
-        self.placement.has_feeds = None
+        batch.placement.has_feeds = None
 
 
 @frozen
 class DeleteFeed(Operation[bool]):
     """Deletes some of its notices and, with the last of them, the feed. Answers whether it is gone."""
 
-    placement: Placement
     name: str
 
     def run(self, batch: Batch) -> bool:
         _take_turn(batch)
+        batch.wakes_takers = True
         some = "SELECT session_id, seq, part FROM notice WHERE feed = ? LIMIT ?"
         rows = list(batch.sql.execute(some, (self.name, ROWS_AT_ONCE)))
         for session_id, seq, part in rows:
@@ -92,7 +87,7 @@ class DeleteFeed(Operation[bool]):
         if len(rows) == ROWS_AT_ONCE:
             return False
         batch.sql.execute("DELETE FROM feed WHERE name = ?", (self.name,))
-        self.placement.has_feeds = None
+        batch.placement.has_feeds = None
         return True
 
 
@@ -130,7 +125,6 @@ class Take(Operation[list[Notice]]):
 
 @frozen
 class Acknowledge(Operation[None]):
-    placement: Placement
     name: str
     places: Sequence[tuple[str, int, int, str]]
     session_id = None
@@ -141,27 +135,7 @@ class Acknowledge(Operation[None]):
             line = (session_id, self.name)
             batch.sql.execute(f"DELETE FROM notice WHERE {_ONE} AND log = ?", (*line, seq, part, log_mark))
             batch.sql.execute(_RELEASE_NEXT, line * 2)
-        self.placement.has_feeds = self.placement.has_feeds or None
-
-
-def exist(sql: Sql) -> bool:
-    return bool(_names(sql))
-
-
-def finish(batch: Batch, requests: Sequence[Request[Any]], placement: Placement) -> bool:
-    """Writes the notices of a batch that has run. Says whether those who wait to take have reason to look."""
-    # An import or a rebuild folds events of another time, which are no news.
-    changes = [
-        change
-        for change, _ in batch.committed
-        if change.now is batch.now
-        and (kept := batch.states.get(change.state.id))
-        and kept.log_id == change.state.log_id
-    ]
-    is_news = notices.write(batch.sql, changes) or any(type(each) in (Acknowledge, DeleteFeed) for each in requests)
-    if is_news:
-        placement.announce(batch.sql, (lease.NOTICES,), state_changed=False)
-    return is_news
+        batch.placement.has_feeds, batch.wakes_takers = batch.placement.has_feeds or None, True
 
 
 def place_of(id: object) -> tuple[str, int, int, str]:

@@ -128,7 +128,7 @@ def _emit(change: Change, line: Line) -> None:
     except LookupError as error:
         raise InvalidParams(f"{events.PREFIX}{data.tag} does not fit the events before it: {error}") from None
     if line.whole_output is not None and isinstance(data, events.WithOutput):
-        change.outputs[data.call_id] = line.whole_output
+        change.extras.outputs[data.call_id] = line.whole_output
     if len(state.signals) > MAX_PENDING or len(state.schedules) > MAX_SCHEDULES:
         raise LimitExceeded(f"the limits are {MAX_PENDING:,} kept signals, and {MAX_SCHEDULES} schedules")
     if len(state.pending) + len(state.later) > MAX_PENDING or (state.message and len(state.message.parts) > MAX_PARTS):

@@ -1,6 +1,5 @@
 """Finds the permission rules that do nothing, in code and in `tercet.toml` alike."""
 
-import difflib
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -125,6 +124,8 @@ def _why_unmatched(written: _Written, tools: _Tools, key: Key) -> str | None:
     matched = [tool for tool in tools if may_match(name, tool)]
     if not matched and name.strip("*"):
         known = list({tool.name if isinstance(tool, Tool) else f"{_prefix(tool)}*": None for tool in tools})
+        import difflib
+
         close = difflib.get_close_matches(name.lower()[:120], known, n=1)
         remedy = f"did you mean {close[0]!r}?" if close else "correct it or remove it"
         listing = ", ".join(known[:20]) or "none"

@@ -18,7 +18,7 @@ from tercet.agents import hooks
 from tercet.agents.agent import Agent
 from tercet.agents.attempt import Attempt
 from tercet.agents.permissions import RuleFunction, blanket_for, following_links, policy_for
-from tercet.bridge.host import on_host
+from tercet.bridge.loops import on_host
 from tercet.context.skills import Skills
 from tercet.models.model import Call, ToolSpec
 from tercet.schema.calls import (

@@ -10,8 +10,7 @@ from typing import Generic, TypeVar
 
 import trio
 
-from tercet.bridge import host
-from tercet.bridge.loops import LOOK_SECONDS, AsyncioLoop, Flag, Job, Loop, Stopped, current_loop
+from tercet.bridge.loops import LOOK_SECONDS, AsyncioLoop, Flag, Job, Loop, Stopped, current_loop, host_loop
 
 T = TypeVar("T")
 
@@ -37,7 +36,7 @@ class Block(Generic[T]):
         if self._loop is (here := current_loop()):
             self._direct = self._open()
             return await self._direct.__aenter__()
-        self._job = Job(self._loop, lambda: self._hold(here), _Both(self._opened))
+        self._job = Job(self._loop, lambda: self._hold(here), self._opened.set)
         try:
             await self._opened.wait()
         except BaseException:
@@ -80,16 +79,6 @@ class Block(Generic[T]):
             raise
 
 
-class _Both(Flag):
-    def __init__(self, other: Flag) -> None:
-        super().__init__()
-        self._other = other
-
-    def set(self) -> None:
-        super().set()
-        self._other.set()
-
-
 class OnAnyLoop(Generic[T]):
     """On Trio, `open()` itself. On asyncio, `open()` in a Trio thread of its own, with this loop as its host."""
 
@@ -130,7 +119,7 @@ class OnAnyLoop(Generic[T]):
         started, found = Flag(), list[Loop]()
 
         async def main() -> None:
-            host.use(outer)
+            host_loop.set(outer)
             outer.hosted_runtimes += self._calls_back
             found.append(current_loop())
             started.set()

@@ -1,45 +1,23 @@
-"""The host's loop: the one that a user's async code runs on."""
+"""Gives users' async code a loop of its own, where Tercet itself starts Trio."""
 
 import contextlib
 import queue
 import threading
-from collections.abc import Awaitable, Callable, Iterator
-from typing import Literal, TypeAlias, TypeVar
+from collections.abc import Iterator
+from typing import Literal, TypeAlias
 
-import trio
+from tercet.bridge.loops import AsyncioLoop, Flag, Loop, current_loop, host_loop
 
-from tercet.bridge.loops import AsyncioLoop, Flag, Loop, current_loop, run_on
-
-T = TypeVar("T")
 LoopName: TypeAlias = Literal["trio", "asyncio"]
 
 JOIN_SECONDS = 1
-_host = trio.lowlevel.RunVar[Loop | None]("host", None)
-
-
-def use(loop: Loop) -> None:
-    """For the rest of this Trio run."""
-    _host.set(loop)
-
-
-def other_loop() -> Loop | None:
-    """The host's, if that is not this one."""
-    return _host.get() if trio.lowlevel.in_trio_task() else None
-
-
-def is_elsewhere() -> bool:
-    return other_loop() is not None
-
-
-def on_host(function: Callable[[], Awaitable[T]]) -> Awaitable[T]:
-    return function() if (loop := other_loop()) is None else run_on(loop, function)
 
 
 @contextlib.contextmanager
 def named(name: LoopName) -> Iterator[None]:
-    """Where Tercet itself starts Trio: gives users' code a loop of that kind for the rest of the run."""
+    """For the rest of this Trio run."""
     with asyncio_thread() if name == "asyncio" else contextlib.nullcontext() as loop:
-        _host.set(loop)
+        host_loop.set(loop)
         yield
 
 

@@ -10,6 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 import trio
@@ -28,6 +29,8 @@ STOPPED = "the event loop that opened the runtime has stopped: keep it running f
 ENDED = "the runtime has stopped, or the client is closed: use it inside its block"
 FORKED = "this was opened before the process forked, and its threads are not here: open it in each worker"
 _trio_loop = trio.lowlevel.RunVar["TrioLoop | None"]("loop", None)
+host_loop = trio.lowlevel.RunVar["Loop | None"]("host", None)
+"""The one that users' async code runs on, if that is not this Trio run's own."""
 _Awaited: TypeAlias = "dict[Job[Any], tuple[asyncio.AbstractEventLoop, float]]"
 _awaited = trio.lowlevel.RunVar["_Awaited | None"]("awaited", None)
 """The jobs on asyncio loops that this Trio run waits for, and when each one's loop was last seen to run."""
@@ -59,6 +62,13 @@ class Loop(abc.ABC):
         """As `post`, for what does not matter once the loop is gone."""
         with contextlib.suppress(Unavailable):
             self.post(function)
+
+    def call(self, function: Callable[[], object]) -> None:
+        """As `offer`, but at once if the caller is a task of this Trio run."""
+        if trio.lowlevel.in_trio_task() and _trio_loop.get() is self:
+            function()
+        else:
+            self.offer(function)
 
     def look(self, function: Callable[[], T]) -> T:
         """Calls a quick function on the loop's thread, and waits for it. Once the loop is gone, calls it here."""
@@ -103,9 +113,9 @@ class TrioLoop(Loop):
                 with trio.CancelScope() as scope:
                     await job.run(scope.cancel)
             except BaseException as error:
-                is_shutdown = BaseExceptionGroup("", [error]).subgroup(trio.Cancelled) is not None
+                is_shutdown = trio.current_effective_deadline() < 0
                 job.fail(Stopped(ENDED) if is_shutdown else error)
-            job.ended.set()
+            job.end()
 
         try:
             trio.lowlevel.spawn_system_task(main, context=job.context)
@@ -138,7 +148,7 @@ class AsyncioLoop(Loop):
                 elif not job.is_cancelled:
                     job.fail(EffectUnknown("The host's event loop cancelled it. Its effect may still have happened."))
             self._tasks.discard(task)
-            job.ended.set()
+            job.end()
 
         task = self.loop.create_task(main(), context=job.context)
         self._tasks.add(task)
@@ -161,6 +171,11 @@ def current_loop() -> Loop:
     return known
 
 
+def other_loop() -> Loop | None:
+    """The host's, if that is not this one."""
+    return host_loop.get() if trio.lowlevel.in_trio_task() else None
+
+
 class Flag:
     """Any thread may set it, and a task on any loop may wait for it."""
 
@@ -171,7 +186,7 @@ class Flag:
     def set(self) -> None:
         self.is_set = True
         for loop, wake in self._waiters:
-            loop.offer(wake)
+            loop.call(wake)
 
     async def wait(self) -> None:
         loop = current_loop()
@@ -186,15 +201,19 @@ class Flag:
 
 
 class Job(Generic[T]):
-    """Starts `function` on `loop`, in a copy of the caller's context."""
+    """Starts `function` on `loop`, in a copy of the caller's context. It is in no nursery, so it can be left."""
 
-    def __init__(self, loop: Loop, function: Callable[[], Awaitable[T]], ended: Flag | None = None) -> None:
-        self.ended, self.context = ended or Flag(), contextvars.copy_context()
-        self.is_cancelled = False
-        self._loop, self._function = loop, function
-        self._cancel: Callable[[], object] | None = None
-        self._result: tuple[T] | BaseException | None = None
-        loop.post(lambda: loop.spawn(self))
+    is_cancelled = False
+    _cancel: Callable[[], object] | None = None
+    _result: tuple[T] | BaseException | None = None
+
+    def __init__(self, loop: Loop, function: Callable[[], Awaitable[T]], on_end: Callable[[], object] = bool) -> None:
+        self.ended, self.context = Flag(), contextvars.copy_context()
+        self._loop, self._function, self._on_end = loop, function, on_end
+        if trio.lowlevel.in_trio_task() and _trio_loop.get() is loop:
+            loop.spawn(self)
+        else:
+            loop.post(partial(loop.spawn, self))
 
     async def run(self, cancel: Callable[[], object]) -> None:
         self._cancel = cancel
@@ -203,12 +222,16 @@ class Job(Generic[T]):
 
     def fail(self, error: BaseException) -> None:
         self._result = error
+        self.end()
+
+    def end(self) -> None:
         self.ended.set()
+        self._on_end()
 
     def cancel(self) -> None:
         if not self.is_cancelled:
             self.is_cancelled = True
-            self._loop.offer(lambda: self._cancel and self._cancel())
+            self._loop.call(lambda: self._cancel and self._cancel())
 
     async def result(self) -> T:
         """Cancelling this cancels the job, and waits for its clean-up. One that ends anyway has the last word."""
@@ -277,6 +300,10 @@ async def _give_up_on_stopped_loops(awaited: _Awaited) -> None:
                     job.give_up()
     finally:
         _awaited.set(None)
+
+
+def on_host(function: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+    return function() if (loop := other_loop()) is None else run_on(loop, function)
 
 
 async def run_on(loop: Loop, function: Callable[[], Awaitable[T]]) -> T:

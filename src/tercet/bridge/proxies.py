@@ -4,31 +4,27 @@ import contextlib
 import functools
 import inspect
 from collections import deque
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager
 from typing import Any, Self, TypeVar, cast
 
 import trio
 
-from tercet.bridge import host
 from tercet.bridge.blocks import Block
-from tercet.bridge.loops import Loop, current_loop, run_on
-from tercet.schema.errors import Unavailable
+from tercet.bridge.loops import Loop, current_loop, other_loop, run_on
 from tercet.schema.updates import Update
 from tercet.schema.verbs import Transport
 
 T = TypeVar("T")
 
-BUFFERED_ITEMS = 256
-
 
 def portable(inner: T) -> T:
     """`inner`, whose async methods then run on this loop wherever they are called. On a Trio host, `inner` itself."""
-    return cast(T, _Proxy(current_loop(), inner)) if host.is_elsewhere() else inner
+    return cast(T, _Proxy(current_loop(), inner)) if other_loop() else inner
 
 
 def portable_transport(inner: Transport) -> Transport:
-    return cast(Transport, _Transport(current_loop(), inner)) if host.is_elsewhere() else inner
+    return cast(Transport, _Transport(current_loop(), inner)) if other_loop() else inner
 
 
 def posting(inner: T) -> T:
@@ -71,52 +67,25 @@ class _Transport(_Proxy):
     def subscribe(
         self, session_id: str, after: int, progress: bool
     ) -> AbstractAsyncContextManager[AsyncIterator[Update]]:
-        return Block(self._loop, lambda: _pumped(self._loop, self._inner.subscribe(session_id, after, progress)))
+        return Block(self._loop, lambda: self._inner.subscribe(session_id, after, progress))
 
 
-@asynccontextmanager
-async def _pumped(
-    loop: Loop, subscription: AbstractAsyncContextManager[AsyncIterator[Update]]
-) -> AsyncIterator[AsyncIterator[Update]]:
-    async with subscription as items, trio.open_nursery() as nursery:
-        nursery.start_soon((stream := _Stream(loop)).pump, items)
-        yield stream
-        nursery.cancel_scope.cancel()
+class Updates:
+    """What a subscription gives, on any loop. Its reader crosses once a batch, and a cancelled read loses nothing."""
 
-
-class _Stream:
-    """Its reader crosses only when the buffer is empty, so items go in batches, and a cancelled read loses none."""
-
-    def __init__(self, loop: Loop) -> None:
-        self._loop = loop
-        self._buffer: deque[Update] = deque()
-        self._ended: Exception | None = None
-        self._filled, self._emptied = trio.lowlevel.ParkingLot(), trio.lowlevel.ParkingLot()
+    def __init__(self, receive: Callable[[], Awaitable[Iterable[Update]]]) -> None:
+        self._loop, self._receive = current_loop(), receive
+        self._ready: deque[Update] = deque()
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Update:
-        while not self._buffer:
+        if self._ready and trio.lowlevel.in_trio_task():
+            await trio.lowlevel.checkpoint_if_cancelled()
+        while not self._ready:
             await run_on(self._loop, self._fill)
-        return self._buffer.popleft()
-
-    async def pump(self, items: AsyncIterator[Update]) -> None:
-        try:
-            async for item in items:
-                self._buffer.append(item)
-                self._filled.unpark_all()
-                if len(self._buffer) >= BUFFERED_ITEMS:
-                    await self._emptied.park()
-        except Exception as error:
-            self._ended = error
-        finally:
-            self._ended = self._ended or Unavailable("the subscription is closed")
-            self._filled.unpark_all()
+        return self._ready.popleft()
 
     async def _fill(self) -> None:
-        self._emptied.unpark_all()
-        while not self._buffer:
-            if self._ended is not None:
-                raise self._ended
-            await self._filled.park()
+        self._ready.extend(await self._receive())

@@ -8,7 +8,7 @@ from functools import partial
 import trio
 from attrs import frozen
 
-from tercet.bridge.host import on_host
+from tercet.bridge.loops import on_host
 from tercet.context.source import ContextScope, ContextSource, Unfit, default_removal
 from tercet.schema.errors import InvalidParams, TercetError, Unavailable, sole_error
 from tercet.schema.json import valid_text

@@ -5,7 +5,6 @@ import hashlib
 import logging
 import os
 import re
-from html import escape
 
 from attrs import field, frozen
 
@@ -77,6 +76,8 @@ def _entry(file: InstructionFile) -> str | None:
         "description": description[:MAX_DESCRIPTION_CHARACTERS],
         "location": file.path,
     }
+    from html import escape
+
     return f"<skill>{''.join(f'<{tag}>{escape(text, quote=False)}</{tag}>' for tag, text in parts.items())}</skill>"
 
 

@@ -7,8 +7,7 @@ from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 from attrs import define, evolve, field, frozen
 
-from tercet.bridge import host
-from tercet.bridge.loops import Loop
+from tercet.bridge.loops import Loop, other_loop
 from tercet.bridge.proxies import posting
 from tercet.schema.json import JsonObject
 from tercet.schema.messages import Message, ReasoningPart, TextPart, Usage
@@ -214,7 +213,7 @@ def ask(model: "Model", request: ModelRequest) -> Awaitable[Answer]:
 
 def for_host(request: ModelRequest) -> ModelRequest:
     """The request, safe to use on the host's loop."""
-    return evolve(request, live=posting(request.live)) if host.is_elsewhere() else request
+    return evolve(request, live=posting(request.live)) if other_loop() else request
 
 
 def run_users_model(name: str, request: ModelRequest, function: Callable[[], Awaitable[T]]) -> Awaitable[T]:

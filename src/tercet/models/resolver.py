@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import SplitResult, urlsplit
 
 from attrs import field, frozen
+from cachetools import LRUCache
 
 from tercet.models import prices
 from tercet.models.model import Model, Pace
@@ -114,7 +115,7 @@ class Models:
         self._environ = environ
         self._connections: Connections | None = None
         self._cached = lru_cache(_CACHED_MODELS)(lambda name: self._build(name, self._aliases.get(name)))
-        self._adopted: dict[int, tuple[ModelSettings, Model]] = {}
+        self._adopted = LRUCache[int, tuple[ModelSettings, Model]](_CACHED_MODELS)
 
     def resolve(self, name: str) -> Model:
         """The model that `name` stands for. Raises `InvalidParams` if it could not make a request."""
@@ -124,8 +125,6 @@ class Models:
         """As `resolve`, for settings that have no alias."""
         if id(settings) not in self._adopted:
             self._adopted[id(settings)] = (settings, self._build(settings.model, settings))
-            if len(self._adopted) > _CACHED_MODELS:
-                del self._adopted[next(iter(self._adopted))]
         return self._adopted[id(settings)][1]
 
     async def aclose(self) -> None:

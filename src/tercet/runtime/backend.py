@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import orjson
 import trio
@@ -14,16 +14,18 @@ from tercet.actors.storage import keyed_state, queries, tokens
 from tercet.actors.storage.batch import SetState
 from tercet.actors.storage.state import StoredState
 from tercet.bridge.loops import current_loop
+from tercet.bridge.proxies import Updates
 from tercet.runtime import verbs
 from tercet.runtime.core import Core
 from tercet.runtime.handlers import handler_of
 from tercet.schema import audience
 from tercet.schema.arguments import check_flag, check_integer
+from tercet.schema.errors import Unavailable
 from tercet.schema.events import Record
 from tercet.schema.ids import SessionId
 from tercet.schema.json import Json
 from tercet.schema.maintenance import Imported
-from tercet.schema.updates import Delta, Progress, Synced, Update
+from tercet.schema.updates import Delta, Synced, Update
 from tercet.schema.values import ActorStatistics, StateEntry, User
 from tercet.schema.verbs import Verb
 
@@ -97,7 +99,10 @@ class Backend:
     async def subscribe(self, session_id: str, after: int, progress: bool) -> AsyncIterator[AsyncIterator[Update]]:
         with self.subscription(session_id, after, progress) as subscription:
             await self._store.head(session_id)
-            yield _Stream(subscription, self.shown)
+            try:
+                yield _Stream(subscription, self.shown)
+            finally:
+                subscription.end(Unavailable("the subscription is closed"))
 
     async def import_log(self, log: bytes) -> Imported:
         from tercet.runtime import maintenance
@@ -171,23 +176,16 @@ class UserBackend(Backend):
         return shown(super().start(verb, params))
 
 
-class _Stream:
+class _Stream(Updates):
     def __init__(self, subscription: Subscription, shown: Callable[[Any], Any]) -> None:
+        super().__init__(partial(_receive, subscription, shown))
         self._subscription, self._shown = subscription, shown
-        self._ready: list[Record | Delta | Progress] = []
-
-    def __aiter__(self) -> Self:
-        return self
 
     def offer_text_to(self, take: Callable[[Delta], bool]) -> None:
         """For a front end. See `Subscription.on_text`."""
         self._subscription.on_text = lambda delta: take(self._shown(delta))
 
-    async def __anext__(self) -> Update:
-        if self._ready:
-            await trio.lowlevel.checkpoint_if_cancelled()
-        while not self._ready:
-            notices = await self._subscription.receive()
-            self._ready = [self._shown(notice) for notice in reversed(notices) if not isinstance(notice, Synced)]
-        item = self._ready.pop()
-        return item.event() if isinstance(item, Record) else item
+
+async def _receive(subscription: Subscription, shown: Callable[[Any], Any]) -> list[Update]:
+    notices = [shown(each) for each in await subscription.receive() if not isinstance(each, Synced)]
+    return [each.event() if isinstance(each, Record) else each for each in notices]

@@ -43,7 +43,7 @@ async def erase(core: Core, owner: str) -> int:
 
 async def scrub(core: Core) -> None:
     """Returns once nothing that has been deleted is in this node's files."""
-    await core.store.write(erasure.Scrub(core.store.placement, scrubbing := Scrubbing()))
+    await core.store.write(erasure.Scrub(scrubbing := Scrubbing()))
     await core.store.write(erasure.Nothing())
     if scrubbing.failure:
         raise Unavailable(f"the rows are deleted, but may still be in the files ({scrubbing.failure}): erase again")

@@ -23,7 +23,7 @@ PATIENCE_SECONDS = 60
 
 
 async def create_feed(core: Core, name: str) -> None:
-    creation = taking.CreateFeed(core.store.placement, check_workspace_name(name, "name"))
+    creation = taking.CreateFeed(check_workspace_name(name, "name"))
     await _patiently(core, partial(core.store.write, creation))
     # A transaction that began before the feed was there writes no notice, so it must not commit after this returns.
     writers = partial(_patiently, core, partial(core.store.read, core.store.placement.other_writers))
@@ -34,7 +34,7 @@ async def create_feed(core: Core, name: str) -> None:
 
 
 async def delete_feed(core: Core, name: str) -> None:
-    deletion, is_gone = taking.DeleteFeed(core.store.placement, check_workspace_name(name, "name")), False
+    deletion, is_gone = taking.DeleteFeed(check_workspace_name(name, "name")), False
     while not is_gone:
         is_gone = await core.store.write(deletion)
 
@@ -68,7 +68,7 @@ async def ack_notices(core: Core, name: str, ids: Sequence[str]) -> None:
     if len(ids) > MAX_PAGE:
         raise LimitExceeded(f"ids has {len(ids):,} entries, and the limit is {MAX_PAGE:,}")
     if places := [taking.place_of(id) for id in ids]:
-        await _patiently(core, partial(core.store.write, taking.Acknowledge(core.store.placement, name, places)))
+        await _patiently(core, partial(core.store.write, taking.Acknowledge(name, places)))
 
 
 async def _patiently(core: Core, repeatable: Callable[[], Awaitable[T]]) -> T:

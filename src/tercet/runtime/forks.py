@@ -113,7 +113,7 @@ class _Copier:
                 break
             self._copy(sql, change, message, asides.get(message.seq, ()), self._cut_calls)
             self._after = message.seq
-            if change.outputs and sum(map(len, change.outputs.values())) > PIECE_CHARACTERS:
+            if change.extras.outputs and sum(map(len, change.extras.outputs.values())) > PIECE_CHARACTERS:
                 more = True
                 break
         if not more and self._source.withheld_seq:
@@ -133,5 +133,5 @@ class _Copier:
             self._new_seqs.append(change.state.seq)
         for part in message.parts:
             if isinstance(part, ToolPart) and part.id in cut_calls:
-                change.outputs[part.id] = queries.whole_output(sql, self._source.id, part.id) or ""
+                change.extras.outputs[part.id] = queries.whole_output(sql, self._source.id, part.id) or ""
                 change.emit(events.OutputCopied(part.id, True))

@@ -5,10 +5,13 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
+import trio
 from attrs import define, field
 
 from tercet.actors.session.machine.fold import Change
 from tercet.actors.session.machine.messages import IMPORTED_PART
+from tercet.actors.storage.staging import Builder, Taken
+from tercet.runtime.core import Core
 from tercet.schema import events
 from tercet.schema.attachments import attachment, check_file, check_files, check_image, check_images
 from tercet.schema.errors import InvalidParams, LimitExceeded, TercetError
@@ -16,6 +19,7 @@ from tercet.schema.ids import CallId, MessageId
 from tercet.schema.json import Json, JsonObject, check_text, valid_text
 from tercet.schema.messages import Attachment, FilePart, ImagePart, Message, Part, TextPart, ToolPart
 from tercet.schema.redaction import Redactor
+from tercet.schema.values import Session
 from tercet.tools import output
 from tercet.tools.arguments import read_arguments
 from tercet.tools.failures import ToolError
@@ -40,6 +44,23 @@ class _Turn:
     role: str
     content: list[str | Attachment]
     calls: list[_Call] = field(factory=list)
+
+
+async def create_with(core: Core, id: str, created: events.Created, history: Sequence[JsonObject]) -> Session | None:
+    """Gives `None` if a session has the id."""
+
+    def fold() -> None:
+        change = Change(builder.state, core.store.placement.now())
+        change.emit(created)
+        emit_history(change, history, core.redactor)
+        builder.add(change)
+
+    builder = Builder(core.store, id)
+    await trio.to_thread.run_sync(fold, abandon_on_cancel=True)
+    try:
+        return (await builder.finish()).view()
+    except Taken:
+        return None
 
 
 def emit_history(change: Change, history: Sequence[JsonObject], redactor: Redactor) -> None:
@@ -177,7 +198,7 @@ def _emit(change: Change, turn: _Turn, redactor: Redactor) -> None:
         result = output.result(call.result, id, redactor, readable=False, failed=False)
         parts.append(ToolPart(id, call.name, call.arguments, "succeeded", result.text, files=result.files))
         if result.whole is not None:
-            change.outputs[id] = result.whole
+            change.extras.outputs[id] = result.whole
             cut.append(events.OutputCopied(id, True))
     files = tuple(each for each in turn.content if isinstance(each, FilePart))
     message = Message(MessageId.create(), 0, "user" if turn.role == "user" else "assistant", tuple(parts), files=files)

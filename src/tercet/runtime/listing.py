@@ -8,12 +8,9 @@ from collections.abc import Sequence
 import trio
 
 from tercet.actors.session.machine import commands
-from tercet.actors.session.machine.fold import Change
 from tercet.actors.storage import listings
 from tercet.actors.storage.search import index, query, words
-from tercet.actors.storage.staging import Builder, Taken
 from tercet.runtime.core import NOWHERE, Core, resolve_directory
-from tercet.runtime.imported_history import emit_history
 from tercet.runtime.verbs import check_title, choose_model
 from tercet.schema import events
 from tercet.schema.arguments import (
@@ -72,21 +69,11 @@ async def create_session(
         setup=core.locations.offer(core.locations.agent(agent).name, model).setup or None,
     )
     if history not in ((), []):
-        with contextlib.suppress(Taken):
-            return await _create_with(core, id, data, history)
+        from tercet.runtime.imported_history import create_with
+
+        if made := await create_with(core, id, data, history):
+            return made
     return (await core.store.write(commands.Create(id, data))).view()
-
-
-async def _create_with(core: Core, id: str, created: events.Created, history: Sequence[JsonObject]) -> Session:
-    def fold() -> None:
-        change = Change(builder.state, core.store.placement.now())
-        change.emit(created)
-        emit_history(change, history, core.redactor)
-        builder.add(change)
-
-    builder = Builder(core.store, id)
-    await trio.to_thread.run_sync(fold, abandon_on_cancel=True)
-    return (await builder.finish()).view()
 
 
 async def search(core: Core, text: str, owner: str | None, cursor: str | None, limit: int) -> Listing[Match]:

@@ -8,7 +8,7 @@ from attrs import evolve
 
 from tercet.actors.session.machine import commands
 from tercet.actors.storage import queries
-from tercet.runtime import edits, outcomes
+from tercet.runtime import outcomes
 from tercet.runtime.core import Core
 from tercet.schema.arguments import (
     MAX_PAGE,
@@ -91,6 +91,8 @@ def prompt(
         data = evolve(data, delivery="queue", at=read_time(at, "at"))
     command = commands.Admit(session_id, data, id is not None, core.settings.max_pending_inputs, core.lack)
     if replaces is not None:
+        from tercet.runtime import edits
+
         return edits.replace(core, command, MessageId.check(replaces, "replaces"))
     return core.sessions.admit(core.store, command).wait()
 

@@ -1,5 +1,6 @@
 """The transcript: messages and their parts."""
 
+import functools
 from decimal import Decimal
 from typing import Literal, TypeAlias
 
@@ -256,6 +257,7 @@ def attachments_of(message: Message) -> list[Attachment]:
     return found
 
 
+@functools.lru_cache(64)
 def kind_of_finish(finish: str) -> Literal["stop", "length", "content_filter", "unknown"]:
     """What a provider's word for the end of an answer means. Only after `stop` is the answer known to be whole."""
     word = finish.lower().partition(":")[0].strip()

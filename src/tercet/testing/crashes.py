@@ -13,7 +13,8 @@ from typing import TypeAlias
 import trio
 
 from tercet.agents.agent import Agent
-from tercet.bridge.host import LoopName, named, on_host
+from tercet.bridge.host import LoopName, named
+from tercet.bridge.loops import on_host
 from tercet.runtime.runtime import Runtime
 from tercet.runtime.settings import make_settings
 from tercet.schema.arguments import check_choice

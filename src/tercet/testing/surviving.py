@@ -4,10 +4,10 @@ import contextlib
 import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
-from typing import Any, Self, TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 from tercet.actors.storage import keyed_state
-from tercet.bridge.proxies import portable, portable_transport
+from tercet.bridge.proxies import Updates, portable, portable_transport
 from tercet.runtime.runtime import Runtime, backend_of
 from tercet.schema.errors import Conflict, NotFound
 from tercet.schema.json import Json
@@ -65,7 +65,7 @@ class _Resending:
         async with contextlib.AsyncExitStack() as subscriptions:
             stream = _Stream(self._call, session_id, after, progress, subscriptions)
             await self._call(stream.opened)
-            yield stream
+            yield Updates(stream.receive)
 
 
 class _Stream:
@@ -76,14 +76,11 @@ class _Stream:
         self._progress = progress
         self._streams: dict[Runtime, AsyncIterator[Update]] = {}
 
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Update:
+    async def receive(self) -> list[Update]:
         item: Update = await self._call(self._receive)
         if isinstance(item, Event):
             self._after = item.seq
-        return item
+        return [item]
 
     async def opened(self, runtime: Runtime) -> AsyncIterator[Update]:
         if runtime not in self._streams:

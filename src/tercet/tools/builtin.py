@@ -55,7 +55,7 @@ async def read(
             return [found]
         return await _with_instructions(scope.redactor.page(found), path, scope, context)
     call_id = path.removeprefix(STORED_PREFIX)
-    stored = await context._commands.output(call_id) if context._commands else None
+    stored = await context._commands().output(call_id) if context._commands else None
     if stored is None:
         stored = await context._stored_output(call_id)
     if stored is None:

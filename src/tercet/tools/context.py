@@ -97,7 +97,7 @@ class ToolContext(HostContext[Deps]):
     _durable: Durable | None = field(default=None, repr=False, eq=False, alias="_durable")
     _show: Callable[[str], None] | None = field(default=None, repr=False, eq=False, alias="_show")
     _files: FileRecord | None = field(default=None, repr=False, eq=False, alias="_files")
-    _commands: SessionCommands | None = field(default=None, repr=False, eq=False, alias="_commands")
+    _commands: Callable[[], SessionCommands] | None = field(default=None, repr=False, eq=False, alias="_commands")
     _has_shown: Callable[[str], bool] | None = field(default=None, repr=False, eq=False, alias="_has_shown")
     _keep: Callable[[FileChange], None] | None = field(default=None, repr=False, eq=False, alias="_keep")
 

@@ -6,7 +6,7 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from attrs import evolve, frozen
 
-from tercet.bridge.host import on_host
+from tercet.bridge.loops import on_host
 from tercet.schema.errors import InvalidParams
 from tercet.schema.typed import drained
 from tercet.tools.output import Output, as_output

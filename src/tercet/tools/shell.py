@@ -48,7 +48,7 @@ async def shell(
         background: Return at once, for a server or a long job. Its output is kept, and you are told when it exits.
         outside: Only if you are in a sandbox that this command cannot work in: the reason, for a person to approve.
     """
-    session = context._commands
+    session = context._commands() if context._commands else None
     if stopping := _stopping(command):
         if session is None or not await session.stop(stopping[1]):
             raise ToolError(f"No background command of this session is running as {stopping[1]}.")

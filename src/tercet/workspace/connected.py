@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import trio
+from cachetools import LRUCache
 
 from tercet.schema.errors import Unavailable
 
@@ -28,7 +29,7 @@ class ConnectedWorkspaces:
     def __init__(self) -> None:
         self.on_connected: Callable[[], None] = lambda: None
         self._connections: dict[str, WorkspaceConnection] = {}
-        self._missed_at: dict[str, float] = {}
+        self._missed_at = LRUCache[str, float](MAX_MISSED)
         self._connected = trio.Event()
 
     def __contains__(self, name: str) -> bool:
@@ -68,8 +69,6 @@ class ConnectedWorkspaces:
             if connection.is_open:
                 return connection
         self._missed_at[name] = trio.current_time()
-        if len(self._missed_at) > MAX_MISSED:
-            del self._missed_at[next(iter(self._missed_at))]
         raise Unavailable(
             f"The workspace is unavailable: none named {name!r} is connected. `tercet workspace` connects one"
         )

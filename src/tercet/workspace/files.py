@@ -5,7 +5,6 @@
 
 import base64
 import contextlib
-import difflib
 import errno
 import io
 import itertools
@@ -143,6 +142,8 @@ def near_names(real: str) -> list[str]:
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         for entry in itertools.islice(entries, MAX_COMPARED_NAMES):
             found[plain(entry.name)].append(entry.path)
+    import difflib
+
     close = [path for each in difflib.get_close_matches(plain(name)[:200], found, 3, 0.8) for path in found[each]]
     return [path + rest if os.path.exists(path + rest) else path for path in close[:3]]
 

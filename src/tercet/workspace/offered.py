@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 
 import trio
 from attrs import evolve
+from cachetools import LRUCache
 
 from tercet.schema import codec
 from tercet.schema.calls import FileChange
@@ -32,7 +33,7 @@ class Offered:
     def __init__(self, root: str, secrets: Collection[str], on_call: Callable[[wire.Operation], None]) -> None:
         """`root` is absolute, and has no links."""
         self._root, self._secrets, self._on_call = root, secrets, on_call
-        self._places: dict[str, LocalWorkspace] = {}
+        self._places = LRUCache[str, LocalWorkspace](KEPT_DIRECTORIES)
 
     async def serve(self, outlet: Outlet, receive: Callable[[], Awaitable[str | bytes | None]]) -> None:
         """Answers calls until the connection ends, and then cancels those under way."""
@@ -93,11 +94,9 @@ class Offered:
             raise Unavailable(f"The workspace is unavailable: the directory {directory} leads out of {self._root}")
         if not os.path.isdir(real):
             raise Unavailable(f"The workspace is unavailable: there is no directory {real}")
-        files = self._places.pop(real, None) or LocalWorkspace(real, secrets=lambda: self._secrets)
-        self._places[real] = files
-        if len(self._places) > KEPT_DIRECTORIES:
-            del self._places[next(iter(self._places))]
-        return files
+        return self._places.get(real) or self._places.setdefault(
+            real, LocalWorkspace(real, secrets=lambda: self._secrets)
+        )
 
 
 @asynccontextmanager

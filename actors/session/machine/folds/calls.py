@@ -76,7 +76,7 @@ def _started(change: Change, state: SessionState, data: events.ToolStarted) -> N
     change.set_message(messages.with_start(_open_message(state), call.id))
     # Only now is the offer spent: a repeat that is rejected must leave it for the next.
     if call.repeats:
-        change.offers.append(offers.Spent(call.idempotency_key))
+        change.extras.offers.append(offers.Spent(call.idempotency_key))
 
 
 def _succeeded(change: Change, state: SessionState, data: events.ToolSucceeded) -> None:
@@ -88,7 +88,7 @@ def _failed(change: Change, state: SessionState, data: events.ToolFailed) -> Non
     call = call_in(state, data.call_id, "ready", "running")
     if data.unknown or data.left:
         state.may_have_offers = True
-        change.offers += offers.of_failed(state, call, data, change.now)
+        change.extras.offers += offers.of_failed(state, call, data, change.now)
     _settle(change, data)
 
 
@@ -122,7 +122,7 @@ def _consume(change: Change, signal: KeptSignal) -> None:
     state = change.state
     state.signals = tuple([kept for kept in state.signals if kept.seq != signal.seq])
     state.signals_from = state.signals[0].seq if state.signals else 0
-    change.consumed.append(signal.seq)
+    change.extras.consumed.append(signal.seq)
 
 
 def _open_message(state: SessionState) -> Message:
@@ -166,7 +166,7 @@ def _resumed(change: Change, state: SessionState, data: events.ToolResumed) -> N
 def _asked(change: Change, state: SessionState, data: events.PermissionAsked) -> None:
     wait = OpenWait("approval", data.id, until=data.until, resources=data.resources, once_only=data.once_only)
     _park(change, call_in(state, data.call_id, "ready"), wait)
-    change.asked.append((state.seq, data.id, change.now))
+    change.extras.asked.append((state.seq, data.id, change.now))
 
 
 def _replied(change: Change, state: SessionState, data: events.PermissionReplied) -> None:
@@ -214,12 +214,12 @@ def _woken(change: Change, state: SessionState, data: events.ToolWoken) -> None:
 def _signal_received(change: Change, state: SessionState, data: events.SignalReceived) -> None:
     state.signals += (KeptSignal(state.seq, data.name),)
     state.signals_from = state.signals[0].seq
-    change.signals.append((state.seq, data.signal_id, data.name, fingerprint(data.name, data.value)))
+    change.extras.signals.append((state.seq, data.signal_id, data.name, fingerprint(data.name, data.value)))
 
 
 def _park(change: Change, call: OpenCall, wait: OpenWait) -> None:
     set_call(change.state, evolve(call, status="parked", wait=wait))
-    change.waits[call.id] = (change.state.seq, change.now, wait.kind)
+    change.extras.waits[call.id] = (change.state.seq, change.now, wait.kind)
     if wait.until:
         change.set_timer(f"call/{call.id}", wait.until, sends.TimeUp(call.id))
 
@@ -229,14 +229,14 @@ def _unpark(change: Change, call: OpenCall, reason: str) -> None:
     state, wait = change.state, call.wait
     assert wait is not None
     set_call(state, evolve(call, status="ready", wait=None))
-    change.waits[call.id] = None
+    change.extras.waits[call.id] = None
     if wait.until:
         change.clear_timer(f"call/{call.id}")
     stop_children(change, call)
     if wait.is_counted:
         count_children(state, queued=-wait.queued, running=-len(wait.children), failed=len(wait.children))
     if wait.kind == "approval" and wait.name:
-        change.replied.append((wait.name, reason))
+        change.extras.replied.append((wait.name, reason))
 
 
 def count_children(state: SessionState, queued: int = 0, running: int = 0, completed: int = 0, failed: int = 0) -> None:

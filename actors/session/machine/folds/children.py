@@ -30,7 +30,7 @@ def report(change: Change, outcome: Outcome | None) -> None:
     owed, spent = None if state.has_reported else outcome, None if state.unreported == NO_USAGE else state.unreported
     total = state.total_spend
     if owed and owed.status != "completed":
-        change.offers.append(offers.Dropped(range(state.seq), "untold"))
+        change.extras.offers.append(offers.Dropped(range(state.seq), "untold"))
     if state.parent_id and (owed or spent or total != state.reported_spend):
         charge = total - state.reported_spend
         message = sends.ChildReport(state.id, owed, spent, state.parent_log_id, charge or None)
@@ -68,7 +68,7 @@ def _started(change: Change, state: SessionState, data: events.ChildStarted) -> 
     )
     task = (data.text, data.metadata, data.from_user, data.tool, data.arguments)
     start = sends.StartChild(created, *task, prompt_seq=state.metadata_seq if data.background else 0)
-    change.sends[data.child_id, sends.FROM_PARENT] = sends.Send(sends.SOON, start)
+    change.extras.sends[data.child_id, sends.FROM_PARENT] = sends.Send(sends.SOON, start)
 
 
 def sameness(state: SessionState, call: OpenCall) -> str:

@@ -33,7 +33,7 @@ def _copied(change: Change, state: SessionState, data: events.MessageCopied) -> 
         state.unanswered = leaves_unanswered(message)
     elif [type(part) for part in message.parts] != [TextPart]:
         raise LookupError("a system message is one text")
-    change.copied.append((state.seq, message.id))
+    change.extras.copied.append((state.seq, message.id))
 
 
 def _reverted(change: Change, state: SessionState, data: events.Reverted) -> None:
@@ -44,10 +44,10 @@ def _reverted(change: Change, state: SessionState, data: events.Reverted) -> Non
     state.unanswered, state.revert_seq = data.unanswered, state.seq
     if data.clears_title:
         state.title, state.awaits_title = None, True
-    change.reverted.append(range(data.from_seq, state.seq))
+    change.extras.reverted.append(range(data.from_seq, state.seq))
     change.decide(data)
     state.may_have_offers = True
-    change.offers.append(offers.Dropped(range(data.from_seq, state.seq), "reverted"))
+    change.extras.offers.append(offers.Dropped(range(data.from_seq, state.seq), "reverted"))
     if data.regenerates:
         state.steps = state.recoveries = state.misses = 0
     change.add_message()

@@ -74,7 +74,7 @@ def test_a_call_runs_again_only_if_its_tool_was_and_is_idempotent(then, now):
 def test_work_behind_a_newer_step_is_superseded():
     change = Change(Machine().start(judged("a"), judged("b", "ask")).state, "")
     change.emit(events.StepStarted("msg_newer", "model", 1))
-    assert (change.state.calls, change.replied) == ((), [("per_b", "withdrawn")])
+    assert (change.state.calls, change.extras.replied) == ((), [("per_b", "withdrawn")])
 
 
 def test_several_unknown_calls_get_one_continue():
