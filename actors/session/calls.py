@@ -141,6 +141,7 @@ class Calls:
             result = evolve(result, changes=tuple(undo.redacted(each, redactor) for each in changes))
         # A journal knows which of the steps that it has taken over are in doubt.
         is_repeat = (call.repeats and not call.continues) or call.id in self.reruns
+        is_repeat = is_repeat or (launched.run is not None and launched.run.follows_unrecorded)
         if result.failed and not (result.unknown or result.is_verdict) and is_repeat:
             return evolve(result, text=f"{result.text}\n{STILL_UNKNOWN}", unknown=True)
         return result

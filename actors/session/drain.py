@@ -164,6 +164,9 @@ class Drain:
         asked, context = await store.patiently(read), partial(context_of, services, self._history, state)
         granted = partial(grants, services, state)
         call = await claim.bound.toolbox.judge(asked.tool or "", asked.arguments or {}, granted, context)
+        if call.action == "fail" and services.placement.leave_to_others(state.id):
+            self.hand_over()  # In a rolling deploy, another node may have the tool.
+            return
         setup = services.locations.offer(claim.bound.agent.name, state.pinned_model).setup
         await claim.commit(commands.CallJudged(pending.id, state.agent, MessageId.create(), call, setup))
 

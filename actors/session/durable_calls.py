@@ -85,7 +85,7 @@ class DurableRun:
         self._next_index, self._occurrences = call.entries, stored.journal.occurrences.copy()
         self._kept = Counter[str | None](kept.name for kept in state.signals)
         self._take_kept_until = trio.current_time() + TAKE_KEPT_SECONDS
-        self._taking_signal = trio.Lock()
+        self._taking_signal, self.follows_unrecorded = trio.Lock(), stored.journal.follows_unrecorded
 
     async def start_step(self, data: events.ToolStepStarted, entry: Entry | None) -> events.ToolStepStarted | None:
         # A wait that takes a kept signal gets an index too, unless another call is quicker. Only the log shows which.

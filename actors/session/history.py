@@ -3,6 +3,7 @@
 SQL is read only when the session's actor is new, or has missed a commit.
 """
 
+import itertools
 from functools import partial
 
 import trio
@@ -26,6 +27,7 @@ from tercet.actors.session.withholding import items_of, message_without
 from tercet.actors.storage import queries
 from tercet.actors.storage.store import Store
 from tercet.schema import events
+from tercet.schema.calls import call_text
 from tercet.schema.messages import Message, TextPart, ToolPart, attachments_of, is_prompt, kind_of_finish, stands
 
 MAX_KEPT_PROMPTS, MAX_KEPT_CHARACTERS = 8, 8192
@@ -131,9 +133,12 @@ class History:
 
     @property
     def accepted_seq(self) -> int:
-        """Of the last answer to a request that its provider accepted."""
-        answers = (each for each in reversed(self.whole) if each.role == "assistant")
-        return next((each.seq for each in answers if kind_of_finish(each.finish or "") != "content_filter"), 0)
+        """Of the last answer to a request that its provider accepted. An application's own call made no request."""
+        for message, before in itertools.pairwise([*reversed(self.whole), None]):
+            is_answer = message and message.role == "assistant" and not _is_direct_call(message, before)
+            if message and is_answer and kind_of_finish(message.finish or "") != "content_filter":
+                return message.seq
+        return 0
 
     @property
     def task_seq(self) -> int:
@@ -195,6 +200,11 @@ async def _read_page(store: Store, state: SessionState, after: int) -> tuple[lis
     if (await store.read(queries.head, state.id)).claim.epoch > state.claim.epoch:
         raise Stale(f"epoch {state.claim.epoch} of {state.id} has passed")
     return page
+
+
+def _is_direct_call(message: Message, before: Message | None) -> bool:
+    call = message.parts[0] if message.parts else None
+    return isinstance(call, ToolPart) and before is not None and before.text == call_text(call.name)
 
 
 def _is_sent(message: Message, state: SessionState) -> bool:

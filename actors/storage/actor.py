@@ -155,6 +155,8 @@ class Storage:
                 await self._renew_if_due()
         else:
             self._publish(batch)
+            if batch.scrubs:
+                await self._scrub(batch.scrubs)
             for request, (result, refusal) in zip(requests, batch.results, strict=True):
                 if refusal is None:
                     request.reply(result)
@@ -179,6 +181,14 @@ class Storage:
         if batch.wakes_takers:
             self._placement.takers.missed()
 
+    async def _scrub(self, askers: Sequence[Request[Any]]) -> None:
+        await self._upkeep()
+        try:
+            await self._placement.database.scrub()
+        except DatabaseUnavailable as error:
+            for request in askers:
+                request.fail(error)
+
     def _forget(self) -> None:
         self._failing = True
         self._copies.forget()
@@ -187,7 +197,6 @@ class Storage:
     async def _upkeep(self) -> None:
         await self._renew_if_due()
         await self._copies.keep_up(self._renew_if_due)
-        await self._placement.scrub_if_asked()
 
     async def _renew_if_due(self) -> None:
         await self._placement.renew_if_due(self._observer)

@@ -52,6 +52,8 @@ class Batch:
     refreshes_state = wakes_takers = False
     freed: Collection[str] = ()
     """The accounts that may have more room than before."""
+    scrubs: tuple[Request[Any], ...] = ()
+    """Requests to clear what was deleted out of the files, after the commit."""
     _has_accounts = False
     _foreign_owners: Container[str | None] = ()
 

@@ -12,7 +12,6 @@ from tercet.actors.session.machine.remembered import GRANTS_NAMESPACE
 from tercet.actors.storage import keyed_state, owners
 from tercet.actors.storage.batch import Batch, Operation
 from tercet.actors.storage.engines.database import Sql, one, select_in
-from tercet.actors.storage.placement import Scrubbing
 from tercet.actors.storage.search import index
 from tercet.schema import times
 from tercet.schema.errors import UNREADABLE
@@ -118,23 +117,13 @@ class Forget(Operation[bool]):
 
 @frozen
 class Scrub(Operation[None]):
-    """Has all that was deleted cleared out of this node's files before the next batch, and out of others' caches."""
-
-    scrubbing: Scrubbing
+    """Is answered once all that was deleted is out of this node's files. Other nodes' caches follow."""
 
     def run(self, batch: Batch) -> None:
         if batch.dialect == "sqlite":
             index.compact(batch.sql)
+        batch.scrubs += (self,)
         _outdate_copies(batch)
-        batch.placement.scrubbings.append(self.scrubbing)
-
-
-@frozen
-class Nothing(Operation[None]):
-    """It is answered after all that the storage actor does between two batches."""
-
-    def run(self, batch: Batch) -> None:
-        pass
 
 
 def _outdate_copies(batch: Batch) -> None:

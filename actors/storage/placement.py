@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Container, Iterable, Mapping, 
 from typing import Literal, Protocol, TypeAlias, TypeVar
 
 import trio
-from attrs import define
 from cachetools import FIFOCache
 
 from tercet.actors.hub import Follower, Hub
@@ -22,7 +21,6 @@ from tercet.actors.storage.cache.hot import HotPlane
 from tercet.actors.storage.engines.database import (
     SCANS,
     Database,
-    DatabaseUnavailable,
     Row,
     Sql,
     in_thread,
@@ -54,13 +52,6 @@ class Workload(Protocol):
 
     @property
     def drains(self) -> Collection[str]: ...
-
-
-@define
-class Scrubbing:
-    """A request to clear what was deleted out of the engine's files."""
-
-    failure: str | None = "the storage actor was restarted"
 
 
 class Placement:
@@ -98,7 +89,6 @@ class Placement:
         """It spares a store with none all work for them. `None` has the next transaction look."""
         self.takers = Hub[Follower]()
         """Those who wait for a notice."""
-        self.scrubbings: list[Scrubbing] = []
         self.scans, self.searches = FewPlaces(SCANS), FewPlaces(SCANS // 2)
         self.now: Callable[[], str] = timestamp
         """The clock that sets timers and finds them due. Any thread may call it."""
@@ -120,17 +110,6 @@ class Placement:
 
     async def renew_during_batches(self, workload: Workload, is_committing: Callable[[], bool]) -> None:
         """Runs beside the storage actor."""
-
-    async def scrub_if_asked(self) -> None:
-        """Between batches."""
-        asked, self.scrubbings, failure = self.scrubbings, [], None
-        try:
-            if asked:
-                await self.database.scrub(wholly=True)
-        except DatabaseUnavailable as error:
-            failure = str(error)
-        for each in asked:
-            each.failure = failure
 
     # Inside a transaction
 

@@ -18,7 +18,7 @@ LISTED_COMMANDS = 100
 
 def tally(sql: Sql, session_id: str, call_id: str, after: int, through: int) -> MapTally:
     """Of the children whose ends are in a stretch of the log. A long stretch is counted in part."""
-    through = max(after, min(through, after + TALLIED_EVENTS))
+    through = max(after, min(through, after + TALLIED_EVENTS, queries.head(sql, session_id).seq))
     completed, failed, spent, failures = 0, 0, Spend(), list[FailedItem]()
     for *_, ended in log.read(sql, session_id, range(after + 1, through + 1), [events.ChildEnded]):
         if not isinstance(ended, events.ChildEnded) or ended.call_id != call_id:

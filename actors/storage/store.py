@@ -16,6 +16,7 @@ from tercet.actors.storage.cache.hot import Untrusted
 from tercet.actors.storage.engines.database import Sql
 from tercet.actors.storage.placement import Placement
 from tercet.schema.errors import Damaged, Forbidden, Unavailable
+from tercet.schema.ids import SessionId
 from tercet.schema.values import StateEntry
 
 P = ParamSpec("P")
@@ -56,6 +57,13 @@ class Store:
         await trio.lowlevel.checkpoint()
         self._check_open()
         return self._copies.latest(session_id) or await self.read(queries.head, session_id)
+
+    async def of_one_session(self, session_id: str, read: Callable[[], Awaitable[T]]) -> T:
+        """The session must be there before `read` and after it, since its id may pass to another owner."""
+        before, result = await self.head(SessionId.check(session_id, "session_id")), await read()
+        if (await self.head(session_id)).log_id != before.log_id:
+            raise queries.no_session(session_id)
+        return result
 
     def current(self, session_id: str) -> SessionState | None:
         """A session as of the last commit that was published, if the writer has it at hand."""

@@ -1,12 +1,17 @@
 """The methods that the console needs beyond the session interface. Any page may use them."""
 
+from functools import partial
 from typing import get_args
 
+from tercet.actors.storage import budgets, needs, progress, recency
 from tercet.gateway.server.table import Context, Table
-from tercet.runtime import overview, progress
+from tercet.runtime.listing import read_cursor
+from tercet.schema.arguments import MAX_PAGE, MAX_SEQ, check_choice, check_integer, check_name
+from tercet.schema.ids import CallId, SessionId
 from tercet.schema.overview import BackgroundJobs, HistoryPage, MapTally, NeedKind, NeedPage, Overview
 from tercet.schema.values import SessionPage, Status
 
+MAX_PLACE_BYTES = 512
 CONSOLE_METHODS = Table()
 
 
@@ -15,19 +20,26 @@ async def list_needs(
     context: Context, session_id: str | None = None, cursor: str | None = None, limit: int = 100
 ) -> NeedPage:
     """What the caller is needed for, in all sessions or in one and its subagents."""
-    return await overview.list_needs(context.caller.backend.core, _kinds(context), session_id, cursor, limit)
+    after = "" if cursor is None else check_name(cursor, "cursor", MAX_PLACE_BYTES)
+    check_integer(limit, "limit", 1, MAX_PAGE)
+    return await context.store.scan(needs.page, await _wanted(context, session_id), after, limit)
 
 
 @CONSOLE_METHODS.method("need.dismiss", "write")
 async def dismiss_need(context: Context, session_id: str, id: str) -> None:
     """Takes a spent budget or a cut-off call off the list, for everyone."""
-    await overview.dismiss_need(context.caller.backend.core, _kinds(context), session_id, id)
+    store, wanted = context.store, await _wanted(context, session_id, needs.DISMISSIBLE)
+    if await store.scan(needs.is_listed, wanted, check_name(id, "id", MAX_PLACE_BYTES)):
+        owner, stale = (await store.head(session_id)).owned_by, await store.scan(needs.stale_dismissals, wanted.now)
+        await context.caller.backend.core.services.store.write(needs.Dismiss(id, owner, stale))
 
 
 @CONSOLE_METHODS.method("session.overview", "read")
 async def describe_session(context: Context, session_id: str) -> Overview:
     """A session, with its spending and what else only its whole log would tell."""
-    return await overview.overview(context.caller.backend.core, session_id)
+    head = await context.store.head(SessionId.check(session_id, "session_id"))
+    budget, spent = await context.store.read(budgets.nearest, head, context.store.placement.agent_budgets)
+    return Overview(head.view(), spent, budget, head.unanswered, head.compaction_requested, bool(head.stopping_through))
 
 
 @CONSOLE_METHODS.method("session.history", "read")
@@ -38,19 +50,30 @@ async def read_history(
 
     Of a long run of a map's `child` events it gives only the ends, since `session.tally` counts them.
     """
-    return await overview.history(context.caller.backend.core, session_id, before_seq, limit)
+    before_seq = MAX_SEQ if before_seq is None else check_integer(before_seq, "before_seq", 1)
+    read = partial(
+        context.store.scan, recency.history, session_id, before_seq, check_integer(limit, "limit", 1, MAX_PAGE)
+    )
+    records, admissions = await context.store.of_one_session(session_id, read)
+    seqs = {record.seq for record in records}
+    earlier = tuple(each.event() for each in reversed(admissions) if each.seq not in seqs)
+    start = recency.continues_before(records[-1]) if records else 1
+    return HistoryPage(tuple(each.event() for each in reversed(records)), earlier, start if start > 1 else None)
 
 
 @CONSOLE_METHODS.method("session.tally", "read")
 async def tally_map(context: Context, session_id: str, call_id: str, after: int, through: int) -> MapTally:
     """Counts the items of a call's map that ended between two events. Ask again after the `through` that it gives."""
-    return await progress.tally(context.caller.backend.core, session_id, call_id, after, through)
+    asked = CallId.check(call_id, "call_id"), check_integer(after, "after", 0), check_integer(through, "through", 0)
+    return await context.store.of_one_session(
+        session_id, partial(context.store.scan, progress.tally, session_id, *asked)
+    )
 
 
 @CONSOLE_METHODS.method("session.background", "read")
 async def list_background(context: Context, session_id: str) -> BackgroundJobs:
     """The calls and commands that a session has under way in the background."""
-    return await progress.background(context.caller.backend.core, session_id)
+    return await context.store.of_one_session(session_id, partial(context.store.scan, progress.background, session_id))
 
 
 @CONSOLE_METHODS.method("session.recent", "read")
@@ -58,11 +81,20 @@ async def list_recent(
     context: Context, status: Status | None = None, cursor: str | None = None, limit: int = 100
 ) -> SessionPage:
     """The sessions that are no subagent's, by their last event, latest first."""
-    return await overview.recent_sessions(context.caller.backend.core, status, cursor, limit)
+    check_integer(limit, "limit", 1, MAX_PAGE)
+    status = None if status is None else check_choice(status, "status", Status)
+    before, store = None if cursor is None else read_cursor(cursor), context.store
+    rows = await store.scan(recency.sessions, store.database.dialect, store.user, status, before, limit + 1)
+    sessions = tuple(summary.view() for _, summary in rows[:limit])
+    return SessionPage(sessions, rows[limit - 1][0] if len(rows) > limit else None)
 
 
-def _kinds(context: Context) -> tuple[NeedKind, ...]:
+async def _wanted(
+    context: Context, session_id: str | None, kinds: tuple[NeedKind, ...] = get_args(NeedKind)
+) -> needs.Wanted:
     """Only the operator can raise a budget."""
-    if (user := context.caller.identity.user) is None:
-        return get_args(NeedKind)
-    return ("signal", "approval", "unknown", "code", "cut_off") if user.may_approve else ("signal",)
+    if session_id is not None:
+        await context.store.head(SessionId.check(session_id, "session_id"))
+    if user := context.caller.identity.user:
+        kinds = tuple(kind for kind in kinds if kind == "signal" or (user.may_approve and kind != "budget"))
+    return needs.Wanted(kinds, context.store.user, session_id, context.store.placement.now())

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import trio
 from attrs import field, frozen
 
+from tercet.actors.storage.store import Store
 from tercet.gateway.server.access import Caller
 from tercet.gateway.server.subscriptions import Subscriptions
 from tercet.schema.verbs import Kind, Verb, parameters_of
@@ -26,6 +27,10 @@ class Context:
     """The requests that `rpc.cancel` can end, by id."""
     uploads: dict[str, bytearray] = field(factory=dict)
     """The pieces so far of a log that is being imported."""
+
+    @property
+    def store(self) -> Store:
+        return self.caller.backend.core.store
 
 
 H = TypeVar("H", bound=Callable[..., Awaitable[object]])

@@ -4,13 +4,12 @@ Any thread may use them. Async tools, models and context sources get an asyncio 
 """
 
 import asyncio
-import concurrent.futures
 import functools
 import inspect
 import os
 import ssl
 import sys
-import weakref
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
@@ -19,7 +18,7 @@ import trio
 
 import tercet
 from tercet.bridge.host import asyncio_thread
-from tercet.bridge.loops import ENDED, FORKED, current_loop
+from tercet.bridge.loops import ENDED, FORKED, LOOK_SECONDS, AsyncioLoop, Job, current_loop
 from tercet.runtime.settings import Options
 from tercet.schema import api, keyed_state, maintenance, session_handle
 from tercet.schema.errors import InvalidParams, Unavailable
@@ -34,15 +33,11 @@ __all__ = ["Client", "KeyedState", "Runtime", "SessionHandle", "connect", "open_
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_LOOK_SECONDS = 0.5
-_processes = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, int]()
-"""Where each loop runs. In a forked child it still looks alive."""
-
 
 class _Blocking:
     """The asyncio interface, called on its own loop from other threads."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, inner: Any) -> None:
+    def __init__(self, loop: AsyncioLoop, inner: Any) -> None:
         self._loop, self._inner = loop, inner
 
     def _call(self, name: str, /, *arguments: object, **options: object) -> Any:
@@ -245,14 +240,12 @@ def connect(
 
 @contextmanager
 def _opened(kind: Callable[[Any, Any], T], block: AbstractAsyncContextManager[object]) -> Iterator[T]:
-    with asyncio_thread() as host:
-        _processes[host.loop] = os.getpid()
-        with _entered(host.loop, block) as inner:
-            yield kind(host.loop, inner)
+    with asyncio_thread() as loop, _entered(loop, block) as inner:
+        yield kind(loop, inner)
 
 
 @contextmanager
-def _entered(loop: asyncio.AbstractEventLoop, block: AbstractAsyncContextManager[T]) -> Iterator[T]:
+def _entered(loop: AsyncioLoop, block: AbstractAsyncContextManager[T]) -> Iterator[T]:
     value = _wait(loop, block.__aenter__)
     failure: BaseException | None = None
     try:
@@ -262,37 +255,30 @@ def _entered(loop: asyncio.AbstractEventLoop, block: AbstractAsyncContextManager
         raise
     finally:
         # A block that was never left is closed at the interpreter's exit, when its threads no longer run.
-        if _processes[loop] == os.getpid() and not (loop.is_closed() or sys.is_finalizing()):
+        if not (loop.is_inherited or loop.loop.is_closed() or sys.is_finalizing()):
             _wait(loop, lambda: block.__aexit__(None if failure is None else type(failure), failure, None))
 
 
-def _wait(loop: asyncio.AbstractEventLoop, function: Callable[[], Awaitable[T]]) -> T:
+def _wait(loop: AsyncioLoop, function: Callable[[], Awaitable[T]]) -> T:
     """Ctrl-C cancels the call."""
-
-    async def call() -> T:
-        return await function()
-
-    if _processes[loop] != os.getpid():
+    if loop.is_inherited:
         raise Unavailable(FORKED)
     if trio.lowlevel.in_trio_run() or (
-        (here := asyncio._get_running_loop()) and (here is loop or current_loop().hosted_runtimes)
+        (here := asyncio._get_running_loop()) and (here is loop.loop or current_loop().hosted_runtimes)
     ):
         raise InvalidParams(
             "a blocking call here would stop its own loop, which a runtime may need in order to answer: "
             "await the async interface, such as context.sessions, or call it from another thread"
         )
-    coroutine = call()
+    if loop.loop.is_closed():
+        raise Unavailable(ENDED)
+    job = Job(loop, function, (ended := threading.Event()).set)
     try:
-        future = asyncio.run_coroutine_threadsafe(coroutine, loop)
-    except RuntimeError:
-        coroutine.close()
-        raise Unavailable(ENDED) from None
-    try:
-        while not (concurrent.futures.wait([future], _LOOK_SECONDS).done or future.cancelled() or loop.is_closed()):
+        while not (ended.wait(LOOK_SECONDS) or loop.loop.is_closed()):
             pass
-        if future.cancelled() or not future.done():
-            raise Unavailable(ENDED)
-        return future.result()
-    finally:
-        if not loop.is_closed():
-            future.cancel()
+    except BaseException:
+        job.cancel()
+        raise
+    if job.is_cancelled_by_its_loop:
+        raise Unavailable(ENDED)
+    return job.unwrap()

@@ -18,7 +18,7 @@ def ask(sessions):
 
 with tercet.blocking.open_runtime("data") as runtime:
     opening = tercet.open_gateway(runtime._inner)
-    gateway = asyncio.run_coroutine_threadsafe(opening.__aenter__(), runtime._loop).result()
+    gateway = asyncio.run_coroutine_threadsafe(opening.__aenter__(), runtime._loop.loop).result()
     with tercet.blocking.connect(gateway.url, token=gateway.token) as client:
         ask(client)
         if (child := os.fork()) == 0:

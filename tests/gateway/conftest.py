@@ -166,12 +166,12 @@ def open_site(tmp_path, caplog, way, asgi_server):
     """Nothing that a peer does may be logged as an error, unless the test clears the log."""
 
     @asynccontextmanager
-    async def open_site(agents=None, **options):
+    async def open_site(agents=None, redact=None, **options):
         model, options = Halting(), {"token": TOKEN, **options}
         agents = agents or [tercet.Agent(model=model)]
         try:
             with trio.fail_after(60):
-                opening = tercet.open_runtime(tmp_path / "data", agents, grace_seconds=0)
+                opening = tercet.open_runtime(tmp_path / "data", agents, grace_seconds=0, redact=redact)
                 async with trio.open_nursery() as nursery, opening as runtime:
                     if way == "port":
                         yield Site(runtime, await nursery.start(partial(tercet.serve, runtime, **options)), model)

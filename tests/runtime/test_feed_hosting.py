@@ -51,7 +51,7 @@ async def test_a_store_whose_last_feed_is_gone_does_no_work_for_it(tmp_path, sta
     async with tercet.open_runtime(tmp_path, [stage.agent()]) as runtime:
         await runtime.create_feed("crm")
         await runtime.delete_feed("crm")
-        monkeypatch.delattr(taking, "finish")
+        monkeypatch.delattr("tercet.actors.storage.feed.notices.write")
         assert (await ask(await runtime.create_session())).text == "done"
 
 

@@ -1,6 +1,8 @@
 """Operations act on a session's tree, and what is deleted or edited leaves no copy."""
 
 import random
+import sqlite3
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
@@ -68,8 +70,13 @@ async def test_an_export_has_the_tree_and_is_imported_whole(host, stage, agents,
         assert ((await runtime.import_log(log)).added, await problems(runtime)) == (0, [])
 
 
-@pytest.mark.parametrize("crashes_first", [False, True])
-async def test_what_is_deleted_is_in_no_later_backup_and_no_file_after_a_stop(host, stage, tmp_path, crashes_first):
+@pytest.mark.parametrize(("crashes_first", "is_large"), [(False, True), (True, False)])
+async def test_what_is_deleted_is_in_no_later_backup_and_no_file_after_a_stop(
+    host, stage, tmp_path, monkeypatch, crashes_first, is_large
+):
+    if is_large:
+        monkeypatch.setattr("tercet.actors.storage.engines.sqlite.REWRITTEN_BYTES", 0)
+
     def files_with_it(*paths):
         return [path.name for path in paths if path.is_file() and b"zebra" in path.read_bytes()]
 
@@ -97,6 +104,8 @@ async def test_what_is_deleted_is_in_no_later_backup_and_no_file_after_a_stop(ho
         async with host.open():
             pass
     assert files_with_it(*host.data.rglob("*")) == []
+    with closing(sqlite3.connect(host.data / "tercet.sqlite3")) as store:
+        assert list(store.execute("PRAGMA freelist_count")) == [(0,)]
     async with host.open():
         assert len(await host.runtime.search("horsefever")) == 30 and host.runtime.state.get("notes", "0")
         assert await problems(host.runtime) == []

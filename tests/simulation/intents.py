@@ -135,12 +135,16 @@ def one_intent_is_one_payment(books):
 
 
 def what_succeeds_is_paid(books):
-    """A key whose payment was refunded must not be taken for paid. After a refund in doubt, nobody can know."""
+    """A key whose payment was refunded must not be taken for paid, unless a person has let a call go past a refund."""
     for key, holders in books.holders.items():
         last = books.last_to_start(key)
         refunding = [each for each in holders if each.of("tool.step_started", name="refund")]
         is_in_doubt = not all(each.has_finished("refund") for each in refunding)
-        if last and last.has_succeeded and not (last.is_resolved or is_in_doubt or books.standing[key]):
+        is_waved_on = any(
+            each.of("tool.woken", reason="accepted") or (is_in_doubt and each.of("tool.woken", reason="retry"))
+            for each in holders
+        )
+        if last and last.has_succeeded and not (last.is_resolved or is_waved_on or books.standing[key]):
             yield f"{last} succeeded, and nothing is paid under its key {key}"
 
 
@@ -178,9 +182,9 @@ def no_stop_reaches_an_uninterruptible_call(books):
                 yield f"{order} was stopped"
 
 
-def only_changed_code_parks(books):
-    """And the model is not told of it. A repeat also parks, for a person, at a refund whose outcome is unknown."""
-    after_doubt = {
+def _after_a_refund_in_doubt(books):
+    """Such a repeat parks for a person, whatever its code."""
+    return {
         repeat.id
         for order in books.orders
         if order.of("tool.stopping") and order.of("tool.step_started", name="refund")
@@ -188,6 +192,11 @@ def only_changed_code_parks(books):
         for repeat in books.holders[order.key]
         if repeat.called_at > order.called_at
     }
+
+
+def only_changed_code_parks(books):
+    """And the model is not told of it."""
+    after_doubt = _after_a_refund_in_doubt(books)
     for log in books.logs.values():
         tools = {event.data["call_id"]: event.data["name"] for event in log.of("tool.called")}
         for event in log.of("tool.parked"):
@@ -202,8 +211,9 @@ def only_changed_code_parks(books):
 
 def a_rollback_frees_calls(books):
     """The first version fits any call but one whose last step is the second's own, which may have been renamed."""
+    after_doubt = _after_a_refund_in_doubt(books)
     for call_id, seq in books.world.not_freed:
-        for order in (each for each in books.orders if each.id == call_id):
+        for order in (each for each in books.orders if each.id == call_id and each.id not in after_doubt):
             parked_at = books.world.commit_of[order.log.session.id, seq]
             steps = [
                 step.data["name"]

@@ -202,7 +202,7 @@ class FaultyDatabase:
         await self._world.pause(LONGEST_COMMIT_SECONDS)
         return self.read_nowait(work)
 
-    async def scrub(self, *, wholly=False):
+    async def scrub(self):
         pass
 
     async def aclose(self):

@@ -91,6 +91,8 @@ class Interrupt(Command[SessionState | None]):
     partial: PartialOutput | None = None
     drop_pending: bool = False
     relayed: bool = False
+    for_good: bool = False
+    """Its history is about to go."""
 
 
 @frozen(eq=False)

@@ -27,6 +27,10 @@ if TYPE_CHECKING:
 
 Cause: TypeAlias = Literal["unknown", "unfinished", "reverted", "untold"]
 
+LOST = (
+    "Not run: this repeats an earlier call, and another repeat of that has started meanwhile. "
+    "Call it again only if it is to happen once more"
+)
 SECONDS = 7 * 86_400
 REVERTED_SECONDS = 86_400
 """Shorter, since that call did succeed: the same one on another day is meant to happen again."""
@@ -74,10 +78,22 @@ def find(
     return None
 
 
+def is_lost(change: Change, call: OpenCall) -> bool:
+    """Whether a repeat that is about to start has lost its offer, to a call that started while it waited."""
+    found = change.known.find_offers(change.state.tree, _fingerprints(change.state, call))
+    return not any((offer.key, offer.place.call_id) == (call.idempotency_key, call.repeats) for offer in found)
+
+
 def of_failed(state: SessionState, call: OpenCall, end: events.ToolFailed, now: str) -> list[Offer]:
     """The model may repeat what it asked for, or what it was told had run."""
-    part, place = state.part(call.id), events.CallPlace(state.id, call.id, state.message_seq)
-    same = {fingerprint(part.name, part.arguments), fingerprint(part.name, state.arguments(call)), *call.fingerprints}
+    place = events.CallPlace(state.id, call.id, state.message_seq)
     cause: Cause = "unfinished" if end.left else "unknown"
     until = end.key_offered_until or times.after(now, SECONDS)
-    return [Offer(each, call.idempotency_key, place, cause, until) for each in sorted(same)]
+    return [Offer(each, call.idempotency_key, place, cause, until) for each in _fingerprints(state, call)]
+
+
+def _fingerprints(state: SessionState, call: OpenCall) -> list[str]:
+    part = state.part(call.id)
+    return sorted(
+        {*call.fingerprints, *(fingerprint(part.name, each) for each in (part.arguments, state.arguments(call)))}
+    )

@@ -23,6 +23,7 @@ from tercet.actors.session.machine import (
     children,
     commands,
     direct,
+    offers,
     recovery,
     sends,
     status,
@@ -154,12 +155,15 @@ def interrupt(change: Change, command: commands.Interrupt) -> SessionState | Non
             change.emit(events.PromptCancelled(pending.id))
     if not at_work:
         return None
-    stop_or_ask_owner(change, command.partial)
+    if command.for_good and state.lacks_agent:
+        stop(change, None, state.seq)  # No process is there to finish or undo its calls.
+    else:
+        stop_or_ask_owner(change, command.partial)
     return state
 
 
 def _drop_all(change: Change, message: sends.DeleteChild) -> None:
-    interrupt(change, commands.Interrupt(change.state.id, drop_pending=True))
+    interrupt(change, commands.Interrupt(change.state.id, drop_pending=True, for_good=True))
 
 
 def abandon(change: Change, command: commands.Abandon) -> None:
@@ -336,6 +340,8 @@ def _advance(change: Change, command: commands.Execute) -> None:
                 break
             if call.background:
                 children.start_in_background(change, call)
+            elif call.repeats and not call.has_run and offers.is_lost(change, call):
+                change.emit(events.ToolFailed(call.id, offers.LOST))
             else:
                 change.emit(events.ToolResumed(call.id) if call.has_run else events.ToolStarted(call.id))
     elif state.step is None and command.plan is not None and not state.retry_at and has_step_to_take(state):

@@ -36,7 +36,7 @@ def interrupt(change: Change, held_through: int, partial: commands.PartialOutput
     """Stops the work. If calls outlast that, all else ends now, and the stop is complete when they have ended."""
     state = change.state
     held_through = max(held_through, state.claim.stop_seq, state.stopping_through)
-    if state.lacks_agent or not any(map(_outlasts_a_stop, state.calls)):
+    if not any(map(_outlasts_a_stop, state.calls)):
         stop(change, None, held_through, partial)
         return
     state.claim = evolve(state.claim, stop_seq=0)

@@ -84,11 +84,8 @@ class Database(Protocol):
     def read_nowait(self, work: Callable[[Sql], T]) -> T:
         """As `read`, blocking the calling thread, whichever that is."""
 
-    async def scrub(self, *, wholly: bool = False) -> None:
-        """Clears what was deleted out of the engine's files, if those are Tercet's own.
-
-        With `wholly` it takes as long as that needs, and fails if anything may be left.
-        """
+    async def scrub(self) -> None:
+        """Clears what was deleted out of the engine's files, if those are Tercet's own. It fails if any may be left."""
 
     async def aclose(self) -> None: ...
 

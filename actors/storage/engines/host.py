@@ -42,7 +42,7 @@ class HostDatabase:
                 # A host may wrap what `work` raised.
                 raise (own_errors[-1] if own_errors else _fault(error)) from None
 
-    async def scrub(self, *, wholly: bool = False) -> None:
+    async def scrub(self) -> None:
         """The files are the host's."""
 
     async def aclose(self) -> None:

@@ -201,7 +201,7 @@ class PostgresDatabase:
                 with contextlib.suppress(DatabaseUnavailable):
                     await self.read(lambda sql: sql.execute(_EVICT, (self._stall_seconds,)))
 
-    async def scrub(self, *, wholly: bool = False) -> None:
+    async def scrub(self) -> None:
         """The files are the server's."""
 
     async def aclose(self) -> None:

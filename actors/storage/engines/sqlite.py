@@ -34,7 +34,7 @@ FILE_NAME = "tercet.sqlite3"
 BUSY_TIMEOUT_SECONDS = 5
 CHECKED_AT_OPEN_BYTES = 8 * 2**20
 REWRITTEN_BYTES = 256 * 2**20
-"""The largest file that a stop rewrites, which takes a few seconds."""
+"""The largest file whose copy is made in memory."""
 DAMAGE_REMEDY = "restore it from a backup, or move it away to start empty"
 # How a file's header names its kind of journal.
 _ROLLBACK, _WAL = b"\x01", b"\x02"
@@ -186,21 +186,19 @@ class SqliteDatabase:
         except sqlite3.DatabaseError as error:
             raise _fault(self.path, error) from error
 
-    async def scrub(self, *, wholly: bool = False) -> None:
+    async def scrub(self) -> None:
         """`secure_delete` overwrites a row, but not a copy that was left in a page when the row moved to another."""
 
         def rewrite() -> None:
             self._files.check()
-            if self.path.stat().st_size <= REWRITTEN_BYTES:
+            if self.path.stat().st_size > REWRITTEN_BYTES:
+                self._writer.execute("PRAGMA temp_store = FILE")
+            try:
                 self._writer.execute("VACUUM")
-            elif wholly:
-                self._writer.execute("PRAGMA temp_store = FILE")  # The copy is as large as the store.
-                try:
-                    self._writer.execute("VACUUM")
-                finally:
-                    self._writer.execute("PRAGMA temp_store = MEMORY")
+            finally:
+                self._writer.execute("PRAGMA temp_store = MEMORY")
             [(is_busy, _, _)] = self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            if is_busy and wholly:
+            if is_busy:
                 raise DatabaseUnavailable(f"a backup or another long read keeps the log of {self.path} in use")
 
         try:

@@ -49,9 +49,14 @@ class Loop(abc.ABC):
         self.hosted_runtimes = 0
         """How many runtimes in other threads run their users' code here."""
 
+    @property
+    def is_inherited(self) -> bool:
+        """In a forked child it still looks alive."""
+        return os.getpid() != self._process
+
     def post(self, function: Callable[[], object]) -> None:
         """Has the loop call `function` soon, in order. Calls that gather share one wake-up. Raises `Unavailable`."""
-        if os.getpid() != self._process:
+        if self.is_inherited:
             raise Unavailable(FORKED)
         with self._lock:
             if not self._posted:
@@ -146,6 +151,7 @@ class AsyncioLoop(Loop):
                 if not (isinstance(error, sys.modules["asyncio"].CancelledError) and task.cancelling()):
                     job.fail(error)
                 elif not job.is_cancelled:
+                    job.is_cancelled_by_its_loop = True
                     job.fail(EffectUnknown("The host's event loop cancelled it. Its effect may still have happened."))
             self._tasks.discard(task)
             job.end()
@@ -203,7 +209,7 @@ class Flag:
 class Job(Generic[T]):
     """Starts `function` on `loop`, in a copy of the caller's context. It is in no nursery, so it can be left."""
 
-    is_cancelled = False
+    is_cancelled = is_cancelled_by_its_loop = False
     _cancel: Callable[[], object] | None = None
     _result: tuple[T] | BaseException | None = None
 

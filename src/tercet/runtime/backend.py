@@ -10,7 +10,7 @@ import trio
 from attrs import evolve, frozen
 
 from tercet.actors.session.followers import Subscription
-from tercet.actors.storage import keyed_state, queries, tokens
+from tercet.actors.storage import keyed_state, tokens
 from tercet.actors.storage.batch import SetState
 from tercet.actors.storage.state import StoredState
 from tercet.bridge.loops import current_loop
@@ -84,16 +84,7 @@ class Backend:
         return handler_of(verb.name)(self._core, **arguments)
 
     def _reading(self, session_id: str, read: Callable[[], Awaitable[T]]) -> Awaitable[T]:
-        """For a user the session must be theirs before and after: its id may have passed to another in between."""
-
-        async def checked() -> T:
-            before = await self._store.head(session_id)
-            result = await read()
-            if (await self._store.head(session_id)).log_id != before.log_id:
-                raise queries.no_session(session_id)
-            return result
-
-        return read() if self._store.user is None else checked()
+        return read() if self._store.user is None else self._store.of_one_session(session_id, read)
 
     @asynccontextmanager
     async def subscribe(self, session_id: str, after: int, progress: bool) -> AsyncIterator[AsyncIterator[Update]]:

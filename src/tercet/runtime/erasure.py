@@ -6,7 +6,6 @@ from contextlib import suppress
 import trio
 
 from tercet.actors.storage import erasure
-from tercet.actors.storage.placement import Scrubbing
 from tercet.runtime import stops
 from tercet.runtime.core import Core
 from tercet.schema.arguments import check_owner
@@ -43,10 +42,10 @@ async def erase(core: Core, owner: str) -> int:
 
 async def scrub(core: Core) -> None:
     """Returns once nothing that has been deleted is in this node's files."""
-    await core.store.write(erasure.Scrub(scrubbing := Scrubbing()))
-    await core.store.write(erasure.Nothing())
-    if scrubbing.failure:
-        raise Unavailable(f"the rows are deleted, but may still be in the files ({scrubbing.failure}): erase again")
+    try:
+        await core.store.write(erasure.Scrub())
+    except Unavailable as error:
+        raise Unavailable(f"the rows are deleted, but may still be in the files ({error}): erase again") from error
 
 
 async def _stop(core: Core, ids: list[str]) -> None:

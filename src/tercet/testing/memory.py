@@ -37,7 +37,7 @@ class MemoryDatabase:
     async def scan(self, work: Callable[[Sql], T]) -> T:
         return self.read_nowait(work)
 
-    async def scrub(self, *, wholly: bool = False) -> None:
+    async def scrub(self) -> None:
         pass
 
     async def aclose(self) -> None:

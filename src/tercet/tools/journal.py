@@ -6,7 +6,7 @@ A repeat reads the events of the call that it continues first, and then its own.
 from collections import Counter
 from typing import Literal, TypeAlias
 
-from attrs import define, field
+from attrs import define, evolve, field
 
 from tercet.schema import events
 from tercet.schema.json import Json
@@ -39,6 +39,7 @@ class Entry:
     start: events.ToolStepStarted | None = None
     end: events.ToolStepEnded | None = None
     was_in_doubt: bool = False
+    may_have_undone: bool = False
 
     # Of a wait.
     reason: events.WakeReason | None = None
@@ -77,7 +78,7 @@ class Entry:
         return [number for number, each in enumerate(self.outcomes) if each is None or each.status != "completed"]
 
     def __str__(self) -> str:
-        return describe(self.label)
+        return describe(self.label) + ", which may have undone those before it" * self.may_have_undone
 
 
 class Journal:
@@ -85,6 +86,8 @@ class Journal:
         self.entries: list[Entry] = []
         self.occurrences = Counter[Label]()
         self.is_stopping = False
+        self.follows_unrecorded = False
+        """Its first call repeated one whose steps it does not have, and whose effect may stand."""
         self.waits_ended = 0
         self.last_wait: Entry | None = None
         self._count = 0
@@ -121,6 +124,8 @@ class Journal:
         """Raises `LookupError` for an event that does not fit."""
         self._count += 1
         match data:
+            case events.ToolCalled() | events.PermissionReplied() if data.repeats and not data.continues:
+                self.follows_unrecorded = True
             case events.ToolStepStarted():
                 again = self._steps.get(data.index)
                 entry = self._open(("step", data.name), again.occurrence if again else data.occurrence)
@@ -208,6 +213,11 @@ class Journal:
     def _reopen(self, left: events.Leftover, *, only_in_doubt: bool) -> None:
         """Lets the next attempt take again what ended this one. A failure that the body went on from stays."""
         is_undone = left.undone or any(entry.compensates and entry.has_succeeded for entry in self.entries)
+        self.follows_unrecorded &= not is_undone
+        for entry in self.entries:
+            if entry.start and entry.compensates and entry.is_in_doubt and not (is_undone or only_in_doubt):
+                # Nobody knows whether the other steps stand. As a step that is ahead, it parks the repeat.
+                entry.start, entry.may_have_undone = evolve(entry.start, compensates=False), True
         entries = [entry for entry in self.entries if not entry.compensates]
         # What has been undone is done again, as a later occurrence and so under another key.
         self.entries = [entry for entry in entries if entry.is_in_doubt] if is_undone else entries

@@ -88,7 +88,8 @@ class Replay:
             if standstill and namesakes:
                 return self._visit(ahead)  # What it asks has changed, as when a request quotes the time.
             if standstill and self._ahead(self._furthest if self.is_in_root else _position.get(), label):
-                raise CodeMismatch(why)
+                later = [each for each in self._unvisited if each.start and each.started > ahead.started][:10]
+                raise CodeMismatch(why + f", and after it {', '.join(map(str, later))}" * bool(later))
             if standstill:
                 _position.set(self._furthest)
         return None

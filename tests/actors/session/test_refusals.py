@@ -217,3 +217,11 @@ async def test_shortening_instructions_that_never_fitted_frees_the_session(host,
         assert (await ask(session)).error.type == "context_overflow"
         (tmp_path / "AGENTS.md").write_text("Be brief.")
         assert (await ask(session)).status == "completed"
+
+
+async def test_the_results_of_an_applications_own_calls_are_new_until_a_model_has_taken_them(host):
+    model = Picky(lambda request: "zebrazebra" in shown(request))
+    async with host.open([model.agent()]) as session:
+        for text in ("zebra", "bee"):
+            await session.wait((await session.call("emit", {"text": text, "times": 2})).id)
+        assert (await ask(session)).status == "completed"

@@ -4,9 +4,10 @@ import dataclasses
 import threading
 
 import pytest
+import trio
 
 import tercet
-from support.agents import Hold, ask, call, tool_parts, transcript, until
+from support.agents import Hold, ask, call, data_of, tool_parts, transcript, until
 from support.bodies import Bank, gather, on_both_loops
 from support.stores import problems
 from support.waiting import eventually, together
@@ -345,3 +346,99 @@ async def test_a_call_waits_for_the_abandoned_thread_of_the_one_before(host, sta
         await ask(session)
         assert (await tool_parts(session))[1].error.startswith("Not run: an earlier call of set_price is still")
     assert prices == [100, 300]
+
+
+async def test_a_repeat_asks_a_person_when_nobody_knows_whether_the_refund_went_through(reopen, patient):
+    bank = Bank()
+
+    async def body(context):
+        await bank.take(context, "pay")
+        try:
+            if "refund" not in bank.asked:
+                await context.wait_for("packed")
+        except tercet.Interrupted:
+            await bank.take(context, "refund", TimeoutError())
+        await bank.take(context, "ship")
+
+    async with reopen() as runtime:
+        await until(session := await patient.start(runtime, body), "tool.parked")
+        await session.interrupt()
+        patient.stage.script = [call("work")]
+        await session.prompt("again")
+        parked = (await until(session, "tool.parked", kind="code")).data
+        assert "'refund', which may have undone those before it" in parked["request"]
+        assert bank.asked == ["pay", "refund"]
+        await session.resolve_call(parked["call_id"], retry=True)
+        await session.wait()
+    assert bank.asked == ["pay", "refund", "ship"]
+
+
+async def test_every_failed_repeat_of_a_reverted_payment_says_that_it_may_stand(reopen, patient):
+    bank = Bank()
+    async with reopen() as runtime:
+        session = await patient.start(runtime, lambda context: bank.take(context, "pay", bank.asked and OSError()))
+        await session.wait("msg_go")
+        patient.stage.script = [call("work"), call("work")]
+        await ask(session, replaces="msg_go")
+        assert [each.get("unknown") for each in await data_of(session, "tool.failed")] == [True, True]
+    assert bank.done == ["pay"]
+
+
+async def test_of_two_repeats_that_wait_for_approval_only_the_first_to_start_runs(reopen, patient):
+    helper = patient.helper.agent(name="helper", permissions={"effect": "ask"})
+    patient.stage.script = [call("helper", task="Pay."), "Paid.", [call("helper", task=each) for each in "ab"]]
+    patient.helper.script = [call("effect", label="a"), "Paid.", *[call("effect", label="a")] * 2]
+
+    async def approve(count):
+        while len(requests := await runtime.permission_requests()) < count:
+            await trio.sleep(0.01)
+        for request in requests:
+            await runtime.reply_permission(request.id, "once")
+        await session.wait()
+        return [part.error or "ran" for each in requests for part in await tool_parts(runtime.session(each.session_id))]
+
+    async with reopen(agents=[patient.agent(tools=[helper.as_tool()])]) as runtime:
+        await (session := runtime.session("ses_1")).prompt("go", id="msg_1")
+        await approve(1)
+        await session.prompt("go on", replaces="msg_1")
+        assert sorted(each[:7] for each in await approve(2)) == ["Not run", "ran"]
+    first, second = patient.helper.contexts
+    assert second.idempotency_key == first.idempotency_key
+
+
+async def test_a_repeat_does_not_take_over_the_journal_of_a_call_that_is_still_open(reopen, patient):
+    bank, runs = Bank(), set()
+
+    async def body(context):
+        runs.add(context.call_id)
+        await bank.take(context, "pay")
+        await bank.take(context, "mail", OSError() if len(runs) == 1 else None)
+        if context.session_id != "ses_1":
+            await context.wait_for("read")
+
+    patient.body, patient.stage.script = body, [call("work"), "Failed.", call("helper", task="Hello.")]
+    async with reopen() as runtime:
+        await ask(session := runtime.session("ses_1"))
+        await ask(session, id="msg_2")
+        [child] = (await runtime.list_sessions(parent="ses_1")).sessions
+        patient.helper.script = [call("work")]
+        await runtime.session(child.id).prompt("Try it again.")
+        await until(runtime.session(child.id), "tool.parked")
+        patient.stage.script = [call("work")]
+        await ask(session, replaces="msg_2")
+        assert (await tool_parts(session))[-1].status == "succeeded" and await problems(runtime) == []
+    assert bank.done == ["pay", "mail"]
+
+
+async def test_a_step_that_a_crash_cut_off_stays_in_doubt_if_a_hook_then_fails_the_call(reopen, patient):
+    class Broken:
+        async def around_call(self, call, context, proceed):
+            raise ValueError("the hook broke")
+
+    bank = Bank()
+    async with reopen(crash=True) as runtime:
+        await patient.start(runtime, lambda context: bank.take(context, "pay", "hang"))
+        await eventually(lambda: bank.asked)
+    async with reopen(agents=[patient.agent(hooks=[Broken()])]) as runtime:
+        await (session := runtime.session("ses_1")).wait("msg_go")
+        assert (await data_of(session, "tool.failed"))[0]["unknown"]

@@ -283,3 +283,23 @@ async def test_a_parent_is_stopped_once_its_child_has_compensated(reopen, patien
         assert (bank.asked, (await session.get()).status) == (["hold", "pay", "free"], "idle")
         assert (await tags(session))[-8:].count("child.ended") == 1
         assert ((await ask(session)).text, await problems(runtime)) == ("done", [])
+
+
+@pytest.mark.parametrize("then", ["the agent comes back", "delete"])
+async def test_a_stop_waits_for_a_missing_agent_to_compensate(reopen, patient, stage, then):
+    bank = Bank()
+    async with reopen(crash=True) as runtime:
+        await patient.start(runtime, booking(bank, "step", ["free"]))
+        await eventually(lambda: "pay" in bank.asked)
+    async with reopen(agents=[stage.agent(name="other")]) as runtime:
+        await until(session := runtime.session("ses_1"), "status", status="waiting")
+        for _ in range(2):
+            await session.interrupt()
+        assert (await session.get()).error.type == "agent_missing"
+        if then == "delete":
+            await session.delete()
+            assert (await runtime.list_sessions()).sessions == ()
+            return
+    async with reopen() as runtime:
+        assert (await runtime.session("ses_1").wait("msg_go")).status == "interrupted"
+    assert bank.asked[-1] == "free"

@@ -10,7 +10,7 @@ import sqlite3
 import sys
 from collections import defaultdict, namedtuple
 from datetime import UTC, datetime, timedelta
-from typing import get_args
+from types import SimpleNamespace
 
 import pytest
 import trio
@@ -20,8 +20,8 @@ from support.agents import Stage, ask, call
 from support.stores import until_status, upkeep
 from tercet.actors.storage import background, file_changes, listings, migrations, queries, tokens
 from tercet.actors.storage.engines import sqlite
-from tercet.runtime import overview
-from tercet.schema.overview import NeedKind
+from tercet.gateway.console import methods
+from tercet.gateway.server.table import Context
 from tercet.schema.values import User
 
 COPIES = 4000
@@ -117,11 +117,15 @@ async def settle(runtime, stage, name):
 
 async def tour(runtime, stage, name):
     session, core, maintenance = await settle(runtime, stage, name), runtime._core, upkeep(runtime)
-    for each, id in ((core, session.id), (core.for_user(name), None), (core.for_user(name), session.id)):
-        await overview.list_needs(each, get_args(NeedKind), id, None, 5)
-        await overview.dismiss_need(each, get_args(NeedKind), session.id, "none")
-    await overview.recent_sessions(core.for_user(name), None, None, 5)
-    await overview.history(core, session.id, None, 100)
+    operator, user = (
+        Context(SimpleNamespace(backend=SimpleNamespace(core=each), identity=SimpleNamespace(user=who)), None)
+        for each, who in ((core, None), (core.for_user(name), User(name, True)))
+    )
+    for each, id in ((operator, session.id), (user, None), (user, session.id)):
+        await methods.list_needs(each, id, None, 5)
+        await methods.dismiss_need(each, session.id, "none")
+    await methods.list_recent(user, None, None, 5)
+    await methods.read_history(operator, session.id)
     for filter in ({}, {"owner": name}, {"parent": session.id}):
         for status in (None, "running", "waiting", "failed"):
             page = await runtime.list_sessions(limit=1, status=status, **filter)

@@ -233,7 +233,7 @@ async def test_a_slow_consumer_buffers_little_and_misses_nothing(site):
             for _ in range(20):
                 await session.prompt("x" * 2**18, resume=False)
             await site.until_metric("tercet_subscriptions", 0)
-            assert stream._buffered_bytes < 2 * BUFFERED_BYTES
+            assert stream._receive.__self__._buffered_bytes < 2 * BUFFERED_BYTES
             assert [(await anext(stream)).seq for _ in range(21)] == list(range(1, 22))
 
 

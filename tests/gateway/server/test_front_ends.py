@@ -193,3 +193,14 @@ async def test_a_run_comes_back_to_half_an_answer_or_to_an_empty_page(web, stage
         events = await web.run(*messages, run="r2")
         assert ([each["content"] for each in events[1]["messages"]], text_of(events)) == (["go"], "whole")
     assert [text_of(await web.run(says("go"), run=run)) for run in ("r1", "r3")] == ["whole", "anew"]
+
+
+async def test_a_title_is_redacted_before_it_is_cut(open_site, stage):
+    async with (
+        open_site(
+            [stage.agent()], lambda text: text.replace("4111222233334444", "[card]"), authenticate=by_name
+        ) as site,
+        httpx2.AsyncClient(base_url=site.gateway.url.replace("ws:", "http:"), timeout=30) as http,
+    ):
+        await (web := Web(site, http)).chat(says("x" * 190 + "4111222233334444"))
+        assert (await (await web.session()).get()).title == "x" * 190 + "[card]"

@@ -311,3 +311,18 @@ async def test_a_remote_workspace_confines_commands_and_shows_their_live_output(
             await files.read("../diary", 1, 10)
         await files.end_sandbox("a")
         assert (await files.run(Command("test -e /tmp/kept", 20, session="a"))).status == 1
+
+
+async def test_a_tenants_file_tools_reach_no_other_tenants_store(open_site, stage, tmp_path):
+    async with open_site({}, local_workspace=True, directory=tmp_path) as site:
+        await site.rpc("other", "session.create")
+        [folder] = [
+            each.parent for each in (tmp_path / "data").rglob("tercet.sqlite3") if "other" in str(each.parent.name)
+        ]
+        (folder / "notes.txt").write_text("zebra")
+        stage.script = [
+            [call("read", path=str(folder / "notes.txt")), call("write", path=str(folder / "a"), content="")]
+        ]
+        async with site.client("/t/mine") as client:
+            await ask(session := await coder(client, workspace=None))
+            assert [each.partition(":")[0] for each in await results(session)] == ["Permission denied"] * 2

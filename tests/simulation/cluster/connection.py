@@ -44,7 +44,8 @@ class Connection(FaultyDatabase):
     transaction_aside = transaction
 
     def has_lapsed(self):
-        return trio.current_time() - self._renewed_at >= SAFE_SHARE_OF_LEASE * self._world.lease_seconds
+        # A node stops at that very moment, which a subtraction may round either way.
+        return round(trio.current_time() - self._renewed_at, 9) >= SAFE_SHARE_OF_LEASE * self._world.lease_seconds
 
     def note_any_lapse(self):
         """A node that has gone too long without a renewal may have lost its work, as in a crash."""

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 import tercet
-from support.agents import Hold, ask, call, data_of, is_handing_over, log, tool_parts, transcript, until
+from support.agents import Hold, Stage, ask, call, data_of, is_handing_over, log, tool_parts, transcript, until
 from support.waiting import eventually, together
 
 
@@ -277,3 +277,15 @@ async def test_a_call_that_parked_on_one_node_goes_on_at_another(start, patient)
     await first.runtime.aclose()
     assert await second.session.signal("go")
     assert (await patient.result(second.session), done) == ("done", ["placed"])
+
+
+async def test_a_queued_call_is_left_to_a_node_that_has_its_tool(start):
+    old = await start(agents=[(stage := Stage()).agent(tools=[], permissions={})])
+    new = await start()
+    await eventually(old.runtime._core.services.placement.peers.lightest)
+    stage.script = [hold := Hold()]
+    await (await old.runtime.create_session("ses_1")).prompt("go")
+    await hold.reached.wait()
+    receipt = await new.session.call("effect", {"label": "a"})
+    hold.release()
+    assert ((await new.session.wait(receipt.id)).status, new.stage.effects) == ("completed", ["a"])
