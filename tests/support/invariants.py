@@ -143,7 +143,12 @@ def repeats_keep_their_key(log, logs, ledger):
             case "tool.called":
                 key, asked = data.get("idempotency_key", data["call_id"]), (data["name"], data["arguments"])
                 free = [key for key, same in offered.items() if asked in same and key not in held.values()]
-                if "repeats" not in data and call["may_run"] and set(free) - taken_elsewhere:
+                # A call in the background leaves the key to its child's.
+                if (
+                    data.keys().isdisjoint({"repeats", "background"})
+                    and call["may_run"]
+                    and set(free) - taken_elsewhere
+                ):
                     yield f"{data['call_id']} has its own key at {event.seq}, and {free[0]} was on offer"
                 if key in held.values():
                     yield f"{data['call_id']} has the key of another open call at {event.seq}"
@@ -278,8 +283,12 @@ def no_unapproved_call_runs(log, ledger):
 def stops_are_not_undone(log, ledger):
     """After an interrupt or a failure, nothing runs until a newer prompt or a resume asks for it."""
     stops = [event for event in log.of("status") if "stopped" in event.data]
+    covered = [stop.data.get("held_through", 0) for stop in stops]
+    # A stop that waits for another node has nothing left to do once the only input is cancelled.
+    pairs = zip(log.events, log.events[1:], strict=False)
+    covered += [one.seq for one, two in pairs if kind(one) == "prompt.cancelled" and two.data == {"status": "idle"}]
     for session_id, seq in ledger.interrupts:
-        if session_id == log.session.id and not any(stop.data.get("held_through", 0) >= seq for stop in stops):
+        if session_id == log.session.id and not any(through >= seq for through in covered):
             yield f"an interrupt after {seq} was acknowledged, and no stop covers it"
     resumes = sum(("resumed" in event.data) - ("retried" in event.data) for event in log.of("status"))
     if resumes > ledger.resumes[log.session.id]:
