@@ -58,6 +58,10 @@ class FewPlaces:
         self._places, self._turns = places, Turns(places)
         self._own = WeakValueDictionary[str | None, trio.Semaphore]()
 
+    @property
+    def is_in_use(self) -> bool:
+        return self._turns.free < self._places
+
     @asynccontextmanager
     async def turn(self, owner: str | None) -> AsyncIterator[None]:
         async with self._own.setdefault(owner, trio.Semaphore(self._places - 1 if owner is None else 1)):

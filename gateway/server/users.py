@@ -54,9 +54,9 @@ class Users:
 
     async def admit(self, identity: Identity, backend: Backend, size: int) -> None:
         """Lets a user's request of `size` bytes in. Only a heavy user's ever waits."""
-        copies = backend.core.store.placement.copies
+        placement = backend.core.store.placement
         user = (identity.tenant, identity.user and identity.user.id)
-        await self._heavy.admit(user, size, lambda: bool(copies.committing))
+        await self._heavy.admit(user, size, lambda: bool(placement.copies.committing) or placement.scans.is_in_use)
 
     async def create_token(self, tenant: str | None, user: User, expires_seconds: float | None) -> str:
         expires_at = None

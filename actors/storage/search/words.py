@@ -2,11 +2,13 @@
 
 import bisect
 import re
+import time
 import unicodedata
 from collections.abc import Iterator
 
 MAX_WORD_CHARACTERS = 64
 SNIPPET_CHARACTERS = 160
+PARTS_AT_ONCE, REST_SECONDS, MOST_RESTS = 4, 0.0002, 10
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, in which a run of letters is no single word.
 _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
@@ -23,9 +25,20 @@ _LETTERS = {"ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "æ": "ae", "œ": "o
 def indexed(text: str) -> list[str]:
     """The distinct words, in order. A run without spaces gives each character and each pair."""
     found: dict[str, None] = {}
-    for part in _PARTS.finditer(text):
+    for count, part in enumerate(_PARTS.finditer(text), 1):
         found |= dict.fromkeys(_words(_plain(part[0])))
+        if count % PARTS_AT_ONCE == 0:
+            _give_way()
     return list(found)
+
+
+def _give_way() -> None:
+    """A busy thread makes the event loop wait for the GIL at each pass. So it rests until the others are idle."""
+    for _ in range(MOST_RESTS):
+        before = time.process_time() - time.thread_time()
+        time.sleep(REST_SECONDS)
+        if time.process_time() - time.thread_time() - before < REST_SECONDS / 4:
+            return
 
 
 def _words(plain: str) -> Iterator[str]:

@@ -37,6 +37,8 @@ def run_server(shared: Options, gateway: options.GatewayOptions, trace: bool, ma
     # Each commit keeps thousands of short-lived objects alive, which the default threshold would scan again and again.
     gc.freeze()
     gc.set_threshold(20_000)
+    # After each statement and each pass of the loop, a thread waits this long for another to give up the GIL.
+    sys.setswitchinterval(0.001)
     process.run(lambda: _serve(_with_tracing(settings) if trace else settings, gateway, max_open), shared.loop)
 
 
