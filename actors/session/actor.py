@@ -165,8 +165,14 @@ class _SessionActor:
             self._awaiting_cleanup.pop().reply(None)
         if self._coordinator.drain_ended() and not self._mailbox.stopping:
             self._start_drain()
+        elif drain.is_followed and (early := self._claim_early()):
+            self.handle(early)
         else:
             self._mailbox.busy = False
+
+    def _claim_early(self) -> Claim | None:
+        state = None if self._mailbox.stopping else self._services.store.current(self._session_id)
+        return Claim.early(self._services, state, self._history) if state else None
 
     def _answer_recoveries(self) -> None:
         while self._awaiting_claim:

@@ -42,6 +42,8 @@ logger = logging.getLogger("tercet.session")
 @protected
 class Drain:
     _claim: Claim
+    is_followed = False
+    """A prompt has been queued between its last commit and its end, so its actor makes the early claim."""
 
     def __init__(
         self, services: Services, session_id: str, history: History, early: Claim | None, on_claimed: Callable[[], None]

@@ -92,8 +92,11 @@ class LiveSessions:
     def admit(self, store: Store, command: commands.Admit) -> Reply[Receipt]:
         """Queues an admission and, for a session at rest, the early claim behind it."""
         session_id, reply = command.session_id, store.submit(command)
-        is_due = not (command.data.held or command.data.at) and self.mode != "none" and self.actors.is_free(session_id)
-        if is_due and (state := store.current(session_id)):
+        if command.data.held or command.data.at or self.mode == "none" or not (state := store.current(session_id)):
+            return reply
+        if drain := self.drains.get(session_id):
+            drain.is_followed = not state.at_work
+        elif self.actors.is_free(session_id):
             history = self._histories.get(session_id) or self._histories.setdefault(session_id, History())
             if early := Claim.early(self.services, state, history):
                 self.adopt((session_id,))

@@ -68,9 +68,6 @@ class Backend:
         return value
 
     async def call(self, verb: Verb, params: Any) -> Any:
-        if verb.kind == "prompt" and params.session_id in self._core.sessions.drains:
-            # A drain that has just answered ends in this very tick. After it, the admission can carry the next claim.
-            await trio.lowlevel.cancel_shielded_checkpoint()
         await trio.lowlevel.checkpoint_if_cancelled()
         return await self.start(verb, params)
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.agents import ask
 from tercet.actors.session.actor import Coordinator
 
 
@@ -24,3 +25,13 @@ def test_each_cell(inputs, actions, phase):
     methods = {"wake": coordinator.wake, "interrupt": coordinator.interrupt, "end": coordinator.drain_ended}
     taken = ["cancel" if name == "interrupt" else "start" for name in inputs.split() if methods[name]()]
     assert (taken, coordinator.phase) == (actions.split(), phase)
+
+
+async def test_a_prompt_straight_after_an_answer_shares_its_commit_with_its_step(host, stage):
+    async with host.open([stage.agent(context=[])]) as session:
+        await ask(session)
+        commits = host.runtime._core.statistics.batch_sizes
+        before = commits.total()
+        for _ in range(20):
+            await ask(session)
+        assert commits.total() - before == 20 * 2
