@@ -91,8 +91,6 @@ class _Cluster:
                 pass
             case [_, lease.LEAVING]:
                 self._sweep()
-            case [_, lease.NOTICES]:
-                self._placement.takers.missed()
             case [_, lease.OFFER, taker, *session_ids]:
                 if self._sessions.mode == "all" and taker in (self._placement.node, lease.ANYONE):
                     for session_id in session_ids:
@@ -101,6 +99,8 @@ class _Cluster:
                 self._placement.account_lines.freed(subjects)
                 if lease.EVERYTHING in subjects:
                     self._placement.account_lines.missed()
+                if lease.EVERYTHING in subjects or lease.NOTICES in subjects:
+                    self._placement.takers.missed()
                 for subject in subjects:
                     here = subject in self._sessions.drains or subject in services.hub.followers
                     if here or subject in (lease.EVERYTHING, lease.KEYED_STATE):

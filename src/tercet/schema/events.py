@@ -76,75 +76,6 @@ from tercet.schema.event_types.steps import (
 from tercet.schema.json import JsonObject
 from tercet.schema.values import Event
 
-__all__ = [
-    "EVENT_TYPES",
-    "PREFIX",
-    "STEP_UNKNOWN",
-    "TOOL_INTERRUPTED",
-    "AnswerAccepted",
-    "AnswersWith",
-    "CallEnded",
-    "CallPlace",
-    "ChildEnded",
-    "ChildQueued",
-    "ChildSpent",
-    "ChildStarted",
-    "CompactionContinued",
-    "CompactionEnded",
-    "CompactionFailed",
-    "CompactionRequested",
-    "CompactionSkipped",
-    "CompactionStarted",
-    "ContentWithheld",
-    "ContextUpdated",
-    "Created",
-    "EventData",
-    "Leftover",
-    "MessageCopied",
-    "OutputCopied",
-    "PermissionAsked",
-    "PermissionReplied",
-    "ProbeEnded",
-    "ProbeStarted",
-    "PromptAdmitted",
-    "PromptCancelled",
-    "PromptDue",
-    "PromptPromoted",
-    "Record",
-    "RecoveryExhausted",
-    "RetryDue",
-    "RetryScheduled",
-    "Reverted",
-    "ScheduleCreated",
-    "ScheduleDeleted",
-    "ScheduleFired",
-    "SignalReceived",
-    "StatusChanged",
-    "StepDelayed",
-    "StepEnded",
-    "StepFailed",
-    "StepInterrupted",
-    "StepRecovered",
-    "StepStarted",
-    "StopRequested",
-    "ToolCalled",
-    "ToolFailed",
-    "ToolParked",
-    "ToolPaused",
-    "ToolResumed",
-    "ToolRetried",
-    "ToolStarted",
-    "ToolStepEnded",
-    "ToolStepStarted",
-    "ToolStopping",
-    "ToolSucceeded",
-    "ToolWoken",
-    "Updated",
-    "WakeReason",
-    "WithOutput",
-    "timestamp",
-]
-
 PREFIX = "session."
 TOOL_INTERRUPTED = "Tool execution interrupted"
 STEP_UNKNOWN = "Provider Step outcome unknown after server restart"
@@ -152,7 +83,7 @@ STEP_UNKNOWN = "Provider Step outcome unknown after server restart"
 
 EVENT_TYPES: dict[tuple[str, int], type[EventData]] = {
     (kind.tag, kind.version): kind
-    for kind in map(globals().get, __all__)
+    for kind in list(globals().values())
     if isinstance(kind, type) and issubclass(kind, EventData) and kind is not EventData
 }
 WithOutput: TypeAlias = ToolSucceeded | ToolFailed | OutputCopied
