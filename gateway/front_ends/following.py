@@ -84,22 +84,20 @@ class TurnFollower:
             if offer_text_to := getattr(stream, "offer_text_to", None):
                 offer_text_to(self._write_at_once)
             # The log is read from the past, so only a status that is as new as the session's own counts.
-            now = await self._session.get()
-            self._status = now.status
+            latest_seq, self._status = getattr(stream, "began_with", None) or await self._look()
             while True:
-                if self._seq < now.seq or (self._status == "running" and self._stop_deadline is None):
+                if self._seq < latest_seq or (self._status == "running" and self._stop_deadline is None):
                     item: Update | TurnEnd = await anext(stream)
                 elif found := await self._next_unless_paused(stream):
                     item = found
                 else:
-                    now = await self._session.get()
-                    self._status = now.status
+                    latest_seq, self._status = await self._look()
                     continue
                 if isinstance(item, Delta):
                     if item.message_id == self._step:
                         await self._write(item.kind, item.offset, item.text)
                 elif isinstance(item, Event):
-                    if item.type == "session.status" and item.seq > now.seq:
+                    if item.type == "session.status" and item.seq > latest_seq:
                         self._status = item.data["status"]
                     if outcome := await self._take(item):
                         return outcome
@@ -107,6 +105,10 @@ class TurnFollower:
                     return item
                 elif self._has_begun:
                     await self._renderer.progressed(item.call_id, item.text)
+
+    async def _look(self) -> tuple[int, Status]:
+        now = await self._session.get()
+        return now.seq, now.status
 
     async def _pass_gaps(self) -> Outcome | None:
         """Renders what stands before the last events that were taken back."""

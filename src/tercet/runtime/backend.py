@@ -10,6 +10,7 @@ import trio
 from attrs import evolve, frozen
 
 from tercet.actors.session.followers import Subscription
+from tercet.actors.session.machine.state import Summary
 from tercet.actors.storage import keyed_state, tokens
 from tercet.actors.storage.batch import SetState
 from tercet.actors.storage.state import StoredState
@@ -86,9 +87,9 @@ class Backend:
     @asynccontextmanager
     async def subscribe(self, session_id: str, after: int, progress: bool) -> AsyncIterator[AsyncIterator[Update]]:
         with self.subscription(session_id, after, progress) as subscription:
-            await self._store.head(session_id)
+            head = await self._store.head(session_id)
             try:
-                yield _Stream(subscription, self.shown)
+                yield _Stream(subscription, self.shown, head)
             finally:
                 subscription.end(Unavailable("the subscription is closed"))
 
@@ -165,9 +166,11 @@ class UserBackend(Backend):
 
 
 class _Stream(Updates):
-    def __init__(self, subscription: Subscription, shown: Callable[[Any], Any]) -> None:
+    def __init__(self, subscription: Subscription, shown: Callable[[Any], Any], head: Summary) -> None:
         super().__init__(partial(_receive, subscription, shown))
         self._subscription, self._shown = subscription, shown
+        self.began_with = head.seq, head.status
+        """For a front end, which would otherwise read the session again."""
 
     def offer_text_to(self, take: Callable[[Delta], bool]) -> None:
         """For a front end. See `Subscription.on_text`."""
