@@ -64,7 +64,7 @@ async def indexing(directory: Path, sessions: int, turns: int) -> Figures:
     async with tercet.open_runtime(directory, [agent]) as runtime:
         for block in range(BLOCKS):
             is_indexed = block % 4 in (1, 2)
-            unmarked = mock.patch("tercet.actors.storage.projections.FOLLOWED", ())
+            unmarked = mock.patch("tercet.actors.storage.projections.FOLLOWED", frozenset())
             with contextlib.nullcontext() if is_indexed else unmarked:
                 handles = [await runtime.create_session() for _ in range(sessions)]
                 began = time.perf_counter()

@@ -187,8 +187,7 @@ def _after_a_refund_in_doubt(books):
     return {
         repeat.id
         for order in books.orders
-        if order.of("tool.stopping") and order.of("tool.step_started", name="refund")
-        if not order.has_finished("refund")
+        if order.of("tool.step_started", name="refund") and not order.has_finished("refund")
         for repeat in books.holders[order.key]
         if repeat.called_at > order.called_at
     }
@@ -210,17 +209,18 @@ def only_changed_code_parks(books):
 
 
 def a_rollback_frees_calls(books):
-    """The first version fits any call but one whose last step is the second's own, which may have been renamed."""
+    """The first version fits any call but one whose newest step is the second's own, which may have been renamed."""
     after_doubt = _after_a_refund_in_doubt(books)
     for call_id, seq in books.world.not_freed:
         for order in (each for each in books.orders if each.id == call_id and each.id not in after_doubt):
             parked_at = books.world.commit_of[order.log.session.id, seq]
-            steps = [
-                step.data["name"]
+            starts = [
+                (step.data["name"], step.data["occurrence"])
                 for holder in books.holders[order.key]
                 for step in holder.of("tool.step_started")
                 if books.at(holder.log, step) <= parked_at
             ]
+            steps = [name for name, _ in dict.fromkeys(starts)]
             if not ("send" in steps or steps[-1:] == ["audit"] or "agent is renamed" in books.world.struck):
                 yield f"{order} stayed parked from {seq} on"
 

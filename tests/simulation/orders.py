@@ -50,7 +50,7 @@ class Shop:
     def _charge(self, name, options):
         async def charge(label: int, context: tercet.ToolContext) -> str:
             """Pays."""
-            return await self._pay(context, context.idempotency_key, "firmly" in name)
+            return await self._pay(context, context.idempotency_key, True, "firmly" in name)
 
         return tercet.tool(charge, name=name, **options)
 
@@ -65,7 +65,7 @@ class Shop:
 
             if is_second:
                 await take("audit")
-            receipt = await context.step("pay", self._pay, context, context.idempotency_key, is_firm)
+            receipt = await context.step("pay", self._pay, context, context.idempotency_key, label == 1, is_firm)
             try:
                 if "tasks" in name:
                     await together(lambda: in_turn(take, "pack", "label"), lambda: in_turn(take, "book", "mail"))
@@ -84,8 +84,10 @@ class Shop:
 
         return tercet.tool(order, name=name, durable=True, **options)
 
-    async def _pay(self, context, call_key, is_firm):
-        world, key = self.world, context.idempotency_key
+    async def _pay(self, context, given_key, uses_it, is_firm):
+        """Under the call's key, which it is given, or under the step's own."""
+        world, key = self.world, given_key if uses_it else context.idempotency_key
+        call_key = given_key.partition("-")[0]
 
         def pay():
             world.payments.setdefault(key, Payment(context.session_id, context.call_id, call_key))
@@ -104,6 +106,8 @@ class Shop:
             self.world.note(f"{context.session_id} refunds {receipt} for {context.call_id}")
 
         await self.act(context, refund, True)
+        if self.world.chance(0.2):
+            raise TimeoutError("the bank did not answer")
 
     async def _work(self, context, is_firm):
         await self.act(context, lambda: None, is_firm)

@@ -105,9 +105,12 @@ class ToolContext(HostContext[Deps]):
     def idempotency_key(self) -> str:
         """A key to pass to the service that has the side effect, so that it can recognise a repeat.
 
-        It stays the same when an unknown, unfinished or reverted call is repeated. In `step`, it is that step's own.
+        It stays the same when an unknown, unfinished or reverted call is repeated, unless that call has undone its
+        work. Read inside a step's function, it is that step's own.
         """
-        return self._idempotency_key + key_suffix(self.call_id)
+        if (of_step := key_suffix(self.call_id)) or self._durable is None:
+            return self._idempotency_key + of_step
+        return self._durable.read_key(self._idempotency_key)
 
     def progress(self, text: str) -> None:
         """Show live output to the subscribers that ask for it. Any tool may call this, from any thread.

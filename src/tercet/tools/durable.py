@@ -77,6 +77,8 @@ class Durable:
         self._running: list[tuple[str, str | None]] = []
         self._markers: set[str] = set()
         """What `redact` has put into the values that this run was given."""
+        self._key: str | None = None
+        """The call's own key, once the body has read it."""
         self._compensations: list[Job[Json]] = []
         self._handled_by_last_step: BaseException | None = None
         self._stopped_tasks: set[object] | None = None
@@ -109,6 +111,11 @@ class Durable:
         for job in self._compensations:
             job.cancel()
 
+    def read_key(self, first_key: str) -> str:
+        attempt = self._journal.attempt
+        self._key = first_key if attempt == 1 else f"{first_key}-{attempt}"
+        return self._key
+
     async def step(
         self, name: str, function: Callable[..., Any], args: Sequence[object], idempotent: bool, caller: CodeType
     ) -> Json:
@@ -122,6 +129,8 @@ class Durable:
                 "value: get the value and use it within one step"
             )
         await self._check_may_ask()
+        if self._key and marker_within((function, args), [self._key]):
+            start = evolve(start, has_key=True)
         if not self._replay.is_in_root:
             start = evolve(start, arguments=steps.arguments_digest(function, args), code=steps.code_digest(caller))
         handled, self._handled_by_last_step = sys.exception(), None

@@ -86,11 +86,13 @@ class Journal:
         self.entries: list[Entry] = []
         self.occurrences = Counter[Label]()
         self.is_stopping = False
+        self.attempt = 1
+        """Part of the call's own key. It grows when the work is undone, or a service would take that work for done."""
         self.follows_unrecorded = False
         """Its first call repeated one whose steps it does not have, and whose effect may stand."""
         self.waits_ended = 0
         self.last_wait: Entry | None = None
-        self._count = 0
+        self._count = self._attempt_began = 0
         self._steps: dict[int, Entry] = {}
         self._by_id: dict[tuple[Label, int], Entry] = {}
         self._wait: Entry | None = None
@@ -219,15 +221,29 @@ class Journal:
                 # Nobody knows whether the other steps stand. As a step that is ahead, it parks the repeat.
                 entry.start, entry.may_have_undone = evolve(entry.start, compensates=False), True
         entries = [entry for entry in self.entries if not entry.compensates]
+        if is_undone and _may_renew_key([entry for entry in entries if entry.started > self._attempt_began]):
+            self.attempt, self._attempt_began = self.attempt + 1, self._count
         # What has been undone is done again, as a later occurrence and so under another key.
         self.entries = [entry for entry in entries if entry.is_in_doubt] if is_undone else entries
         self.is_stopping, last_start = False, max((entry.started for entry in entries), default=0)
+        # If a step in a failure's handler is in doubt, that failure stays too. The handler then takes its step again.
+        doubts = [each.started for each in entries if each.is_in_doubt and each.start and each.start.code is None]
         for entry in self.entries:
-            has_ended_it = is_undone or not 0 < entry.ended < last_start or entry.id in left.failed
+            is_unhandled = entry.id in left.failed and entry.ended > max(doubts, default=0)
+            has_ended_it = is_undone or not 0 < entry.ended < last_start or is_unhandled
             is_settled = entry.has_succeeded or (only_in_doubt and entry.start and not entry.is_in_doubt)
             if has_ended_it and not is_settled:
                 entry.was_in_doubt, entry.end, entry.reason, entry.is_reopened = entry.is_in_doubt, None, None, True
             entry.is_stopped, entry.is_optional = False, entry.is_optional or is_undone
+
+
+def _may_renew_key(undone: list[Entry]) -> bool:
+    """A step in doubt must keep its key. It may hold the call's in a hidden form, unless another step plainly does."""
+    doubts = [entry.started for entry in undone if entry.is_in_doubt]
+    given_key = [entry for entry in undone if entry.start and entry.start.has_key]
+    if any(entry.is_in_doubt for entry in given_key):
+        return False
+    return not doubts or any(entry.has_succeeded and entry.started < max(doubts) for entry in given_key)
 
 
 def details_of(data: events.ToolParked) -> list[Json]:

@@ -73,6 +73,7 @@ class Replay:
         while not self.is_over:
             namesakes = [entry for entry in self._by_label[label] if not entry.compensates]
             if exact := next((each for each in namesakes if _is_same(each.details, details)), None):
+                self._check_nothing_is_undone(exact)
                 return self._visit(exact)
             if (ahead := namesakes[0] if namesakes else self._ahead(_position.get(), label)) is None:
                 return None
@@ -114,9 +115,9 @@ class Replay:
         return self.tasks.current() is self.tasks.root
 
     def left_out(self) -> Entry | None:
-        """The first of the call's own entries that the body has neither asked for nor passed over."""
-        ahead = (entry for entry, position in self._unvisited.items() if position > self._furthest)
-        return next((each for each in ahead if _is_required(each) and each.index is not None), None)
+        """The first entry that the body has neither asked for nor passed over, and that is its own or in doubt."""
+        ahead = (each for each, position in self._unvisited.items() if position > self._furthest and _is_required(each))
+        return next((each for each in ahead if each.index is not None or each.is_in_doubt), None)
 
     def has_caught_up(self) -> bool:
         if self.is_in_root and self._ahead(_position.get(), None) is None:
@@ -176,6 +177,13 @@ class Replay:
         finally:
             self._has_lookout = False
             self.notify()
+
+    def _check_nothing_is_undone(self, asked: Entry) -> None:
+        """A step is not taken again on top of work that may no longer stand."""
+        if asked.start and asked.is_reopened and not asked.may_have_undone:
+            for entry in self._unvisited:
+                if entry.may_have_undone and _is_required(entry):
+                    raise CodeMismatch(f"its code asks for {asked} where its log has {entry}")
 
     def _ahead(self, position: int, asked: Label | None) -> Entry | None:
         """A wait is in the way only of one of its kind, which may be it under another name."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import threading
+import uuid
 
 import pytest
 import trio
@@ -158,6 +159,51 @@ async def test_after_compensation_only_the_step_in_doubt_keeps_its_key(twice):
 
     assert (await twice(body, stop_at=lambda _: eventually(lambda: "pay" in bank.asked)))[1] == "pay"
     assert (bank.asked, bank.done) == (["hold", "pay", "free", "hold", "pay"], ["hold", "pay", "free", "hold"])
+
+
+@pytest.mark.parametrize("stopped_in", ["mail", "sleep"])
+@pytest.mark.parametrize("given_as", ["argument", "closure"])
+async def test_the_calls_own_key_is_new_once_what_it_paid_is_undone(twice, stopped_in, given_as):
+    bank, keys = Bank(), []
+
+    async def body(context, is_first):
+        key = context.idempotency_key
+        how = (keys.append, key) if given_as == "argument" else (lambda: keys.append(f"{key}:pay"),)
+        await context.step("pay", *how)
+        try:
+            await bank.take(context, "mail", "hang" if is_first and stopped_in == "mail" else None)
+            await context.sleep(600 * is_first)
+        except tercet.Interrupted:
+            await bank.take(context, "pay back")
+            raise
+
+    async def stop_at(session):
+        await (eventually(lambda: "mail" in bank.asked) if stopped_in == "mail" else until(session, "tool.parked"))
+
+    await twice(body, stop_at=stop_at)
+    assert len(keys) == len(set(keys)) == 2
+
+
+@pytest.mark.parametrize("form", [str, lambda key: str(uuid.uuid5(uuid.NAMESPACE_OID, key))], ids=["plain", "hashed"])
+async def test_the_calls_own_key_stays_while_a_step_that_may_hold_it_is_in_doubt(twice, form):
+    keys = []
+
+    def pay(key):
+        keys.append(key)
+        if len(keys) == 1:
+            raise TimeoutError
+
+    async def body(context, is_first):
+        await context.step("look up", int)
+        try:
+            await context.step("pay", pay, form(context.idempotency_key))
+        except Exception:
+            await context.step("log", str, context.idempotency_key)
+            await context.step("tell staff", str, context.idempotency_key)
+            raise
+
+    await twice(body)
+    assert len(keys) == 2 and len(set(keys)) == 1
 
 
 async def test_a_stopped_calls_repeat_waits_again_and_does_not_pay_again(twice):
@@ -371,6 +417,83 @@ async def test_a_repeat_asks_a_person_when_nobody_knows_whether_the_refund_went_
         await session.resolve_call(parked["call_id"], retry=True)
         await session.wait()
     assert bank.asked == ["pay", "refund", "ship"]
+
+
+async def test_a_repeat_asks_that_too_when_the_stop_came_in_the_last_step(reopen, patient):
+    bank = Bank()
+
+    async def body(context):
+        await bank.take(context, "pay")
+        try:
+            await bank.take(context, "ship", None if context.repeats else "hang")
+        except tercet.Interrupted:
+            await bank.take(context, "refund", TimeoutError())
+            raise
+
+    async with reopen() as runtime:
+        session = await patient.start(runtime, body)
+        await eventually(lambda: "ship" in bank.asked)
+        await session.interrupt()
+        patient.stage.script = [call("work")]
+        await session.prompt("again")
+        assert "'refund', which may have undone" in (await until(session, "tool.parked", kind="code")).data["request"]
+    assert bank.asked == ["pay", "ship", "refund"]
+
+
+async def test_a_repeat_finishes_a_refund_that_an_errors_handler_left_in_doubt(reopen, patient):
+    bank = Bank()
+
+    async def body(context):
+        await bank.take(context, "pay")
+        try:
+            await bank.take(context, "ship", None if "refund" in bank.asked else OSError())
+        except OSError:
+            await bank.take(context, "refund", None if context.repeats else TimeoutError())
+            raise
+
+    async with reopen() as runtime:
+        session = await patient.start(runtime, body)
+        patient.stage.script += [call("work")] * 2
+        await session.wait("msg_go")
+        assert [part.status for part in await tool_parts(session)] == ["failed", "failed", "succeeded"]
+    assert bank.asked == ["pay", "ship", "refund", "refund", "pay", "ship"]
+    assert bank.done == ["pay", "ship", "refund", "pay", "ship"]
+
+
+async def test_a_repeat_does_not_succeed_past_a_step_in_doubt(reopen, patient):
+    bank = Bank()
+
+    async def body(context):
+        await bank.take(context, "pay")
+        try:
+            return 1 / bool(context.repeats)
+        except ZeroDivisionError:
+            await bank.take(context, "refund", TimeoutError())
+
+    async with reopen() as runtime:
+        await (session := await patient.start(runtime, body)).wait()
+        patient.stage.script = [call("work")]
+        await session.prompt("again")
+        assert "'refund'" in (await until(session, "tool.parked", kind="code")).data["request"]
+
+
+async def test_an_old_doubt_does_not_keep_the_key_of_a_later_payment_that_was_undone(reopen, patient):
+    bank, keys = Bank(), []
+
+    async def body(context):
+        await context.step("pay", keys.append, context.idempotency_key)
+        try:
+            await bank.take(context, "pack", OSError() if len(keys) == 2 else None)
+            await bank.take(context, "ship", TimeoutError() if len(keys) == 1 else None)
+        except OSError:
+            await bank.take(context, "refund")
+            raise
+
+    async with reopen() as runtime:
+        session = await patient.start(runtime, body)
+        patient.stage.script += [call("work")] * 2
+        await session.wait("msg_go")
+    assert len(set(keys)) == 3
 
 
 async def test_every_failed_repeat_of_a_reverted_payment_says_that_it_may_stand(reopen, patient):

@@ -122,7 +122,8 @@ class ToolStepStarted(EventData):
     """`index` is its place among the call's steps and waits. A step that runs again starts again under its index.
 
     `occurrence` counts the earlier steps of its name. A step that one of the body's tasks took has digests of its
-    `arguments` and of the `code` that asked for it. One that a stopped body's handler took `compensates`.
+    `arguments` and of the `code` that asked for it. One that a stopped body's handler took `compensates`. One that
+    `has_key` was given the call's own idempotency key.
     """
 
     tag = "tool.step_started"
@@ -134,6 +135,7 @@ class ToolStepStarted(EventData):
     arguments: str | None = None
     code: str | None = None
     compensates: bool = False
+    has_key: bool = False
 
 
 @frozen
