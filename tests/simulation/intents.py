@@ -140,10 +140,11 @@ def what_succeeds_is_paid(books):
         last = books.last_to_start(key)
         refunding = [each for each in holders if each.of("tool.step_started", name="refund")]
         is_in_doubt = not all(each.has_finished("refund") for each in refunding)
-        is_waved_on = any(
-            each.of("tool.woken", reason="accepted") or (is_in_doubt and each.of("tool.woken", reason="retry"))
-            for each in holders
+        is_vouched_for = any(
+            each.of("tool.woken", reason="retry") or (each.is_resolved and each.has_succeeded) for each in holders
         )
+        is_accepted = any(each.of("tool.woken", reason="accepted") for each in holders)
+        is_waved_on = is_accepted or (is_in_doubt and is_vouched_for)
         if last and last.has_succeeded and not (last.is_resolved or is_waved_on or books.standing[key]):
             yield f"{last} succeeded, and nothing is paid under its key {key}"
 

@@ -10,9 +10,9 @@ from simulation.world import FAULTS
 from support.ledger import kind
 from tercet.schema.events import EVENT_TYPES
 
-QUICK_SEEDS = (*range(1, 11), 12, 13, 15, 19, 20, 26, 37)
+QUICK_SEEDS = (*range(1, 11), 12, 13, 15, 16, 18, 22, 30, 33, 56, 59, 1177)
 """They only save time: if they stop covering everything, other seeds follow."""
-MAX_SEEDS = 1000
+MAX_SEEDS = 3000
 SWEPT_SEED = 17
 
 
