@@ -88,12 +88,13 @@ class Books:
             reverts = [each for each in earlier if kind(each) == "reverted" and self.at(log, each) >= started_at]
             if any(each.data["from_seq"] <= seq < each.seq for each in reverts):
                 return True
-            if (parent := self.logs.get(log.session.parent_id)) is None:
+            # A child's own history holds its call, whatever its parent has taken back.
+            if (parent := self.logs.get(log.session.parent_id)) is None or order.log is by.log:
                 return False
             told = [each for each in earlier if "retried" not in each.data]
             end = next((each for each in told if is_final(each) or each.data.get("stopped")), None)
             is_untold = end and not is_final(end) and order.has_succeeded and order.ended_at <= self.at(log, end)
-            if is_untold and order.log is not by.log:
+            if is_untold:
                 return True
             [seq] = [each.seq for each in parent.of("child.started") if each.data["child_id"] == log.session.id]
             log = parent
