@@ -92,7 +92,11 @@ class Reader:
 
 
 def _never_open(log):
-    """The approvals that a stop withdrew in the commit that asked for them. Nobody could have answered those."""
+    """The waits that were withdrawn in the commit that began them. Nobody could have answered those."""
+    parked = {(event.data["call_id"], event.time): event.data["kind"] for event in log.of("tool.parked")}
+    for event in log.of("tool.woken"):
+        if event.data["reason"] == "withdrawn" and parked.get((event.data["call_id"], event.time)) == "unknown":
+            yield event.data["call_id"], "unknown"
     asked_at = {event.data["id"]: event.time for event in log.of("permission.asked")}
     for event in log.of("permission.replied"):
         if event.data["reply"] == "withdrawn" and event.time == asked_at[event.data["id"]]:
