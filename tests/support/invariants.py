@@ -4,6 +4,7 @@ They use only what the public interface returns, and none of the runtime's code,
 killed process and a cluster alike. Apply them once the faults have stopped and the sessions have had time to settle.
 """
 
+import itertools
 from collections import Counter, defaultdict
 from itertools import pairwise
 
@@ -285,7 +286,8 @@ def stops_are_not_undone(log, ledger):
     stops = [event for event in log.of("status") if "stopped" in event.data]
     covered = [stop.data.get("held_through", 0) for stop in stops]
     # A stop that waits for another node has nothing left to do once the only input is cancelled.
-    pairs = zip(log.events, log.events[1:], strict=False)
+    unheld = [event for event in log.events if not (kind(event) == "prompt.admitted" and event.data.get("held"))]
+    pairs = itertools.pairwise(unheld)
     covered += [one.seq for one, two in pairs if kind(one) == "prompt.cancelled" and two.data == {"status": "idle"}]
     for session_id, seq in ledger.interrupts:
         if session_id == log.session.id and not any(through >= seq for through in covered):
