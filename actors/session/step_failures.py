@@ -58,8 +58,8 @@ class FailedStep:
             # The exception's text may quote the prompt.
             name = self.binding.model.name
             logger.debug("%s: %s raised", session_id, name, exc_info=self.error, extra={"session_id": session_id})
+        shown = self.live.partial()  # Before a remedy shrinks the request, whose size the charge may be estimated from.
         retry = await self._retry(failure)
-        shown = self.live.partial()
         data = events.StepFailed(
             shown.message_id, self._explained(failure, retry), shown.parts, shown.usage, shown.cost
         )

@@ -4,7 +4,6 @@ They use only what the public interface returns, and none of the runtime's code,
 killed process and a cluster alike. Apply them once the faults have stopped and the sessions have had time to settle.
 """
 
-import itertools
 from collections import Counter, defaultdict
 from itertools import pairwise
 
@@ -198,7 +197,9 @@ def the_bank_pays_once(log, ledger):
         # Two equal calls of one step are two wishes: neither repeats the other.
         known = {key: id for key, id in in_doubt.items() if doubted_at[id] < called_at[call_id]}
         is_lent = any(asked[id].get("repeats") in known.values() for id in asked if id != call_id)
-        if call_id in keys and known and keys[call_id] not in known and not is_lent:
+        # The key of a success that was taken back pays nothing new.
+        is_paid = any(each.data["call_id"] == asked[call_id].get("repeats") for each in log.of("tool.succeeded"))
+        if call_id in keys and known and keys[call_id] not in known and not (is_lent or is_paid):
             yield f"{call_id}, called at {called_at[call_id]}, was paid again while {min(known.values())} was in doubt"
         in_doubt.pop(key := asked[call_id].get("idempotency_key", call_id), None)
         if call_id in doubted_at:
@@ -287,7 +288,7 @@ def stops_are_not_undone(log, ledger):
     covered = [stop.data.get("held_through", 0) for stop in stops]
     # A stop that waits for another node has nothing left to do once the only input is cancelled.
     unheld = [event for event in log.events if not (kind(event) == "prompt.admitted" and event.data.get("held"))]
-    pairs = itertools.pairwise(unheld)
+    pairs = pairwise(unheld)
     covered += [one.seq for one, two in pairs if kind(one) == "prompt.cancelled" and two.data == {"status": "idle"}]
     for session_id, seq in ledger.interrupts:
         if session_id == log.session.id and not any(through >= seq for through in covered):

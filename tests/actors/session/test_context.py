@@ -3,7 +3,7 @@
 import pytest
 
 import tercet
-from support.agents import Stage, ask, call, pending, tags
+from support.agents import Stage, ask, call, data_of, pending, tags
 
 
 @pytest.fixture
@@ -108,3 +108,19 @@ async def test_an_agent_with_built_in_tools_is_told_of_agents_md(host, stage, tm
     first, second = stage.requests
     assert ("Use tabs." in first.system, "\ufeff" in first.system, second.system) == (True, False, first.system)
     assert "Use spaces." in updates(second)[0]
+
+
+async def test_a_broken_request_is_charged_for_the_baseline_that_it_was_sent_with(host, stage, agents, facts):
+    def overflow(request):
+        request.live.text("Thinking. ")
+        raise tercet.ModelError("context_overflow", "too long")
+
+    stage.price, facts["plan"] = tercet.Price(1, 1), "word " * 4000
+    async with host.open(agents) as session:
+        stage.script = [tercet.ModelError("quota", "none left"), overflow]
+        await ask(session)
+        facts["plan"] = "team"
+        await session.resume()
+        await session.wait()
+        _, failed = await data_of(session, "step.failed")
+    assert len(stage.requests[-1].system) < 100 and failed["usage"]["input_tokens"] > 4000
