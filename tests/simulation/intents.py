@@ -223,7 +223,9 @@ def a_rollback_frees_calls(books):
                 if books.at(holder.log, step) <= parked_at
             ]
             steps = [name for name, _ in dict.fromkeys(starts)]
-            if not ("send" in steps or steps[-1:] == ["audit"] or "agent is renamed" in books.world.struck):
+            # A repeat that takes over no journal starts its steps anew, so the newest may be the last to start.
+            newest = {*steps[-1:], *(name for name, _ in starts[-1:])}
+            if not ("send" in steps or "audit" in newest or "agent is renamed" in books.world.struck):
                 yield f"{order} stayed parked from {seq} on"
 
 
