@@ -43,7 +43,8 @@ class History:
         """The same with nothing withheld."""
         self.withheld: dict[str, int] = {}
         self.withheld_seq = 0
-        self._withheld_elsewhere: dict[str, int] = {}
+        self._withheld_elsewhere: set[str] = set()
+        """It outlasts this model's own withholding, which may only be a cut to fit its window."""
         self.file_bytes = 0
         """Of the images and files in `messages`."""
         self._files: dict[str, str] = {}
@@ -177,13 +178,12 @@ class History:
         self.messages, self.whole, self.tokens, self.guessed_tokens, self.failures = [], [], [], [], []
         self.summary, self.task, self.baseline, self._read_through = "", "", "", 0
         self.withheld, self.withheld_seq, self.file_bytes, self._files = {}, 0, 0, {}
-        self._withheld_elsewhere = {}
         if state.withheld_seq:
             withheld = await store.read(queries.event_data, state.id, state.withheld_seq, events.ContentWithheld)
             if withheld.model == model:
                 self.withheld, self.withheld_seq = withheld.pieces, state.withheld_seq
             else:
-                self._withheld_elsewhere = withheld.pieces
+                self._withheld_elsewhere.update(withheld.pieces)
         if state.baseline_seq:
             context = await store.read(queries.event_data, state.id, state.baseline_seq, events.ContextUpdated)
             self.baseline = context.baseline or ""

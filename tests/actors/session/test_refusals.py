@@ -84,6 +84,16 @@ async def test_what_one_model_refused_is_the_first_suspect_when_another_refuses(
         assert ((await ask(session)).status, second.count) == ("completed", 2)
 
 
+async def test_it_stays_a_suspect_after_the_other_model_has_cut_it_to_fit(host):
+    first, second = (Picky(lambda request: "zebrazebra" in shown(request), words="flagged") for _ in range(2))
+    first.script, second.name, second.context_window = [call("emit", text="zebra", times=5000)], "second", 4000
+    async with host.open([first.agent()]) as session:
+        assert (await ask(session)).status == "completed"
+    async with host.open([second.agent()]) as session:
+        assert (await ask(session)).status == "completed"
+        assert await data_of(session, "compaction.started") == []
+
+
 async def test_a_fork_withholds_what_its_source_did(host):
     model = Picky(lambda request: "zebrazebra" in shown(request))
     model.script = [call("emit", text="zebra", times=2)]
