@@ -200,9 +200,14 @@ def only_changed_code_parks(books):
     after_doubt = _after_a_refund_in_doubt(books)
     for log in books.logs.values():
         tools = {event.data["call_id"]: event.data["name"] for event in log.of("tool.called")}
+        continued = {event.data["call_id"]: event.data.get("continues", {}) for event in log.of("tool.called")}
         for event in log.of("tool.parked"):
             may_differ = books.world.has_deploys and "changing" in tools[event.data["call_id"]]
             is_in_doubt = event.data["call_id"] in after_doubt and "'refund'" in str(event.data.get("request"))
+            # Each agent has its own code under the names of the tools that start children.
+            earlier = continued.get(event.data["call_id"], {}).get("session_id", log.session.id)
+            is_anothers = earlier in books.logs and books.logs[earlier].session.agent != log.session.agent
+            may_differ |= is_anothers and "children for" in str(event.data.get("request"))
             if event.data["kind"] == "code" and not (may_differ or is_in_doubt):
                 yield f"{log.session.id}: unchanged code was parked at {event.seq}: {event.data['request']}"
     for order in books.orders:

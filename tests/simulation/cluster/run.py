@@ -24,8 +24,9 @@ async def _settle(world, clients, server):
     quiet_seconds = 0
     while quiet_seconds < CATCH_UP_SECONDS:
         before, was_behind = dict(server.traced), _is_any_behind(clients, server)
+        had_plans = any(client.plans for client in clients)  # A call that its client gave up on may yet be committed.
         await trio.sleep(QUIET_SECONDS)
-        is_busy = server.has_work() or any(client.watching or client.plans for client in clients)
+        is_busy = had_plans or server.has_work() or any(client.watching or client.plans for client in clients)
         if is_busy or server.traced != before or not world.is_whole:
             quiet_seconds = 0
         elif was_behind:
