@@ -151,8 +151,9 @@ class DurableRun:
             has_acted = self._call.has_acted or self._call.repeats is not None
             is_unknown = any(entry.is_in_doubt for entry in journal.entries) or (has_acted and not left.undone)
         elif not ending.is_verdict:
-            # A doubt that the body was told of, and went on from, is the body's own business.
-            is_unknown |= any(each.is_in_doubt and (each.was_in_doubt or not each.end) for each in journal.entries)
+            # A doubt that the body was told of is its own business, if the body has had the last word.
+            doubts = (each for each in journal.entries if each.is_in_doubt)
+            is_unknown |= any(each.was_in_doubt or not (each.end and durable.has_raised) for each in doubts)
         # A `ToolError` that only puts a step's failure into words leaves the work as unfinished as that failure would.
         is_finished = ending.is_verdict and not journal.has_failed_midway
         is_over = is_finished or not journal.has_progress or (left.undone and not is_unknown)

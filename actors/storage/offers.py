@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import orjson
+from attrs import evolve
 
 from tercet.actors.session.machine import offers
 from tercet.actors.session.machine.offers import Dropped, Offer, Spent
@@ -24,24 +25,26 @@ def find(sql: Sql, tree: str, fingerprints: Sequence[str]) -> list[Offer]:
     found = []
     for same, key, session_id, call_id, seq, cause, until in rows:
         place = events.CallPlace(session_id, call_id, seq)
-        steps = {"unfinished": place, "unknown": None}
-        found.append(Offer(same, key, place, cause, until, steps[cause] if cause in steps else _attempts(sql, place)))
+        offer = Offer(same, key, place, cause, until, place if cause == "unfinished" else None)
+        found.append(offer if cause in ("unfinished", "unknown") else _as_logged(sql, offer))
     return sorted(found, key=lambda offer: (offer.until, offer.place.seq, offer.key))
 
 
-def _attempts(sql: Sql, place: events.CallPlace) -> events.CallPlace | None:
-    """If a call went on from an earlier attempt, only the log says which keys its steps had."""
+def _as_logged(sql: Sql, offer: Offer) -> Offer:
+    """Only the log says whether a call has ended, and which keys its steps had if it went on from another."""
+    place, has_started = offer.place, False
     with suppress(Damaged):
         earlier, was_retried = queries.continued_call(sql, place), False
-        news = (events.ToolWoken, events.ToolSucceeded, events.ToolFailed)
+        news = (events.ToolStarted, events.ToolWoken, events.ToolSucceeded, events.ToolFailed)
         for _, _, _, data in log.read(sql, place.session_id, range(place.seq, log.END), news):
             if not isinstance(data, news) or data.call_id != place.call_id:
                 continue
-            if not isinstance(data, events.ToolWoken):
-                return place if earlier or was_retried else None
-            was_retried |= data.reason == "retry"
-        return earlier  # It is still at work, in a child of the session that was reverted.
-    return None
+            if isinstance(data, events.ToolSucceeded | events.ToolFailed):
+                return evolve(offer, steps=place if earlier or was_retried else None)
+            has_started = True
+            was_retried |= isinstance(data, events.ToolWoken) and data.reason == "retry"
+        return evolve(offer, steps=earlier, is_open=has_started)
+    return offer
 
 
 def write(sql: Sql, head: Head, news: Sequence[Offer | Spent | Dropped], now: str) -> None:

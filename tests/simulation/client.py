@@ -27,6 +27,8 @@ class Client:
         """How many acts it has decided on, and not begun."""
         self._world, self._ledger, self._watchers = world, world.ledger, watchers
         self._numbers, self._sent, self._receipts = itertools.count(1), [], {}
+        self._for_later = set()
+        """The prompts that no interrupt holds, since they have a time of their own."""
         self._counted, self._owner = 0, owner or OWNERS.get(session_id)
         self._has_schedule = False
 
@@ -158,6 +160,7 @@ class Client:
     async def _prompt_for_later(self, persist):
         at = self._world.now() + timedelta(seconds=self._world.random.uniform(-1, 8))
         self._sent.append((f"msg_{self.id[4:]}-{next(self._numbers)}", "queue", True, at))
+        self._for_later.add(self._sent[-1][0])
         await self._send(*self._sent[-1], persist)
 
     async def _call_a_tool(self, persist):
@@ -321,7 +324,8 @@ class Client:
 
     async def _interrupt(self, persist):
         world, drop = self._world, self._world.chance(0.2)
-        reached = max((receipt.admitted_seq for receipt in self._receipts.values()), default=0)
+        for_now = [receipt for id, receipt in self._receipts.items() if id not in self._for_later]
+        reached = max((receipt.admitted_seq for receipt in for_now), default=0)
         earlier = [work for work, session_id in world.at_work.items() if session_id == self.id]
         crashes = self._ledger.crashes
         if await self._call(lambda session: session.interrupt(drop_pending=drop), persist):

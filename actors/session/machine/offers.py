@@ -31,6 +31,7 @@ LOST = (
     "Not run: this repeats an earlier call, and another repeat of that has started meanwhile. "
     "Call it again only if it is to happen once more"
 )
+STILL_OPEN = "Not run: an earlier call with these arguments is still at work. Call it again once that has ended"
 SECONDS = 7 * 86_400
 REVERTED_SECONDS = 86_400
 """Shorter, since that call did succeed: the same one on another day is meant to happen again."""
@@ -45,6 +46,8 @@ class Offer:
     until: str
     steps: events.CallPlace | None = None
     """The call whose journal the repeat takes over. That call has ended."""
+    is_open: bool = False
+    """The call is still at work, in a child of the session that was reverted. It may yet undo what it has done."""
 
 
 @frozen
@@ -78,10 +81,12 @@ def find(
     return None
 
 
-def is_lost(change: Change, call: OpenCall) -> bool:
-    """Whether a repeat that is about to start has lost its offer, to a call that started while it waited."""
-    found = change.known.find_offers(change.state.tree, _fingerprints(change.state, call))
-    return not any((offer.key, offer.place.call_id) == (call.idempotency_key, call.repeats) for offer in found)
+def why_not_to_start(change: Change, repeat: OpenCall) -> str | None:
+    """Another call may have taken its offer while it waited, and the call that it repeats may not have ended."""
+    for offer in change.known.find_offers(change.state.tree, _fingerprints(change.state, repeat)):
+        if (offer.key, offer.place.call_id) == (repeat.idempotency_key, repeat.repeats):
+            return STILL_OPEN if offer.is_open else None
+    return LOST
 
 
 def of_failed(state: SessionState, call: OpenCall, end: events.ToolFailed, now: str) -> list[Offer]:

@@ -256,6 +256,9 @@ def _take_claim(change: Change, command: commands.Execute, report: commands.Take
         change.emit(STATUS_EVENTS["running"])
     state.claim = Claim(state.claim.epoch + 1, command.owner, state.seq, command.write_id, state.claim.stop_seq)
     if state.claim.stop_seq:
+        if state.step:
+            # Its node never heard of the stop, so the request may have run to its end. It is charged as after a crash.
+            change.emit(events.StepInterrupted(state.step.message_id, status.INTERRUPTED))
         status.interrupt(change, state.claim.stop_seq)
     if state.in_flight:
         recovery.recover(change, report)
@@ -340,8 +343,8 @@ def _advance(change: Change, command: commands.Execute) -> None:
                 break
             if call.background:
                 children.start_in_background(change, call)
-            elif call.repeats and not call.has_run and offers.is_lost(change, call):
-                change.emit(events.ToolFailed(call.id, offers.LOST))
+            elif call.repeats and not call.has_run and (why := offers.why_not_to_start(change, call)):
+                change.emit(events.ToolFailed(call.id, why))
             else:
                 change.emit(events.ToolResumed(call.id) if call.has_run else events.ToolStarted(call.id))
     elif state.step is None and command.plan is not None and not state.retry_at and has_step_to_take(state):

@@ -70,6 +70,8 @@ class Durable:
         """The run is being cancelled, and can add nothing."""
         self.failed_steps: tuple[str, ...] = ()
         """Those whose errors ended the body."""
+        self.has_raised = False
+        """The body itself has, and not a hook around it."""
         self.is_undone = False
         """Its last step succeeded, and was taken because of what ended the body."""
         self._call_id, self._journal, self._log, self._loop, self._redactor = call_id, journal, log, loop, redactor
@@ -327,7 +329,7 @@ class Durable:
     # Endings
 
     def _note_error(self, error: BaseException) -> None:
-        causes = failures.causes(error)
+        self.has_raised, causes = True, failures.causes(error)
         self.failed_steps = tuple([id for each in causes if (id := failures.step_of(each))])
         self.is_undone |= self._stopped_tasks is None and any(each is self._handled_by_last_step for each in causes)
         if self.is_closed or self.failed_steps or holds(error, (Interrupted, failures.ToolError)):

@@ -529,7 +529,7 @@ async def test_of_two_repeats_that_wait_for_approval_only_the_first_to_start_run
     assert second.idempotency_key == first.idempotency_key
 
 
-async def test_a_repeat_does_not_take_over_the_journal_of_a_call_that_is_still_open(reopen, patient):
+async def test_a_repeat_does_not_run_while_the_call_that_it_repeats_is_still_open(reopen, patient):
     bank, runs = Bank(), set()
 
     async def body(context):
@@ -549,19 +549,31 @@ async def test_a_repeat_does_not_take_over_the_journal_of_a_call_that_is_still_o
         await until(runtime.session(child.id), "tool.parked")
         patient.stage.script = [call("work")]
         await ask(session, replaces="msg_2")
+        assert "is still at work" in (await tool_parts(session))[-1].error
+        await runtime.session(child.id).signal("read")
+        await runtime.session(child.id).wait()
+        patient.stage.script = [call("work")]
+        await ask(session)
         assert (await tool_parts(session))[-1].status == "succeeded" and await problems(runtime) == []
     assert bank.done == ["pay", "mail"]
 
 
-async def test_a_step_that_a_crash_cut_off_stays_in_doubt_if_a_hook_then_fails_the_call(reopen, patient):
+@pytest.mark.parametrize("ending", ["hang", TimeoutError()], ids=["cut off", "timed out"])
+async def test_a_step_stays_in_doubt_if_a_hook_fails_the_call_after_a_crash(reopen, patient, ending):
     class Broken:
         async def around_call(self, call, context, proceed):
             raise ValueError("the hook broke")
 
+    async def body(context):
+        try:
+            await bank.take(context, "pay", ending)
+        except TimeoutError:
+            await trio.sleep_forever()
+
     bank = Bank()
     async with reopen(crash=True) as runtime:
-        await patient.start(runtime, lambda context: bank.take(context, "pay", "hang"))
-        await eventually(lambda: bank.asked)
+        session = await patient.start(runtime, body)
+        await (eventually(lambda: bank.asked) if ending == "hang" else until(session, "tool.step_ended"))
     async with reopen(agents=[patient.agent(hooks=[Broken()])]) as runtime:
         await (session := runtime.session("ses_1")).wait("msg_go")
         assert (await data_of(session, "tool.failed"))[0]["unknown"]

@@ -231,6 +231,20 @@ async def test_a_resume_during_an_interrupt_from_another_node_starts_after_it(a,
     await hold.cancelled.wait()
 
 
+async def test_a_stopped_request_of_a_lost_node_is_charged_its_reservation(start):
+    a = await start(lease_seconds=2)
+    a.stage.script = [hold := Hold()]
+    await a.runtime.create_session("ses_1", owner="shop", budget=tercet.Budget(tokens=100_000))
+    await a.session.prompt("go")
+    await hold.reached.wait()
+    b = await start()
+    a.proxy.freeze()
+    await b.session.interrupt()
+    [started], [row] = await data_of(b.session, "step.started"), await b.runtime.usage(owner="shop")
+    assert row.usage.input_tokens + row.usage.output_tokens == started["reserved"]["tokens"]
+    a.proxy.thaw()
+
+
 async def test_a_stopping_node_hands_over_with_nothing_synthetic_and_without_waiting_for_its_lease(start, nursery):
     leaving = await start(grace_seconds=60)
     staying = await start()

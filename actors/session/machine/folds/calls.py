@@ -89,6 +89,9 @@ def _failed(change: Change, state: SessionState, data: events.ToolFailed) -> Non
     if data.unknown or data.left:
         state.may_have_offers = True
         change.extras.offers += offers.of_failed(state, call, data, change.now)
+    elif data.undone:
+        # A revert above this session may have offered its key while it was at work.
+        change.extras.offers.append(offers.Spent(call.idempotency_key))
     _settle(change, data)
 
 
