@@ -72,7 +72,7 @@ def surface():
         yield f"command {name} {' '.join(sorted(options))}"
     for name, method in sorted(METHODS.items()):
         yield f"method {name}({fields(method.params)})"
-    for (tag, version), kind in EVENT_TYPES.items():
+    for (tag, version), kind in sorted(EVENT_TYPES.items()):
         yield f"event session.{tag} {version} ({fields(kind)})"
 
 

@@ -15,8 +15,11 @@ CLEANUP_TIMEOUT_SECONDS = 45
 MAX_LOOK_SECONDS = 0.25
 
 
-async def interrupt(core: Core, session_id: str, drop_pending: bool, *, for_good: bool = False) -> bool:
-    check_flag(drop_pending, "drop_pending")
+async def interrupt(core: Core, session_id: str, drop_pending: bool) -> bool:
+    return await _interrupt(core, session_id, check_flag(drop_pending, "drop_pending"), for_good=False)
+
+
+async def _interrupt(core: Core, session_id: str, drop_pending: bool, *, for_good: bool) -> bool:
     try:
         with core.services.hub.frozen_text(session_id) as shown:
             state = await core.store.write(commands.Interrupt(session_id, shown, drop_pending, for_good=for_good))
@@ -51,7 +54,7 @@ async def stop_for_good(core: Core, session_id: str) -> None:
     if core.store.user is not None:
         await core.store.head(session_id)
     await check_calls(core, session_id)
-    await interrupt(core, session_id, False, for_good=True)
+    await _interrupt(core, session_id, False, for_good=True)
     await check_calls(core, session_id, is_stopped=True)
 
 

@@ -7,7 +7,7 @@ import trio
 
 from support.agents import Hold, ask
 from support.feed import take_all, told
-from support.waiting import eventually, together
+from support.waiting import together
 from tercet.actors.storage.batch import Batch
 
 
@@ -63,14 +63,20 @@ async def test_an_erasure_stops_work_on_another_node_and_reaches_its_cache(a, b,
     def is_cached():
         return any(b"zebrafacts" in path.read_bytes() for path in tmp_path.glob("node-1/hot/*"))
 
+    async def await_value(key, value):
+        """In a thread: while its cache is rebuilt `get` asks the database, whose proxy needs this loop."""
+        while await trio.to_thread.run_sync(b.runtime.state.get, "memory", key) != value:
+            await trio.sleep(0.01)
+
     b.stage.script = [hold := Hold()]
     await (await b.runtime.create_session(owner="zebra")).prompt("go")
     await hold.reached.wait()
     await a.runtime.state.set("memory", "gone", "zebrafacts", owner="zebra")
     await a.runtime.state.set("memory", "kept", 1)
-    await eventually(lambda: b.runtime.state.get("memory", "kept"))
+    await await_value("kept", 1)
     assert is_cached() and await a.runtime.erase("zebra") == 1
     await hold.cancelled.wait()
-    await eventually(lambda: b.runtime.state.get("memory", "gone") is None)
+    await await_value("gone", None)
     await b.runtime.create_session()
-    assert not is_cached() and b.runtime.state.get("memory", "kept") == 1
+    assert not is_cached()
+    await await_value("kept", 1)
