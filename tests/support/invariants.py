@@ -287,7 +287,7 @@ def stops_are_not_undone(log, ledger):
     stops = [event for event in log.of("status") if "stopped" in event.data]
     covered = [stop.data.get("held_through", 0) for stop in stops]
     # A stop that waits for another node has nothing left to do once the only input is cancelled.
-    unheld = [event for event in log.events if not (kind(event) == "prompt.admitted" and event.data.get("held"))]
+    unheld = [one for one in log.events if not (kind(one) == "prompt.admitted" and {"held", "at"} & one.data.keys())]
     pairs = pairwise(unheld)
     covered += [one.seq for one, two in pairs if kind(one) == "prompt.cancelled" and two.data == {"status": "idle"}]
     for session_id, seq in ledger.interrupts:

@@ -86,6 +86,7 @@ def test_an_edit_that_is_blank_or_refused_leaves_the_conversation(console):
     id = console.open(console.create(say("old answer"), say("new answer")))
     console.attach(NOTES)
     console.send("old prompt")
+    expect(console.answers).to_have_text("old answer")
     expect(console.status).to_have_text("Idle")
     console.rpc("session.prompt", session_id=id, text="held steer", resume=False)
     expect(console.inbox).to_contain_text("Held")
