@@ -139,7 +139,7 @@ class Editor(Renderer):
         images = [each for each in attached if isinstance(each, ImagePart)]
         files = [each for each in attached if isinstance(each, FilePart)]
         receipt = await self.session.prompt(text, images=images, files=files)
-        await decline_requests(self._sessions, self.session.id)
+        await decline_requests(self._sessions, receipt)
         if (await self.session.get()).title is None:
             await self.session.update(title=text.strip()[:TITLE_CHARACTERS])
         return Turn(receipt.id, receipt.admitted_seq)

@@ -181,7 +181,7 @@ class Chat:
 
     async def _taken(self, receipt: Receipt, *, may_be_asking: bool = True) -> Turn:
         if may_be_asking and self.may_approve and not receipt.duplicate:
-            await decline_requests(self.sessions, self.session.id)
+            await decline_requests(self.sessions, receipt)
         return Turn(receipt.id, receipt.admitted_seq)
 
     def _has_same_text(self, pending: PendingInput, said: UserMessage) -> bool:

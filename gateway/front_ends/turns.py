@@ -24,6 +24,8 @@ _FIELDS = (
     "regenerates",
     "before",
     "from_seq",
+    "child_id",
+    "background",
 )
 
 
@@ -105,6 +107,20 @@ async def is_stopping(session: SessionHandle) -> bool:
             if kind in ("stop.requested", "step.started") or "stopped" in data:
                 return kind == "stop.requested"
     return False
+
+
+async def awaited_children(session: SessionHandle) -> set[str]:
+    """Those that the calls of its latest step still wait for. None waits for a child in the background."""
+    started, ended = set[str](), set[str]()
+    async with aclosing(_standing_events(session)) as events:
+        async for _, kind, data in events:
+            if kind == "step.started":
+                break
+            if kind == "child.ended":
+                ended.add(data["child_id"])
+            elif kind == "child.started" and not data.get("background"):
+                started.add(data["child_id"])
+    return started - ended
 
 
 async def message_at(session: SessionHandle, seq: int) -> Message | None:

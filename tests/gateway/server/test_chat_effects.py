@@ -19,11 +19,18 @@ USER = {"Authorization": "Bearer user-one"}
 REGENERATE = {"trigger": "regenerate-message"}
 
 
+@tercet.tool(background=True)
+async def later() -> str:
+    """Runs in the background, once it is approved."""
+    return "did it later"
+
+
 @pytest.fixture
 async def web(open_site, stage, patient, monkeypatch):
     monkeypatch.setattr("tercet.actors.session.machine.actions.FIRST_RETRY_SECONDS", 0)
     monkeypatch.setattr("tercet.gateway.front_ends.pauses.PATIENCE_SECONDS", 0.2)
-    agent = stage.agent(tools=[*stage.agent().tools, *patient.agent().tools])
+    tools = [*stage.agent().tools, *patient.agent().tools, later]
+    agent = stage.agent(tools=tools, permissions={"guarded": "ask", "forbidden": "deny", "later": "ask"})
     async with (
         open_site([agent], authenticate=by_name) as site,
         httpx2.AsyncClient(base_url=site.gateway.url.replace("ws:", "http:"), timeout=30) as http,
@@ -81,6 +88,36 @@ async def test_an_answer_reaches_its_own_question_once_and_another_is_too_late(w
     assert TOO_LATE in text_of(await web.chat(answers(asked[1], "red")))
     assert text_of(await web.chat(answers(asked[0], "green"))) == "done"
     assert sorted(given) == sorted([(asked[1], "blue"), (asked[0], "green")])
+
+
+async def test_a_message_does_not_decline_what_its_own_turn_asks_for(web, stage, monkeypatch):
+    real = Backend.call
+
+    async def slow_to_acknowledge(self, verb, params):
+        result = await real(self, verb, params)
+        if verb.name == "session.prompt":
+            await until_waits(web, 1)
+        return result
+
+    stage.script = ["first", call("guarded", label="a")]
+    await web.chat(says("go"))
+    monkeypatch.setattr(Backend, "call", slow_to_acknowledge)
+    assert first(await web.chat(says("edited")), "tool-approval-request")
+    assert [each.tool for each in await web.site.runtime.permission_requests()] == ["guarded"]
+
+
+@pytest.mark.parametrize("asker", ["parent", "child"])
+async def test_a_message_declines_what_holds_it_up_and_nothing_in_the_background(web, stage, patient, asker):
+    asks = call("guarded", label="a")
+    stage.script = [[call("later"), asks if asker == "parent" else call("helper", task="x")]]
+    patient.helper.script = [asks]
+    await web.chat(says("go"))
+    while [each.kind for each in await web.site.runtime.waits()].count("approval") < 2:
+        await trio.sleep(0.01)
+    await web.chat(says("no, not that", "m2"))
+    await (await web.session()).wait()
+    assert [each.tool for each in await web.site.runtime.permission_requests()] == ["later"]
+    assert stage.effects == patient.helper.effects == []
 
 
 async def test_answers_after_a_stop_are_too_late_in_ag_ui(web, stage, patient):
