@@ -74,6 +74,10 @@ def _add(sql: Sql, tree: str, made: Sequence[Offer], *, replaces: bool) -> None:
 
 def _of_dropped(sql: Sql, session_id: str, seqs: range, cause: offers.Cause, until: str) -> Iterator[Offer]:
     calls = list(_with_childrens(sql, session_id, seqs))
+    if cause == "reverted":
+        # A call in the background may have begun before the stretch, and left the history only with its result.
+        for child_id in past_calls.reported_children(sql, session_id, seqs):
+            calls += _with_childrens(sql, child_id, range(log.END))
     # A service would take such a key for done, though what was done under it has been taken back.
     undone = {call.key for _, call in calls if call.is_undone}
     for its_session_id, call in calls:

@@ -58,6 +58,26 @@ def standing(sql: Sql, session_id: str, seqs: range) -> list[PastCall]:
 
 
 def started(sql: Sql, session_id: str, seqs: range) -> list[PastCall]:
+    return [call for call in asked(sql, session_id, seqs) if call.end]
+
+
+def reported_children(sql: Sql, session_id: str, seqs: range) -> list[str]:
+    """The children of the background calls whose results reached the model in a stretch of the log."""
+    statement = (
+        "SELECT admitted_seq FROM session_input "
+        "WHERE session_id = ? AND synthetic = 1 AND promoted_seq >= ? AND promoted_seq < ? ORDER BY admitted_seq"
+    )
+    # A result is admitted straight after its child's end.
+    return [
+        end.data.child_id
+        for (seq,) in list(sql.execute(statement, (session_id, seqs.start, seqs.stop)))
+        for end in log.read(sql, session_id, range(seq - 1, seq), [events.ChildEnded])
+        if isinstance(end.data, events.ChildEnded)
+    ]
+
+
+def asked(sql: Sql, session_id: str, seqs: range) -> list[PastCall]:
+    """A call that never started has no `end`."""
     calls: dict[str, PastCall] = {}
 
     def add(seq: int, data: events.ToolCalled) -> PastCall:
@@ -90,4 +110,4 @@ def started(sql: Sql, session_id: str, seqs: range) -> list[PastCall]:
             case events.ToolFailed() if call and call.end and not data.unknown:
                 call.end = "partial" if call.has_steps or call.children else "failed"
                 call.is_undone = data.undone
-    return [call for call in calls.values() if call.end]
+    return list(calls.values())

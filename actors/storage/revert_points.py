@@ -21,10 +21,15 @@ _NOTICE = (
     "A part of this conversation was taken back. These calls were made in it, and have not been undone. "
     "Do not make them again unless the user wants them to happen twice:"
 )
+_RESULTS_NOTICE = (
+    "These calls are no longer under way in the background. The messages with their results were taken back:"
+)
 _ENDS: dict[str | None, str] = {
     "succeeded": "succeeded",
     "unknown": "may have taken effect",
     "partial": "failed after some of its steps",
+    "failed": "failed",
+    None: "did not run",
 }
 
 
@@ -111,14 +116,21 @@ def gave_title(sql: Sql, session_id: str, seq: int) -> bool:
 
 
 def _notice(sql: Sql, session_id: str, cut: int) -> str | None:
-    calls = past_calls.standing(sql, session_id, range(cut, log.END))
+    seqs = range(cut, log.END)
+    children = past_calls.reported_children(sql, session_id, seqs)
+    ended = [call for id in children for call in past_calls.asked(sql, id, range(log.END))[:1]]
+    lists = [(_NOTICE, past_calls.standing(sql, session_id, seqs)), (_RESULTS_NOTICE, ended)]
+    return "\n\n".join(_listed(heading, calls) for heading, calls in lists if calls) or None
+
+
+def _listed(heading: str, calls: list[past_calls.PastCall]) -> str:
     lines = [
         f"- {call.data.name}({orjson.dumps(call.arguments).decode():.500}), which {_ENDS[call.end]}"
         for call in calls[-MAX_NOTICED_CALLS:]
     ]
     if len(calls) > MAX_NOTICED_CALLS:
         lines.append(f"- and {len(calls) - MAX_NOTICED_CALLS:,} earlier calls")
-    return "\n".join([_NOTICE, *lines]) if lines else None
+    return "\n".join([heading, *lines])
 
 
 def not_reverted(sql: Sql, session_id: str, seqs: range) -> list[range]:

@@ -61,17 +61,20 @@ def retries_are_bounded_and_safe(log, ledger):
 
 
 def a_background_call_runs_once_and_is_told(log, ledger):
-    under_way = {}
+    under_way, unread = {}, {}
     for event, following in pairwise([*log.events, None]):
         data = event.data
         if kind(event) == "child.started" and data.get("background"):
-            if (data["tool"], data["arguments"]) in under_way.values():
-                yield f"the background call at {event.seq} was under way already"
+            if (data["tool"], data["arguments"]) in [*under_way.values(), *unread.values()]:
+                yield f"the background call at {event.seq} repeats one whose result the model has not had"
             under_way[data["child_id"]] = data["tool"], data["arguments"]
-        elif kind(event) == "child.ended" and under_way.pop(data["child_id"], None):
-            told = following.data["text"] if following and following.data.get("synthetic") else ""
-            if data["call_id"] not in told:
+        elif kind(event) == "child.ended" and (call := under_way.pop(data["child_id"], None)):
+            if following and following.data.get("synthetic") and data["call_id"] in following.data["text"]:
+                unread[following.data["id"]] = call
+            else:
                 yield f"the model was not told of the end at {event.seq}"
+        elif kind(event) in ("prompt.promoted", "prompt.cancelled"):
+            unread.pop(data["id"], None)
     for child_id in under_way:
         yield f"it never heard of {child_id}, which it had started in the background"
 

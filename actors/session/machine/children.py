@@ -27,6 +27,7 @@ UNDER_WAY = (
     "has. Its result will come in a later message."
 )
 ALREADY_UNDER_WAY = "Not started again: the same call, {}, is still under way. Its result will come in a later message."
+JUST_ENDED = "Not started again: the same call has just ended. Its result will come in a later message."
 TOO_MANY = f"Not run: {MAX_BACKGROUND_CALLS} calls are under way in the background, which is the limit"
 
 
@@ -73,7 +74,8 @@ def reported(change: Change, report: sends.ChildReport) -> None:
         # Nobody waits for a child that was stopped, so the news must not set it to work again.
         is_stopped = state.stopping_through or state.claim.stop_seq or (state.unanswered and not state.at_work)
         news, is_held = _news(background, outcome), bool(state.parent_id and is_stopped)
-        change.emit(events.PromptAdmitted(MessageId.create(), news, "queue", held=is_held, synthetic=True))
+        id = _news_prefix(state, background.fingerprint) + MessageId.create().removeprefix(MessageId.prefix)
+        change.emit(events.PromptAdmitted(id, news, "queue", held=is_held, synthetic=True))
         go_on(change)
     elif any(account):
         change.emit(events.ChildSpent(report.child_id, *account))
@@ -82,18 +84,31 @@ def reported(change: Change, report: sends.ChildReport) -> None:
 def start_in_background(change: Change, call: OpenCall) -> None:
     """The call ends here, in the transaction that starts it. Its child is judged, approved and recovered."""
     state = change.state
-    part, same = state.part(call.id), sameness(state, call)
-    earlier = next((each for each in state.background if each.fingerprint == same), None)
-    if earlier is None and len(state.background) >= MAX_BACKGROUND_CALLS:
+    part, why_not = state.part(call.id), _why_not_again(state, sameness(state, call))
+    if why_not is None and len(state.background) >= MAX_BACKGROUND_CALLS:
         change.emit(events.ToolFailed(call.id, TOO_MANY))
         return
     change.emit(events.ToolStarted(call.id))
-    if earlier is None:
+    if why_not is None:
         id = "ses_" + hashlib.blake2b(f"{state.log_id}/{call.id}".encode(), digest_size=12).hexdigest()
         agent, text = state.step_agent or state.agent, call_text(part.name)
         child = events.ChildStarted(call.id, id, agent, state.model, text, state.model_pinned)
         change.emit(evolve(child, tool=part.name, arguments=part.arguments, background=True))
-    change.emit(events.ToolSucceeded(call.id, ALREADY_UNDER_WAY.format(earlier.call_id) if earlier else UNDER_WAY))
+    change.emit(events.ToolSucceeded(call.id, why_not or UNDER_WAY))
+
+
+def _why_not_again(state: SessionState, fingerprint: str) -> str | None:
+    """Until the model has had the result of a call, an identical one is the same intent."""
+    if earlier := next((each for each in state.background if each.fingerprint == fingerprint), None):
+        return ALREADY_UNDER_WAY.format(earlier.call_id)
+    prefix = _news_prefix(state, fingerprint)
+    return JUST_ENDED if any(each.synthetic and each.id.startswith(prefix) for each in state.pending) else None
+
+
+def _news_prefix(state: SessionState, fingerprint: str) -> str:
+    """How the id of the prompt with such a call's result begins. Users see it, so it gives no arguments away."""
+    digest = hashlib.blake2b(f"{state.log_id}/{fingerprint}".encode(), digest_size=8).hexdigest()
+    return f"{MessageId.prefix}result-{digest}-"
 
 
 def forget_background(change: Change) -> None:

@@ -183,6 +183,44 @@ async def test_a_background_call_that_is_asked_for_again_after_an_edit_has_its_k
     assert plan.keys == [plan.keys[0]] * 2
 
 
+@pytest.mark.parametrize("way", ["edit", "regenerate"])
+@pytest.mark.parametrize("reply", ["once", "reject"])
+async def test_a_background_result_that_is_taken_back_is_named_and_its_repeat_has_its_key(
+    sessions, session, plan, stage, way, reply
+):
+    stage.script = [call("refund"), "asked", "hello", "heard", call("refund")]
+    await ask(session, "Refund me")
+    await session.wait((await session.prompt("Hi", id="msg_hi")).id)
+    [request] = await requests_of_child(sessions, session)
+    await sessions.reply_permission(request.id, reply)
+    await until(session, "prompt.admitted", synthetic=True)
+    await session.wait()
+    seq = (await session.get()).seq
+    await (session.prompt("Well?", replaces="msg_hi") if way == "edit" else session.regenerate("msg_hi"))
+    [request] = await requests_of_child(sessions, session)
+    await sessions.reply_permission(request.id, "once")
+    await until(session, "prompt.admitted", after=seq, synthetic=True)
+    await session.wait()
+    [notice] = [each.text for each in stage.requests[-1].messages if "taken back" in each.text]
+    assert notice.endswith("- refund({}), which " + ("succeeded" if reply == "once" else "did not run"))
+    assert plan.keys == [plan.keys[0]] * (2 if reply == "once" else 1)
+
+
+async def test_a_background_call_is_not_started_again_before_the_model_has_its_result(sessions, session, plan, stage):
+    stage.script = [call("refund"), hold := Hold(call("refund"))]
+    await session.prompt("Refund me")
+    await hold.reached.wait()
+    [request] = await requests_of_child(sessions, session)
+    await sessions.reply_permission(request.id, "once")
+    await until(session, "prompt.admitted", synthetic=True)
+    hold.release()
+    await session.wait()
+    assert [part.output[:9] for part in await tool_parts(session)] == ["Under way", "Not start"]
+    stage.script = [call("refund")]
+    await ask(session, "Once more")
+    assert len(await sessions.list_sessions(parent=session.id)) == 2
+
+
 async def test_the_model_hears_that_a_background_call_was_rejected(sessions, session, plan, stage):
     stage.script = [call("refund")]
     await ask(session, "Refund me")
