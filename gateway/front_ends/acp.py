@@ -13,7 +13,7 @@ import trio
 from tercet.gateway.front_ends.answers import DENIED, TOO_LATE, decline_requests
 from tercet.gateway.front_ends.chats import ONLY_ATTACHED, TITLE_CHARACTERS
 from tercet.gateway.front_ends.following import UNDONE, CallEnd, Renderer, TurnFollower
-from tercet.gateway.front_ends.pauses import Blocked, Pause, all_waits, is_question, question_of, race
+from tercet.gateway.front_ends.pauses import Blocked, Pause, blocking_waits, is_question, question_of, race
 from tercet.gateway.front_ends.turns import Turn, latest_turn, shown_messages
 from tercet.schema import codec
 from tercet.schema.api import Sessions
@@ -71,7 +71,7 @@ class Editor(Renderer):
             async for message in messages:
                 for part in message.parts if turn is None or message.seq <= turn.after else ():
                     await self._replay_part(message.role, part)
-        waits = await all_waits(self._sessions, self.session.id) if status == "waiting" else []
+        waits = await blocking_waits(self._sessions, self.session.id) if status == "waiting" else []
         if turn and any(map(is_question, waits)) and not any(each.kind == "approval" for each in waits):
             # The user's next prompt is the answer, however soon it comes.
             await self.follow(turn)
@@ -104,7 +104,7 @@ class Editor(Renderer):
             if cancelled.is_set():
                 # Either the stop is still on its way, or this call outlasts it.
                 async with self._order:
-                    waiting = {each.call_id for each in await all_waits(self._sessions, self.session.id)}
+                    waiting = {each.call_id for each in await blocking_waits(self._sessions, self.session.id)}
                 if not waiting & ({each.call_id for each in end.requests} | {each.call_id for each in end.questions}):
                     continue
                 if not end.questions:

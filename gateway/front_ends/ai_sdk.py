@@ -64,6 +64,7 @@ class Body(msgspec.Struct, rename="camel"):
     id: str
     messages: list[Any] = []
     message: Any = None
+    message_id: str | None = None
     trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
 
 
@@ -85,6 +86,8 @@ class Stream(Renderer):
             earlier = _unanswered(body.messages[:-1]) if body.message is None else []
             self._turn = await self._chat.say(_said(last, place), earlier, lambda turn, stored: is_redo)
             self._first = [{"type": "start", "messageId": _answer_id(self._turn.input_id)}]
+        elif answered := _earlier_answered(body):
+            await self._go_back([part for part in answered.parts if part.tool_call_id])
         else:
             await self._go_on([part for part in last.parts if part.tool_call_id])
 
@@ -106,7 +109,9 @@ class Stream(Renderer):
             await send(chunk)
         if self._is_late:
             await self.note("late", TOO_LATE)
-        assert self._turn is not None
+        if self._turn is None:
+            await send({"type": "finish", "finishReason": "stop"})
+            return
         end = await self._chat.follow(self._turn, self)
         if isinstance(end, Pause):
             await self._ask(end)
@@ -187,7 +192,19 @@ class Stream(Renderer):
                 continue
             self._is_late |= not counts
             if part.tool_call_id not in turn.calls:
-                self._first.append(_result_of_childs_call(part, counts))
+                self._first.append(_result_of_unseen_call(part, counts))
+
+    async def _go_back(self, calls: Sequence[Part]) -> None:
+        """For answers on an earlier message. The page adds the stream to that one, so no later turn belongs in it."""
+        turn = await latest_turn(self._chat.session)
+        if turn is None or any(part.tool_call_id in turn.calls for part in calls):
+            await self._go_on(calls)
+            return
+        self._first = [{"type": "start"}]
+        for part in calls:
+            if part.state == "approval-responded" and (counts := await self._answer(part)) is not None:
+                self._is_late |= not counts
+                self._first.append(_result_of_unseen_call(part, counts))
 
     async def _answer(self, part: Part) -> bool | None:
         """Returns whether the user's answer counts, or `None` if the part holds none."""
@@ -231,12 +248,15 @@ async def messages_json(chat: Chat) -> AsyncGenerator[bytes, None]:
     yield b"["
     if await chat.exists():
         is_at_work = (await chat.session.get()).status in ("running", "waiting")
-        turn = await latest_turn(chat.session) if is_at_work else None
+        turn = await latest_turn(chat.session)
         last_id = last_role = ""
         async with aclosing(shown_messages(chat.session)) as messages:
             async for message in messages:
                 if turn is not None and message.seq > turn.after:
-                    break
+                    if is_at_work:
+                        break
+                    # A resume replaces the message of this id, so it must be its own even if its prompt is not shown.
+                    last_id, last_role, turn = turn.input_id, last_role and "user", None
                 parts = _parts(message)
                 if (last_role, message.role) == ("assistant", "assistant"):
                     yield b","
@@ -282,8 +302,8 @@ def _tool_part(part: ToolPart) -> JsonObject:
     return call | {"state": "output-denied", "approval": approval | ({"reason": reason} if reason else {})}
 
 
-def _result_of_childs_call(part: Part, counts: bool) -> JsonObject:
-    """Its real result stays with the subagent."""
+def _result_of_unseen_call(part: Part, counts: bool) -> JsonObject:
+    """For a call whose real result is not in this stream: a subagent's, or one of an earlier turn."""
     call = {"toolCallId": part.tool_call_id, "providerExecuted": True}
     if not counts or part.error_text:
         return {"type": "tool-output-error", **call, "errorText": part.error_text if counts else TOO_LATE}
@@ -292,6 +312,14 @@ def _result_of_childs_call(part: Part, counts: bool) -> JsonObject:
     if part.approval and part.approval.approved:
         return {"type": "tool-output-available", **call, "output": "Approved."}
     return {"type": "tool-output-denied", "toolCallId": part.tool_call_id}
+
+
+def _earlier_answered(body: Body) -> UiMessage | None:
+    """The message in which the user has answered an approval, if that is not the last."""
+    for index, each in enumerate(body.messages[:-1] if body.message_id else ()):
+        if isinstance(each, dict) and (each.get("id"), each.get("role")) == (body.message_id, "assistant"):
+            return parse(each, UiMessage, f"$.messages[{index}]")
+    return None
 
 
 def _unanswered(messages: Sequence[Any]) -> list[Earlier]:

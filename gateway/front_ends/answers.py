@@ -5,10 +5,10 @@ from contextlib import aclosing, suppress
 
 from attrs import Factory, define
 
-from tercet.gateway.front_ends.pauses import all_waits
-from tercet.gateway.front_ends.turns import Turn, awaited_children, latest_turn
+from tercet.gateway.front_ends.pauses import all_waits, blocking_waits
+from tercet.gateway.front_ends.turns import Turn, latest_turn
 from tercet.schema.api import Sessions
-from tercet.schema.errors import Conflict, Forbidden, NotFound
+from tercet.schema.errors import Conflict, Forbidden
 from tercet.schema.json import Json, JsonObject
 from tercet.schema.session_handle import SessionHandle
 from tercet.schema.values import Receipt, Wait
@@ -89,20 +89,8 @@ async def decline_requests(sessions: Sessions, receipt: Receipt) -> None:
     # Once the model has the message, nothing holds it up, and a request may be for the very work that it asked for.
     if all(each.id != receipt.id for each in await sessions.session(receipt.session_id).inputs()):
         return
-    awaited = await _awaited_tree(sessions, receipt.session_id)
+    holding = {each.call_id for each in await blocking_waits(sessions, receipt.session_id)}
     for request in requests:
-        if request.session_id in awaited:
+        if request.call_id in holding:
             with suppress(Conflict):
                 await sessions.reply_permission(request.id, "reject", message=OVERTAKEN)
-
-
-async def _awaited_tree(sessions: Sessions, session_id: str) -> set[str]:
-    """A session, the children that it waits for, and theirs."""
-    parents = {each.session_id for each in await all_waits(sessions, session_id) if each.kind == "child"}
-    awaited, unread = set[str](), [session_id]
-    while unread:
-        awaited.add(id := unread.pop())
-        if id in parents:
-            with suppress(NotFound):
-                unread.extend(await awaited_children(sessions.session(id)))
-    return awaited

@@ -130,7 +130,7 @@ class TurnFollower:
         if update := next((each for each in found if isinstance(each, Event | Delta | Progress)), None):
             return update
         if self._stop_deadline is not None and not (found and isinstance(found[0], Pause)):
-            found = [Blocked.in_stop(await pauses.all_waits(self._sessions, self._session.id))]
+            found = [Blocked.in_stop(await pauses.blocking_waits(self._sessions, self._session.id))]
         if (await self._session.get()).seq > self._seq:
             return None
         return found[0] if found else await self._session.wait(self._turn.input_id)

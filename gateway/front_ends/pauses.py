@@ -9,6 +9,7 @@ import orjson
 import trio
 from attrs import frozen
 
+from tercet.gateway.front_ends.turns import awaited_children
 from tercet.schema.api import Sessions
 from tercet.schema.errors import NotFound, sole_error
 from tercet.schema.values import Event, PermissionRequest, Session, Wait
@@ -71,6 +72,24 @@ async def all_waits(sessions: Sessions, session_id: str) -> list[Wait]:
     return found
 
 
+async def blocking_waits(sessions: Sessions, session_id: str) -> list[Wait]:
+    """Those that hold a session up, which leaves out those of its calls in the background."""
+    return await _blocking(sessions, session_id, await all_waits(sessions, session_id))
+
+
+async def _blocking(sessions: Sessions, session_id: str, waits: list[Wait]) -> list[Wait]:
+    if all(each.session_id == session_id for each in waits):
+        return waits
+    parents = {each.session_id for each in waits if each.kind == "child"}
+    awaited, unread = set[str](), [session_id]
+    while unread:
+        awaited.add(id := unread.pop())
+        if id in parents:
+            with suppress(NotFound):
+                unread.extend(await awaited_children(sessions.session(id)))
+    return [each for each in waits if each.session_id in awaited]
+
+
 async def next_pause(sessions: Sessions, session_id: str, *, may_approve: bool) -> Pause | Blocked:
     """For a session that waits. The caller cancels this at that session's next event.
 
@@ -82,8 +101,11 @@ async def next_pause(sessions: Sessions, session_id: str, *, may_approve: bool) 
         while True:
             subagents.news = trio.Event()
             waits = await all_waits(sessions, session_id)
-            can_approve = may_approve and any(each.kind == "approval" for each in waits)
-            requests = await sessions.permission_requests(session_id) if can_approve else ()
+            if any(is_question(each) or each.kind in ("approval", "unknown", "code") for each in waits):
+                waits = await _blocking(sessions, session_id, waits)
+            asking = {each.call_id for each in waits if may_approve and each.kind == "approval"}
+            open_requests = await sessions.permission_requests(session_id) if asking else ()
+            requests = [each for each in open_requests if each.call_id in asking]
             questions = list(filter(is_question, waits))
             stuck = [each for each in waits if each.kind in ("unknown", "code")]
             give_up_at = min(give_up_at, trio.current_time() + PATIENCE_SECONDS) if stuck else math.inf

@@ -10,7 +10,7 @@ import trio
 
 from tercet.gateway.front_ends import ag_ui, ai_sdk
 from tercet.gateway.front_ends.chats import Chat, parse
-from tercet.gateway.front_ends.pauses import Blocked, all_waits
+from tercet.gateway.front_ends.pauses import Blocked, blocking_waits
 from tercet.gateway.front_ends.turns import is_stopping
 from tercet.gateway.protocol import rpc
 from tercet.gateway.server.access import Caller
@@ -100,7 +100,8 @@ async def _stop(chat: Chat) -> JsonObject:
         return {"interrupted": False}
     if (await chat.session.get()).status not in ("running", "waiting") or not await is_stopping(chat.session):
         return {"interrupted": True}
-    return {"interrupted": True, "waiting": Blocked.in_stop(await all_waits(chat.sessions, chat.session.id)).message}
+    waits = await blocking_waits(chat.sessions, chat.session.id)
+    return {"interrupted": True, "waiting": Blocked.in_stop(waits).message}
 
 
 async def _send_messages(accepted: Accepted, chat: Chat) -> None:

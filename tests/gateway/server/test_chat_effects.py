@@ -120,6 +120,47 @@ async def test_a_message_declines_what_holds_it_up_and_nothing_in_the_background
     assert stage.effects == patient.helper.effects == []
 
 
+async def test_a_turn_pauses_for_its_own_approval_and_for_none_in_the_background(web, stage, patient):
+    stage.script, patient.helper.script = (
+        [call("later"), "asked", call("helper", task="x")],
+        [call("guarded", label="a")],
+    )
+    await web.chat(says("refund"))
+    await until_waits(web, 1)
+    [interrupt] = (await web.run(says("escalate", "m2")))[-1]["outcome"]["interrupts"]
+    requests = {each.id: each.tool for each in await web.site.runtime.permission_requests()}
+    assert (requests[interrupt["id"]], len(requests)) == ("guarded", 2)
+
+
+async def test_a_resume_replaces_the_answer_to_a_background_result_that_a_reload_has(web, stage):
+    stage.script = [call("later"), "asked", "heard"]
+    await web.chat(says("refund"))
+    [wait] = await until_waits(web, 1)
+    await web.site.runtime.reply_permission(wait.name, "once")
+    while stage.script:
+        await trio.sleep(0.01)
+    resumed = await web.events("GET", "ai-sdk/default/x7/stream")
+    last = (await web.http.get("ai-sdk/default/x7/messages", headers=USER)).json()[-1]
+    texts = [part["text"] for part in last["parts"] if part["type"] == "text"]
+    assert (last["id"], texts) == (first(resumed, "start")["messageId"], [text_of(resumed)]) and texts == ["heard"]
+
+
+async def test_an_answer_on_an_earlier_message_is_too_late_and_replays_nothing(web, stage):
+    stage.script = [call("guarded", label="a")]
+    asked = first(await web.chat(says("go")), "tool-approval-request")
+    await web.chat(says("no", "m2"))
+    part = {"type": "tool-guarded", "toolCallId": asked["toolCallId"], "state": "approval-responded"}
+    old = {
+        "id": "a1",
+        "role": "assistant",
+        "parts": [part | {"approval": {"id": asked["approvalId"], "approved": True}}],
+    }
+    last = {"id": "a2", "role": "assistant", "parts": [{"type": "text", "text": "done"}]}
+    events = await web.chat(says("go"), old, says("no", "m2"), last, messageId="a1")
+    assert (text_of(events).strip(), events[-1]["type"], stage.effects) == (f"*({TOO_LATE})*", "finish", [])
+    assert first(events, "tool-output-error")["toolCallId"] == asked["toolCallId"]
+
+
 async def test_answers_after_a_stop_are_too_late_in_ag_ui(web, stage, patient):
     patient.body, stage.script = ask, [[call("guarded", label="a"), call("work")]]
     approval, question = (await web.run(says("go")))[-1]["outcome"]["interrupts"]
