@@ -67,6 +67,8 @@ class Console:
 
     def open_needs(self):
         self.page.goto(f"{self.server.http_url}/#/needs")
+        # For a frame after the address changes, the cards of the session that was open are still there.
+        expect(self.page.locator("#related .approval, #transcript .approval")).to_have_count(0)
 
     def reload(self):
         self.page.reload()

@@ -218,6 +218,7 @@ async def test_a_background_call_is_not_started_again_before_the_model_has_its_r
     assert [part.output[:9] for part in await tool_parts(session)] == ["Under way", "Not start"]
     stage.script = [call("refund")]
     await ask(session, "Once more")
+    await requests_of_child(sessions, session)
     assert len(await sessions.list_sessions(parent=session.id)) == 2
 
 
