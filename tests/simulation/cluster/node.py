@@ -70,8 +70,10 @@ class Node(Process):
             return super().build_tree(database, hot)
 
     async def live(self):
-        await super().live()
-        self._database.note_any_lapse()
+        try:
+            await super().live()
+        finally:  # The run may end before a node that was cut off has renewed.
+            self._database.note_any_lapse()
 
     def has_lapsed(self):
         return self._database.has_lapsed()

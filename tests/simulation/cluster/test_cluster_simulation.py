@@ -1,3 +1,4 @@
+import math
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import trio
 
 from simulation import world
 from simulation.cluster import planted_bugs
+from simulation.cluster import run as cluster_run
 from simulation.cluster.freezer import frozen
 from simulation.cluster.run import simulate_cluster
 from simulation.cluster.world import FAULTS, ClusterWorld, running_on
@@ -26,6 +28,23 @@ def test_the_guarantees_hold_under_the_faults_of_a_cluster():
         if not unseen and count >= len(QUICK_SEEDS):
             return
     pytest.fail(f"no run had {unseen}")
+
+
+def test_a_lease_that_is_still_lapsed_when_the_run_ends_is_counted(monkeypatch):
+    async def end_with_one_node_cut_off(world, clients, server):
+        await settle(world, clients, server)
+        assert world.tallies["lapsed leases"] == 0
+        cut_off = world.nodes[1]
+        cut_off._database.out_until, cut_off.runtime = math.inf, None
+        await trio.sleep(world.lease_seconds)
+
+    settle = cluster_run._settle
+    monkeypatch.setattr(cluster_run, "_settle", end_with_one_node_cut_off)
+    monkeypatch.setattr(ClusterWorld, "chances", {})
+    monkeypatch.setattr(ClusterWorld, "timed_faults", {})
+    run = simulate_cluster(1, 2)
+    assert not run.violations, run.report()
+    assert run.tallies["lapsed leases"] == run.ledger.crashes == 1
 
 
 def test_a_seed_repeats_its_run_here_and_in_another_process():
